@@ -1,0 +1,1 @@
+"""The model file, and writing files so that no failure leaves half of one."""

@@ -1,0 +1,59 @@
+"""Outputs that are checked before the work starts, and replaced only by a complete successor."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from greycells.errors import InputError
+
+
+def check_output(path: str | Path, *, inputs: Sequence[Path] = (), force: bool = False) -> None:
+    """Refuse now an output that would fail, or destroy something, at the end of a long run."""
+    path = Path(path)
+    try:
+        if path.exists():
+            _check_replaceable(path, inputs, force)
+        folder = _destination(path).parent
+        if not folder.is_dir():
+            raise InputError(f"Cannot write {path}: there is no folder {folder}. Create it first.")
+        # Permission bits say nothing of read-only mounts or access lists; trying does.
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def write_atomically(path: str | Path, data: bytes) -> None:
+    """Write `data` so that, whatever happens, `path` holds either all of it or what it held."""
+    destination = _destination(path)
+    draft = destination.with_name(f".greycells-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(destination)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Put that right, or choose another place."
+        ) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _check_replaceable(path: Path, inputs: Sequence[Path], force: bool) -> None:
+    if not path.is_file():
+        what = "a folder" if path.is_dir() else "a device or a pipe"
+        raise InputError(f"The output {path} is {what}. Give the name of a file.")
+    if any(source.exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"The output {path} is also an input. Choose another name.")
+    if not force:
+        raise InputError(f"{path} already exists. Pass --force to replace it, or use another name.")
+
+
+def _destination(path: str | Path) -> Path:
+    """Where a write lands: a symbolic link is written through, not replaced."""
+    return Path(os.path.realpath(path))

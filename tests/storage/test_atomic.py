@@ -1,0 +1,61 @@
+import errno
+import os
+
+import pytest
+
+from greycells.errors import InputError
+from greycells.storage.atomic import check_output, write_atomically
+
+
+@pytest.fixture
+def existing(tmp_path):
+    path = tmp_path / "model"
+    path.write_bytes(b"old")
+    return path
+
+
+def test_a_write_replaces_the_file_with_ordinary_permissions(existing):
+    ordinary = existing.stat().st_mode
+    write_atomically(existing, b"new")
+    assert existing.read_bytes() == b"new"
+    assert existing.stat().st_mode == ordinary
+    assert list(existing.parent.iterdir()) == [existing]
+
+
+def test_a_full_disk_leaves_the_previous_file_and_no_litter(existing, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(InputError, match="No space left"):
+        write_atomically(existing, b"new")
+    assert existing.read_bytes() == b"old"
+    assert list(existing.parent.iterdir()) == [existing]
+
+
+def test_a_link_is_written_through(existing, tmp_path):
+    (tmp_path / "link").symlink_to(existing)
+    write_atomically(tmp_path / "link", b"new")
+    assert existing.read_bytes() == b"new"
+
+
+def test_an_existing_output_needs_force(existing):
+    with pytest.raises(InputError, match="--force"):
+        check_output(existing)
+    check_output(existing, force=True)
+    assert list(existing.parent.iterdir()) == [existing]
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_an_input_is_never_an_output(existing, tmp_path, link):
+    link(existing, tmp_path / "alias")
+    with pytest.raises(InputError, match="also an input"):
+        check_output(tmp_path / "alias", inputs=[tmp_path / "gone", existing], force=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [(".", "is a folder"), ("no/model", "no folder"), ("x" * 300, "too long")]
+)
+def test_impossible_outputs_are_refused(tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        check_output(tmp_path / name, force=True)
