@@ -1,0 +1,127 @@
+"""One file, gzip archive or pipe, read as text as often as needed."""
+
+import codecs
+import gzip
+import io
+import shutil
+import sys
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from greycells.data.scratch import scratch_folder
+from greycells.errors import InputError
+
+STANDARD_INPUT = Path("-")
+
+_BLOCK_BYTES = 1 << 20
+_DETECTION_BYTES = 16 << 20
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+class TextFile:
+    """The text at `path`, in the given encoding or else in the one that its bytes suggest."""
+
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self.path = path
+        self.name = "standard input" if path == STANDARD_INPUT else str(path)
+        self._given_encoding = _codec_name(encoding) if encoding else None
+        self._stored_at = path
+        with self._explaining_failure():
+            if path == STANDARD_INPUT:
+                self._spool(sys.stdin.buffer)
+            elif not path.is_file():
+                with path.open("rb") as pipe:
+                    self._spool(pipe)
+
+    @cached_property
+    def detected_encoding(self) -> str | None:
+        """The codec that the bytes suggest, or None if they do not look like text."""
+        import chardet
+
+        with self._explaining_failure(), self._open() as file:
+            opening = file.read(_DETECTION_BYTES)
+        guess = chardet.detect(
+            opening,
+            max_bytes=_DETECTION_BYTES,
+            compat_names=False,
+            exclude_encodings=["hz", "utf-7"],  # plain ASCII can pass for either
+        )
+        return _codec_name(guess["encoding"]) if guess["encoding"] else None
+
+    @property
+    def encoding(self) -> str:
+        """The codec that the file is read with."""
+        encoding = self._given_encoding or self.detected_encoding
+        if encoding is None:
+            raise InputError(
+                f"{self.name} looks like a binary file. Give plain text, or if it is, "
+                "name its encoding with --encoding."
+            )
+        return encoding
+
+    def blocks(self) -> Iterator[str]:
+        """The text in blocks, none empty, without a byte order mark and with "\\n" ending lines."""
+        decoder = codecs.getincrementaldecoder(self.encoding)()
+        translator = io.IncrementalNewlineDecoder(decoder, translate=True)
+        line, at_start, at_end = 1, True, False
+        with self._explaining_failure(), self._open() as file:
+            while not at_end:
+                data = file.read(_BLOCK_BYTES)
+                at_end = not data
+                try:
+                    block = translator.decode(data, final=at_end)
+                except UnicodeError as error:
+                    raise self._undecodable(error, line) from None
+                if at_start:
+                    block, at_start = block.removeprefix("\ufeff"), False
+                if block:
+                    line += block.count("\n")
+                    yield block
+
+    def _open(self) -> IO[bytes] | gzip.GzipFile:
+        with self._stored_at.open("rb") as file:
+            compressed = file.read(2) == _GZIP_MAGIC or self.path.suffix == ".gz"
+        return gzip.open(self._stored_at) if compressed else self._stored_at.open("rb")
+
+    def _spool(self, pipe: IO[bytes]) -> None:
+        """Copy what can be read only once to a file that lasts as long as this object."""
+        with tempfile.NamedTemporaryFile(dir=scratch_folder(), delete=False) as copy:
+            self._stored_at = Path(copy.name)
+            weakref.finalize(self, self._stored_at.unlink, missing_ok=True)
+            shutil.copyfileobj(pipe, copy)
+
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise InputError(f"{self.name} is a damaged gzip file. Copy it again.") from None
+        except OSError as error:
+            reason = error.strerror
+            raise InputError(f"Cannot read {self.name}: {reason}. Check the path.") from None
+
+    def _undecodable(self, error: UnicodeError, line: int) -> InputError:
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object[: error.start].decode(self.encoding, "ignore").count("\n")
+        return InputError(
+            f"{self.name}, line {line}, is not valid {self.encoding}. "
+            "Name the file's encoding with --encoding, or mend that line."
+        )
+
+
+def _codec_name(encoding: str) -> str:
+    """Python's name for an encoding, with UTF-8 standing for its subset and its marked form."""
+    try:
+        "".encode(encoding)  # unlike a look-up, this refuses codecs such as base64
+    except (LookupError, UnicodeError):
+        raise InputError(
+            f"There is no encoding called {encoding!r}. Try utf-8, utf-16, cp1252 or the like."
+        ) from None
+    name = codecs.lookup(encoding).name
+    return "utf-8" if name in ("ascii", "utf-8-sig") else name
