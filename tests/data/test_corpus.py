@@ -36,7 +36,9 @@ def test_files_are_read_as_people_save_them(save, caplog, monkeypatch, encoding,
     assert ("--encoding" in caplog.text) == (not encoding.startswith("utf-8"))
 
 
-@pytest.mark.parametrize("text", ["é", "a", "naïve", "да", "🙂", "~{ab~}", "+AOk-t+AOk-", "BMW"])
+@pytest.mark.parametrize(
+    "text", ["é", "a", "naïve", "да", "🙂", "~{ab~}", "+AOk-t+AOk-", "AB\fCD\n"]
+)
 def test_short_utf8_is_not_taken_for_something_else(save, text):
     assert text_of(Corpus.from_paths([save(text.encode())])) == text
 

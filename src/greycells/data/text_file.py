@@ -19,7 +19,7 @@ from greycells.errors import InputError
 
 STANDARD_INPUT = Path("-")
 
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 16
 _DETECTION_BYTES = 16 << 20
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -50,7 +50,9 @@ class TextFile:
             opening,
             max_bytes=_DETECTION_BYTES,
             compat_names=False,
-            exclude_encodings=["hz", "utf-7"],  # plain ASCII can pass for either
+            # Short plain ASCII can pass for EBCDIC, HZ or UTF-7.
+            encoding_era=chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME,
+            exclude_encodings=["hz", "utf-7"],
         )
         return _codec_name(guess["encoding"]) if guess["encoding"] else None
 
