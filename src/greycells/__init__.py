@@ -1,0 +1,64 @@
+"""Fast recurrent networks from cells written as equations."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from greycells.errors import InputError, TrainingError
+
+if TYPE_CHECKING:
+    from greycells.graph.operations import (
+        exp,
+        layer_norm,
+        log,
+        maximum,
+        minimum,
+        relu,
+        sigmoid,
+        softplus,
+        sqrt,
+        tanh,
+    )
+    from greycells.graph.tracing import cell
+    from greycells.interop.pytorch import from_torch
+    from greycells.layers.recurrent import Recurrent
+    from greycells.tasks.language.model import LanguageModel
+    from greycells.tasks.loading import load
+
+__all__ = [
+    "InputError",
+    "LanguageModel",
+    "Recurrent",
+    "TrainingError",
+    "cell",
+    "exp",
+    "from_torch",
+    "layer_norm",
+    "load",
+    "log",
+    "maximum",
+    "minimum",
+    "relu",
+    "sigmoid",
+    "softplus",
+    "sqrt",
+    "tanh",
+]
+
+# Names are imported at first use, so that the command line starts without NumPy or LLVM.
+_HOMES = {
+    "LanguageModel": "tasks.language.model",
+    "Recurrent": "layers.recurrent",
+    "cell": "graph.tracing",
+    "from_torch": "interop.pytorch",
+    "load": "tasks.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'greycells' has no attribute {name!r}")
+    return getattr(import_module(f"greycells.{_HOMES.get(name, 'graph.operations')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,77 @@
+"""The backend's operations, each as a kernel and an estimate of the cycles that it takes."""
+
+import numpy as np
+
+from greycells.backends.cpu import elementwise, softmax
+from greycells.backends.cpu.launcher import Launcher
+from greycells.backends.cpu.matmul import matmul
+from greycells.backends.cpu.packing import Panels, pack
+from greycells.backends.cpu.scan import scan
+from greycells.backends.protocol import Array, Indices, Sampling, Scan
+from greycells.graph.formula import Formula
+from greycells.graph.program import Buffer
+
+_NO_ROWS = np.empty(0, np.int32)
+
+
+class CpuBackend(Launcher):
+    dtype: type[np.floating] = np.float32
+
+    @property
+    def precision(self) -> str:
+        return "bfloat16" if self.bfloat16 else "float32"
+
+    def pack(self, matrix: Array, slots: int = 1) -> Panels:
+        return pack(self, matrix, slots)
+
+    def matmul(
+        self, left: Array, right: Array | Panels, add: Array | None = None, out: Array | None = None
+    ) -> Array:
+        return matmul(self, left, right, add, out)
+
+    def scan(self, job: Scan) -> dict[Buffer, Array]:
+        return scan(self, job)
+
+    def apply(self, formula: Formula, *arguments: Array | float) -> None:
+        kernel = self.function(elementwise.apply_formula, formula=formula)
+        values = [
+            float(value) if is_number else value
+            for value, is_number in zip(arguments, formula.numbers, strict=True)
+        ]
+        self.launch(kernel, self.parts(np.size(arguments[0]) * len(arguments) / 4), *values)
+
+    def take_rows(self, source: Array, rows: Indices) -> Array:
+        out = self.empty(len(rows), source.shape[1])
+        self.launch(
+            self.function(elementwise.take_rows), self.parts(out.size / 2), source, rows, out
+        )
+        return out
+
+    def add_rows(self, out: Array, source: Array, rows: Indices | None = None) -> None:
+        kernel, parts = self.function(elementwise.add_rows), self.parts(source.size / 2)
+        self.launch(kernel, parts, out, source, _NO_ROWS if rows is None else rows)
+
+    def sum_of_squares(self, values: Array) -> float:
+        sums = self.empty(self.parts(values.size / 4))
+        self.launch(self.function(elementwise.sum_of_squares), len(sums), values, sums)
+        return sum(sums.tolist())
+
+    def dropout(self, values: Array, rate: float, seed: int) -> Array:
+        out, kernel = self.empty(*values.shape), self.function(elementwise.dropout)
+        self.launch(kernel, self.parts(out.size), values, out, float(rate), seed)
+        return out
+
+    def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
+        losses = self.empty(len(targets))
+        kernel = self.function(softmax.cross_entropy, gradient=scale is not None)
+        self.launch(kernel, self.parts(2 * logits.size), logits, targets, losses, float(scale or 0))
+        return losses
+
+    def draw(self, logits: Array, sampling: Sampling, seeds: Indices, out: Indices) -> None:
+        coldness = 1 / max(sampling.temperature, 1e-30) if sampling.temperature else 0.0
+        self.launch(
+            self.function(softmax.draw),
+            min(len(logits), self.parts(4 * logits.size)),
+            *(logits, seeds, out, max(coldness, 1e-30) if coldness else 0.0),
+            *(int(sampling.top_k), float(sampling.top_p)),
+        )

@@ -1,0 +1,117 @@
+"""Turn emitted code into machine code, and keep that on disk for next time.
+
+A cache entry is named by a hash of everything that its code depends on, and starts with a hash
+of that name and the code. So a damaged, misplaced or half-written entry is never run.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+from llvmlite import binding
+
+from greycells.backends.cpu.code import ENTRY, Code
+from greycells.backends.cpu.target import Target
+
+logger = logging.getLogger("greycells")
+_lock = threading.RLock()  # a forked child must not inherit LLVM in the middle of a compilation
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def native_function(target: Target, identity: str, write: Callable[[], Code]) -> int:
+    """The address of the function that `write` emits. `identity` tells it from all others."""
+    name = hashlib.sha256(f"{_emitter_version()} {target} {identity}".encode()).hexdigest()
+    with _lock:
+        if name not in _addresses:
+            _addresses[name] = _load(target, _cached(name, lambda: machine_code(write())))
+        return _addresses[name]
+
+
+_addresses: dict[str, int] = {}
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("GREYCELLS_CACHE"):
+        return Path(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_path("greycells") / "kernels"
+
+
+def _cached(name: str, build: Callable[[], bytes]) -> bytes:
+    def seal(code: bytes) -> bytes:
+        return hashlib.sha256(name.encode() + code).digest()
+
+    path = cache_folder() / name
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if entry[:32] == seal(entry[32:]):
+            return entry[32:]
+    _announce()
+    code = build()
+    with contextlib.suppress(OSError):  # a read-only cache only costs time
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.write_bytes(seal(code) + code)
+    return code
+
+
+@cache
+def _announce() -> None:
+    logger.info("Compiling kernels for this CPU. They are kept, so this happens only once.")
+
+
+@cache
+def _emitter_version() -> str:
+    package = Path(__file__).parents[2]
+    digest = hashlib.sha256(f"{llvmlite.__version__} {object.__basicsize__}".encode())
+    for path in sorted([*package.glob("graph/*.py"), *package.glob("backends/**/*.py")]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def machine_code(code: Code) -> bytes:
+    machine = _machine(code.target)
+    return bytes(machine.emit_object(_optimised(code, machine)))
+
+
+def assembly(code: Code) -> str:
+    machine = _machine(code.target)
+    return str(machine.emit_assembly(_optimised(code, machine)))
+
+
+def _optimised(code: Code, machine: binding.TargetMachine) -> binding.ModuleRef:
+    code.builder.ret_void()
+    code.module.data_layout = str(machine.target_data)
+    module = binding.parse_assembly(str(code.module))
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def _machine(target: Target) -> binding.TargetMachine:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+def _load(target: Target, code: bytes) -> int:
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    address = int(engine.get_function_address(ENTRY))
+    engine.detach()  # never freed: a helper thread may still be inside it as Python exits
+    return address

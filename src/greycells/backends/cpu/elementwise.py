@@ -1,0 +1,81 @@
+"""Kernels that treat each element of an array on its own, or each row."""
+
+from operator import add
+
+from greycells.backends.cpu.code import Kernel
+from greycells.backends.cpu.values import (
+    FLOAT,
+    INT32,
+    Array,
+    Float,
+    Int,
+    Int32Array,
+    Lanes,
+    Value,
+)
+from greycells.backends.cpu.vector_math import compute
+from greycells.backends.randomness import random_bits
+from greycells.graph.formula import Formula
+from greycells.graph.node import Node, ordered
+
+
+def apply_formula(code: Kernel, *, formula: Formula) -> None:
+    arguments = [code.argument(Float if is_number else Array) for is_number in formula.numbers]
+    shape = arguments[0]
+    flat = (shape.ndim == 1) | (shape.rows == 1)
+    top, bottom = code.share(shape.rows)
+    left, right = code.share(shape.columns, code.target.lanes)
+    for row in code.range(flat.select(0, top), flat.select(1, bottom)):
+        for lanes in code.vectors(flat.select(left, 0), flat.select(right, shape.columns), 2):
+
+            def load(node: Node, row: Value = row, lanes: Lanes = lanes) -> Value:
+                argument = arguments[node.detail]
+                return argument[row][lanes] if isinstance(argument, Array) else argument
+
+            values = compute(code, ordered(formula.results), {}, load)
+            for out, result in zip(arguments, formula.results, strict=False):
+                out[row][lanes] = values[result]
+
+
+def take_rows(code: Kernel, source: Array, rows: Int32Array, out: Array) -> None:
+    for i in code.range(*code.share(out.rows)):
+        row = rows.data[i]
+        for is_real in code.cases((row >= 0).select(1, 0), range(2)):
+            for lanes in code.vectors(0, out.columns):
+                out[i][lanes] = source[row][lanes] if is_real else 0.0
+
+
+def add_rows(code: Kernel, out: Array, source: Array, rows: Int32Array) -> None:
+    """Threads own columns, so that a row named twice is added to in order."""
+    left, right = code.share(out.columns, code.target.lanes)
+    for i in code.range(0, source.rows):
+        row = code.variable(code.integer(0).to(INT32))
+        with code.when(rows.rows > 0):
+            row.value = rows.data[i]
+        total = out[row.value]
+        for lanes in code.vectors(left, right):
+            (source[i + 4] + lanes.start).prefetch()
+            total[lanes] += source[i][lanes]
+
+
+def sum_of_squares(code: Kernel, values: Array, out: Array) -> None:
+    total = code.variable(code.number(0, code.target.lanes))
+    for lanes in code.vectors(*code.share(values.columns, code.target.lanes)):
+        value = values.data[lanes]  # the lanes past the end load as zero
+        total.value += value * value
+    out.data[code.part] = total.value.fold(add)
+
+
+def dropout(code: Kernel, values: Array, out: Array, rate: Float, seed: Int) -> None:
+    scale = 1 / (1 - rate)
+    for row in code.range(*code.share(out.rows)):
+        for lanes in code.vectors(0, out.columns):
+            kept = uniform(code, seed, row, lanes) >= rate
+            out[row][lanes] = kept.select(values[row][lanes] * scale, 0.0)
+
+
+def uniform(code: Kernel, seed: Value, row: Value, lanes: Lanes) -> Value:
+    """Random numbers strictly between 0 and 1."""
+    columns = code.lane_numbers(lanes.count) + code.integer(lanes.start).to(INT32)
+    bits: Value = random_bits(seed.to(INT32), row.to(INT32), columns)
+    return (bits | 1).to(FLOAT) * 2.0**-24

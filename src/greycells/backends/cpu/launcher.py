@@ -1,0 +1,90 @@
+"""Call kernels from Python: compile at first use, choose the threads, pass the arguments."""
+
+import inspect
+import struct
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from greycells.backends.cpu.code import Kernel
+from greycells.backends.cpu.compiler import native_function
+from greycells.backends.cpu.memory import Recycler
+from greycells.backends.cpu.target import Target
+from greycells.backends.cpu.threads import ARGUMENTS, pool, usable_cores
+
+CYCLES_PER_PART = 12_000  # less work than this is not worth handing to another thread
+
+_WORD: dict[type, Callable[[Any], int]] = {
+    np.ndarray: id,
+    int: int,
+    bool: int,
+    float: lambda number: int(np.float32(number).view(np.int32)),
+}
+
+
+def written(target: Target, emit: Callable[..., None], **variant: Hashable) -> Kernel:
+    """Emit a kernel. Its positional parameters are its arguments, of the kinds annotated."""
+    code = Kernel(target)
+    _, *parameters = inspect.signature(emit, eval_str=True).parameters.values()
+    arguments = [code.argument(p.annotation) for p in parameters if p.kind is not p.KEYWORD_ONLY]
+    emit(code, *arguments, **variant)
+    return code
+
+
+class _Recording(threading.local):
+    jobs: list[tuple[bytes, int, object]] | None = None
+
+
+class Launcher:
+    """What every kernel's Python half needs: the target, the threads and the memory."""
+
+    def __init__(self, target: Target, bfloat16: bool, threads: int | None) -> None:
+        self.target, self.bfloat16 = target, bfloat16
+        self.lanes, self.panel = target.lanes, target.panel
+        self.threads = min(threads or usable_cores(), usable_cores())
+        self.empty = Recycler().empty
+        self._functions: dict[Hashable, int] = {}
+        self._recording = _Recording()
+
+    def parts(self, cycles: float) -> int:
+        """How many threads to give work that would take one of them about so many cycles."""
+        return max(1, min(self.threads, int(cycles) // CYCLES_PER_PART))
+
+    def function(self, emit: Callable[..., None], **variant: Any) -> int:
+        """A kernel's address. The `repr` of a variant must say all that the code depends on."""
+        key = (emit, *variant.values())
+        if key not in self._functions:
+            self._functions[key] = native_function(
+                self.target,
+                f"{emit.__module__}.{emit.__name__} {variant}",
+                lambda: written(self.target, emit, **variant),
+            )
+        return self._functions[key]
+
+    def launch(self, function: int, parts: int, *arguments: Any, stages: int = 1) -> None:
+        length = ARGUMENTS + len(arguments)
+        words = [_WORD[type(argument)](argument) for argument in arguments]
+        job = struct.pack(f"{length}q", length, function, stages, parts, *words)
+        if self._recording.jobs is None:
+            pool().run(job, parts)
+        else:
+            self._recording.jobs.append((job, parts, arguments))
+
+    def repeatable(self, work: Callable[[], object]) -> Callable[[int], None]:
+        self._recording.jobs = noted = []
+        try:
+            work()
+        finally:
+            self._recording.jobs = None
+        jobs, parts, run = (
+            b"".join(job for job, _, _ in noted),
+            max(p for _, p, _ in noted),
+            pool().run,
+        )
+
+        def repeat(times: int, _keep_alive: object = noted) -> None:
+            run(jobs, parts, times)
+
+        return repeat

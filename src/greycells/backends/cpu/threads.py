@@ -1,0 +1,206 @@
+"""Run kernels on several threads, handing over work in well under a microsecond.
+
+The caller does part 0 of each stage and posts the other parts on a board, one line for each
+helper. Helpers watch their lines from native code, without the GIL, and go to sleep when nothing
+comes. A part that nobody has picked up by the time the caller is done, the caller does itself.
+So a sleeping helper or a busy machine slows a job down, but never stalls it, and the result
+depends only on the number of parts.
+"""
+
+import ctypes
+import math
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from greycells.backends.cpu.code import Code
+from greycells.backends.cpu.compiler import native_function
+from greycells.backends.cpu.target import host_target
+from greycells.backends.cpu.values import INT32, INT64, POINTER, VOID, Pointer, Value, call
+
+# A job is these words, and then the kernel's arguments.
+LENGTH, FUNCTION, STAGES, PARTS, ARGUMENTS = range(5)
+# A line of the board; YIELD is the system call that gives up the core. A line spans
+# two cache lines, since CPUs fetch them in pairs.
+STATUS, JOB, STAGE, PART, YIELD, ASLEEP = 0, 1, 2, 3, 8, 9
+LINE = 16
+DONE, POSTED, TAKEN = range(3)
+
+SPINS_BEFORE_YIELDING = 1_000
+SPINS_BEFORE_SLEEPING = 5_000  # a millisecond or two: longer than Python takes between kernels
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, and that its container's quota pays for."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, min(cores, cpu_quota(Path("/sys/fs/cgroup")) or cores))
+
+
+@cache
+def cpu_quota(cgroup: Path) -> int | None:
+    """The quota in whole cores, from either version of Linux's control groups."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # "max" is no quota
+            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
+            if quota > 0:
+                return math.ceil(quota / period)
+    return None
+
+
+class Pool:
+    """The process's helper threads, started as they are first needed."""
+
+    def __init__(self) -> None:
+        target, word, address = host_target(), ctypes.c_int64, ctypes.c_void_p
+        lead = native_function(target, "lead", lambda: _lead(Code(target, _LEAD)))
+        self._lead = ctypes.CFUNCTYPE(None, ctypes.c_char_p, word, word, address)(lead)
+        assist = native_function(target, "assist", lambda: _assist(Code(target, [POINTER])))
+        self._assist = ctypes.CFUNCTYPE(None, address)(assist)
+        self._start_afresh()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        words = np.zeros(((os.cpu_count() or 1) + 1) * LINE, np.int64)
+        words = words[-words.ctypes.data % (8 * LINE) // 8 :]
+        system = ctypes.windll.kernel32 if sys.platform == "win32" else ctypes.CDLL(None)
+        give_way = system.SwitchToThread if sys.platform == "win32" else system.sched_yield
+        words[YIELD::LINE] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._board, self._address = words.data, words.ctypes.data
+        self._alarms: list[threading.Semaphore] = []
+        self._busy = threading.Lock()
+
+    def run(self, jobs: bytes, parts: int, times: int = 1) -> None:
+        """Run the jobs in order, `times` over. None of them has more than `parts` parts."""
+        if parts == 1 or not self._busy.acquire(blocking=False):
+            self._lead(jobs, len(jobs) // 8, times, None)
+            return
+        try:
+            for helper in range(1, parts):
+                if helper > len(self._alarms):
+                    self._alarms.append(threading.Semaphore(0))
+                    threading.Thread(target=self._serve, args=[helper], daemon=True).start()
+                elif self._board[helper * LINE + ASLEEP]:
+                    self._board[helper * LINE + ASLEEP] = 0
+                    self._alarms[helper - 1].release()
+            self._lead(jobs, len(jobs) // 8, times, self._address)
+        finally:
+            self._busy.release()
+
+    def _serve(self, helper: int) -> None:
+        while True:
+            self._assist(self._address + 8 * LINE * helper)
+            self._alarms[helper - 1].acquire()
+
+
+@cache
+def pool() -> Pool:
+    return Pool()
+
+
+_LEAD = [POINTER, INT64, INT64, POINTER]
+
+
+def _lead(code: Code) -> Code:
+    jobs, words, times, board = code.parameters
+    jobs, board = jobs.of(INT64), board.of(INT64)
+    alone = Value(code.builder, code.builder.ptrtoint(board.ir, INT64)) == 0
+    with _subnormals_flushed(code):
+        for _ in code.range(0, times):
+            at = code.variable(0)
+            with code.while_(lambda at=at: at.value < words):
+                job = jobs + at.value
+                at.value += job[LENGTH]
+                for stage in code.range(0, job[STAGES]):
+                    with code.when(alone):
+                        for part in code.range(0, job[PARTS]):
+                            _work(code, job, stage, part)
+                    with code.when(~alone):
+                        _share_out(code, board, job, stage)
+    return code
+
+
+def _share_out(code: Code, board: Pointer, job: Pointer, stage: Value) -> None:
+    for part in code.range(1, job[PARTS]):
+        line = board + part * LINE
+        line.of(POINTER)[JOB], line[STAGE], line[PART] = job, stage, part
+        _set_status(code, line, POSTED)
+    _work(code, job, stage, code.integer(0))
+    for part in code.range(1, job[PARTS]):
+        _take_if_posted(code, board + part * LINE)
+    for part in code.range(1, job[PARTS]):
+        line, spins = board + part * LINE, code.variable(0)
+        with code.while_(lambda line=line: _status(code, line) != DONE):
+            spins.value += 1
+            _wait(code, line, spins.value)
+
+
+def _assist(code: Code) -> Code:
+    line = code.parameters[0].of(INT64)
+    spins = code.variable(0)
+    with _subnormals_flushed(code), code.while_(lambda: spins.value < SPINS_BEFORE_SLEEPING):
+        spins.value = _take_if_posted(code, line).select(0, spins.value + 1)
+        _wait(code, line, spins.value)
+    line[ASLEEP] = 1
+    return code
+
+
+def _take_if_posted(code: Code, line: Pointer) -> Value:
+    posted = _status(code, line) == POSTED
+    with code.when(posted):
+        swap = code.builder.cmpxchg(_status_address(line), INT64(POSTED), INT64(TAKEN), "acquire")
+        with code.when(Value(code.builder, code.builder.extract_value(swap, 1))):
+            _work(code, line.of(POINTER)[JOB].of(INT64), line[STAGE], line[PART])
+            _set_status(code, line, DONE)
+    return posted
+
+
+def _work(code: Code, job: Pointer, stage: Value, part: Value) -> None:
+    code.call(job[FUNCTION], job + ARGUMENTS, stage, part, job[PARTS])
+
+
+def _status_address(line: Pointer) -> object:
+    address = (line + STATUS).ir
+    address.type = INT64.as_pointer()  # llvmlite's atomics want to be told what is there
+    return address
+
+
+def _status(code: Code, line: Pointer) -> Value:
+    return Value(code.builder, code.builder.load_atomic(_status_address(line), "acquire", 8))
+
+
+def _set_status(code: Code, line: Pointer, status: int) -> None:
+    code.builder.store_atomic(INT64(status), _status_address(line), "release", 8)
+
+
+def _wait(code: Code, line: Pointer, spins: Value) -> None:
+    if code.target.is_x86:
+        call(code.builder, "llvm.x86.sse2.pause", VOID, [])
+    with code.when(spins > SPINS_BEFORE_YIELDING):
+        code.call(line[YIELD])
+
+
+@contextmanager
+def _subnormals_flushed(code: Code) -> Iterator[None]:
+    """Treat subnormal numbers, which can be a hundred times slower, as zero; then restore the mode."""
+    builder = code.builder
+    if code.target.is_x86:
+        before, flushing = code.local(INT32), code.local(INT32)
+        call(builder, "llvm.x86.sse.stmxcsr", VOID, [before.ir])
+        flushing[0] = before[0] | 0x8040
+        call(builder, "llvm.x86.sse.ldmxcsr", VOID, [flushing.ir])
+        yield
+        call(builder, "llvm.x86.sse.ldmxcsr", VOID, [before.ir])
+    elif code.target.is_arm:
+        mode = Value(builder, call(builder, "llvm.aarch64.get.fpcr", INT64, []))
+        call(builder, "llvm.aarch64.set.fpcr", VOID, [(mode | 1 << 24).ir])
+        yield
+        call(builder, "llvm.aarch64.set.fpcr", VOID, [mode.ir])
+    else:
+        yield

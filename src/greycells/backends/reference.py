@@ -1,0 +1,120 @@
+"""Every backend operation in plain float64 NumPy: what the kernels must agree with."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from greycells.backends.protocol import Array, Indices, Packed, Sampling, Scan
+from greycells.backends.randomness import random_bits
+from greycells.graph.evaluation import evaluate
+from greycells.graph.formula import Formula
+from greycells.graph.node import ordered
+from greycells.graph.program import Buffer, Rows, Slot
+
+
+class ReferenceBackend:
+    dtype: type[np.floating] = np.float64
+    precision = "float64"
+    threads = 1
+
+    def empty(self, *shape: int) -> Array:
+        return np.full(shape, np.nan)
+
+    def pack(self, matrix: Array, slots: int = 1) -> Packed:
+        return matrix.copy()
+
+    def matmul(
+        self, left: Array, right: Array, add: Array | None = None, out: Array | None = None
+    ) -> Array:
+        return np.add(left @ right, 0.0 if add is None else add, out=out)
+
+    def scan(self, scan: Scan) -> dict[Buffer, Array]:
+        program, sequences = scan.program, scan.sequences
+        results = {state: scan.reads[state].copy() for state in program.states}
+        for buffer in program.written:
+            rows = 1 if buffer.rows is Rows.TOTAL else sequences.positions
+            results[buffer] = np.zeros((rows, buffer.columns(scan.sizes)))
+        arrays = {**scan.reads, **results}
+
+        def place(slot: Slot, running: Array, positions: Array) -> tuple[Array, slice]:
+            inputs = positions if scan.tokens is None else scan.tokens[positions]
+            rows = {
+                Rows.INPUT: inputs,
+                Rows.POSITION: positions,
+                Rows.SEQUENCE: running,
+                Rows.STATE: running,
+            }.get(slot.buffer.rows, np.zeros_like(running))
+            width = slot.buffer.columns(scan.sizes) // slot.buffer.slots
+            return rows, slice(slot.place * width, (slot.place + 1) * width)
+
+        for step in range(sequences.steps)[:: -1 if program.backward else 1]:
+            running = np.flatnonzero(sequences.lengths > step)
+            positions = sequences.starts[running] + step * sequences.stride
+            at = partial(place, running=running, positions=positions)
+            values = evaluate(
+                program.nodes,
+                lambda slot, at=at: arrays[slot.buffer][at(slot)],  # type: ignore[misc]
+                scan.sizes,
+                scan.matrices,
+            )
+            for slot, node in program.stores:
+                if slot.buffer.rows is Rows.TOTAL:
+                    np.add.at(arrays[slot.buffer], at(slot), values[node])
+                else:
+                    arrays[slot.buffer][at(slot)] = values[node]
+
+        for buffer, out in scan.writes.items():
+            out[...] = results[buffer]
+        return results | dict(scan.writes)
+
+    def apply(self, formula: Formula, *arguments: Array | float) -> None:
+        values = evaluate(ordered(formula.results), lambda place: np.copy(arguments[place]))
+        for out, result in zip(arguments, formula.results, strict=False):
+            np.copyto(out, values[result])  # type: ignore[arg-type]
+
+    def take_rows(self, source: Array, rows: Indices) -> Array:
+        return np.vstack([source, np.zeros(source.shape[1])])[rows]
+
+    def add_rows(self, out: Array, source: Array, rows: Indices | None = None) -> None:
+        np.add.at(out, np.zeros(len(source), int) if rows is None else rows, source)
+
+    def sum_of_squares(self, values: Array) -> float:
+        return float(values @ values)
+
+    def dropout(self, values: Array, rate: float, seed: int) -> Array:
+        kept = _uniform(np.full(len(values), seed), values.shape[1]) >= rate
+        return np.where(kept, values / (1 - rate), 0.0)
+
+    def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
+        surprise: Array = np.logaddexp.reduce(logits, axis=1, keepdims=True) - logits
+        hits = np.arange(len(targets)), targets
+        if scale is not None:
+            logits[...] = scale * np.exp(-surprise)
+            logits[hits] -= scale
+        return surprise[hits]
+
+    def draw(self, logits: Array, sampling: Sampling, seeds: Indices, out: Indices) -> None:
+        if sampling.temperature > 0:
+            weights = np.exp((logits - logits.max(axis=1, keepdims=True)) / sampling.temperature)
+            ranked = -np.sort(-weights, axis=1)[:, : sampling.top_k or None]
+            mass = np.cumsum(ranked, axis=1)
+            last = (mass < sampling.top_p * mass[:, -1:]).sum(axis=1, keepdims=True)
+            weights[weights < np.take_along_axis(ranked, last, axis=1)] = 0
+            # The first of independent exponential clocks rings in proportion to its rate.
+            logits = weights / -np.log(_uniform(seeds, logits.shape[1]))
+        out[0] = out[1 + seeds % (len(out) - 1), np.arange(len(seeds))] = logits.argmax(axis=1)
+        seeds += 1
+
+    def repeatable(self, work: Callable[[], object]) -> Callable[[int], None]:
+        def repeat(times: int) -> None:
+            for _ in range(times):
+                work()
+
+        return repeat
+
+
+def _uniform(seeds: Array, columns: int) -> Array:
+    row, column = np.indices((len(seeds), columns), np.uint32, sparse=True)
+    bits: Array = random_bits(seeds.astype(np.uint32)[:, None], row, column)
+    return (bits | 1) / 2**24

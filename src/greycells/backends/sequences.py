@@ -1,0 +1,65 @@
+"""Where each step of each sequence lies among the rows of a matrix."""
+
+from __future__ import annotations
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class Sequences:
+    """Step t of sequence b is the row, or *position*, `starts[b] + t * stride`.
+
+    Layers see a batch as one (positions, width) matrix with no padding in it, so padding can be
+    neither read nor paid for, and reading backwards is only another stride.
+    """
+
+    def __init__(self, starts: ArrayLike, lengths: ArrayLike, stride: int) -> None:
+        self.starts = np.asarray(starts, np.int64)
+        self.lengths = np.asarray(lengths, np.int64)
+        self.stride = stride
+        self.batch = len(self.lengths)
+        self.positions = int(self.lengths.sum())
+        self.steps = int(self.lengths.max(initial=0))
+        self.has_empty = not self.lengths.all()
+        self._shares: dict[int, NDArray[np.int64]] = {}
+
+    @classmethod
+    def end_to_end(cls, lengths: ArrayLike) -> Sequences:
+        """Each sequence whole, one after the other."""
+        return cls(np.cumsum(lengths) - np.asarray(lengths), lengths, 1)
+
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def equal(batch: int, steps: int, time_first: bool = False) -> Sequences:
+        """The rows of a (batch, time) array, or of a (time, batch) one."""
+        if time_first:
+            return Sequences(np.arange(batch), np.full(batch, steps), batch)
+        return Sequences.end_to_end(np.full(batch, steps))
+
+    @cached_property
+    def reversed(self) -> Sequences:
+        """The same sequences, each read from its own end."""
+        return Sequences(self.starts + (self.lengths - 1) * self.stride, self.lengths, -self.stride)
+
+    @cached_property
+    def longest_first(self) -> NDArray[np.int64]:
+        """(batch, 3): each sequence's index, start and length. Those still running come first."""
+        order = np.argsort(-self.lengths, kind="stable")
+        return np.stack([order, self.starts[order], self.lengths[order]], axis=1)
+
+    def shares(self, parts: int) -> NDArray[np.int64]:
+        """The bounds that cut `longest_first` into parts with about equally many steps."""
+        if parts not in self._shares:
+            lengths = self.longest_first[:, 2]
+            middles = np.cumsum(lengths) - lengths / 2
+            self._shares[parts] = middles.searchsorted(np.linspace(0, self.positions, parts + 1))
+        return self._shares[parts]
+
+    def between(self, first: int, last: int) -> tuple[Sequences, NDArray[np.int32]]:
+        """Steps `first` to `last`, exclusive, laid end to end; and the positions they came from."""
+        piece = Sequences.end_to_end(np.clip(self.lengths - first, 0, last - first))
+        owner = np.repeat(np.arange(self.batch), piece.lengths)
+        steps = first + np.arange(piece.positions) - piece.starts[owner]
+        return piece, (self.starts[owner] + steps * self.stride).astype(np.int32)

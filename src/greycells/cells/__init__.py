@@ -1,0 +1,41 @@
+"""The built-in cells. Each is only its equations, and runs exactly as a user's own would."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+
+from greycells.cells.gru import gru, gru_classic, gru_norm, mingru
+from greycells.cells.lstm import lstm, lstm_norm, lstm_peephole, slstm
+from greycells.cells.rnn import indrnn, rnn, rnn_relu
+from greycells.errors import InputError
+from greycells.graph.cell import Cell
+from greycells.graph.tracing import cell, cell_from_file
+
+CELLS = {
+    built_in.name: built_in
+    for family in (
+        (rnn, rnn_relu, indrnn),
+        (gru, gru_classic, gru_norm, mingru),
+        (lstm, lstm_peephole, lstm_norm, slstm),
+    )
+    for built_in in family
+}
+
+CellLike = Cell | str | Callable[..., object]
+
+
+def find_cell(wanted: CellLike) -> Cell:
+    """The cell that a user means: a cell or its function, a built-in name, or "file.py:function"."""
+    if isinstance(wanted, Cell):
+        return wanted
+    if inspect.isfunction(wanted):
+        return cell(wanted)
+    if isinstance(wanted, str) and wanted.lower() in CELLS:
+        return CELLS[wanted.lower()]
+    if isinstance(wanted, str) and ":" in wanted:
+        file, _, function = wanted.rpartition(":")
+        return cell_from_file(Path(file), function)
+    raise InputError(
+        f"There is no cell {wanted!r}. Choose one of {', '.join(CELLS)}, "
+        "or give your own as file.py:function."
+    )

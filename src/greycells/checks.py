@@ -1,0 +1,36 @@
+"""Checks on the numbers that users give as settings."""
+
+import math
+from numbers import Integral, Real
+
+from greycells.errors import InputError
+
+
+def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise InputError(f"{name} must be a whole number {span}, but got {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: object, *, zero: bool = False, below: float = math.inf) -> float:
+    """A finite number above zero, or from zero on if that is allowed."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not (0 < float(value) < below or (zero and value == 0))
+    ):
+        span = ("at least 0" if zero else "above 0") + (
+            f" and below {below:g}" * (below < math.inf)
+        )
+        raise InputError(f"{name} must be a number {span}, but got {value!r}.")
+    return float(value)
+
+
+def rate(name: str, value: object) -> float:
+    """A probability short of certainty."""
+    return number(name, value, zero=True, below=1)

@@ -1,0 +1,172 @@
+"""Rewrite a cell in the terms of a program: loads, matrix products and sums."""
+
+from dataclasses import dataclass
+from functools import cache, reduce
+from operator import add
+
+from greycells.graph.cell import INPUT, Cell, Linear, Vector
+from greycells.graph.node import Node, rebuilt
+from greycells.graph.operations import ACTIVATIONS, if_positive, sqrt
+from greycells.graph.program import Buffer, Matrix, Product, Program, Rows, Store
+from greycells.graph.widths import Widths
+
+EPSILON = 1e-5
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a step does beyond the cell's own equations."""
+
+    recurrent_dropout: bool = False
+    zoneout: bool = False
+    resets: bool = False
+    trace: bool = False
+
+
+@dataclass(frozen=True)
+class Bank:
+    """Linears that read the same values. Their weights are stacked, to be multiplied as one."""
+
+    linears: tuple[Linear, ...]
+    arguments: tuple[Node, ...]
+    argument_widths: tuple[int, ...]
+    width: int
+    bias: Buffer | None
+
+
+class Step:
+    """A cell's weights and buffers, and its forward program."""
+
+    def __init__(self, cell: Cell) -> None:
+        self.cell = cell
+        self.widths = widths = Widths(cell)
+        self.input = Buffer("input", Rows.INPUT, widths.of(INPUT))
+        self.states = [
+            Buffer(state.name, Rows.STATE, widths.of(old))
+            for state, old in zip(cell.states, cell.old_states, strict=True)
+        ]
+        self.output = Buffer("output", Rows.POSITION, self.states[0].width)
+        self.vectors: dict[Vector, Buffer] = {
+            node.detail: Buffer(node.detail.name, Rows.SHARED, widths.of(node))
+            for node in cell.nodes
+            if node.op == "vector"
+        }
+        self.banks = self._gather_banks()
+        self.input_matrices = [
+            Matrix(index, bank.arguments.index(INPUT))
+            for index, bank in enumerate(self.banks)
+            if INPUT in bank.arguments
+        ]
+
+        self.resets = Buffer("resets", Rows.POSITION, None)
+        self.dropout_mask = Buffer("dropout mask", Rows.SEQUENCE, self.states[0].width)
+        self.zoneout_masks = [Buffer(f"{s.name} mask", Rows.POSITION, s.width) for s in self.states]
+        shown = {name: widths.of(node) for name, node in cell.gates}
+        shown |= {state.name: state.width or 0 for state in self.states}
+        self.traces = {name: Buffer(f"{name} trace", Rows.POSITION, shown[name]) for name in shown}
+
+    def _gather_banks(self) -> list[Bank]:
+        groups: dict[object, list[Node]] = {}
+        for node in self.cell.nodes:
+            if node.op == "linear":
+                key = (node.args, self.widths.of(node), node.detail.bias is None)
+                groups.setdefault(key, []).append(node)
+        banks = []
+        for index, nodes in enumerate(groups.values()):
+            first, width = nodes[0], self.widths.of(nodes[0])
+            bias = Buffer(f"bias {index}", Rows.SHARED, width, len(nodes))
+            banks.append(
+                Bank(
+                    linears=tuple(node.detail for node in nodes),
+                    arguments=first.args,
+                    argument_widths=tuple(map(self.widths.of, first.args)),
+                    width=width,
+                    bias=None if first.detail.bias is None else bias,
+                )
+            )
+        return banks
+
+    def program(self, extras: Extras) -> Program:
+        """The step for a pass that no backward pass will follow."""
+        old = [state.slot().load() for state in self.states]
+        if extras.resets:
+            reset = self.resets.slot().load()
+            starts = [state.start for state in self.cell.states]
+            old = [
+                if_positive(reset, start, state) for start, state in zip(starts, old, strict=True)
+            ]
+
+        lowered = self._lower(old, extras.recurrent_dropout)
+        new = [lowered[state.new] for state in self.cell.states]
+        if extras.zoneout:
+            masks = [mask.slot().load() for mask in self.zoneout_masks]
+            new = list(map(if_positive, masks, new, old))
+
+        stores: list[Store] = [(self.output.slot(), new[0])]
+        stores += [(state.slot(), value) for state, value in zip(self.states, new, strict=True)]
+        if extras.trace:
+            values = [lowered[gate] for _, gate in self.cell.gates] + new
+            stores += zip([trace.slot() for trace in self.traces.values()], values, strict=True)
+        return Program(tuple(stores))
+
+    def _lower(self, old: list[Node], dropout: bool) -> dict[Node, Node]:
+        """Each node of the cell, lowered.
+
+        Recurrent dropout masks the previous output where it feeds a linear or an activation, but
+        not where it is carried over as it is, which would wipe the memory. So each node is
+        lowered in two ways, and those operations take their arguments from the masked one.
+        """
+        plain = {INPUT: self.input.slot().load()} | dict(
+            zip(self.cell.old_states, old, strict=True)
+        )
+        masked = dict(plain)
+        if dropout:
+            masked[self.cell.old_states[0]] = old[0] * self.dropout_mask.slot().load()
+        for node in self.cell.nodes:
+            if node not in plain:
+                masked[node] = self._lower_node(node, [masked[arg] for arg in node.args])
+                if node.op == "linear" or node.op in ACTIVATIONS:
+                    plain[node] = masked[node]
+                else:
+                    plain[node] = self._lower_node(node, [plain[arg] for arg in node.args])
+        return plain
+
+    def _lower_node(self, node: Node, args: list[Node]) -> Node:
+        if node.op == "vector":
+            return self.vectors[node.detail].slot().load()
+        if node.op == "linear":
+            return self._linear(node.detail, args)
+        if node.op == "layer_norm":
+            return _layer_norm(args, [self.widths.of(arg) for arg in node.args])[node.detail]
+        return rebuilt(node, args)
+
+    def _linear(self, linear: Linear, args: list[Node]) -> Node:
+        index, bank = next((i, b) for i, b in enumerate(self.banks) if linear in b.linears)
+        place = bank.linears.index(linear)
+        matrices = tuple(Matrix(index, argument) for argument in range(len(args)))
+        product = Node("product", *args, detail=Product(matrices, bank.width, len(bank.linears)))
+        result = Node("slot", product, detail=place)
+        return result + bank.bias.slot(place).load() if bank.bias else result
+
+
+def _layer_norm(values: list[Node], widths: list[int]) -> list[Node]:
+    def mean(terms: list[Node]) -> Node:
+        count = reduce(add, (Node("units", detail=width) for width in widths))
+        return row_sum(list(zip(terms, widths, strict=True))) / count
+
+    centred = [value - mean(values) for value in values]
+    scale = 1 / sqrt(mean([value * value for value in centred]) + EPSILON)
+    return [value * scale for value in centred]
+
+
+def row_sum(terms: list[tuple[Node, int]]) -> Node:
+    """The sum over the units of (value, width class) pairs, with one reduction for each class."""
+    by_width: dict[int, Node] = {}
+    for term, width in terms:
+        by_width[width] = by_width[width] + term if width in by_width else term
+    return reduce(add, (Node("sum", term, detail=width) for width, term in by_width.items()))
+
+
+@cache
+def step_of(cell: Cell) -> Step:
+    return Step(cell)

@@ -1,0 +1,155 @@
+"""The nodes that every graph is made of, and the ways to walk them."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn, Self
+from weakref import WeakValueDictionary
+
+from greycells.errors import InputError
+
+_THIS_FOLDER = str(Path(__file__).parent)
+
+
+class CellError(InputError):
+    """A mistake in a cell's equations."""
+
+
+class Node:
+    """One operation: `op` applied to the nodes `args`, with `detail` for whatever is not a node.
+
+    Equal nodes are the same object. So common subexpressions merge by themselves, and comparing
+    or hashing a node costs the same however large the graph beneath it.
+    """
+
+    __slots__ = ("__weakref__", "args", "detail", "op", "origin")
+    op: str
+    args: tuple[Node, ...]
+    detail: Any
+    origin: tuple[str, int]  # the file and line that last wrote it, for error messages
+
+    _interned: ClassVar[WeakValueDictionary[object, Any]] = WeakValueDictionary()
+    _lock: ClassVar = threading.RLock()
+
+    def __new__(cls, op: str, *args: Node | float, detail: Any = None) -> Self:
+        nodes = tuple(map(lift, args))
+        key = (op, tuple(map(id, nodes)), detail)
+        with cls._lock:
+            node: Self = cls._interned.setdefault(key, super().__new__(cls))
+            node.op, node.args, node.detail, node.origin = op, nodes, detail, _caller()
+        return node
+
+    def __add__(self, other: Node | float) -> Node:
+        return Node("add", self, other)
+
+    def __radd__(self, other: float) -> Node:
+        return Node("add", other, self)
+
+    def __sub__(self, other: Node | float) -> Node:
+        return Node("subtract", self, other)
+
+    def __rsub__(self, other: float) -> Node:
+        return Node("subtract", other, self)
+
+    def __mul__(self, other: Node | float) -> Node:
+        return Node("multiply", self, other)
+
+    def __rmul__(self, other: float) -> Node:
+        return Node("multiply", other, self)
+
+    def __truediv__(self, other: Node | float) -> Node:
+        return Node("divide", self, other)
+
+    def __rtruediv__(self, other: float) -> Node:
+        return Node("divide", other, self)
+
+    def __neg__(self) -> Node:
+        return Node("subtract", 0.0, self)
+
+    def __abs__(self) -> Node:
+        return Node("abs", self)
+
+    def _refuse_branch(self, *_: object) -> NoReturn:
+        raise CellError(
+            "Python cannot compare or branch on a cell's value, which is not known until the cell "
+            "runs. Use maximum, minimum or relu, or blend both branches with a gate."
+        )
+
+    def _refuse_conversion(self, *_: object, **__: object) -> NoReturn:
+        raise CellError(
+            "A cell's value is not an array or a number, so NumPy, PyTorch and math cannot work on "
+            "it. Use greycells' own operations: sigmoid, tanh, relu, softplus, exp, log, sqrt, "
+            "maximum, minimum and layer_norm."
+        )
+
+    __bool__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_branch
+    __array__ = __float__ = __array_function__ = __torch_function__ = _refuse_conversion
+    __array_priority__ = 1  # so that a NumPy scalar on the left defers to our arithmetic
+
+    def __eq__(self, other: object) -> bool:
+        return self._refuse_branch() if isinstance(other, Real) else self is other
+
+    __hash__ = object.__hash__
+
+
+def lift(value: object) -> Node:
+    """The value itself if it is a node, and a constant if it is a number."""
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, Real):
+        return Node("constant", detail=float(value))
+    raise CellError(
+        f"Expected one of the cell's values or a number, but got a {type(value).__name__}. "
+        "Learned arrays come from p.linear and p.vector."
+    )
+
+
+def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """Every node beneath the roots, arguments first, not looking inside those where `stop` holds."""
+    done: dict[Node, None] = {}
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, opened = pending.pop()
+        if node in done:
+            continue
+        if opened or stop(node):
+            done[node] = None
+        else:
+            pending.append((node, True))
+            pending.extend((arg, False) for arg in reversed(node.args))
+    return list(done)
+
+
+def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """The roots again, with each of the given nodes replaced."""
+    roots = list(roots)
+    new = dict(replacements)
+    for node in ordered(roots, stop=replacements.__contains__):
+        if node not in new:
+            new[node] = rebuilt(node, [new[arg] for arg in node.args])
+    return [new[root] for root in roots]
+
+
+def rebuilt(node: Node, args: Iterable[Node]) -> Node:
+    """The same operation on other arguments."""
+    args = tuple(args)
+    return node if args == node.args else Node(node.op, *args, detail=node.detail)
+
+
+def outline(roots: Iterable[Node]) -> str:
+    """Text that says all there is to say about a graph, and is the same in every process."""
+    roots = list(roots)
+    place = {node: index for index, node in enumerate(ordered(roots))}
+    nodes = [(node.op, node.detail, [place[arg] for arg in node.args]) for node in place]
+    return repr((nodes, [place[root] for root in roots]))
+
+
+def _caller() -> tuple[str, int]:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_THIS_FOLDER):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno

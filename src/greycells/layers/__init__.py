@@ -1,0 +1,1 @@
+"""Layers. A forward pass returns its output and a `backward` function, which adds to gradients."""

@@ -1,0 +1,202 @@
+"""One cell run over a batch in one direction, and the way back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import accumulate
+from typing import NamedTuple
+
+from greycells.backends.arrays import add, zeros
+from greycells.backends.protocol import Array, Indices, Packed, Scan
+from greycells.backends.sequences import Sequences
+from greycells.graph.cell import Cell
+from greycells.graph.differentiation import Derivative, differentiate, gradient_of
+from greycells.graph.lowering import Extras, Step, step_of
+from greycells.graph.program import Buffer, Matrix, Program, Rows
+from greycells.layers.parameters import Parameter, Parameters, uniform
+
+State = Sequence[Array]  # one (batch, width) array for each of the cell's states
+
+
+class Input(NamedTuple):
+    """A row for each position; or, with `tokens`, the rows of a small learned table to look up."""
+
+    rows: Array
+    tokens: Indices | None = None
+
+
+# backward(d_outputs, d_final, gradients, d_rows) adds to the last two; returns (d_rows, d_initial).
+Backward = Callable[[Array, State, Array, Array | None], tuple[Array, State]]
+
+
+@dataclass(slots=True)
+class Run:
+    """What one pass over a batch reads, and where it writes."""
+
+    x: Input
+    sequences: Sequences
+    initial: State
+    outputs: Array
+    final: State
+    extras: Extras = Extras()  # noqa: RUF009  # it is frozen
+    masks: Mapping[Buffer, Array] = field(default_factory=dict)  # what the extras read
+    traces: Mapping[Buffer, Array] = field(default_factory=dict)  # and what they write
+
+
+@cache
+def _program(step: Step, extras: Extras) -> Program:
+    return step.program(extras)
+
+
+@cache
+def _derivative(step: Step, extras: Extras) -> Derivative:
+    return differentiate(step, _program(step, extras))
+
+
+class Direction:
+    def __init__(
+        self, parameters: Parameters, name: str, cell: Cell, input_size: int, hidden_size: int
+    ) -> None:
+        self.parameters, self.name = parameters, name
+        self.step = step = step_of(cell)
+        self.sizes = sizes = step.widths.resolve(input_size, hidden_size)
+        self.state_widths = [state.columns(sizes) for state in step.states]
+        self.vectors: dict[Buffer, Parameter] = {}
+        self.matrices: dict[Matrix, tuple[Parameter, slice]] = {}
+
+        start = uniform(-(hidden_size**-0.5), hidden_size**-0.5)
+        for index, bank in enumerate(step.banks):
+            bounds = [0, *accumulate(sizes[width] for width in bank.argument_widths)]
+            weights = {f"{name}.{linear.name}.weight": start for linear in bank.linears}
+            weight = parameters.matrix(weights, sizes[bank.width], bounds[-1])
+            for argument in range(len(bank.arguments)):
+                columns = slice(bounds[argument], bounds[argument + 1])
+                self.matrices[Matrix(index, argument)] = weight, columns
+            if bank.bias:
+                biases = {
+                    f"{name}.{linear.name}.bias": uniform(linear.bias or 0, linear.bias or 0)
+                    for linear in bank.linears
+                }
+                self.vectors[bank.bias] = parameters.vector(biases, sizes[bank.width])
+        for vector, buffer in step.vectors.items():
+            pieces = {f"{name}.{vector.name}": uniform(vector.low, vector.high)}
+            self.vectors[buffer] = parameters.vector(pieces, buffer.columns(sizes))
+
+    def forward(self, run: Run) -> None:
+        """Fill in the run's outputs and final state, saving nothing."""
+        self._scan(_program(self.step, run.extras), run)
+
+    def vjp(self, run: Run) -> Backward:
+        """Fill in the run's outputs and final state, and return the way back."""
+        backend, step = self.parameters.backend, self.step
+        derivative = _derivative(step, run.extras)
+        saved = self._scan(derivative.forward, run)
+        # Packed now, so that the way back is true to this pass even if the weights change first.
+        transposed = self._packed(derivative.backward)
+        to_input = {m: self._pack(m._replace(transposed=True)) for m in self._of_input(derivative)}
+
+        def backward(
+            d_outputs: Array, d_final: State, gradients: Array, d_rows: Array | None
+        ) -> tuple[Array, State]:
+            reads = saved | dict(zip(map(gradient_of, step.states), d_final, strict=True))
+            reads[gradient_of(step.output)] = d_outputs
+            found = backend.scan(
+                Scan(
+                    derivative.backward, self.sizes, run.sequences, reads, transposed, run.x.tokens
+                )
+            )
+            for buffer, vector in self.vectors.items():
+                if (totals := found.get(gradient_of(buffer))) is not None:
+                    backend.add_rows(vector.of(gradients), totals)
+
+            for matrix, operand in derivative.operands.items():
+                if matrix.bank not in derivative.results:
+                    continue  # only a trace reads it
+                d_result = found[derivative.results[matrix.bank]]
+                if operand is step.input:
+                    d_result = self._by_input_row(d_result, run.x)
+                    d_rows = backend.matmul(d_result, to_input[matrix], add=d_rows, out=d_rows)
+                weight, columns = self.matrices[matrix]
+                d_weight = weight.of(gradients)[:, columns]
+                backend.matmul(d_result.T, saved[operand], add=d_weight, out=d_weight)
+
+            if d_rows is None:
+                d_rows = zeros(backend, *run.x.rows.shape)
+            if (direct := found.get(gradient_of(step.input))) is not None:
+                backend.apply(add, d_rows, self._by_input_row(direct, run.x))
+            return d_rows, [found[gradient_of(state)] for state in step.states]
+
+        return backward
+
+    def _scan(self, program: Program, run: Run) -> dict[Buffer, Array]:
+        """Returns every array that the program read or wrote."""
+        step, parameters = self.step, self.parameters
+        reads = {
+            step.input: run.x.rows,
+            **run.masks,
+            **parameters.derived(self.name, self._vectors),
+        }
+        reads.update(zip(step.states, run.initial, strict=True))
+        writes = {step.output: run.outputs, **run.traces}
+        writes.update(zip(step.states, run.final, strict=True))
+        job = Scan(program, self.sizes, run.sequences, reads, self._packed(program), writes=writes)
+        if run.x.tokens is not None:
+            job.tokens, job.tables = run.x.tokens, self._tables(run.x.rows)
+        return reads | parameters.backend.scan(job)
+
+    def prepare(self, table: Array | None) -> None:
+        """Do now what the next plain forward pass would derive from the weights."""
+        self._packed(_program(self.step, Extras()))
+        if table is not None:
+            self._tables(table)
+
+    def frozen(self) -> Direction:
+        """This direction with today's weights, whatever is loaded into the layer later."""
+        twin = copy(self)
+        twin.parameters = copy(self.parameters)
+        return twin
+
+    def _vectors(self) -> dict[Buffer, Array]:
+        return {
+            buffer: vector.of(self.parameters.values) for buffer, vector in self.vectors.items()
+        }
+
+    def _packed(self, program: Program) -> dict[Matrix, Packed]:
+        return self.parameters.derived(
+            (self.name, program),
+            lambda: {matrix: self._pack(matrix) for matrix in program.matrices},
+        )
+
+    def _pack(self, matrix: Matrix) -> Packed:
+        def pack() -> Packed:
+            weight, columns = self.matrices[Matrix(matrix.bank, matrix.argument)]
+            block = weight.of(self.parameters.values)[:, columns]
+            if matrix.transposed:
+                return self.parameters.backend.pack(block)
+            return self.parameters.backend.pack(block.T, len(weight.pieces))
+
+        return self.parameters.derived((self.name, matrix), pack)
+
+    def _tables(self, table: Array) -> dict[Matrix, Array]:
+        """Every token's row times the input's matrices, so that a step only looks its row up."""
+        return self.parameters.derived(
+            (self.name, "tables"),
+            lambda: {
+                matrix: self.parameters.backend.matmul(table, self._pack(matrix))
+                for matrix in self.step.input_matrices
+            },
+        )
+
+    def _of_input(self, derivative: Derivative) -> list[Matrix]:
+        return [m for m, operand in derivative.operands.items() if operand.rows is Rows.INPUT]
+
+    def _by_input_row(self, gradient: Array, x: Input) -> Array:
+        """A gradient for each position, summed over the positions that share a token."""
+        if x.tokens is None:
+            return gradient
+        summed = zeros(self.parameters.backend, len(x.rows), gradient.shape[1])
+        self.parameters.backend.add_rows(summed, gradient, x.tokens)
+        return summed

@@ -1,0 +1,143 @@
+"""A network's learned arrays, as named views of one flat buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from greycells.backends.arrays import fill, zeros
+from greycells.backends.protocol import Array, Backend
+from greycells.errors import InputError
+
+T = TypeVar("T")
+Initialiser = Callable[[np.random.Generator, tuple[int, ...]], Any]
+
+MAX_PARAMETERS = 2**31
+
+
+def uniform(low: float, high: float) -> Initialiser:
+    return lambda rng, shape: low + (high - low) * rng.random(shape, np.float32)
+
+
+def normal(deviation: float) -> Initialiser:
+    return lambda rng, shape: deviation * rng.standard_normal(shape, np.float32)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A (rows, columns) stretch of the flat buffer.
+
+    Several arrays may be stacked in it, to be multiplied as one; users see each under its own name.
+    """
+
+    start: int
+    shape: tuple[int, int]
+    pieces: Mapping[str, Initialiser]
+    is_vector: bool
+
+    def of(self, flat: Array) -> Array:
+        """This parameter's part of the values, the gradients or any buffer laid out like them."""
+        rows, columns = self.shape
+        return flat[self.start : self.start + rows * columns].reshape(rows, columns)
+
+    def named(self, flat: Array) -> dict[str, Array]:
+        count, whole = len(self.pieces), self.of(flat)
+        stacked = (
+            whole.reshape(count, -1) if self.is_vector else whole.reshape(count, -1, self.shape[1])
+        )
+        return dict(zip(self.pieces, stacked, strict=True))
+
+
+class Parameters:
+    """Layers declare what they need; then `initialise` or `load` gives it all values."""
+
+    values: Array
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.declared: list[Parameter] = []
+        self.size = 0  # of the flat buffer, where each parameter starts on a cache line
+        self._derived: dict[Hashable, Any] = {}
+
+    def matrix(self, pieces: Mapping[str, Initialiser], rows: int, columns: int) -> Parameter:
+        """Declare (rows, columns) matrices, one on top of the other."""
+        return self._declare(Parameter(self.size, (len(pieces) * rows, columns), pieces, False))
+
+    def vector(self, pieces: Mapping[str, Initialiser], size: int) -> Parameter:
+        """Declare vectors, side by side in one row."""
+        return self._declare(Parameter(self.size, (1, len(pieces) * size), pieces, True))
+
+    def _declare(self, parameter: Parameter) -> Parameter:
+        self.declared.append(parameter)
+        self.size += -(-prod(parameter.shape) // 16) * 16
+        if self.size > MAX_PARAMETERS:
+            raise InputError(
+                f"The network would have more than {MAX_PARAMETERS:,} parameters, which is the "
+                "limit. Choose smaller sizes or fewer layers."
+            )
+        return parameter
+
+    @property
+    def count(self) -> int:
+        return sum(prod(parameter.shape) for parameter in self.declared)
+
+    def zeros(self) -> Array:
+        """A flat buffer for gradients, or for an optimiser's statistics."""
+        return zeros(self.backend, self.size)
+
+    def named(self, flat: Array) -> dict[str, Array]:
+        """Views of a flat buffer, by the names of a state dict."""
+        return {name: view for p in self.declared for name, view in p.named(flat).items()}
+
+    def initialise(self, rng: np.random.Generator) -> None:
+        values = self.zeros()
+        for parameter in self.declared:
+            for name, view in parameter.named(values).items():
+                view[...] = parameter.pieces[name](rng, view.shape)
+        self.assign(values)
+
+    def load(self, arrays: Mapping[str, ArrayLike]) -> None:
+        """Take every value from a state dict. If anything is wrong with it, nothing changes."""
+        self.assign(self.flattened(arrays))
+
+    def flattened(self, arrays: Mapping[str, ArrayLike]) -> Array:
+        flat = self.backend.empty(self.size)
+        views = self.named(flat)
+        missing = [name for name in views if name not in arrays]
+        stray = [name for name in arrays if name not in views]
+        if missing or stray:
+            problems = [
+                f"{verb} {', '.join(map(repr, names[:5]))}{' and more' * (len(names) > 5)}"
+                for verb, names in (("lacks", missing), ("has no place for", stray))
+                if names
+            ]
+            raise InputError(
+                f"The weights do not fit: this network {' and '.join(problems)}. "
+                "Check the cell, the number of layers and the directions."
+            )
+        for name, view in views.items():
+            if np.shape(arrays[name]) != view.shape:
+                raise InputError(
+                    f"{name} has shape {tuple(np.shape(arrays[name]))}, but this network expects "
+                    f"{view.shape}. Check the sizes that it was built with."
+                )
+        self.backend.apply(fill, flat, 0.0)
+        for name, view in views.items():
+            view[...] = np.asarray(arrays[name])
+        return flat
+
+    def assign(self, values: Array) -> None:
+        """Use these values from now on. Call this after changing them in place, too."""
+        self.values, self._derived = values, {}
+
+    def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Something computed from the values, such as a packed matrix, kept until they change."""
+        derived = self._derived
+        if key not in derived:
+            derived[key] = compute()
+        return derived[key]  # type: ignore[no-any-return]

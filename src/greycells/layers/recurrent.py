@@ -1,0 +1,241 @@
+"""`Recurrent`, the layer that users call: it checks their arrays, and strips and restores padding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from greycells.backends import make_backend
+from greycells.backends.arrays import copied
+from greycells.backends.protocol import Array
+from greycells.cells import CellLike, find_cell
+from greycells.checks import rate, whole_number
+from greycells.errors import InputError
+from greycells.graph.cell import MAX_SIZE
+from greycells.graph.serialising import cell_from_json, cell_to_json
+from greycells.layers.direction import Input
+from greycells.layers.padding import Padding, as_floats
+from greycells.layers.parameters import Parameters
+from greycells.layers.stack import MAX_LAYERS, Noise, Pass, Stack
+from greycells.storage.model_file import ModelFile, write_model
+
+State = tuple[Array, ...]
+Backward = Callable[..., tuple[Array, State, dict[str, Array]]]
+
+
+class Recurrent:
+    """A stack of recurrent layers of any cell.
+
+    `dropout` acts between layers, `recurrent_dropout` on the previous output with one mask for a
+    whole sequence, and `zoneout` keeps units at their previous value; all three only in a call
+    with `training=True`. `projection_size` passes the output through one more matrix. With
+    `recompute_every`, `vjp` holds only so many steps at a time, and runs them again going back.
+    """
+
+    kind = "recurrent"
+
+    def __init__(
+        self,
+        cell: CellLike,
+        input_size: int,
+        hidden_size: int,
+        layers: int = 1,
+        bidirectional: bool = False,
+        *,
+        projection_size: int | None = None,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        zoneout: float = 0.0,
+        recompute_every: int | None = None,
+        threads: int | None = None,
+        precision: str = "float32",
+        seed: int | None = None,
+    ) -> None:
+        self.cell = find_cell(cell)
+        self.input_size = whole_number("input_size", input_size, most=MAX_SIZE)
+        self.hidden_size = whole_number("hidden_size", hidden_size, most=MAX_SIZE)
+        self.layers = whole_number("layers", layers, most=MAX_LAYERS)
+        self.bidirectional = bool(bidirectional)
+        self.projection_size = self.recompute_every = None
+        if projection_size is not None:
+            self.projection_size = whole_number("projection_size", projection_size, most=MAX_SIZE)
+        if recompute_every is not None:
+            self.recompute_every = whole_number("recompute_every", recompute_every)
+        self.dropout = rate("dropout", dropout)
+        self.recurrent_dropout = rate("recurrent_dropout", recurrent_dropout)
+        self.zoneout = rate("zoneout", zoneout)
+        self.threads, self.precision = threads, precision
+
+        self._rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
+        self._backend = make_backend(precision, threads)
+        self._parameters = Parameters(self._backend)
+        self._stack = Stack(
+            self._parameters,
+            self.cell.projected(self.projection_size) if self.projection_size else self.cell,
+            *(self.input_size, self.hidden_size, self.layers, self.bidirectional),
+        )
+        self._parameters.initialise(self._rng)
+        self.output_size = self._stack.output_size
+
+    def __call__(
+        self,
+        x: ArrayLike,
+        state: Sequence[ArrayLike] | None = None,
+        lengths: ArrayLike | None = None,
+        *,
+        resets: ArrayLike | None = None,
+        training: bool = False,
+    ) -> tuple[Array, State]:
+        """The outputs, (batch, time, output_size), and the state after each row's last step.
+
+        x:       (batch, time, input_size)
+        state:   one (layers * directions, batch, width) array for each of the cell's states
+        lengths: (batch,), in any order. Outputs past a row's length are zero.
+        resets:  (batch, time), true where the state starts afresh before the step
+        """
+        padding, result = self._run(x, state, lengths, resets, training)
+        return padding.restore(result.outputs), tuple(result.final)
+
+    def trace(
+        self,
+        x: ArrayLike,
+        state: Sequence[ArrayLike] | None = None,
+        lengths: ArrayLike | None = None,
+        *,
+        resets: ArrayLike | None = None,
+        training: bool = False,
+    ) -> tuple[Array, State, dict[str, Array]]:
+        """As a call, and then every gate and state as (batch, time, width): "l0.forget", "l0.c"."""
+        padding, result = self._run(x, state, lengths, resets, training, trace=True)
+        traces = {name: padding.restore(values) for name, values in result.traces.items()}
+        return padding.restore(result.outputs), tuple(result.final), traces
+
+    def vjp(
+        self,
+        x: ArrayLike,
+        state: Sequence[ArrayLike] | None = None,
+        lengths: ArrayLike | None = None,
+        *,
+        resets: ArrayLike | None = None,
+        training: bool = False,
+    ) -> tuple[Array, State, Backward]:
+        """As a call, and then `backward(d_outputs, d_state=None) -> d_x, d_state, gradients`."""
+        padding, result = self._run(x, state, lengths, resets, training, saving=True)
+        way_back, shape = result.backward, (*padding.shape, self.output_size)
+
+        def backward(
+            d_outputs: ArrayLike, d_state: Sequence[ArrayLike] | None = None
+        ) -> tuple[Array, State, dict[str, Array]]:
+            d_outputs = as_floats("d_outputs", d_outputs, self._backend)
+            if d_outputs.shape != shape:
+                raise InputError(f"d_outputs has shape {d_outputs.shape}, but the outputs {shape}.")
+            d_final = self._checked_state("d_state", d_state, shape[0])
+            gradients = self._parameters.zeros()
+            d_x, d_initial = way_back(padding.strip(d_outputs), d_final, gradients)
+            return padding.restore(d_x), tuple(d_initial), self._parameters.named(gradients)
+
+        return padding.restore(result.outputs), tuple(result.final), backward
+
+    def _run(
+        self,
+        x: ArrayLike,
+        state: Sequence[ArrayLike] | None,
+        lengths: ArrayLike | None,
+        resets: ArrayLike | None,
+        training: bool,
+        trace: bool = False,
+        saving: bool = False,
+    ) -> tuple[Padding, Pass]:
+        x = as_floats("x", x, self._backend)
+        if x.ndim != 3:
+            raise InputError(
+                f"x has shape {x.shape}, but must be (batch, time, features). "
+                "For one sequence, pass x[None]; for one feature, x[..., None]."
+            )
+        if x.shape[2] != self.input_size:
+            raise InputError(
+                f"x has shape {x.shape}, read as (batch, time, features), but this layer expects "
+                f"{self.input_size} features. Pass {self.input_size} features per step, or build "
+                f"the layer with input_size={x.shape[2]}."
+            )
+        padding = Padding(self._backend, x.shape[0], x.shape[1], lengths)
+        rows, initial = padding.strip(x), self._checked_state("state", state, len(x))
+        if resets is not None:
+            resets = as_floats("resets", np.not_equal(resets, 0), self._backend)
+            if resets.shape != padding.shape:
+                raise InputError(f"resets has shape {resets.shape}, not x's {padding.shape}.")
+            resets = padding.strip(resets[..., None])
+        if saving:  # the way back reads these again, by when the caller may have reused them
+            rows = copied(self._backend, rows) if lengths is None else rows
+            initial = initial and [part.copy() for part in initial]
+        noise = (
+            Noise(self._rng, self.dropout, self.recurrent_dropout, self.zoneout)
+            if training
+            else None
+        )
+        return padding, self._stack(
+            Input(rows),
+            padding.sequences,
+            initial,
+            saving=saving,
+            noise=noise,
+            resets=resets,
+            trace=trace,
+            segment=self.recompute_every,
+        )
+
+    def _checked_state(
+        self, name: str, state: Sequence[ArrayLike] | None, batch: int
+    ) -> list[Array] | None:
+        if state is None:
+            return None
+        expected = [(self._stack.depth, batch, width) for width in self._stack.state_widths]
+        parts = state if isinstance(state, tuple | list) else [state]
+        arrays = [as_floats(name, part, self._backend) for part in parts]
+        if [array.shape for array in arrays] != expected:
+            raise InputError(
+                f"{name} must be a tuple with one (layers * directions, batch, width) array for each "
+                f"of {', '.join(s.name for s in self.cell.states)}. Expected the shapes {expected}, "
+                f"but got {[array.shape for array in arrays]}."
+            )
+        return arrays
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the weights, by names such as "l0.forget.weight"."""
+        return self._parameters.named(self._parameters.values.copy())
+
+    def load_state_dict(self, arrays: Mapping[str, ArrayLike]) -> None:
+        """Replace every weight. A missing or stray key, or a wrong shape, changes nothing."""
+        self._parameters.load(arrays)
+
+    def save(self, path: str | Path) -> None:
+        write_model(path, self.kind, self._description(), self.state_dict())
+
+    @classmethod
+    def from_file(cls, file: ModelFile) -> Recurrent:
+        layer = cls(cell_from_json(file.description["cell"]), **file.description["settings"])
+        layer.load_state_dict(file.tensors)
+        return layer
+
+    def _description(self) -> dict[str, Any]:
+        settings = {name: getattr(self, name) for name in _SETTINGS}
+        return {"cell": cell_to_json(self.cell), "settings": settings}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file = ModelFile(self.kind, self._description(), self.state_dict())
+        file.description["settings"]["threads"] = self.threads
+        return Recurrent.from_file, (file,), {"_rng": self._rng}
+
+    def __repr__(self) -> str:
+        changed = [f"{name}={getattr(self, name)!r}" for name in _SETTINGS if getattr(self, name)]
+        return f"Recurrent({self.cell.name!r}, {', '.join(changed)})"
+
+
+_SETTINGS = (
+    *("input_size", "hidden_size", "layers", "bidirectional", "projection_size"),
+    *("dropout", "recurrent_dropout", "zoneout", "recompute_every", "precision"),
+)

@@ -1,0 +1,181 @@
+"""Recurrent layers on top of each other, each in one direction or both, with their dropout."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from greycells.backends.arrays import full, zeros
+from greycells.backends.protocol import Array
+from greycells.backends.randomness import new_seed
+from greycells.backends.sequences import Sequences
+from greycells.graph.cell import Cell
+from greycells.graph.lowering import Extras
+from greycells.graph.program import Buffer
+from greycells.layers.direction import Backward, Direction, Input, Run
+from greycells.layers.parameters import Parameters
+from greycells.layers.recomputation import vjp_in_segments
+
+MAX_LAYERS = 256
+
+StackState = Sequence[Array]  # for each of the cell's states, (layers * directions, batch, width)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The regularisation of a training pass."""
+
+    rng: np.random.Generator
+    dropout: float = 0.0  # between layers
+    recurrent_dropout: float = 0.0
+    zoneout: float = 0.0
+
+
+class Pass(NamedTuple):
+    """`backward(d_outputs, d_final, gradients)` adds to `gradients` and returns (d_x, d_initial)."""
+
+    outputs: Array  # (positions, directions * width)
+    final: StackState
+    traces: dict[str, Array]  # (positions, width), by names such as "l0.forget"
+    backward: Callable[[Array, StackState | None, Array], tuple[Array, StackState]]
+
+
+class Stack:
+    def __init__(
+        self,
+        parameters: Parameters,
+        cell: Cell,
+        input_size: int,
+        hidden_size: int,
+        layers: int = 1,
+        bidirectional: bool = False,
+        prefix: str = "",
+    ) -> None:
+        self.parameters, self.cell = parameters, cell
+        self.layers: list[list[Direction]] = []
+        for layer in range(layers):
+            names = [f"{prefix}l{layer}", f"{prefix}l{layer}_reverse"][: 1 + bidirectional]
+            level = [Direction(parameters, name, cell, input_size, hidden_size) for name in names]
+            self.layers.append(level)
+            input_size = level[0].state_widths[0] * len(level)
+        self.output_size = input_size
+        self.state_widths = self.layers[0][0].state_widths
+        self.depth = layers * (1 + bidirectional)
+
+    def start(self, batch: int) -> StackState:
+        """The state before any input."""
+        return [
+            full(self.parameters.backend, state.start, self.depth, batch, width)
+            for state, width in zip(self.cell.states, self.state_widths, strict=True)
+        ]
+
+    def __call__(
+        self,
+        x: Input,
+        sequences: Sequences,
+        initial: StackState | None = None,
+        *,
+        saving: bool = False,
+        noise: Noise | None = None,
+        resets: Array | None = None,
+        trace: bool = False,
+        segment: int | None = None,
+    ) -> Pass:
+        """Run every layer. Only a pass that is `saving` can go backward.
+
+        `resets` is (positions, 1), and positive where the state starts afresh before the step.
+        With `segment`, the way back holds only so many steps at a time and runs them again.
+        """
+        backend, width = self.parameters.backend, self.state_widths[0]
+        initial = self.start(sequences.batch) if initial is None else initial
+        final = [backend.empty(*state.shape) for state in initial]
+        traces: dict[str, Array] = {}
+        ways_back: list[tuple[list[Backward], int | None]] = []
+        place = 0
+        for level in self.layers:
+            seed = new_seed(noise.rng) if noise and noise.dropout and place else None
+            if noise and seed is not None:
+                x = Input(backend.dropout(x.rows, noise.dropout, seed))
+            outputs = backend.empty(sequences.positions, width * len(level))
+            ways_back.append(([], seed))
+            for side, direction in enumerate(level):
+                run = Run(
+                    x,
+                    sequences.reversed if side else sequences,
+                    [state[place] for state in initial],
+                    outputs[:, side * width : (side + 1) * width],
+                    [state[place] for state in final],
+                )
+                if noise or trace or resets is not None:
+                    run = self._with_extras(direction, run, noise, resets, trace)
+                    shown = direction.step.traces.items() if trace else ()
+                    traces |= {f"{direction.name}.{name}": run.traces[b] for name, b in shown}
+                if not saving:
+                    direction.forward(run)
+                elif segment and segment < sequences.steps:
+                    ways_back[-1][0].append(vjp_in_segments(direction, run, segment))
+                else:
+                    ways_back[-1][0].append(direction.vjp(run))
+                place += 1
+            x = Input(outputs)
+
+        def backward(
+            d_outputs: Array, d_final: StackState | None, gradients: Array
+        ) -> tuple[Array, StackState]:
+            if d_final is None:
+                d_final = [zeros(backend, *state.shape) for state in final]
+            d_initial = [backend.empty(*state.shape) for state in final]
+            for layer, (level, seed) in reversed(list(enumerate(ways_back))):
+                d_x = None
+                for side, way_back in enumerate(level):
+                    place = layer * len(level) + side
+                    d_side = d_outputs[:, side * width : (side + 1) * width]
+                    d_x, d_state = way_back(d_side, [d[place] for d in d_final], gradients, d_x)
+                    for out, value in zip(d_initial, d_state, strict=True):
+                        out[place] = value
+                assert d_x is not None
+                d_outputs = (
+                    backend.dropout(d_x, noise.dropout, seed) if noise and seed is not None else d_x
+                )
+            return d_outputs, d_initial
+
+        return Pass(x.rows, final, traces, backward)
+
+    def _with_extras(
+        self, direction: Direction, run: Run, noise: Noise | None, resets: Array | None, trace: bool
+    ) -> Run:
+        backend, step, sequences = self.parameters.backend, direction.step, run.sequences
+        masks: dict[Buffer, Array] = {}
+
+        def draw(buffer: Buffer, rows: int, rate: float, rng: np.random.Generator) -> None:
+            ones = full(backend, 1.0, 1, buffer.columns(direction.sizes))
+            masks[buffer] = backend.dropout(
+                np.broadcast_to(ones, (rows, ones.size)), rate, new_seed(rng)
+            )
+
+        if noise and noise.recurrent_dropout:
+            draw(step.dropout_mask, sequences.batch, noise.recurrent_dropout, noise.rng)
+        if noise and noise.zoneout:
+            for mask in step.zoneout_masks:
+                draw(mask, sequences.positions, noise.zoneout, noise.rng)
+        if resets is not None:
+            masks[step.resets] = _mirrored(resets, sequences) if sequences.stride < 0 else resets
+        traces = {
+            buffer: backend.empty(sequences.positions, buffer.columns(direction.sizes))
+            for buffer in (step.traces.values() if trace else ())
+        }
+        extras = Extras(
+            recurrent_dropout=step.dropout_mask in masks,
+            zoneout=step.zoneout_masks[0] in masks,
+            resets=resets is not None,
+            trace=trace,
+        )
+        return replace(run, extras=extras, masks=masks, traces=traces)
+
+
+def _mirrored(resets: Array, backwards: Sequences) -> Array:
+    """A reset cuts between a step and the one before it, so a reverse pass meets it one step on."""
+    shifted = np.roll(resets, backwards.stride, axis=0)
+    shifted[backwards.starts[backwards.lengths > 0]] = 0
+    return shifted
