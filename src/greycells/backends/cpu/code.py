@@ -156,10 +156,13 @@ class Kernel(Code):
             return kind(word.of(POINTER)[0])
         return word.of({Int: INT64, Float: FLOAT}[kind])[0]
 
-    def share(self, count: Value, multiple: Value | int = 1) -> tuple[Value, Value]:
-        """This part's share of a range, cut at a multiple."""
-        pieces = count.ceil_div(multiple)
-        first, last = (
-            pieces * part // self.parts * multiple for part in (self.part, self.part + 1)
-        )
-        return first.at_most(count), last.at_most(count)
+    def share(
+        self, count: Value, multiple: Value | int = 1, when: Value | None = None
+    ) -> tuple[Value, Value]:
+        """This part's share of a range, cut at a multiple; or all of it, unless `when` holds."""
+        first, last = self.variable(0), self.variable(count)
+        with self.when(self.parts > 1 if when is None else when):
+            pieces = count.ceil_div(multiple)
+            first.value = (pieces * self.part // self.parts * multiple).at_most(count)
+            last.value = (pieces * (self.part + 1) // self.parts * multiple).at_most(count)
+        return first.value, last.value

@@ -13,7 +13,7 @@ from greycells.backends.cpu.tiles import panel_function
 from greycells.backends.protocol import Array, Scan
 from greycells.graph.program import Buffer, Program, Rows
 
-TUNE = {"units": None, "hoist": None, "chunk": None}
+TUNE = {"units": None, "hoist": None, "chunk": None, "far": None, "slab": None}
 CACHED_WEIGHTS = 160 * 1024  # floats that stay in a core's L2 beside the rows that stream through
 _NO_TOKENS = np.empty(0, np.int32)
 
@@ -79,9 +79,7 @@ def scan(cpu: Launcher, job: Scan) -> dict[Buffer, Array]:
 
     rows = {Rows.POSITION: sequences.positions, Rows.STATE: batch, Rows.TOTAL: parts}
     results = {
-        buffer: job.writes[buffer]
-        if buffer in job.writes
-        else cpu.empty(rows[buffer.rows], columns)
+        buffer: job.writes[buffer] if buffer in job.writes else _matrix(cpu, rows[buffer.rows], columns)
         for buffer, columns in zip(plan.results, sizes.columns, strict=True)
     }
     if sequences.has_empty:
@@ -91,7 +89,9 @@ def scan(cpu: Launcher, job: Scan) -> dict[Buffer, Array]:
         return {buffer: np.zeros_like(array) for buffer, array in results.items()}
 
     own_rows = batch if by_units else -(-batch // parts)
-    chunk = TUNE["chunk"] or -(-own_rows // -(-own_rows // MOST_ROWS))
+    chunk = -(-own_rows // -(-own_rows // MOST_ROWS))
+    if sequences.positions < batch * sequences.steps:
+        chunk = min(batch, MOST_ROWS)  # a thread with short rows has more of them
     lists = 2 * MOST_ROWS * (1 + len(matrices))
     cpu.launch(
         cpu.function(scan_kernel, plan=plan, bfloat16=cpu.bfloat16),
@@ -100,6 +100,7 @@ def scan(cpu: Launcher, job: Scan) -> dict[Buffer, Array]:
         *(by_units, chunk, sizes.widths, sequences.longest_first, sequences.shares(parts)),
         _NO_TOKENS if job.tokens is None else job.tokens,
         cpu.empty(parts, lists + chunk * sizes.scratch_per_row + 15 & -16),
+        cpu.empty(parts, 4 * MOST_ROWS * (len(plan.nodes) + len(job.program.stores))),
         cpu.empty(len(plan.temporaries) + 2 * len(job.program.states), batch, sizes.plane_width),
         *[job.reads[buffer] for buffer in plan.reads],
         *results.values(),
@@ -107,6 +108,11 @@ def scan(cpu: Launcher, job: Scan) -> dict[Buffer, Array]:
         stages=max(1, sequences.steps * len(plan.phases)) if by_units else 1,
     )
     return results
+
+
+def _matrix(cpu: Launcher, rows: int, columns: int) -> Array:
+    """Rows a power of two apart would all fall into the same few sets of the cache."""
+    return cpu.empty(rows, columns) if columns % 128 else cpu.empty(rows, columns + 16)[:, :columns]
 
 
 def _strategy(cpu: Launcher, sizes: _Sizes, job: Scan) -> tuple[int, bool, bool]:

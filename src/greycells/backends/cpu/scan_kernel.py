@@ -30,11 +30,13 @@ from greycells.backends.cpu.values import (
     Value,
 )
 from greycells.backends.cpu.vector_math import compute
+from greycells.backends.cpu.wishes import WishList
 from greycells.graph.node import Node, ordered, outline
 from greycells.graph.program import Buffer, Matrix, Program, Rows, Slot, width_classes
 from greycells.graph.scheduling import Phase, schedule
 
 MOST_ROWS = 64  # in a chunk
+SLAB = 128  # the depth of a panel to use at a time, so that it stays in L1 for all the chunk's rows
 
 
 class Plan:
@@ -58,6 +60,23 @@ class Plan:
             if (place := input_argument(product)) is not None
             for matrix in [product.detail.matrices[place]]
         }
+
+    def touched_after(self, phase: Phase) -> tuple[list[Slot], list[Slot]]:
+        """The positions' slots used from this phase to the next product: now, and in the next step."""
+        count, first = len(self.phases), self.phases.index(phase)
+        touched: tuple[dict[Slot, None], ...] = ({}, {})
+        for later in range(first, first + count + 1):
+            other = self.phases[later % count]
+            if later > first and other.products:
+                loads = [arg for product in other.products for arg in product.args]
+                slots = [node.detail for node in loads if node.detail.buffer.rows is Rows.INPUT]
+                touched[later // count].update(dict.fromkeys(slots))
+                break
+            slots = [node.detail for node in other.nodes if node.op == "load"]
+            slots += [slot for slot, _ in other.stores]
+            far = [slot for slot in slots if slot.buffer.rows in (Rows.POSITION, Rows.INPUT)]
+            touched[later // count].update(dict.fromkeys(far))
+        return list(touched[0]), list(touched[1])
 
     def __repr__(self) -> str:
         slots, nodes = zip(*self.program.stores, strict=True)
@@ -97,6 +116,7 @@ class _Writer:
         self.sizes, self.sequences, self.shares = (code.argument(Int64Array) for _ in range(3))
         self.tokens: Array = code.argument(Int32Array)  # empty if the input has a row per position
         self.scratch: Pointer = code.argument(Array)[code.part]
+        self.wishes = WishList(code.argument(Array)[code.part])
         self.planes: Array = code.argument(Array)  # (temporaries + 2 for each state, batch, units)
         self.reads: dict[Buffer, Array] = {b: code.argument(Array) for b in plan.reads}
         self.results: dict[Buffer, Array] = {b: code.argument(Array) for b in plan.results}
@@ -116,16 +136,18 @@ class _Writer:
 
         # Threads that own units run one phase of one step per stage; those that own rows, all.
         first = self.by_units.select(code.stage // len(phases), 0)
-        for tick in code.range(first, self.by_units.select(first + 1, self.steps)):
-            step = self.steps - 1 - tick if self.plan.program.backward else tick
-            top = self.by_units.select(0, self.shares.data[code.part])
-            end = self.by_units.select(self.sequences.rows, self.shares.data[code.part + 1])
-            running = code.variable(end)
-            with code.while_(lambda: self.has_ended(running.value, top, step)):  # noqa: B023
-                running.value -= 1
-            for index, phase in enumerate(phases):
-                with code.when(~self.by_units | (code.stage % len(phases) == index)):
-                    self.phase(phase, step, top, running.value)
+        last = self.by_units.select(first + 1, self.steps)
+        end = self.by_units.select(self.sequences.rows, self.shares.data[code.part + 1])
+        for top in code.range(self.by_units.select(0, self.shares.data[code.part]), end, self.chunk):
+            for tick in code.range(first, last):
+                step = self.steps - 1 - tick if self.plan.program.backward else tick
+                bottom = code.variable((top + self.chunk).at_most(end))
+                with code.while_(lambda: self.has_ended(bottom.value, top, step)):  # noqa: B023
+                    bottom.value -= 1
+                for index, phase in enumerate(phases):
+                    is_due = ~self.by_units | (code.stage % len(phases) == index)
+                    with code.when(is_due & (bottom.value > top)):
+                        self.phase(phase, step, top, bottom.value)
 
     def has_ended(self, bottom: Value, top: Value, step: Value) -> Value:
         return (bottom > top) & (self.sequences[(bottom - 1).at_least(0)][2] <= step)
@@ -135,16 +157,11 @@ class _Writer:
         narrow = width <= NARROW
         block = narrow.select(width, code.target.panel)
         if phase.sums:  # a sum needs a whole row, so here threads share out the rows in any case
-            first, last = code.share(bottom)
-            top, bottom = self.by_units.select(first, top), self.by_units.select(last, bottom)
-            for rank in code.range(top, bottom):
-                self.sum_row(phase, self.row(rank, step), width)
+            for i in code.range(*code.share(bottom - top, when=self.by_units)):
+                self.sum_row(phase, self.row(top + i, step), width)
             return
 
-        left, right = code.variable(0), code.variable(width)
-        with code.when(self.by_units):
-            left.value, right.value = code.share(width, block)
-        left, right = left.value, right.value
+        left, right = code.share(width, block, when=self.by_units)
         if not phase.products:
             for rank in code.range(top, bottom):
                 self.evaluate_row(phase, self.row(rank, step), left, right, {}, block)
@@ -154,21 +171,21 @@ class _Writer:
             (right - left).at_most(1), (right - left).ceil_div(code.target.panel)
         )
         tile_width = block * sum(product.detail.slots for product in phase.products)
-        for chunk in code.range(top, bottom, self.chunk):
-            rows = (bottom - chunk).at_most(self.chunk)
-            tile, operands = self.point_at_rows(phase, step, chunk, rows, tile_width)
-            for turn in code.range(0, blocks):
-                # Walking back and forth starts each step on the weights that were used last.
-                start = left + ((step & 1) == 0).select(turn, blocks - 1 - turn) * block
-                stop = (start + block).at_most(right)
-                offsets, offset = {}, code.integer(0)
-                for product in phase.products:
-                    self.product(product, operands, tile, offset, rows, start, stop, step)
-                    offsets[product] = offset
-                    offset += product.detail.slots * block
-                for i in code.range(0, rows):
-                    sums = {product: tile[i] + (at - start) for product, at in offsets.items()}
-                    self.evaluate_row(phase, self.row(chunk + i, step), start, stop, sums, block)
+        rows = bottom - top
+        tile, operands = self.point_at_rows(phase, step, top, rows, tile_width)
+        for turn in code.range(0, blocks):
+            # Walking back and forth starts each step on the weights that were used last.
+            start = left + ((step & 1) == 0).select(turn, blocks - 1 - turn) * block
+            stop = (start + block).at_most(right)
+            self.wish(phase, step, top, rows, start)
+            offsets, offset = {}, code.integer(0)
+            for product in phase.products:
+                self.product(product, operands, tile, offset, rows, start, stop, step)
+                offsets[product] = offset
+                offset += product.detail.slots * block
+            for i in code.range(0, rows):
+                sums = {product: tile[i] + (at - start) for product, at in offsets.items()}
+                self.evaluate_row(phase, self.row(top + i, step), start, stop, sums, block)
 
     def point_at_rows(
         self, phase: Phase, step: Value, chunk: Value, rows: Value, tile_width: Value
@@ -229,6 +246,7 @@ class _Writer:
         terms = list(zip(product.detail.matrices, product.args, strict=True))
         terms.sort(key=lambda term: term[0] not in self.plan.input_matrices)
         first_matrix = terms[0][0]
+        slab = (rows > code.target.tile[0]).select(SLAB, 1 << 20)
         tabled = self.matrices[first_matrix].ndim == 2
 
         for j in code.range(0, narrow.select((width * slots).ceil_div(panel_width), slots)):
@@ -242,24 +260,43 @@ class _Writer:
                 from_table = tabled & (order == min(1, len(terms) - 1))
                 skipped = tabled & (order == 0)
                 onward = (((step & 1) == 0) | (j + 1 < slots)).select(1, 1 - 2 * slots)
-                with code.when(from_table | ~skipped):
+                depth = skipped.select(0, depth.ceil_div(2) if self.bfloat16 else depth)
+                for top in code.range(0, (from_table | ~skipped).select(depth.at_least(1), 0), slab):
+                    weights, from_table = panels[index] + top * panel_width, from_table & (top == 0)
                     PanelProduct(
                         left=operands[matrix],
-                        left_step=1,
+                        left_offset=top,
                         rows=rows,
-                        depth=skipped.select(0, depth.ceil_div(2) if self.bfloat16 else depth),
-                        panel=panels[index],
+                        depth=(depth - top).at_most(slab),
+                        panel=weights,
                         panel_step=panel_width,
                         columns=columns.at_most(panel_width),
                         out=tile,
                         out_offset=place,
-                        adds=from_table.select(1, int(order > 0)),
+                        adds=(from_table | (top > 0)).select(1, int(order > 0)),
                         addend=tile.unless(from_table, operands[first_matrix]),
                         addend_offset=from_table.select(in_table, place),
-                        ahead=panels[index + onward],
-                        ahead_step=16,
-                        ahead_per_tile=depth * 16,
+                        ahead=panels[index + onward].unless(top + slab < depth, weights + slab * panel_width),
+                        wishes=self.wishes.memory,
                     ).run(code, self.multiply)
+
+    def wish(self, phase: Phase, step: Value, chunk: Value, rows: Value, start: Value) -> None:
+        """List what these rows and units will touch between this product and the next."""
+        now, next_step = self.plan.touched_after(phase)
+        steps = sum(
+            (self.matrices[matrix].ndim == 2).select(0, self.depth(factor) * product.detail.slots)
+            for product in phase.products
+            for matrix, factor in zip(product.detail.matrices, product.args, strict=True)
+        )
+        with self.wishes.writing(self.code, rows, steps) as wish:
+            for rank in self.code.range(chunk, chunk + (rows > 2).select(rows, 0)):
+                row = self.row(rank, step)
+                for slot in now:
+                    wish(self.address(slot, row) + start)
+                with self.code.when(~row.is_last):
+                    row = self.row(rank, step + (-1 if self.plan.program.backward else 1))
+                    for slot in next_step:
+                        wish(self.address(slot, row) + start)
 
     def evaluate_row(
         self,

@@ -16,103 +16,128 @@ from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.compiler import native_function
 from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.values import INT64, POINTER, Lanes, Pointer, Value, call
+from greycells.backends.cpu.wishes import LINE, STEPS_PER_FETCH, WishList
+
+STRIP = 48  # rows of a transposed left factor that lie side by side
 
 
 @dataclass(frozen=True)
 class PanelProduct:
     """The arguments of one call: out = left @ panel + addend.
 
-    `left`, `addend` and `out` are lists of `rows` pointers, so the rows may lie anywhere.
+    `left`, `addend` and `out` are lists of `rows` pointers, so the rows may lie anywhere. In the
+    *transposed* function, the left factor is instead one (depth, STRIP) array.
     """
 
     left: Pointer
-    left_step: Value | int  # from one element of a row to the next
+    left_offset: Value | int
     rows: Value
     depth: Value
     panel: Pointer
-    panel_step: Value | int  # from one depth to the next
+    panel_step: Value | int  # from one depth to the next; only the transposed function reads it
     columns: Value
     out: Pointer
     out_offset: Value
     adds: Value | int  # 0 to leave the addend out
     addend: Pointer
     addend_offset: Value
-    # Memory that will be wanted next, to be fetched a little at every step of the depth.
-    ahead: Pointer
-    ahead_step: Value | int
-    ahead_per_tile: Value | int
+    ahead: Pointer  # the panel that comes next, which the tiles fetch as they go
+    wishes: Pointer  # a `WishList`
 
     def run(self, code: Code, function: Value) -> None:
         code.call(function, *(getattr(self, field.name) for field in fields(self)))
 
 
 @cache
-def panel_function(target: Target, bfloat16: bool) -> int:
-    return native_function(target, f"panel {bfloat16}", lambda: panel_code(target, bfloat16))
+def panel_function(target: Target, bfloat16: bool, transposed: bool = False) -> int:
+    identity = f"panel {bfloat16} {transposed}"
+    return native_function(target, identity, lambda: panel_code(target, bfloat16, transposed))
 
 
-def panel_code(target: Target, bfloat16: bool) -> Code:
+def panel_code(target: Target, bfloat16: bool, transposed: bool) -> Code:
+    """Cover the rows with tiles. There is a tile of every smaller size too, for the edges."""
     code = Code(target, [POINTER if f.type is Pointer else INT64 for f in fields(PanelProduct)])
-    product = PanelProduct(*code.parameters)
+    p = PanelProduct(*code.parameters)
     most_rows, most_vectors = target.tile
-    for vectors in code.cases(product.columns.ceil_div(target.lanes), range(1, most_vectors + 1)):
-        done, tiles = code.variable(0), code.variable(0)
-        with code.while_(lambda done=done: done.value < product.rows):
-            # The last three tiles share their rows evenly, since a thin tile waits for memory.
-            left = product.rows - done.value
-            height = code.integer(most_rows)
-            for count in (3, 2, 1):
-                height = (left <= count * most_rows).select(left.ceil_div(count), height)
-            ahead = product.ahead + tiles.value * product.ahead_per_tile
+    # Between them, the tiles fetch the whole of the next panel.
+    pace = code.integer(target.panel).ceil_div(p.rows.ceil_div(most_rows)).at_most(LINE)
+    done, fetched = code.variable(0), code.variable(0)
+    with code.while_(lambda: done.value < p.rows):
+        # The last three tiles share their rows evenly, since a thin tile waits for memory.
+        remaining, height = p.rows - done.value, code.integer(most_rows)
+        for count in (3, 2, 1):
+            height = (remaining <= count * most_rows).select(remaining.ceil_div(count), height)
+        for vectors in code.cases(p.columns.ceil_div(target.lanes), range(1, most_vectors + 1)):
             for rows in code.cases(height, range(1, most_rows + 1)):
-                sums = _multiply(code, product, done.value, rows, vectors, ahead, bfloat16)
-                _store(code, product, done.value, sums)
-            done.value += height
-            tiles.value += 1
+                tile = _Tile(code, p, done.value, rows, vectors, bfloat16, transposed)
+                _store(code, p, done.value, tile.multiply(p.ahead + fetched.value, pace))
+        done.value += height
+        fetched.value += p.depth * pace
     return code
 
 
-def _multiply(
-    code: Code, p: PanelProduct, first: Value, rows: int, vectors: int, ahead: Pointer, pairs: bool
-) -> list[list[Value]]:
-    lanes = code.target.lanes
-    left = [p.left.of(POINTER)[first + row] for row in range(rows)]
-    # Eight independent sums keep two multipliers busy. A small tile gets them by taking turns.
-    turns = 4 if rows * vectors <= 2 else 2 if rows * vectors <= 6 else 1
-    sums = [
-        [[code.variable(code.number(0, lanes)) for _ in range(turns)] for _ in range(vectors)]
-        for _ in range(rows)
-    ]
+class _Tile:
+    def __init__(
+        self,
+        code: Code,
+        p: PanelProduct,
+        first: Value,
+        rows: int,
+        vectors: int,
+        bfloat16: bool,
+        transposed: bool,
+    ) -> None:
+        self.code, self.p, self.bfloat16, self.transposed = code, p, bfloat16, transposed
+        if transposed:
+            self.left = [p.left + first + row for row in range(rows)]
+        else:
+            self.left = [p.left.of(POINTER)[first + row] + p.left_offset for row in range(rows)]
+        # Only a big tile is bound by arithmetic, and so has time to fetch what others will need.
+        self.fetches = rows > 2 and vectors == code.target.tile[1]
+        # Eight independent sums keep two multipliers busy. A small tile gets them by taking turns.
+        self.turns = 4 if rows * vectors <= 2 else 2 if rows * vectors <= 6 else 1
+        zero = code.number(0, code.target.lanes)
+        self.sums = [
+            [[code.variable(zero) for _ in range(self.turns)] for _ in range(vectors)]
+            for _ in range(rows)
+        ]
 
-    def step(k: Value, turn: int) -> None:
-        weights = [(p.panel + k * p.panel_step)[Lanes(v * lanes, lanes)] for v in range(vectors)]
-        for row, totals in zip(left, sums, strict=True):
-            number = row[k * p.left_step].spread(lanes)
+    def multiply(self, ahead: Pointer, pace: Value) -> list[list[Value]]:
+        code, depth = self.code, self.p.depth
+        unrolled = STEPS_PER_FETCH if self.fetches else max(self.turns, 2)
+        whole = depth - depth % unrolled
+        with WishList(self.p.wishes).fetching(code) as fetch_wish:
+            for k in code.range(0, whole, unrolled):
+                if self.fetches:
+                    fetch_wish()
+                for i in range(unrolled):
+                    if self.fetches and not self.transposed:
+                        (ahead + (k + i) * pace).prefetch()
+                    self.step(k + i, i % self.turns)
+        for k in code.range(whole, depth):
+            self.step(k, 0)
+        return [[reduce(add, (turn.value for turn in total)) for total in row] for row in self.sums]
+
+    def step(self, k: Value, turn: int) -> None:
+        lanes, width = self.code.target.lanes, self.code.target.panel
+        left_step, panel_step = (STRIP, self.p.panel_step) if self.transposed else (1, width)
+        line = self.p.panel + k * panel_step
+        weights = [line[Lanes(v * lanes, lanes)] for v in range(len(self.sums[0]))]
+        for row, totals in zip(self.left, self.sums, strict=True):
+            number = row[k * left_step].spread(lanes)
             for weight, total in zip(weights, totals, strict=True):
-                if pairs:
-                    total[turn].value = _dot_pairs(code, total[turn].value, number, weight)
-                else:
-                    total[turn].value = number.intrinsic("fmuladd", weight, total[turn].value)
-
-    whole = p.depth - p.depth % turns
-    for k in code.range(0, whole, turns):
-        if rows > 2:
-            (ahead + k * p.ahead_step).prefetch()
-        for turn in range(turns):
-            step(k + turn, turn)
-    if turns > 1:
-        for k in code.range(whole, p.depth):
-            step(k, 0)
-    return [[reduce(add, (turn.value for turn in total)) for total in row] for row in sums]
+                before = total[turn].value
+                total[turn].value = multiply_add(self.code, before, number, weight, self.bfloat16)
 
 
 def _store(code: Code, p: PanelProduct, first: Value, sums: list[list[Value]]) -> None:
     lanes, vectors = code.target.lanes, len(sums[0])
     whole = [Lanes(v * lanes, lanes) for v in range(vectors)]
     ragged = [*whole[:-1], code.first((vectors - 1) * lanes, p.columns)]
-    # Only AVX-512 masks for free.
-    is_ragged = (p.columns % lanes != 0).select(1, int(code.target.has("avx512f")))
-    for choice in code.cases(is_ragged * 2 + p.adds, range(4)):
+    # Only AVX-512 masks for free; elsewhere a whole last vector gets code of its own.
+    choices = range(2, 4) if code.target.has("avx512f") else range(4)
+    is_masked = (p.columns % lanes != 0).select(1, choices[0] // 2)
+    for choice in code.cases(is_masked * 2 + p.adds, choices):
         masked, adds = divmod(choice, 2)
         for row, totals in enumerate(sums):
             out = p.out.of(POINTER)[first + row] + p.out_offset
@@ -132,8 +157,10 @@ class _BFloat16(ir.Type):  # type: ignore[misc]  # llvmlite has no name for it
         return hash(_BFloat16)
 
 
-def _dot_pairs(code: Code, total: Value, a: Value, b: Value) -> Value:
-    """total + a.low * b.low + a.high * b.high, in one instruction where the CPU has it."""
+def multiply_add(code: Code, total: Value, a: Value, b: Value, pairs: bool) -> Value:
+    """total + a * b; or, of pairs, total + a.low * b.low + a.high * b.high."""
+    if not pairs:
+        return a.intrinsic("fmuladd", b, total)
     if code.target.has_bfloat16:
         name = (
             "x86.avx512bf16.dpbf16ps.512"

@@ -1,0 +1,80 @@
+"""What every benchmark shares: the clock, the chip's limit, and the table of results."""
+
+import os
+import platform
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+
+from greycells.backends import make_backend
+from greycells.backends.cpu.code import Kernel
+from greycells.backends.cpu.tiles import multiply_add
+from greycells.backends.cpu.values import Array, Int, Lanes
+
+THREADS = 2
+
+
+def keep_to_threads(threads=THREADS):
+    """Hold the whole process, and so every library in it, to the same cores."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+
+
+def seconds(contestants, budget=0.3, rounds=3):
+    """Each function's median time. They take turns, so that a slow spell falls on all alike."""
+    medians = {name: [] for name in contestants}
+    for function in contestants.values():
+        function()
+    for _ in range(rounds):
+        for name, function in contestants.items():
+            time.sleep(0.03)  # for the last contestant's threads to stop spinning
+            times, end = [], time.perf_counter() + budget / rounds
+            while not times or time.perf_counter() < end:
+                start = time.perf_counter()
+                function()
+                times.append(time.perf_counter() - start)
+            medians[name].append(statistics.median(times))
+    return {name: statistics.median(times) for name, times in medians.items()}
+
+
+def chip_limit(precision="float32", threads=THREADS):
+    """FLOP/s of multiply-adds that never leave the registers, on all the threads at once."""
+    cpu, turns, sums = make_backend(precision, threads), 2_000_000, 12
+    data = np.zeros((cpu.threads, 16 * sums), np.float32)
+    kernel = cpu.function(_multiply_adds, sums=sums, bfloat16=cpu.bfloat16)
+    best = seconds({"limit": lambda: cpu.launch(kernel, cpu.threads, data, turns)}, 1.0, 5)["limit"]
+    return cpu.threads * turns * sums * cpu.lanes * (4 if cpu.bfloat16 else 2) / best
+
+
+def _multiply_adds(code: Kernel, data: Array, turns: Int, *, sums: int, bfloat16: bool):
+    places = [Lanes(16 * i, code.target.lanes) for i in range(sums)]
+    row = data[code.part]
+    totals = [code.variable(row[place]) for place in places]
+    factor = row[places[0]]
+    for _ in code.range(0, turns):
+        for total in totals:
+            total.value = multiply_add(code, total.value, factor, factor, bfloat16)
+    for place, total in zip(places, totals, strict=True):
+        row[place] = total.value
+
+
+def hardware():
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
+    target = make_backend().target
+    return f"{names[0] if names else platform.processor()} ({target.cpu}, {target.lanes} lanes)"
+
+
+def table(*headings):
+    """Print a Markdown table's head, and return the function that prints a row."""
+
+    def row(*cells):
+        padded = (f"{cell!s:>{max(len(h), 8)}}" for cell, h in zip(cells, headings, strict=True))
+        print("| " + " | ".join(padded) + " |", flush=True)
+
+    row(*headings)
+    row(*("-" * max(len(heading), 8) for heading in headings))
+    return row
