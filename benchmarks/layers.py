@@ -68,7 +68,9 @@ def main():
     limits = {precision: chip_limit(precision) for precision in precisions}
     print(hardware(), *(f"{p}: limit {v / 1e9:.0f} GFLOP/s" for p, v in limits.items()), sep="; ")
 
-    row = table("cell", "batch, time, in, hidden", "pass", "precision", "ms", "PyTorch", "ratio", "of limit")
+    row = table(
+        "cell", "batch, time, in, hidden", "pass", "precision", "ms", "PyTorch", "ratio", "of limit"
+    )
     ratios = {precision: [] for precision in precisions}
     rng = np.random.default_rng(0)
     for batch, steps, inputs, hidden in SHAPES:
@@ -76,7 +78,9 @@ def main():
         for cell in options.cells:
             module = MODULES[cell](inputs, hidden)
             passes = {("ours", p): our_passes(module, x, d_outputs, p) for p in precisions}
-            passes |= {("torch", p): torch_passes(module, x, d_outputs, p != "float32") for p in precisions}
+            passes |= {
+                ("torch", p): torch_passes(module, x, d_outputs, p != "float32") for p in precisions
+            }
             flops = 2 * batch * steps * (module.weight_ih_l0.numel() + module.weight_hh_l0.numel())
             for name, products in (("forward", 1), ("both", 3)):
                 times = seconds({key: both[name] for key, both in passes.items()}, options.budget)
@@ -90,7 +94,9 @@ def main():
                         f"{products * flops / ours / limits[precision]:.0%}",
                     )
     for precision, values in ratios.items():
-        print(f"{precision}: geometric mean {geometric_mean(values):.1f}x, least {min(values):.1f}x")
+        print(
+            f"{precision}: geometric mean {geometric_mean(values):.1f}x, least {min(values):.1f}x"
+        )
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ class Sequences:
         self.positions = int(self.lengths.sum())
         self.steps = int(self.lengths.max(initial=0))
         self.has_empty = not self.lengths.all()
-        self._shares: dict[int, NDArray[np.int64]] = {}
+        self._shares: dict[int, tuple[NDArray[np.int64], int]] = {}
 
     @classmethod
     def end_to_end(cls, lengths: ArrayLike) -> Sequences:
@@ -49,12 +49,13 @@ class Sequences:
         order = np.argsort(-self.lengths, kind="stable")
         return np.stack([order, self.starts[order], self.lengths[order]], axis=1)
 
-    def shares(self, parts: int) -> NDArray[np.int64]:
-        """The bounds that cut `longest_first` into parts with about equally many steps."""
+    def shares(self, parts: int) -> tuple[NDArray[np.int64], int]:
+        """Bounds that cut `longest_first` into parts with about equally many steps; the most rows."""
         if parts not in self._shares:
             lengths = self.longest_first[:, 2]
             middles = np.cumsum(lengths) - lengths / 2
-            self._shares[parts] = middles.searchsorted(np.linspace(0, self.positions, parts + 1))
+            bounds = middles.searchsorted(np.arange(parts + 1) * (self.positions / parts))
+            self._shares[parts] = bounds, max(1, int(np.diff(bounds).max()))
         return self._shares[parts]
 
     def between(self, first: int, last: int) -> tuple[Sequences, NDArray[np.int32]]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from operator import add
 
 from greycells.graph.lowering import Step, row_sum
@@ -29,6 +29,7 @@ _GRADIENT_ROWS = {
 }
 
 
+@cache
 def gradient_of(buffer: Buffer) -> Buffer:
     return buffer._replace(name=f"d {buffer.name}", rows=_GRADIENT_ROWS[buffer.rows])
 

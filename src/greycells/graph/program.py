@@ -141,7 +141,7 @@ def worth_storing(needed: Iterable[Node], stored: Iterable[Node]) -> list[Node]:
             cost[node] = 1 + sum(cost[arg] for arg in node.args)
         else:
             cost[node] = float("inf")
-        if node.op == "sum" and node not in stored or node in needed and cost[node] > _MOST_TO_REDO:
+        if (node.op == "sum" and node not in stored) or (node in needed and cost[node] > _MOST_TO_REDO):
             kept.append(node)
             cost[node] = 0
     return kept

@@ -6,12 +6,13 @@ it starts. Everything elementwise is fused into the phase of the latest thing th
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from greycells.graph.node import Node, ordered, substitute
 from greycells.graph.program import Buffer, Program, Rows, Slot, Store, width_classes, worth_storing
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Phase:
     """Stores of one width class. Either every value is a `sum`, or none holds a sum.
 
@@ -21,7 +22,7 @@ class Phase:
     width: int
     stores: tuple[Store, ...]
 
-    @property
+    @cached_property
     def nodes(self) -> list[Node]:
         """What is computed unit by unit."""
         return ordered((node for _, node in self.stores), stop=lambda node: node.op == "product")

@@ -44,7 +44,9 @@ def from_torch(module: Any, **options: Any) -> Recurrent:
     for index in range(module.num_layers):
         for at in [f"l{index}", f"l{index}_reverse"][: 1 + module.bidirectional]:
             for kind, merge in (("weight", np.hstack), ("bias", sum)):
-                halves = zip(blocks, split(f"{kind}_ih_{at}"), split(f"{kind}_hh_{at}"), strict=True)
+                halves = zip(
+                    blocks, split(f"{kind}_ih_{at}"), split(f"{kind}_hh_{at}"), strict=True
+                )
                 for names, *pair in halves:
                     arrays = pair if len(names) == 2 else [merge(pair)]
                     weights |= {f"{at}.{n}.{kind}": a for n, a in zip(names, arrays, strict=True)}

@@ -45,12 +45,17 @@ class Variable:
 class Code:
     """One function, as it is being written."""
 
-    def __init__(self, target: Target, kinds: list[ir.Type]) -> None:
+    def __init__(self, target: Target, kinds: list[ir.Type], within: Code | None = None) -> None:
+        """A module's entry point; or a function for another to call, which is never inlined."""
         self.target = target
-        self.module = ir.Module()
+        self.module: ir.Module = within.module if within else ir.Module()
         self.module.triple = target.triple
-        function = ir.Function(self.module, ir.FunctionType(VOID, kinds), ENTRY)
+        name = self.module.get_unique_name("helper") if within else ENTRY
+        function = ir.Function(self.module, ir.FunctionType(VOID, kinds), name)
         function.attributes.add("nounwind")
+        if within:
+            function.attributes.add("noinline")
+            function.linkage = "internal"
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.parameters: list[Any] = [
             (Pointer if arg.type == POINTER else Value)(self.builder, arg) for arg in function.args
@@ -77,11 +82,15 @@ class Code:
         self.builder.position_at_end(here)
         return Pointer(self.builder, address, element)
 
-    def call(self, function: Value, *args: Value | Pointer | int) -> None:
-        """Call the native function at an address."""
+    def call(self, function: Value | Code, *args: Value | Pointer | int) -> None:
+        """Call the native function at an address, or one that was written within this one."""
         values = [(a if isinstance(a, Pointer) else self.integer(a)).ir for a in args]
-        kind = ir.FunctionType(VOID, [value.type for value in values])
-        self.builder.call(self.builder.inttoptr(function.ir, kind.as_pointer()), values)
+        if isinstance(function, Code):
+            function.builder.ret_void()
+            self.builder.call(function.builder.function, values)
+        else:
+            kind = ir.FunctionType(VOID, [value.type for value in values])
+            self.builder.call(self.builder.inttoptr(function.ir, kind.as_pointer()), values)
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

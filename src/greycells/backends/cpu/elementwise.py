@@ -27,12 +27,13 @@ def apply_formula(code: Kernel, *, formula: Formula) -> None:
     left, right = code.share(shape.columns, code.target.lanes)
     for row in code.range(flat.select(0, top), flat.select(1, bottom)):
         for lanes in code.vectors(flat.select(left, 0), flat.select(right, shape.columns), 2):
-
-            def load(node: Node, row: Value = row, lanes: Lanes = lanes) -> Value:
-                argument = arguments[node.detail]
-                return argument[row][lanes] if isinstance(argument, Array) else argument
-
-            values = compute(code, ordered(formula.results), {}, load)
+            known = {
+                Node("load", detail=place): argument if is_number else argument[row][lanes]
+                for place, (argument, is_number) in enumerate(
+                    zip(arguments, formula.numbers, strict=True)
+                )
+            }
+            values = compute(code, ordered(formula.results), known)
             for out, result in zip(arguments, formula.results, strict=False):
                 out[row][lanes] = values[result]
 

@@ -28,9 +28,18 @@ def matmul(
     if isinstance(right, Panels):
         data, columns, groups = right
         panels, panel_stride, panel_step = len(data), data.strides[0] // 4, cpu.panel
-    elif transposed and not cpu.bfloat16 and right.strides[1] == 4 and right.shape[1] % cpu.lanes == 0:
+    elif (
+        transposed
+        and not cpu.bfloat16
+        and right.strides[1] == 4
+        and right.shape[1] % cpu.lanes == 0
+    ):
         data, columns, groups = right, right.shape[1], 1  # tiles can read it where it lies
-        panels, panel_stride, panel_step = -(-columns // cpu.panel), cpu.panel, right.strides[0] // 4
+        panels, panel_stride, panel_step = (
+            -(-columns // cpu.panel),
+            cpu.panel,
+            right.strides[0] // 4,
+        )
     else:
         return matmul(cpu, left, pack(cpu, right), add, out)
 
@@ -83,7 +92,9 @@ def _matmul(
     def weights(panel: Value, k: Value) -> Pointer:
         return right.data + panel * panel_stride + k * panel_step
 
-    def wish_for_next(row: Value, top: Value, rows: Value, depth: Value, span: tuple[Value, Value]) -> None:
+    def wish_for_next(
+        row: Value, top: Value, rows: Value, depth: Value, span: tuple[Value, Value]
+    ) -> None:
         """The next strip of the left factor; and in a deep product, a share of the next slab."""
         wraps = row + STRIP >= last_row
         corner = left[wraps.select(first_row, row + STRIP)]
@@ -111,7 +122,14 @@ def _matmul(
                     lefts[i], outs[i] = left[row + i], out[row + i]
                     addends[i] = outs[i].unless(top == 0, add.data + (row + i) * add_stride)
                 if transposed:
-                    _gather_strip(code, left[row] + top * left.column_stride, left.column_stride, rows, depth, strip)
+                    _gather_strip(
+                        code,
+                        left[row] + top * left.column_stride,
+                        left.column_stride,
+                        rows,
+                        depth,
+                        strip,
+                    )
                 wish_for_next(row, top, rows, depth, span)
                 for panel in code.range(*span):
                     first, columns = panel_span(panel, code.target.panel, out.columns, groups)

@@ -45,7 +45,16 @@ class PanelProduct:
     wishes: Pointer  # a `WishList`
 
     def run(self, code: Code, function: Value) -> None:
-        code.call(function, *(getattr(self, field.name) for field in fields(self)))
+        words = code.local(INT64, len(fields(self)))
+        for place, field in enumerate(fields(self)):
+            value = getattr(self, field.name)
+            words[place] = value if isinstance(value, Pointer) else code.integer(value)
+        code.call(function, words)
+
+    @classmethod
+    def at(cls, words: Pointer) -> "PanelProduct":
+        kinds = [POINTER if field.type is Pointer else INT64 for field in fields(cls)]
+        return cls(*(words.of(kind)[place] for place, kind in enumerate(kinds)))
 
 
 @cache
@@ -56,11 +65,12 @@ def panel_function(target: Target, bfloat16: bool, transposed: bool = False) -> 
 
 def panel_code(target: Target, bfloat16: bool, transposed: bool) -> Code:
     """Cover the rows with tiles. There is a tile of every smaller size too, for the edges."""
-    code = Code(target, [POINTER if f.type is Pointer else INT64 for f in fields(PanelProduct)])
-    p = PanelProduct(*code.parameters)
+    code = Code(target, [POINTER])
+    p = PanelProduct.at(code.parameters[0])
     most_rows, most_vectors = target.tile
-    # Between them, the tiles fetch the whole of the next panel.
-    pace = code.integer(target.panel).ceil_div(p.rows.ceil_div(most_rows)).at_most(LINE)
+    pace = code.variable(LINE)  # at which the tiles fetch, between them, all of the next panel
+    with code.when(p.rows > most_rows * target.panel // LINE):
+        pace.value = code.integer(target.panel).ceil_div(p.rows.ceil_div(most_rows))
     done, fetched = code.variable(0), code.variable(0)
     with code.while_(lambda: done.value < p.rows):
         # The last three tiles share their rows evenly, since a thin tile waits for memory.
@@ -69,10 +79,22 @@ def panel_code(target: Target, bfloat16: bool, transposed: bool) -> Code:
             height = (remaining <= count * most_rows).select(remaining.ceil_div(count), height)
         for vectors in code.cases(p.columns.ceil_div(target.lanes), range(1, most_vectors + 1)):
             for rows in code.cases(height, range(1, most_rows + 1)):
-                tile = _Tile(code, p, done.value, rows, vectors, bfloat16, transposed)
-                _store(code, p, done.value, tile.multiply(p.ahead + fetched.value, pace))
+                tile = _tile_code(code, rows, vectors, bfloat16, transposed)
+                code.call(tile, code.parameters[0], done.value, fetched.value, pace.value)
         done.value += height
-        fetched.value += p.depth * pace
+        fetched.value += p.depth * pace.value
+    return code
+
+
+def _tile_code(within: Code, rows: int, vectors: int, bfloat16: bool, transposed: bool) -> Code:
+    """Each tile is a function of its own, or the set-up of them all is hoisted before any."""
+    code = Code(within.target, [POINTER, INT64, INT64, INT64], within)
+    words, first, fetched, pace = code.parameters
+    p = PanelProduct.at(words)
+    sums = _Tile(code, p, first, rows, vectors, bfloat16, transposed).multiply(
+        p.ahead + fetched, pace
+    )
+    _store(code, PanelProduct.at(words), first, sums)  # loaded again, to spare the loop registers
     return code
 
 

@@ -106,18 +106,12 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-def compute(
-    code: Code, nodes: Iterable[Node], known: dict[Node, Value], leaf: Callable[[Node], Value]
-) -> dict[Node, Value]:
-    """Emit the nodes, given in order, that are not yet known. `leaf` emits all but arithmetic."""
+def compute(code: Code, nodes: Iterable[Node], known: dict[Node, Value]) -> dict[Node, Value]:
+    """Emit the arithmetic of the nodes, given in order, from the values that are known."""
     values = dict(known)
     for node in nodes:
-        if node in values:
-            continue
         if node.op == "constant":
             values[node] = code.number(node.detail)
-        elif node.op in OPERATIONS:
+        elif node not in values:
             values[node] = OPERATIONS[node.op](*(values[arg] for arg in node.args))
-        else:
-            values[node] = leaf(node)
     return values

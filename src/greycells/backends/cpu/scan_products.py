@@ -1,0 +1,150 @@
+"""A phase's matrix products, a block of units at a time, into a scratch tile that stays in cache."""
+
+from greycells.backends.cpu.code import Code
+from greycells.backends.cpu.packing import NARROW
+from greycells.backends.cpu.scan_arrays import ScanArrays
+from greycells.backends.cpu.scan_plan import MOST_ROWS, Plan, terms
+from greycells.backends.cpu.tiles import PanelProduct, paired
+from greycells.backends.cpu.values import POINTER, Lanes, Pointer, Value
+from greycells.backends.cpu.wishes import LINE, WishList
+from greycells.graph.node import Node
+from greycells.graph.scheduling import Phase
+
+SLAB = 128  # the depth of a panel to use at a time, so that it stays in L1 for all the rows
+
+
+def block_of(code: Code, width: Value) -> Value:
+    """How many units to take at a time."""
+    return (width <= NARROW).select(width, code.target.panel)
+
+
+def _header(plan: Plan) -> tuple[int, int]:
+    """Where the wish list starts in the scratch memory, after the lists of rows; and its end."""
+    wishes = max((len(now) + len(later) for now, later in plan.wishes.values()), default=0)
+    start = 2 * MOST_ROWS * (1 + len(plan.matrices))
+    return start, start + 2 * MOST_ROWS * wishes + LINE
+
+
+def scratch_floats(plan: Plan, sizes: tuple[int, ...]) -> tuple[int, int]:
+    """The scratch memory that a thread needs: a fixed part, and a part for each row of a chunk."""
+    tile = NARROW * sum(product.detail.slots for product in plan.products) + 2 * LINE
+    depths = [factor.buffer.columns(sizes) for p in plan.products for _, factor in terms(p)]
+    return _header(plan)[1], tile + sum(-(-depth // 32) * LINE for depth in depths)
+
+
+class Products:
+    """The products of one phase at one step, for the `rows` sequences from the rank `top` on."""
+
+    def __init__(
+        self, arrays: ScanArrays, phase: Phase, step: Value, top: Value, rows: Value, bfloat16: bool
+    ) -> None:
+        self.code, self.arrays, self.phase, self.bfloat16 = arrays.code, arrays, phase, bfloat16
+        self.step, self.top, self.rows = step, top, rows
+        self.width = arrays.width(phase.width)
+        self.narrow = self.width <= NARROW
+        self.block = block_of(self.code, self.width)
+        self.factors = dict(term for product in phase.products for term in terms(product))
+
+        wishes, free = _header(arrays.plan)
+        self.wishes = WishList(arrays.scratch + wishes)
+        self.tile = arrays.scratch.of(POINTER)
+        self.lefts = {m: self.tile + (1 + i) * MOST_ROWS for i, m in enumerate(self.factors)}
+        self.offsets: dict[Node, Value] = {}
+        tile_width = self.code.integer(0)
+        for product in phase.products:
+            self.offsets[product] = tile_width
+            tile_width += product.detail.slots * self.block
+        self._list_rows(free, (tile_width + LINE - 1 & -LINE) | LINE)  # an odd number of lines
+
+    def result(self, slot: Node, row: Value, start: Value) -> Pointer:
+        """Where a `slot` node's unit 0 would be, for the block that begins with unit `start`."""
+        return self.tile[row] + (self.offsets[slot.args[0]] + self.block * slot.detail - start)
+
+    def multiply(self, start: Value, stop: Value) -> None:
+        with self.code.when(self.rows > 2):
+            self._wish(start)
+        for product in self.phase.products:
+            columns, panel = self.width * product.detail.slots, self.code.target.panel
+            panels = self.narrow.select(columns.ceil_div(panel), product.detail.slots)
+            for j in self.code.range(0, panels):
+                here = self.narrow.select((columns - j * panel).at_most(panel), stop - start)
+                self._multiply_panel(product, start, j, here)
+
+    def _list_rows(self, first_free: int, tile_width: Value) -> None:
+        code, arrays = self.code, self.arrays
+        free = code.variable(first_free)
+        for i in code.range(0, self.rows):
+            self.tile[i] = arrays.scratch + free.value
+            free.value += tile_width
+            row = arrays.row(self.top + i, self.step)
+            for matrix, factor in self.factors.items():
+                self.lefts[matrix][i] = source = arrays.address(factor, row)
+                with code.when(arrays.is_table(matrix)):
+                    self.lefts[matrix][i] = arrays.matrices[matrix][row.source]
+                if self.bfloat16:
+                    with code.when(~arrays.is_table(matrix)):
+                        self.lefts[matrix][i] = pairs = arrays.scratch + free.value
+                        self._pair_up(source, pairs, arrays.depth(factor))
+                        free.value += arrays.depth(factor).ceil_div(32) * LINE
+
+    def _pair_up(self, source: Pointer, out: Pointer, count: Value) -> None:
+        lanes = self.code.target.lanes
+        for start in self.code.range(0, count, 2 * lanes):
+            both = source[self.code.first(start, count, 2 * lanes)]
+            even, odd = (both.shuffle(list(range(i, 2 * lanes, 2))) for i in (0, 1))
+            out[Lanes(start >> 1, lanes)] = paired(even, odd)
+
+    def _multiply_panel(self, product: Node, start: Value, j: Value, columns: Value) -> None:
+        """Sum the product's terms for the block's j-th panel."""
+        code, arrays, width = self.code, self.arrays, self.code.target.panel
+        slots, summands = product.detail.slots, terms(product)
+        index, place = start // width * slots + j, self.offsets[product] + j * width
+        # On odd steps the blocks go from last to first.
+        next_index = index + (((self.step & 1) == 0) | (j + 1 < slots)).select(1, 1 - 2 * slots)
+        slab = (self.rows > code.target.tile[0]).select(SLAB, 1 << 20)
+        # A table stands in for the first term: it is the addend of the second, if there is one.
+        table, has_table = self.lefts[summands[0][0]], arrays.is_table(summands[0][0])
+        in_table = self.narrow.select(j * width, j * self.width + start)
+
+        for order, (matrix, factor) in enumerate(summands):
+            panels, is_table = arrays.matrices[matrix], arrays.is_table(matrix)
+            depth = is_table.select(0, arrays.depth(factor).ceil_div(2 if self.bfloat16 else 1))
+            adds_table = has_table & (order == min(1, len(summands) - 1))
+            for top in code.range(0, adds_table.select(depth.at_least(1), depth), slab):
+                weights, from_table = panels[index] + top * width, adds_table & (top == 0)
+                PanelProduct(
+                    left=self.lefts[matrix],
+                    left_offset=top,
+                    rows=self.rows,
+                    depth=(depth - top).at_most(slab),
+                    panel=weights,
+                    panel_step=width,
+                    columns=columns,
+                    out=self.tile,
+                    out_offset=place,
+                    adds=(from_table | (top > 0)).select(1, int(order > 0)),
+                    addend=self.tile.unless(from_table, table),
+                    addend_offset=from_table.select(in_table, place),
+                    ahead=panels[next_index].unless(top + slab < depth, weights + slab * width),
+                    wishes=self.wishes.memory,
+                ).run(code, arrays.multiply)
+
+    def _wish(self, start: Value) -> None:
+        """List what this block of these rows will touch between this product and the next."""
+        code, arrays = self.code, self.arrays
+        now, later = arrays.plan.wishes[self.phase]
+        steps = code.integer(0)
+        for product in self.phase.products:
+            for matrix, factor in terms(product):
+                steps += arrays.is_table(matrix).select(
+                    0, arrays.depth(factor) * product.detail.slots
+                )
+        with self.wishes.writing(code, self.rows, steps) as wish:
+            for rank in code.range(self.top, self.top + self.rows):
+                row = arrays.row(rank, self.step)
+                for slot in now:
+                    wish(arrays.address(slot, row) + start)
+                with code.when(~row.is_last):
+                    row = arrays.row(rank, self.step + (-1 if arrays.plan.program.backward else 1))
+                    for slot in later:
+                        wish(arrays.address(slot, row) + start)
