@@ -25,7 +25,7 @@ CellLike = Cell | str | Callable[..., object]
 
 
 def find_cell(wanted: CellLike) -> Cell:
-    """The cell that a user means: a cell or its function, a built-in name, or "file.py:function"."""
+    """What a user means by a cell or its function, a built-in name, or "file.py:function"."""
     if isinstance(wanted, Cell):
         return wanted
     if inspect.isfunction(wanted):

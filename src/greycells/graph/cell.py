@@ -10,6 +10,7 @@ from linecache import getline
 from greycells.graph.node import CellError, Node, ordered
 
 MAX_NODES = 2_000  # the largest built-in cell has 62
+MAX_ARGUMENTS = 64  # of one linear or layer_norm
 MAX_SIZE = 65_536
 
 INPUT = Node("input")
@@ -56,6 +57,12 @@ class Cell:
                 f"The cell {self.name} has {len(self.nodes):,} operations, and the limit is "
                 f"{MAX_NODES:,}. Stack several layers of a smaller cell."
             )
+        for node in self.nodes:
+            if len(node.args) > MAX_ARGUMENTS:
+                raise CellError(
+                    f"A {node.op} in the cell {self.name} reads {len(node.args):,} values, and the "
+                    f"limit is {MAX_ARGUMENTS}. Use fewer, wider values."
+                )
         learned = [node for node in self.nodes if node.op in ("linear", "vector")]
         uses = Counter(node.detail.name for node in learned)
         for node in reversed(learned):

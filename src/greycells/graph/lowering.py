@@ -137,7 +137,8 @@ class Step:
         if node.op == "linear":
             return self._linear(node.detail, args)
         if node.op == "layer_norm":
-            return _layer_norm(args, [self.widths.of(arg) for arg in node.args])[node.detail]
+            place: int = node.detail
+            return _layer_norm(args, [self.widths.of(arg) for arg in node.args])[place]
         return rebuilt(node, args)
 
     def _linear(self, linear: Linear, args: list[Node]) -> Node:
@@ -154,7 +155,8 @@ def _layer_norm(values: list[Node], widths: list[int]) -> list[Node]:
         count = reduce(add, (Node("units", detail=width) for width in widths))
         return row_sum(list(zip(terms, widths, strict=True))) / count
 
-    centred = [value - mean(values) for value in values]
+    centre = mean(values)
+    centred = [value - centre for value in values]
     scale = 1 / sqrt(mean([value * value for value in centred]) + EPSILON)
     return [value * scale for value in centred]
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
@@ -13,6 +15,10 @@ from weakref import WeakValueDictionary
 from greycells.errors import InputError
 
 _THIS_FOLDER = str(Path(__file__).parent)
+_LARGEST_FLOAT32 = (2 - 2**-23) * 2.0**127
+
+# While a user's function runs, `==` is a mistake. At other times it compares graphs.
+IN_USER_CODE = ContextVar("IN_USER_CODE", default=False)
 
 
 class CellError(InputError):
@@ -73,6 +79,11 @@ class Node:
     def __abs__(self) -> Node:
         return Node("abs", self)
 
+    def __pow__(self, other: object) -> NoReturn:
+        raise CellError("A cell has no **. Write a * a, sqrt(a), or exp(b * log(a)) for a ** b.")
+
+    __rpow__ = __pow__
+
     def _refuse_branch(self, *_: object) -> NoReturn:
         raise CellError(
             "Python cannot compare or branch on a cell's value, which is not known until the cell "
@@ -91,7 +102,7 @@ class Node:
     __array_priority__ = 1  # so that a NumPy scalar on the left defers to our arithmetic
 
     def __eq__(self, other: object) -> bool:
-        return self._refuse_branch() if isinstance(other, Real) else self is other
+        return self._refuse_branch() if IN_USER_CODE.get() else self is other
 
     __hash__ = object.__hash__
 
@@ -101,6 +112,8 @@ def lift(value: object) -> Node:
     if isinstance(value, Node):
         return value
     if isinstance(value, Real):
+        if _LARGEST_FLOAT32 < abs(float(value)) < math.inf:
+            raise CellError(f"{value} is too large for float32. Use a number within 3.4e38.")
         return Node("constant", detail=float(value))
     raise CellError(
         f"Expected one of the cell's values or a number, but got a {type(value).__name__}. "
@@ -109,7 +122,7 @@ def lift(value: object) -> Node:
 
 
 def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
-    """Every node beneath the roots, arguments first, not looking inside those where `stop` holds."""
+    """Every node beneath the roots, arguments first, but none inside those where `stop` holds."""
     done: dict[Node, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:

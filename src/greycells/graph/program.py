@@ -82,7 +82,7 @@ Store = tuple[Slot, Node]
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """The stores of one step, which runs from the first step on or, if `backward`, from the last."""
+    """The stores of one step, run from the first step on or, if `backward`, from the last."""
 
     stores: tuple[Store, ...]
     backward: bool = False
@@ -126,7 +126,7 @@ _MOST_TO_REDO = 4  # operations; beyond that, a store and a load cost less
 
 
 def worth_storing(needed: Iterable[Node], stored: Iterable[Node]) -> list[Node]:
-    """Which nodes to keep, beside those `stored`, so that all that are `needed` later come cheaply."""
+    """Which nodes to keep, beside those `stored`, so that those `needed` later come cheaply."""
     needed, stored = dict.fromkeys(needed), set(stored)
     nodes = ordered(needed)
     widths = width_classes(nodes)
@@ -141,7 +141,8 @@ def worth_storing(needed: Iterable[Node], stored: Iterable[Node]) -> list[Node]:
             cost[node] = 1 + sum(cost[arg] for arg in node.args)
         else:
             cost[node] = float("inf")
-        if (node.op == "sum" and node not in stored) or (node in needed and cost[node] > _MOST_TO_REDO):
+        is_costly = node in needed and cost[node] > _MOST_TO_REDO
+        if is_costly or (node.op == "sum" and node not in stored):
             kept.append(node)
             cost[node] = 0
     return kept

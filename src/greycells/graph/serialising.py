@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from greycells.graph.cell import INPUT, MAX_NODES, Cell, State
-from greycells.graph.node import CellError, Node
+from greycells.graph.node import CellError, Node, lift
 from greycells.graph.operations import ELEMENTWISE
 from greycells.graph.tracing import checked_name, finite, linear, vector
 from greycells.graph.widths import Widths
@@ -56,12 +56,14 @@ def cell_from_json(data: Any) -> Cell:
 
 def _node(entry: dict[str, Any], args: list[Node], states: int) -> Node:
     match entry:
+        case {"index": bool()}:
+            pass  # True equals 1, so it would find that node and overwrite its detail
         case {"op": "input", "args": []}:
             return INPUT
         case {"op": "state", "args": [], "index": int(index)} if 0 <= index < states:
             return Node("state", detail=index)
         case {"op": "constant", "args": [], "value": float(value)}:
-            return Node("constant", detail=value)
+            return lift(value)
         case {"op": "vector", "args": [], "name": name, "low": low, "high": high}:
             return vector(name, low, high)
         case {"op": "linear", "name": name, "size": size, "bias": bias}:

@@ -18,7 +18,7 @@ from greycells.graph.cell import (
     located,
     name_used_twice,
 )
-from greycells.graph.node import CellError, Node, lift, ordered
+from greycells.graph.node import IN_USER_CODE, CellError, Node, lift, ordered
 from greycells.graph.operations import ACTIVATIONS
 from greycells.graph.widths import Widths
 
@@ -62,6 +62,8 @@ class CellParameters:
 
 def cell(step: Callable[..., Node | tuple[Node, ...]]) -> Cell:
     """Make a cell from `step(p, x, *states)`, which returns the new states, the output first."""
+    if not inspect.isfunction(step):
+        raise CellError(f"A cell is made from a function step(p, x, h), but got {step!r}.")
     try:
         traced = _trace(step)
     except Exception as error:
@@ -82,7 +84,11 @@ def _trace(step: Callable[..., Node | tuple[Node, ...]]) -> Cell:
     if not arguments or any(a.kind is not a.POSITIONAL_OR_KEYWORD for a in arguments):
         raise CellError("A cell takes p, x and then one plain argument for each state: (p, x, h).")
     p = CellParameters()
-    result = step(p, INPUT, *(Node("state", detail=index) for index in range(len(arguments))))
+    token = IN_USER_CODE.set(True)
+    try:
+        result = step(p, INPUT, *(Node("state", detail=index) for index in range(len(arguments))))
+    finally:
+        IN_USER_CODE.reset(token)
     new = list(result) if isinstance(result, tuple | list) else [] if result is None else [result]
     if len(new) != len(arguments):
         raise CellError(
@@ -144,7 +150,7 @@ def checked_name(name: object) -> str:
 def finite(number: object, role: str) -> float:
     if isinstance(number, bool) or not (isinstance(number, Real) and math.isfinite(number)):
         raise CellError(f"{role} must start at a finite number, but got {number!r}.")
-    return float(number)
+    return float(lift(number).detail)
 
 
 def cell_from_file(path: Path, function: str) -> Cell:
