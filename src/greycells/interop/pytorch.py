@@ -40,10 +40,10 @@ def from_torch(module: Any, **options: Any) -> Recurrent:
         tensor = getattr(module, name).detach().cpu().double().numpy()
         return [tensor] if name.startswith("weight_hr") else np.split(tensor, len(blocks))
 
-    weights = {}
+    weights: dict[str, Array] = {}
     for index in range(module.num_layers):
         for at in [f"l{index}", f"l{index}_reverse"][: 1 + module.bidirectional]:
-            for kind, merge in (("weight", np.hstack), ("bias", sum)):
+            for kind, merge in (("weight", np.hstack), ("bias", np.add.reduce)):
                 halves = zip(
                     blocks, split(f"{kind}_ih_{at}"), split(f"{kind}_hh_{at}"), strict=True
                 )

@@ -10,15 +10,19 @@ from greycells.errors import InputError
 
 def as_floats(name: str, values: ArrayLike, backend: Backend) -> Array:
     """A user's numbers as an array that kernels can read, copied only if they must be."""
+    array = as_numbers(name, values)
+    return array.astype(backend.dtype, order="C", copy=not array.flags.aligned)
+
+
+def as_numbers(name: str, values: ArrayLike) -> Array:
     try:
         array = np.asarray(values)
     except ValueError as error:
-        raise InputError(
-            f"{name} is not a rectangular array. Pad the sequences to one length, and pass lengths."
-        ) from error
+        fix = " Pad the sequences to one length, and pass lengths." if name == "x" else ""
+        raise InputError(f"{name} is not a rectangular array.{fix}") from error
     if array.dtype.kind not in "fiub":
         raise InputError(f"{name} must hold real numbers, but has the dtype {array.dtype}.")
-    return array.astype(backend.dtype, order="C", copy=not array.flags.aligned)
+    return array
 
 
 class Padding:
@@ -28,7 +32,7 @@ class Padding:
         if lengths is None:
             self.sequences = Sequences.equal(batch, steps)
             return
-        lengths = np.asarray(lengths)
+        lengths = as_numbers("lengths", lengths)
         if lengths.shape != (batch,) or (batch and lengths.dtype.kind not in "iu"):
             raise InputError(
                 f"lengths must be {batch} whole numbers, one for each row of x, but has shape "
@@ -36,7 +40,8 @@ class Padding:
             )
         if (wrong := np.flatnonzero((lengths < 0) | (lengths > steps))).size:
             raise InputError(
-                f"lengths[{wrong[0]}] is {lengths[wrong[0]]}, but must be from 0 to x's {steps} steps."
+                f"lengths[{wrong[0]}] is {lengths[wrong[0]]}, "
+                f"but must be from 0 to x's {steps} steps."
             )
         self.sequences = Sequences.end_to_end(lengths.astype(np.int64))
         real = np.arange(steps) < lengths[:, None]

@@ -1,4 +1,4 @@
-"""Trade time for memory: keep only the state between segments, and run each again on the way back."""
+"""Trade time for memory: keep only the state between segments, and rerun each going back."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""`Recurrent`, the layer that users call: it checks their arrays, and strips and restores padding."""
+"""`Recurrent`, the layer that users call: it checks their arrays and hides the padding."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from greycells.errors import InputError
 from greycells.graph.cell import MAX_SIZE
 from greycells.graph.serialising import cell_from_json, cell_to_json
 from greycells.layers.direction import Input
-from greycells.layers.padding import Padding, as_floats
+from greycells.layers.padding import Padding, as_floats, as_numbers
 from greycells.layers.parameters import Parameters
 from greycells.layers.stack import MAX_LAYERS, Noise, Pass, Stack
 from greycells.storage.model_file import ModelFile, write_model
@@ -165,7 +165,7 @@ class Recurrent:
         padding = Padding(self._backend, x.shape[0], x.shape[1], lengths)
         rows, initial = padding.strip(x), self._checked_state("state", state, len(x))
         if resets is not None:
-            resets = as_floats("resets", np.not_equal(resets, 0), self._backend)
+            resets = as_floats("resets", as_numbers("resets", resets) != 0, self._backend)
             if resets.shape != padding.shape:
                 raise InputError(f"resets has shape {resets.shape}, not x's {padding.shape}.")
             resets = padding.strip(resets[..., None])
@@ -194,13 +194,13 @@ class Recurrent:
         if state is None:
             return None
         expected = [(self._stack.depth, batch, width) for width in self._stack.state_widths]
-        parts = state if isinstance(state, tuple | list) else [state]
+        parts: Sequence[Any] = state if isinstance(state, tuple | list) else [state]
         arrays = [as_floats(name, part, self._backend) for part in parts]
         if [array.shape for array in arrays] != expected:
             raise InputError(
-                f"{name} must be a tuple with one (layers * directions, batch, width) array for each "
-                f"of {', '.join(s.name for s in self.cell.states)}. Expected the shapes {expected}, "
-                f"but got {[array.shape for array in arrays]}."
+                f"{name} must be a tuple with one (layers * directions, batch, width) array for "
+                f"each of {', '.join(s.name for s in self.cell.states)}. Expected the shapes "
+                f"{expected}, but got {[array.shape for array in arrays]}."
             )
         return arrays
 

@@ -1,0 +1,75 @@
+"""Imported layers against PyTorch's own: outputs, states and every gradient."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from greycells import InputError, from_torch
+
+KINDS = {
+    "rnn": (torch.nn.RNN, {}),
+    "rnn_relu": (torch.nn.RNN, {"nonlinearity": "relu"}),
+    "gru": (torch.nn.GRU, {}),
+    "lstm": (torch.nn.LSTM, {}),
+    "projected": (torch.nn.LSTM, {"proj_size": 2}),
+}
+
+
+def gradients_by_our_names(module):
+    """Import a twin whose weights are the gradients. Of two biases that are summed, count one."""
+    twin = copy.deepcopy(module)
+    for (name, weight), source in zip(twin.named_parameters(), module.parameters(), strict=True):
+        weight.data = source.grad.clone()
+        if name.startswith("bias_hh"):
+            weight.data[: 2 * module.hidden_size if module.mode == "GRU" else None] = 0
+    return from_torch(twin, precision="float64").state_dict()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=12)
+@given(seed=st.integers(0, 2**32))
+def test_agrees_with_pytorch(kind, seed):
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    batch, steps, features, hidden, layers = rng.integers([1, 1, 1, 3, 1], [20, 9, 40, 150, 4])
+    both, bias, uneven = (rng.random(3) < 0.6).tolist()
+    make, options = KINDS[kind]
+    sizes = map(int, (features, hidden, layers))
+    module = make(*sizes, bias=bias, bidirectional=both, batch_first=True, **options)
+    layer, module = from_torch(module), module.double()
+
+    def like(array):
+        return rng.standard_normal(array.shape, np.float32)
+
+    x = rng.standard_normal((batch, steps, features), np.float32)
+    lengths = rng.integers(1, steps + 1, batch) if uneven else None
+    initial = list(map(like, layer(x)[1]))
+    outputs, final, backward = layer.vjp(x, initial, lengths)
+    seeds = list(map(like, [outputs, *final]))
+    d_x, d_initial, gradients = backward(seeds[0], seeds[1:])
+
+    inputs, *state = leaves = [torch.tensor(a).double().requires_grad_() for a in [x, *initial]]
+    if uneven:
+        inputs = pack_padded_sequence(inputs, lengths, batch_first=True, enforce_sorted=False)
+    result, state = module(inputs, tuple(state) if len(state) == 2 else state[0])
+    if uneven:
+        result, _ = pad_packed_sequence(result, batch_first=True, total_length=int(steps))
+    results = [result, *(state if isinstance(state, tuple) else [state])]
+    torch.autograd.backward(results, [torch.tensor(a).double() for a in seeds])
+
+    weights = {k: g for k, g in gradients_by_our_names(module).items() if bias or "bias" not in k}
+    found = [outputs, *final, d_x, *d_initial, *map(gradients.get, weights)]
+    expected = [r.detach().numpy() for r in results] + [leaf.grad.numpy() for leaf in leaves]
+    for ours, theirs in zip(found, [*expected, *weights.values()], strict=True):
+        np.testing.assert_allclose(ours, theirs, 0, 1e-5 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("module", [torch.nn.Linear(2, 2), torch.nn.LSTMCell(2, 2), None])
+def test_other_modules_are_refused(module):
+    with pytest.raises(InputError, match=type(module).__name__):
+        from_torch(module)
