@@ -1,0 +1,47 @@
+"""The example programs and the manual's code, run as a reader would."""
+
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+from greycells.cells import CELLS
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(name, text):
+    command = [sys.executable, ROOT / "examples" / name]
+    return subprocess.check_output(command, input=text, text=True).splitlines()
+
+
+def test_cell_by_hand():
+    assert run("cell_by_hand.py", "1 0 0 2\n") == [
+        "t=0 h=0.462 -0.762",
+        "t=1 h=0.354 -0.238",
+        "t=2 h=0.276 -0.013",
+        "t=3 h=0.840 -0.958",
+        "final: positive",
+    ]
+    assert run("cell_by_hand.py", "-1\n") == ["t=0 h=-0.462 0.762", "final: negative"]
+
+
+def test_gradients_through_time():
+    assert run("gradients_through_time.py", "0.9\n0.1\n0.5\n1.0\n1.5\n") == [
+        "w=0.9: T=10 3.87e-01 T=50 5.73e-03 T=100 2.95e-05 -> vanishing",
+        "w=0.1: T=10 1.00e-09 T=50 1.00e-49 T=100 1.00e-99 -> vanishing",
+        "w=0.5: T=10 1.95e-03 T=50 1.78e-15 T=100 1.58e-30 -> vanishing",
+        "w=1.0: T=10 1.00e+00 T=50 1.00e+00 T=100 1.00e+00 -> stable",
+        "w=1.5: T=10 3.84e+01 T=50 4.25e+08 T=100 2.71e+17 -> exploding",
+    ]
+
+
+def test_the_manual_of_cells(tmp_path):
+    manual = (ROOT / "docs" / "cells.md").read_text(encoding="utf-8")
+    program = tmp_path / "manual.py"
+    program.write_text("\n".join(re.findall(r"```python\n(.*?)```", manual, re.S)))
+    names = runpy.run_path(str(program))
+    for name in ("gru", "lstm_peephole", "indrnn", "slstm"):  # quoted as the built-in ones
+        assert names[name] == CELLS[name]
+    assert all(f"\n| `{name}` |" in manual for name in CELLS)
