@@ -34,3 +34,9 @@ def number(name: str, value: object, *, zero: bool = False, below: float = math.
 def rate(name: str, value: object) -> float:
     """A probability short of certainty."""
     return number(name, value, zero=True, below=1)
+
+
+def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, but got {value!r}.")
+    return str(value)

@@ -46,6 +46,9 @@ class Backend(Protocol):
     precision: str
     threads: int
 
+    def seconds_compiling(self) -> float:
+        """How long this process has spent on compiling kernels."""
+
     def empty(self, *shape: int) -> Array:
         """A new array, whose memory may be used again once nothing refers to it."""
 
@@ -66,8 +69,8 @@ class Backend(Protocol):
         A total comes back as several rows, which are yet to be summed.
         """
 
-    def apply(self, formula: Formula, *arguments: Array | float) -> None:
-        """Evaluate a formula over one- or two-dimensional arrays, in place."""
+    def apply(self, formula: Formula, *arguments: Array | float, rows: Indices | None = None) -> None:
+        """Evaluate a formula in place, over arrays of one or two dimensions, or some of their rows."""
 
     def take_rows(self, source: Array, rows: Indices) -> Array:
         """source[rows], but zeros where a row is -1."""

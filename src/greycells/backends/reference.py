@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,9 @@ class ReferenceBackend:
     dtype: type[np.floating] = np.float64
     precision = "float64"
     threads = 1
+
+    def seconds_compiling(self) -> float:
+        return 0.0
 
     def empty(self, *shape: int) -> Array:
         return np.full(shape, np.nan)
@@ -68,10 +72,12 @@ class ReferenceBackend:
             out[...] = results[buffer]
         return results | dict(scan.writes)
 
-    def apply(self, formula: Formula, *arguments: Array | float) -> None:
-        values = evaluate(ordered(formula.results), lambda place: np.copy(arguments[place]))
+    def apply(self, formula: Formula, *arguments: Any, rows: Indices | None = None) -> None:
+        which = slice(None) if rows is None else rows
+        loads = [a if np.isscalar(a) else a[which].copy() for a in arguments]
+        values = evaluate(ordered(formula.results), loads.__getitem__)
         for out, result in zip(arguments, formula.results, strict=False):
-            np.copyto(out, values[result])  # type: ignore[arg-type]
+            out[which] = values[result]
 
     def take_rows(self, source: Array, rows: Indices) -> Array:
         return np.vstack([source, np.zeros(source.shape[1])])[rows]

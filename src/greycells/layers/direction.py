@@ -147,12 +147,6 @@ class Direction:
             job.tokens, job.tables = run.x.tokens, self._tables(run.x.rows)
         return reads | parameters.backend.scan(job)
 
-    def prepare(self, table: Array | None) -> None:
-        """Do now what the next plain forward pass would derive from the weights."""
-        self._packed(_program(self.step, Extras()))
-        if table is not None:
-            self._tables(table)
-
     def frozen(self) -> Direction:
         """This direction with today's weights, whatever is loaded into the layer later."""
         twin = copy(self)

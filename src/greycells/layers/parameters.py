@@ -28,7 +28,7 @@ def normal(deviation: float) -> Initialiser:
     return lambda rng, shape: deviation * rng.standard_normal(shape, np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Parameter:
     """A (rows, columns) stretch of the flat buffer.
 
@@ -39,6 +39,7 @@ class Parameter:
     shape: tuple[int, int]
     pieces: Mapping[str, Initialiser]
     is_vector: bool
+    by_token: bool = False  # whether it has a row for each token, of which a step may use few
 
     def of(self, flat: Array) -> Array:
         """This parameter's part of the values, the gradients or any buffer laid out like them."""
@@ -64,9 +65,12 @@ class Parameters:
         self.size = 0  # of the flat buffer, where each parameter starts on a cache line
         self._derived: dict[Hashable, Any] = {}
 
-    def matrix(self, pieces: Mapping[str, Initialiser], rows: int, columns: int) -> Parameter:
+    def matrix(
+        self, pieces: Mapping[str, Initialiser], rows: int, columns: int, by_token: bool = False
+    ) -> Parameter:
         """Declare (rows, columns) matrices, one on top of the other."""
-        return self._declare(Parameter(self.size, (len(pieces) * rows, columns), pieces, False))
+        shape = len(pieces) * rows, columns
+        return self._declare(Parameter(self.size, shape, pieces, False, by_token))
 
     def vector(self, pieces: Mapping[str, Initialiser], size: int) -> Parameter:
         """Declare vectors, side by side in one row."""

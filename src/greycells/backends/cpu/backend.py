@@ -1,12 +1,15 @@
 """The backend's operations, each as a kernel and an estimate of the cycles that it takes."""
 
+from typing import Any
+
 import numpy as np
 
-from greycells.backends.cpu import elementwise, softmax
+from greycells.backends.cpu import compiler, elementwise, softmax
 from greycells.backends.cpu.launcher import Launcher
 from greycells.backends.cpu.matmul import matmul
 from greycells.backends.cpu.packing import Panels, pack
 from greycells.backends.cpu.scan import scan
+from greycells.backends.cpu.target import Target
 from greycells.backends.protocol import Array, Indices, Sampling, Scan
 from greycells.graph.formula import Formula
 from greycells.graph.program import Buffer
@@ -17,9 +20,12 @@ _NO_ROWS = np.empty(0, np.int32)
 class CpuBackend(Launcher):
     dtype: type[np.floating] = np.float32
 
-    @property
-    def precision(self) -> str:
-        return "bfloat16" if self.bfloat16 else "float32"
+    def __init__(self, target: Target, bfloat16: bool, threads: int | None) -> None:
+        super().__init__(target, bfloat16, threads)
+        self.precision = "bfloat16" if bfloat16 else "float32"
+
+    def seconds_compiling(self) -> float:
+        return sum(compiler.durations)
 
     def pack(self, matrix: Array, slots: int = 1) -> Panels:
         return pack(self, matrix, slots)
@@ -32,13 +38,14 @@ class CpuBackend(Launcher):
     def scan(self, job: Scan) -> dict[Buffer, Array]:
         return scan(self, job)
 
-    def apply(self, formula: Formula, *arguments: Array | float) -> None:
-        kernel = self.function(elementwise.apply_formula, formula=formula)
+    def apply(self, formula: Formula, *arguments: Any, rows: Indices | None = None) -> None:
+        kernel = self.function(elementwise.apply_formula, formula=formula, chosen=rows is not None)
         values = [
             float(value) if is_number else value
             for value, is_number in zip(arguments, formula.numbers, strict=True)
         ]
-        self.launch(kernel, self.parts(np.size(arguments[0]) * len(arguments) / 4), *values)
+        size = arguments[0].size if rows is None else len(rows) * arguments[0].shape[1]
+        self.launch(kernel, self.parts(size * len(values) / 4), _NO_ROWS if rows is None else rows, *values)
 
     def take_rows(self, source: Array, rows: Indices) -> Array:
         out = self.empty(len(rows), source.shape[1])

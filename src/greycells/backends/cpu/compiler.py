@@ -9,6 +9,7 @@ import hashlib
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,8 @@ from greycells.backends.cpu.code import ENTRY, Code
 from greycells.backends.cpu.target import Target
 
 logger = logging.getLogger("greycells")
+durations: list[float] = []  # of every compilation so far, in seconds
+_addresses: dict[str, int] = {}
 _lock = threading.RLock()  # a forked child must not inherit LLVM in the middle of a compilation
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -34,9 +37,6 @@ def native_function(target: Target, identity: str, write: Callable[[], Code]) ->
         if name not in _addresses:
             _addresses[name] = _load(target, _cached(name, lambda: machine_code(write())))
         return _addresses[name]
-
-
-_addresses: dict[str, int] = {}
 
 
 def cache_folder() -> Path:
@@ -57,7 +57,9 @@ def _cached(name: str, build: Callable[[], bytes]) -> bytes:
         if entry[:32] == seal(entry[32:]):
             return entry[32:]
     _announce()
+    start = time.perf_counter()
     code = build()
+    durations.append(time.perf_counter() - start)
     with contextlib.suppress(OSError):  # a read-only cache only costs time
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.write_bytes(seal(code) + code)

@@ -19,19 +19,17 @@ from greycells.graph.formula import Formula
 from greycells.graph.node import Node, ordered
 
 
-def apply_formula(code: Kernel, *, formula: Formula) -> None:
+def apply_formula(code: Kernel, rows: Int32Array, *, formula: Formula, chosen: bool) -> None:
     arguments = [code.argument(Float if is_number else Array) for is_number in formula.numbers]
     shape = arguments[0]
-    flat = (shape.ndim == 1) | (shape.rows == 1)
-    top, bottom = code.share(shape.rows)
-    left, right = code.share(shape.columns, code.target.lanes)
-    for row in code.range(flat.select(0, top), flat.select(1, bottom)):
-        for lanes in code.vectors(flat.select(left, 0), flat.select(right, shape.columns), 2):
+    count = rows.rows if chosen else (shape.ndim == 1).select(1, shape.rows)
+    left, right = code.share(shape.columns, code.target.lanes, when=count == 1)
+    for i in code.range(*code.share(count, when=count != 1)):
+        row = rows.data[i] if chosen else i
+        for lanes in code.vectors(left, right, together=2):
             known = {
-                Node("load", detail=place): argument if is_number else argument[row][lanes]
-                for place, (argument, is_number) in enumerate(
-                    zip(arguments, formula.numbers, strict=True)
-                )
+                Node("load", detail=place): a[row][lanes] if isinstance(a, Array) else a
+                for place, a in enumerate(arguments)
             }
             values = compute(code, ordered(formula.results), known)
             for out, result in zip(arguments, formula.results, strict=False):

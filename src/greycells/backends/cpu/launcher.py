@@ -1,5 +1,6 @@
 """Call kernels from Python: compile at first use, choose the threads, pass the arguments."""
 
+import ctypes
 import inspect
 import struct
 import threading
@@ -20,7 +21,7 @@ _WORD: dict[type, Callable[[Any], int]] = {
     np.ndarray: id,
     int: int,
     bool: int,
-    float: lambda number: int(np.float32(number).view(np.int32)),
+    float: lambda number: ctypes.c_int32.from_buffer(ctypes.c_float(number)).value,
 }
 
 

@@ -35,7 +35,7 @@ def scan_kernel(code: Kernel, *, plan: Plan, bfloat16: bool) -> None:
 
     # Threads that own units run one phase of one step in each stage; those that own rows, all.
     first_tick = by_units.select(code.stage // len(phases), 0)
-    last_tick = by_units.select(first_tick + 1, arrays.steps)
+    last_tick = by_units.select((first_tick + 1).at_most(arrays.steps), arrays.steps)
     first_rank = by_units.select(0, arrays.shares[code.part])
     last_rank = by_units.select(arrays.sequences.rows, arrays.shares[code.part + 1])
     for top in code.range(first_rank, last_rank, arrays.chunk):

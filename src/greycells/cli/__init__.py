@@ -1,0 +1,44 @@
+"""The command line. A command parses, calls the library and prints.
+
+Commands import the library when they run, so that `--help` pays for none of it.
+"""
+
+import signal
+import sys
+
+import typer
+
+from greycells.cli import demo, describe, train, use
+from greycells.cli.output import say, show_notices
+from greycells.errors import InputError, TrainingError
+
+app = typer.Typer(
+    help="Train recurrent networks on your own files, and use them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+app.add_typer(train.app, name="train")
+for command in (use.sample, use.predict, use.evaluate, use.neighbours, describe.info, describe.tokens):
+    app.command()(command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    show_notices()
+    try:
+        app(prog_name="greycells")
+    except InputError as error:
+        say(f"Error: {error}")
+        sys.exit(2)
+    except TrainingError as error:
+        say(f"Error: {error}")
+        sys.exit(1)
+    except MemoryError:
+        say("Error: there is not enough memory. Choose a smaller model, batch or count.")
+        sys.exit(1)

@@ -1,0 +1,34 @@
+"""`greycells demo`: watch a network learn, with nothing to download."""
+
+from typing import Annotated
+
+from greycells.cli.options import option
+from greycells.cli.output import say
+
+NEXT = """
+To try next, on any text file of yours:
+
+    greycells train text my.txt -o my.safetensors
+    greycells sample my.safetensors --prompt "The " --temperature 0.8
+    greycells evaluate my.safetensors other.txt
+    greycells tokens "It is the brain, the little grey cells" --window 15"""
+
+
+def demo(
+    max_time: Annotated[float, option("How long to train; 20 by default.", "SECONDS")] = 20.0,
+) -> None:
+    """Learn to write Python's language reference, a character at a time, in 20 seconds."""
+    from pydoc_data.topics import topics
+
+    from greycells.cli.progress import showing_progress
+    from greycells.tasks.language.model import LanguageModel
+
+    say("Learning the language reference that ships with Python, one character at a time.")
+    # Some topics repeat others' paragraphs, which would leak into the validation blocks.
+    paragraphs = dict.fromkeys(p for topic in topics.values() for p in topic.split("\n\n"))
+    model = LanguageModel(max_time=max_time)
+    with showing_progress(model) as callback:
+        model.fit("\n\n".join(paragraphs), callback=callback)
+    say("\nIt now writes:\n")
+    print(model.generate("The ", length=500, temperature=0.7), flush=True)
+    say(NEXT)

@@ -1,0 +1,76 @@
+"""The commands that show what is in a model, and how a text becomes training data."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from greycells.cli import options
+from greycells.cli.options import option
+from greycells.cli.output import as_json, print_fields, printable
+from greycells.cli.use import language_model
+from greycells.errors import InputError
+
+MOST_SHOWN, WINDOWS_SHOWN = 100, 5
+
+
+def info(model: options.Model, json: options.AsJson = False) -> None:
+    """Describe a model: its network, its settings and how its training went."""
+    from greycells.storage.model_file import FORMAT_VERSION
+    from greycells.tasks.loading import load
+
+    loaded = load(model)
+    fields = {"kind": loaded.kind, "format_version": FORMAT_VERSION, **loaded.info()}
+    if json:
+        print(as_json(fields))
+    else:
+        print_fields({k: v for k, v in fields.items() if k != "history" and v is not None})
+
+
+def tokens(
+    text: Annotated[str, typer.Argument(help="The text itself, a file, or -.")],
+    tokens: options.Tokens = None,
+    tokenizer: options.Tokenizer = None,
+    vocabulary_size: options.VocabularySize = None,
+    model: Annotated[Path | None, option("Use this model's tokeniser.", "MODEL")] = None,
+    window: options.Window = None,
+    stride: options.Stride = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Show a text's tokens, its vocabulary and its first training windows."""
+    from os.path import exists
+
+    import numpy as np
+
+    from greycells.data.corpus import Corpus
+    from greycells.data.tokens import TokenStream
+    from greycells.tasks.language.defaults import choose_windows
+    from greycells.tasks.language.fitting import new_tokenizer
+    from greycells.tasks.language.model import LanguageModel
+
+    if model and (tokens or tokenizer or vocabulary_size):
+        raise InputError("--model brings its own tokeniser. Leave out the other ways to choose one.")
+    settings = LanguageModel(
+        tokens=tokens, tokenizer=tokenizer, vocabulary_size=vocabulary_size, window=window, stride=stride
+    )
+    settings.check()
+    is_file = text == "-" or exists(text)  # noqa: PTH110  # Path.exists fails on a long text
+    corpus = Corpus.from_paths([text], encoding) if is_file else Corpus.from_text(text)
+    cutter = language_model(model).tokenizer_ if model else new_tokenizer(settings, corpus, False)
+    stream = TokenStream.encode(corpus, cutter)
+
+    def listed(ids: Any, separator: str) -> str:
+        labels = [cutter.label(token) for token in ids[:MOST_SHOWN].tolist()]
+        return separator.join(labels) + " ..." * (len(ids) > MOST_SHOWN)
+
+    used = np.flatnonzero(stream.counts)
+    among = f" of {cutter.size:,}" if len(used) < cutter.size else ""
+    print(f"{len(stream.ids):,} tokens: {listed(stream.ids, '|')}")
+    print(f"ids: {' '.join(map(str, stream.ids[:MOST_SHOWN]))}{' ...' * (len(stream.ids) > MOST_SHOWN)}")
+    print(f"vocabulary, {len(used):,} symbols{among}: {listed(used, '|')}")
+    if len(stream.ids) > 1:
+        window, stride = choose_windows(len(stream.ids) - 1, window, stride)
+        print(f"windows of {window}, " + (f"{stride} apart:" if stride else "with the state carried:"))
+        for start in range(0, len(stream.ids) - window, stride or window)[:WINDOWS_SHOWN]:
+            seen, wanted = (cutter.decode(stream.ids[i : i + window]) for i in (start, start + 1))
+            print(f'  "{printable(seen)}" -> "{printable(wanted)}"')

@@ -1,0 +1,123 @@
+"""Settings that follow from the size of the text and the time that there is."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from greycells.data.batches import LONGEST_EXAMPLE, Spans
+from greycells.layers.embedding import MOST_IN_TABLE
+from greycells.tasks.language.network import Network, Shape
+from greycells.training.schedule import Schedule
+
+if TYPE_CHECKING:
+    from greycells.tasks.language.model import LanguageModel
+
+CELL = "gru"
+FEWEST_TO_HOLD_OUT = 1_000  # tokens; a shorter text is learned by heart
+FEWEST_TO_SAMPLE = 8_192  # tokens in the vocabulary, from which a sampled softmax pays
+MOST_EPOCHS, FEWEST_STEPS = 20, 300
+FLOPS_A_SECOND = 2e11  # about what two cores do; it sizes the network, and never ends a run
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How the text is cut up and learned."""
+
+    seed: int
+    lines: bool
+    batch_size: int
+    window: int
+    stride: int | None  # between overlapping windows; None carries the state instead
+    dropout: float
+    sampled: int  # tokens drawn for a sampled softmax; 0 for the full one
+    held_out: int  # tokens
+    validated: int  # the most tokens that a validation reads
+
+
+def flops_to_spend(model: LanguageModel, tokens: int) -> float:
+    """A minute for a million tokens, and more for more, up to ten minutes."""
+    seconds = model.max_time or 60 * np.clip(math.sqrt(tokens / 1.1e6), 0.5, 10)
+    return float(seconds * FLOPS_A_SECOND)
+
+
+def choose_shape(model: LanguageModel, vocabulary_size: int, tokens: int) -> Shape:
+    """As many units as the time can train and the text can fill."""
+    layers = model.layers or 1
+    by_time = 320 * (flops_to_spend(model, tokens) / 1.2e13) ** 0.3
+    by_text = 256 * (tokens / 2e5) ** 0.35
+    units = min(by_time, by_text, 1024) / math.sqrt(2 * layers - 1)
+    hidden_size = model.hidden_size or max(1, round(units / 64)) * 64
+    large = vocabulary_size > MOST_IN_TABLE
+    tied = model.tied if model.tied is not None else large and model.embedding_size in (None, hidden_size)
+    embedding_size = model.embedding_size or (hidden_size if tied or large else min(hidden_size, 64))
+    return Shape(vocabulary_size, int(embedding_size), int(hidden_size), int(layers), bool(tied))
+
+
+def choose_plan(model: LanguageModel, network: Network, spans: Spans, lines: bool, has_valid: bool) -> Plan:
+    tokens, vocabulary_size = spans.tokens, network.shape.vocabulary_size
+    window, stride = choose_windows(tokens, model.window, model.stride)
+    if lines:
+        window, stride = int(model.window or LONGEST_EXAMPLE), None
+    per_row = min(window, tokens / len(spans))
+    batch_size = 2 * max(1, round(np.clip(tokens / 128, 256, 1024) / per_row / 2))
+    samples = model.softmax == "sampled" or (model.softmax == "auto" and vocabulary_size >= FEWEST_TO_SAMPLE)
+    sampled = min(1024, max(1, vocabulary_size // 4)) if samples else 0
+    validated = int(np.clip(tokens / 50, 8_192, 65_536))
+    holds_out = not has_valid and tokens >= FEWEST_TO_HOLD_OUT and len(spans) >= (10 if lines else 1)
+    epochs = model.epochs or flops_to_spend(model, tokens) / flops_per_token(network, sampled) / tokens
+    dropout = float(np.clip(0.07 * math.log2(min(epochs, MOST_EPOCHS) / 1.5), 0, 0.3)) if holds_out or has_valid else 0.0
+    return Plan(
+        seed=secrets.randbits(31) if model.seed is None else int(model.seed),
+        lines=lines,
+        batch_size=int(model.batch_size or batch_size),
+        window=window,
+        stride=stride,
+        dropout=round(dropout, 2) if model.dropout is None else float(model.dropout),
+        sampled=sampled,
+        held_out=min(validated, tokens // 12) if holds_out else 0,
+        validated=validated,
+    )
+
+
+def choose_windows(tokens: int, window: int | None, stride: int | None) -> tuple[int, int | None]:
+    """The window, and the stride where the text is too short to carry a state through."""
+    window = int(min(window or (tokens if tokens <= 128 else 32), tokens))
+    overlaps = stride or tokens < max(FEWEST_TO_HOLD_OUT, 16 * window)
+    return window, int(stride or 1) if overlaps else None
+
+
+def choose_schedule(
+    model: LanguageModel, network: Network, plan: Plan, train: Spans, valid: Spans, steps_per_epoch: float
+) -> Schedule:
+    per_step = train.tokens / steps_per_epoch if plan.lines else plan.batch_size * plan.window
+    step_flops = per_step * flops_per_token(network, plan.sampled)
+    affordable = flops_to_spend(model, train.tokens) / step_flops
+    limits = [model.steps, model.epochs and math.ceil(model.epochs * steps_per_epoch)]
+    steps = min(filter(None, limits), default=None)
+    if steps is None:
+        steps = max(FEWEST_STEPS, MOST_EPOCHS * train.tokens / per_step)
+        steps = math.ceil(steps if model.max_time else min(steps, affordable))
+    # Validating may take a thirtieth of the run. It is exact, but has no way back.
+    run_flops = min(steps, affordable if model.max_time else steps) * step_flops
+    validations = run_flops / 30 / (valid.tokens * flops_per_token(network, 0) / 3)
+    return Schedule(
+        steps=int(steps),
+        seconds=model.max_time and float(model.max_time),
+        learning_rate=float(model.learning_rate or 0.006),
+        weight_decay=0.15,
+        rotate_up_to=int(min(1024, max(per_step, 256))),
+        validations=int(np.clip(validations, 4, 20)),
+    )
+
+
+def flops_per_token(network: Network, sampled: int) -> float:
+    """For training: each weight takes part in three products."""
+    shape, declared = network.shape, network.parameters.declared
+    recurrent = sum(math.prod(p.shape) for p in declared if not p.by_token)
+    scored = min(shape.vocabulary_size, 1.3 * sampled or math.inf)
+    return 6.0 * (recurrent + scored * network.stack.output_size)

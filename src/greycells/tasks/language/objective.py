@@ -1,0 +1,123 @@
+"""The language model's side of training: what is held out, the batches, and one step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from greycells.backends.protocol import Array, Indices
+from greycells.data.batches import (
+    LONGEST_EXAMPLE,
+    Batches,
+    Examples,
+    Passages,
+    Spans,
+    windows_of,
+)
+from greycells.layers.embedding import MOST_IN_TABLE
+from greycells.layers.softmax import Candidates
+from greycells.layers.stack import Noise
+from greycells.tasks.language.defaults import Plan
+from greycells.tasks.language.network import Network
+from greycells.tasks.language.scoring import span_losses
+from greycells.training.loop import Lesson
+
+VALIDATION_BLOCK = 256  # tokens
+
+
+def hold_out(spans: Spans, valid: Spans | None, plan: Plan) -> tuple[Spans, Spans]:
+    """The spans to train on, and those to validate on, which are spread from start to end.
+
+    A text too short to spare any is validated on itself.
+    """
+    if not plan.held_out and valid is None:
+        return spans, spans.cut(LONGEST_EXAMPLE)
+    block = LONGEST_EXAMPLE if plan.lines else min(VALIDATION_BLOCK, max(16, plan.held_out // 4))
+    if valid is not None:
+        valid = valid.cut(LONGEST_EXAMPLE if plan.lines else VALIDATION_BLOCK)
+        return spans, valid[valid.spread(plan.validated)]
+    if plan.lines:
+        chosen = spans.spread(plan.held_out)
+        return spans[~chosen], spans[chosen].cut(block)
+    count = max(1, plan.held_out // block)
+    starts = ((np.arange(count) + 0.5) * spans.tokens / count).astype(np.int64) - block // 2
+    rest = np.append(0, starts + block)
+    return (
+        Spans(spans.ids, rest, np.append(starts, spans.tokens) - rest),
+        Spans(spans.ids, starts, np.full(count, block)),
+    )
+
+
+def batches_of(spans: Spans, plan: Plan) -> Batches:
+    if plan.lines:
+        return Examples(spans.cut(plan.window), plan.batch_size, plan.seed)
+    if plan.stride:
+        return Examples(windows_of(spans, plan.window, plan.stride), plan.batch_size, plan.seed)
+    return Passages(spans, plan.batch_size, plan.window, plan.seed)
+
+
+class LanguageObjective:
+    """`network` learns, perhaps in bfloat16; `judge` is the same network in float32."""
+
+    def __init__(
+        self, network: Network, judge: Network, train: Spans, valid: Spans, plan: Plan, counts: Array
+    ) -> None:
+        self.network, self.judge, self.valid, self.plan = network, judge, valid, plan
+        self.parameters = network.parameters
+        self.batches = batches_of(train, plan)
+        self.steps_per_epoch = self.batches.steps_per_epoch
+        self.state = network.stack.start(plan.batch_size if isinstance(self.batches, Passages) else 0)
+        self.sampler = CandidateSampler(counts, plan.sampled) if plan.sampled else None
+
+    def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
+        network, batch = self.network, self.batches[step]
+        if batch.carries is not None:
+            self._restart(~batch.carries)
+        candidates = None
+        if self.sampler:
+            candidates = self.sampler.draw(batch.targets, rng)
+            batch = replace(batch, targets=candidates.tokens.searchsorted(batch.targets).astype(np.int32))
+        state = None if batch.carries is None else self.state
+        loss, state = network.learn(batch, state, gradients, Noise(rng, self.plan.dropout), candidates)
+        if batch.carries is not None:
+            self.state = state
+
+        embedding, softmax = network.embedding.weight, network.softmax.weight
+        rows = {softmax: candidates.tokens} if candidates else {}
+        if embedding.shape[0] > MOST_IN_TABLE and (embedding is not softmax or candidates):
+            rows[embedding] = np.union1d(batch.tokens, rows.get(embedding, batch.tokens[:0]))
+        return Lesson(loss, len(batch.tokens), rows)
+
+    def validate(self) -> float:
+        self.judge.parameters.assign(self.parameters.values)
+        return float(span_losses(self.judge, self.valid).sum()) / self.valid.tokens
+
+    def carried(self) -> dict[str, Array]:
+        return {s.name: array for s, array in zip(self.network.cell.states, self.state, strict=True)}
+
+    def forget(self) -> None:
+        self._restart(slice(None))
+
+    def _restart(self, rows: Array | slice) -> None:
+        for state, array in zip(self.network.cell.states, self.state, strict=True):
+            array[:, rows] = state.start
+
+
+class CandidateSampler:
+    """Chooses the tokens that a sampled softmax scores (Jean et al., 2015).
+
+    They are the batch's targets and others drawn by frequency. Lowering each one's logit by the
+    log of its chance to be among them makes the small softmax estimate the full one.
+    """
+
+    def __init__(self, counts: Array, draws: int) -> None:
+        flattened = (counts + 0.1) ** 0.75
+        self.shares = counts / counts.sum()
+        self.chances = np.minimum(1, draws * flattened / flattened.sum())
+        self.bounds = np.cumsum(self.chances)
+
+    def draw(self, targets: Indices, rng: np.random.Generator) -> Candidates:
+        # A comb with a random offset hits each token with exactly its chance, in one pass.
+        comb = np.arange(rng.random(), self.bounds[-1], 1.0)
+        tokens = np.union1d(self.bounds.searchsorted(comb), targets).astype(np.int32)
+        missed = (1 - self.chances[tokens]) * (1 - self.shares[tokens]) ** len(targets)
+        return Candidates(tokens, -np.log1p(-missed).astype(np.float32)[:, None])

@@ -1,0 +1,66 @@
+"""Questions to ask of a trained model: what comes next, which lines are odd, which words are alike."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from greycells.data.batches import Spans
+from greycells.errors import InputError
+from greycells.tasks.language.scoring import log_probabilities, span_losses, states_after
+from greycells.tasks.language.writing import Writer
+
+
+def likeliest(writer: Writer, prompts: Sequence[str], count: int) -> Iterator[list[tuple[str, float]]]:
+    """For each prompt, the likeliest next tokens and their probabilities."""
+    network, tokenizer = writer.network, writer.tokenizer
+    count = min(count, tokenizer.size - len(tokenizer.unsampleable))
+    for first in range(0, len(prompts), 64):
+        contexts = [writer.context(prompt) for prompt in prompts[first : first + 64]]
+        rows = log_probabilities(network, states_after(network, contexts))
+        rows[:, list(tokenizer.unsampleable)] = -np.inf
+        for row in rows:
+            best = sorted(np.argpartition(-row, count - 1)[:count].tolist(), key=lambda t: -row[t])
+            yield [(tokenizer.decode([t]) or tokenizer.label(t), math.exp(row[t])) for t in best]
+
+
+def line_scores(writer: Writer, lines: Iterable[str], tokens_seen: int) -> Iterator[dict[str, Any]]:
+    """Each line's loss per token.
+
+    What the vocabulary lacks is the oddest thing that a line can hold, so it is not passed over:
+    it costs as much as a token that came once in all the training text.
+    """
+    tokenizer, lines = writer.tokenizer, iter(lines)
+    end = [] if tokenizer.newline is None else [tokenizer.newline]
+    while batch := list(islice(lines, 1024)):
+        encoded = [tokenizer.encode(line) for line in batch]
+        ids = [np.concatenate([[writer.opening], line, end]).astype(np.int32) for line in encoded]
+        lengths = np.array(list(map(len, ids)))
+        spans = Spans(np.concatenate(ids), np.cumsum(lengths) - lengths, lengths - 1)
+        losses = span_losses(writer.network, spans).tolist()
+        for line, own, nats, tokens in zip(batch, encoded, losses, spans.lengths.tolist(), strict=True):
+            unknown = tokenizer.count_left_out(line, own)
+            nats += unknown * math.log(tokens_seen)
+            yield {"line": line, "loss": nats / max(tokens + unknown, 1), "tokens": tokens + unknown}
+
+
+def neighbours(writer: Writer, word: str, count: int, metric: str) -> list[tuple[str, float]]:
+    """The tokens whose embeddings are nearest to the word's, and how far they are."""
+    network, tokenizer = writer.network, writer.tokenizer
+    token = tokenizer.find(word)
+    if token is None:
+        raise InputError(
+            f"{word!r} is not one token of this model, whose tokens are of the kind "
+            f"{tokenizer.kind!r}. `greycells tokens TEXT --model MODEL` shows how it cuts a text."
+        )
+    table = network.embedding.weight.of(network.parameters.values)
+    if metric == "cosine":
+        lengths = np.linalg.norm(table, axis=1)
+        distances = 1 - table @ table[token] / np.maximum(lengths * lengths[token], 1e-30)
+    else:
+        distances = np.linalg.norm(table - table[token], axis=1)
+    others = np.setdiff1d(np.arange(len(table)), [token, *tokenizer.unsampleable])
+    nearest = others[np.argsort(distances[others], kind="stable")[:count]]
+    return [(tokenizer.label(t), float(distances[t])) for t in nearest.tolist()]

@@ -1,0 +1,193 @@
+"""What every task shares: its settings, scikit-learn's contract, saving, and running the loop."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from greycells.backends.protocol import Array
+from greycells.cells import CELLS, CellLike, find_cell
+from greycells.checks import number, one_of, rate, whole_number
+from greycells.errors import InputError
+from greycells.graph.cell import MAX_SIZE, Cell
+from greycells.layers.parameters import Parameters
+from greycells.layers.stack import MAX_LAYERS
+from greycells.storage.model_file import ModelFile, write_model
+from greycells.tasks.checkpoints import Checkpoints
+from greycells.training.loop import Run
+from greycells.training.progress import Callback, Progress, append_to_log
+
+logger = logging.getLogger("greycells")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Task(ABC):
+    """A setting that is None follows from the data. `fit` checks them all."""
+
+    kind: ClassVar[str]
+
+    cell: CellLike | None = None
+    hidden_size: int | None = None
+    embedding_size: int | None = None
+    layers: int | None = None
+    dropout: float | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    epochs: float | None = None
+    steps: int | None = None
+    max_time: float | None = None
+    seed: int | None = None
+    threads: int | None = None
+    precision: str = "auto"
+    init: str | Path | Task | None = None
+
+    def check(self) -> None:
+        """Refuse a setting that can be seen to be wrong without reading any data."""
+        most = {"hidden_size": MAX_SIZE, "embedding_size": MAX_SIZE, "layers": MAX_LAYERS}
+        most |= {"batch_size": 2**20, "steps": 2**40, "threads": 2**20}
+        for name, value in self.given().items():
+            if name in most:
+                whole_number(name, value, most=most[name])
+            elif name in ("learning_rate", "epochs", "max_time"):
+                number(name, value, below=1e12)
+        rate("dropout", self.dropout or 0)
+        whole_number("seed", self.seed or 0, least=0)
+        one_of("precision", self.precision, ("auto", "float32", "bfloat16"))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def set_params(self, **settings: Any) -> Self:
+        for name, value in settings.items():
+            setattr(self, one_of("The setting", name, tuple(self.get_params())), value)
+        return self
+
+    def given(self) -> dict[str, Any]:
+        """The settings that are not left at their defaults."""
+        defaults = {field.name: field.default for field in fields(self)}
+        return {name: value for name, value in self.get_params().items() if value != defaults[name]}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.given().items())})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=False))
+
+    def save(self, path: str | Path) -> None:
+        file = self.to_file()
+        write_model(path, file.kind, file.description, file.tensors)
+
+    def to_file(self) -> ModelFile:
+        self._require_fitted()
+        description = {"settings": self._saved_settings, "training": self.training_}
+        weights = self._parameters().named(self._parameters().values)
+        return ModelFile(self.kind, description | self._description(), weights)
+
+    @classmethod
+    def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
+        task = cls(**file.description["settings"], threads=threads)
+        task._adopt(file)
+        task.check()
+        if task.cell is not None and CELLS.get(task._cell().name) != task._cell():
+            task.cell = task._cell()  # the user's own, whose file may be gone
+        return task
+
+    def __getstate__(self) -> tuple[dict[str, Any], ModelFile | None]:
+        return self.get_params(), self.to_file() if hasattr(self, "training_") else None
+
+    def __setstate__(self, state: tuple[dict[str, Any], ModelFile | None]) -> None:
+        settings, file = state
+        vars(self).update(settings)
+        if file:
+            self._adopt(file)
+
+    def _adopt(self, file: ModelFile) -> None:
+        """Take the learned parts from a file. Of a checkpoint, that is its best model so far."""
+        weights = {name: array for name, array in file.tensors.items() if "/" not in name}
+        self._restore(file.description, weights)
+        self._saved_settings: dict[str, Any] = file.description["settings"]
+        self.training_: dict[str, Any] = dict(file.description["training"])
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "training_"):
+            raise InputError(f"This {type(self).__name__} has not been trained. Call fit first.")
+
+    def _plain_settings(self) -> dict[str, Any]:
+        """The given settings as JSON holds them. Paths and threads belong to one machine."""
+        plain = {name: getattr(v, "item", lambda v=v: v)() for name, v in self.given().items()}
+        if "cell" in plain:
+            plain["cell"] = find_cell(plain["cell"]).name
+        return {k: v for k, v in plain.items() if k not in ("threads", "init", "tokenizer")}
+
+    def _train(
+        self, run: Run, checkpoints: Checkpoints, callback: Callback | None, log: str | Path | None
+    ) -> None:
+        """Run the loop. However that ends, this task is left with the best weights."""
+        self._saved_settings = checkpoints.settings | self._plain_settings()
+        checkpoints.restore(run)
+        logged = len(run.tally.history)
+        if log:
+            append_to_log(Path(log), run.tally.history, afresh=True)
+
+        def keep(values: Array) -> None:
+            self._parameters().assign(values)
+            tally = run.tally
+            self.training_ = {
+                "steps": tally.step,
+                "epochs": tally.step / run.objective.steps_per_epoch,
+                "seconds": tally.seconds,
+                "skipped": tally.skipped,
+                "best_step": tally.best_step,
+                "valid_loss": tally.best_loss,
+                "finished": run.finished,
+                "precision": run.parameters.backend.precision,
+                "schedule": asdict(run.schedule),
+                "history": tally.history,
+            }
+
+        def report(progress: Progress) -> bool | None:
+            nonlocal logged
+            if log and len(run.tally.history) > logged:
+                append_to_log(Path(log), run.tally.history[logged:])
+                logged = len(run.tally.history)
+            if callback is None:
+                return None
+            keep(run.parameters.values)  # so that the callback can use the model as it is now
+            return callback(progress)
+
+        def checkpoint() -> None:
+            if checkpoints.path:
+                keep(run.best)
+                checkpoints.write(self.to_file(), run)
+
+        try:
+            run.train(report, checkpoint)
+        finally:
+            keep(run.best)
+        if run.tally.skipped:
+            logger.warning("Skipped %d step(s) whose gradient was not finite.", run.tally.skipped)
+        if run.finished and run.tally.best_step == 0:
+            logger.warning(
+                "No step improved the validation loss, so the model has the weights it began with."
+            )
+
+    @abstractmethod
+    def _cell(self) -> Cell:
+        """The cell of the trained network."""
+
+    @abstractmethod
+    def _description(self) -> dict[str, Any]:
+        """What the model file needs, beside the weights, to rebuild this task."""
+
+    @abstractmethod
+    def _restore(self, description: dict[str, Any], weights: dict[str, Array]) -> None:
+        """The inverse of `_description`, for data that anyone may have written."""
+
+    @abstractmethod
+    def _parameters(self) -> Parameters:
+        """Of the float32 network that answers users."""

@@ -1,0 +1,174 @@
+"""AdamW (Loshchilov and Hutter, 2019) with gradient clipping, fused into one pass over memory.
+
+A recurrent matrix reads a state whose units move together, so its gradient is far stronger in a
+few directions than in the rest, and Adam's scaling, which goes axis by axis, cannot even that
+out. Such a matrix is therefore updated in the eigenbasis of its gradients' covariance over the
+inputs: one-sided SOAP (Vyas et al., 2024). That costs two small products a step, and saves most
+of the steps.
+"""
+
+import math
+import threading
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from greycells.backends.arrays import zeros
+from greycells.backends.protocol import Array, Backend, Indices
+from greycells.graph.formula import formula
+from greycells.graph.node import Node
+from greycells.graph.operations import sqrt
+from greycells.layers.parameters import Parameter, Parameters
+
+MEAN_DECAY, SQUARE_DECAY = 0.9, 0.99
+LONGEST_GRADIENT = 1.0
+
+
+def _adam(gradient: Node, mean: Node, square: Node, rate: Node, unbias: Node) -> tuple[Node, ...]:
+    """The change to make, and the new running means of the gradient and its square."""
+    mean = MEAN_DECAY * mean + (1 - MEAN_DECAY) * gradient
+    square = SQUARE_DECAY * square + (1 - SQUARE_DECAY) * gradient * gradient
+    return -rate * mean / (sqrt(square * unbias) + 1e-10), mean, square
+
+
+@formula
+def _update(
+    weight: Node, gradient: Node, mean: Node, square: Node, *, clip: Node, rate: Node, unbias: Node, keep: Node
+) -> tuple[Node | float, ...]:
+    change, mean, square = _adam(gradient * clip, mean, square, rate, unbias)
+    return keep * weight + change, 0.0, mean, square
+
+
+@formula
+def _rotated_update(
+    weight: Node,
+    gradient: Node,
+    mean: Node,
+    square: Node,
+    rotated: Node,
+    *,
+    clip: Node,
+    rate: Node,
+    unbias: Node,
+    keep: Node,
+) -> tuple[Node | float, ...]:
+    """As `_update`, but the change is left in `rotated`, to be turned back and then added."""
+    change, mean, square = _adam(rotated * clip, mean, square, rate, unbias)
+    return keep * weight, 0.0, mean, square, change
+
+
+class AdamW:
+    """Matrices up to `rotate_up_to` columns wide are rotated; 0 gives plain AdamW."""
+
+    def __init__(self, parameters: Parameters, weight_decay: float, rotate_up_to: int = 0) -> None:
+        self.parameters, self.weight_decay = parameters, weight_decay
+        self.gradients, self.means, self.squares = (parameters.zeros() for _ in range(3))
+        self.steps = 0
+        self._bases = {
+            parameter: _Basis(parameters.backend, parameter.shape[1])
+            for parameter in parameters.declared
+            if not (parameter.is_vector or parameter.by_token) and parameter.shape[1] <= rotate_up_to
+        }
+        flat = (parameters.values, self.gradients, self.means, self.squares)
+        self._views = {p: [p.of(buffer) for buffer in flat] for p in parameters.declared}
+
+    def step(self, learning_rate: float, rows: Mapping[Parameter, Indices] = {}) -> float:
+        """Apply `gradients` and clear them. Returns their norm; unless it is finite, nothing moves.
+
+        Of a parameter in `rows`, only those rows, each named once, have a gradient and change.
+        """
+        backend = self.parameters.backend
+        norm = math.sqrt(self._sum_of_squares(rows))
+        if not math.isfinite(norm):
+            self.discard()
+            return norm
+        self.steps += 1
+        clip = LONGEST_GRADIENT / max(norm, LONGEST_GRADIENT)
+        rate = learning_rate / (1 - MEAN_DECAY**self.steps)
+        unbias = 1 / (1 - SQUARE_DECAY**self.steps)
+        for parameter, views in self._views.items():
+            keep = 1.0 if parameter.is_vector else max(0.0, 1 - learning_rate * self.weight_decay)
+            if basis := self._bases.get(parameter):
+                weight, gradient, mean, square = views
+                basis.follow(self.steps, gradient, mean, square)
+                change = backend.matmul(gradient, basis.forth)
+                backend.apply(_rotated_update, *views, change, clip, rate, unbias, keep)
+                backend.matmul(change, basis.back, add=weight, out=weight)
+            else:
+                backend.apply(_update, *views, clip, rate, unbias, keep, rows=rows.get(parameter))
+        self.parameters.assign(self.parameters.values)
+        return norm
+
+    def discard(self) -> None:
+        self.gradients[...] = 0
+
+    def _sum_of_squares(self, rows: Mapping[Parameter, Indices]) -> float:
+        backend = self.parameters.backend
+        if not rows:
+            return backend.sum_of_squares(self.gradients)
+        parts = (
+            backend.take_rows(gradient, rows[p]) if p in rows else gradient
+            for p, (_, gradient, _, _) in self._views.items()
+        )
+        return sum(backend.sum_of_squares(part.reshape(-1)) for part in parts)
+
+    def arrays(self) -> dict[str, Array]:
+        """Views of all that a checkpoint must hold. After writing to them, call `restored`."""
+        arrays = {}
+        for role, flat in (("mean", self.means), ("square", self.squares)):
+            arrays |= {f"{role}/{name}": view for name, view in self.parameters.named(flat).items()}
+        for parameter, basis in self._bases.items():
+            name = next(iter(parameter.pieces))
+            arrays |= {f"covariance/{name}": basis.covariance, f"axes/{name}": basis.axes}
+        return arrays
+
+    def restored(self, steps: int) -> None:
+        self.steps = steps
+        for basis in self._bases.values():
+            basis.pack()
+
+
+class _Basis:
+    """The axes, one in each column, along which a matrix's gradients are uncorrelated."""
+
+    def __init__(self, backend: Backend, size: int) -> None:
+        self.backend = backend
+        self.covariance = zeros(backend, size, size)
+        self.axes = np.eye(size, dtype=backend.dtype)
+        self.pack()
+
+    def pack(self) -> None:
+        self.forth, self.back = self.backend.pack(self.axes), self.backend.pack(self.axes.T)
+
+    def follow(self, step: int, gradient: Array, mean: Array, square: Array) -> None:
+        """Take in a gradient. Now and then turn the axes, and Adam's running means with them."""
+        backend = self.backend
+        if step < 20 or step % 4 == 0:
+            backend.matmul(gradient.T, gradient, add=self.covariance, out=self.covariance)
+        # The axes settle as training goes on: at steps 1, 2, 4, ... and then at a steady pace.
+        if (step & (step - 1) == 0 or step % 64 == 0) and np.isfinite(self.covariance).all():
+            axes = _eigenvectors(self.covariance)
+            turn = backend.matmul(self.axes.T, axes)
+            mean[...] = backend.matmul(mean, turn)
+            square[...] = backend.matmul(square, turn * turn)
+            self.axes[...] = axes
+            self.covariance *= 0.5
+            self.pack()
+
+
+_blas_lock = threading.Lock()
+
+
+def _eigenvectors(matrix: Array) -> Array:
+    """On one BLAS thread: more would spin against ours afterwards, and change the last bits."""
+    with _blas_lock, _blas().limit(limits=1, user_api="blas"):
+        return np.ascontiguousarray(np.linalg.eigh(matrix).eigenvectors)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
