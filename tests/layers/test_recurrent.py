@@ -309,6 +309,11 @@ def test_bad_arguments(arguments, message):
         stack()(**{"x": normal(2, 3, 5)} | arguments)
 
 
+def test_a_cell_that_cannot_be_projected():
+    with pytest.raises(InputError, match=r"gru uses its previous output.*projection_size=3"):
+        Recurrent("gru", 4, 4, projection_size=3)
+
+
 def test_bad_gradient():
     with pytest.raises(InputError, match=r"d_outputs has shape \(2, 3, 5\)"):
         stack().vjp(normal(2, 3, 5))[2](normal(2, 3, 5))

@@ -15,8 +15,9 @@ from greycells.backends.protocol import Array
 from greycells.cells import CellLike, find_cell
 from greycells.checks import rate, whole_number
 from greycells.errors import InputError
-from greycells.graph.cell import MAX_SIZE
+from greycells.graph.cell import MAX_SIZE, Cell
 from greycells.graph.serialising import cell_from_json, cell_to_json
+from greycells.graph.widths import Widths
 from greycells.layers.direction import Input
 from greycells.layers.padding import Padding, as_floats, as_numbers
 from greycells.layers.parameters import Parameters
@@ -75,11 +76,26 @@ class Recurrent:
         self._parameters = Parameters(self._backend)
         self._stack = Stack(
             self._parameters,
-            self.cell.projected(self.projection_size) if self.projection_size else self.cell,
+            self._projected_cell(),
             *(self.input_size, self.hidden_size, self.layers, self.bidirectional),
         )
         self._parameters.initialise(self._rng)
         self.output_size = self._stack.output_size
+
+    def _projected_cell(self) -> Cell:
+        if self.projection_size is None:
+            return self.cell
+        cell, sizes = self.cell.projected(self.projection_size), (self.input_size, self.hidden_size)
+        Widths(self.cell).resolve(*sizes)  # the cell's own mistakes are not the projection's
+        try:
+            Widths(cell).resolve(*sizes)
+        except InputError as error:
+            raise InputError(
+                f"The cell {cell.name} uses its previous output elementwise, so it cannot have "
+                f"projection_size={self.projection_size}. Leave that out, or choose a cell that "
+                "reads its output only through p.linear, such as lstm."
+            ) from error
+        return cell
 
     def __call__(
         self,
