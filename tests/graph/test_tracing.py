@@ -36,6 +36,7 @@ def cell_file(folder, text):
         ("b = np.tanh(a)", "NumPy, PyTorch and math cannot"),
         ("b = np.where(a, a, h)", "NumPy, PyTorch and math cannot"),
         ("b = math.exp(a)", "NumPy, PyTorch and math cannot"),
+        ("import torch; b = torch.tanh(a)", "NumPy, PyTorch and math cannot"),
         ("b = a * np.ones(3)", "p.linear and p.vector"),
         ("b = np.ones(3) * a", "p.linear and p.vector"),
         ("b = a ** 2", r"a \* a"),

@@ -90,7 +90,8 @@ class Node:
             "runs. Use maximum, minimum or relu, or blend both branches with a gate."
         )
 
-    def _refuse_conversion(self, *_: object, **__: object) -> NoReturn:
+    @classmethod
+    def _refuse_conversion(cls, *_: object, **__: object) -> NoReturn:
         raise CellError(
             "A cell's value is not an array or a number, so NumPy, PyTorch and math cannot work on "
             "it. Use greycells' own operations: sigmoid, tanh, relu, softplus, exp, log, sqrt, "
@@ -114,7 +115,7 @@ def lift(value: object) -> Node:
     if isinstance(value, Real):
         if _LARGEST_FLOAT32 < abs(float(value)) < math.inf:
             raise CellError(f"{value} is too large for float32. Use a number within 3.4e38.")
-        return Node("constant", detail=float(value))
+        return Node("constant", detail=float(value) + 0.0)  # -0.0 would overwrite the node of 0.0
     raise CellError(
         f"Expected one of the cell's values or a number, but got a {type(value).__name__}. "
         "Learned arrays come from p.linear and p.vector."
