@@ -1,0 +1,60 @@
+"""The code written for each instruction set, whether or not this CPU can run it."""
+
+import re
+
+import pytest
+
+from greycells import InputError
+from greycells.backends import make_backend
+from greycells.backends.cpu import elementwise, matmul, packing, softmax, threads
+from greycells.backends.cpu.code import Code
+from greycells.backends.cpu.compiler import assembly
+from greycells.backends.cpu.launcher import written
+from greycells.backends.cpu.scan_kernel import scan_kernel
+from greycells.backends.cpu.scan_plan import Plan
+from greycells.backends.cpu.target import Target
+from greycells.backends.cpu.tiles import panel_code
+from greycells.cells import CELLS
+from greycells.graph.lowering import Extras, step_of
+
+X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+
+
+@pytest.mark.parametrize(
+    ("target", "bfloat16", "wanted"),
+    [
+        (Target(X86, "haswell", "+avx,+avx2,+fma"), False, r"vfmadd\w+ps\s.*ymm"),
+        (Target(X86, "skylake-avx512", "+avx2,+fma,+avx512f"), False, r"vfmadd\w+ps\s.*zmm"),
+        (Target(X86, "znver4", "+avx2,+fma,+avx512f,+avx512bf16"), True, r"vdpbf16ps\s.*zmm"),
+        (Target(ARM, "generic", "+neon"), False, r"fmla\s+v\d+\.4s"),
+        (Target(ARM, "generic", "+neon,+bf16"), True, r"bfdot\s"),
+    ],
+    ids=["avx2", "avx512", "avx512-bfloat16", "neon", "neon-bfloat16"],
+)
+def test_kernels_use_the_instruction_set_and_nothing_from_outside(target, bfloat16, wanted):
+    plan = Plan(step_of(CELLS["gru_norm"]).program(Extras()))
+    kernels = [
+        panel_code(target, bfloat16, transposed=False),
+        written(target, scan_kernel, plan=plan, bfloat16=bfloat16),
+        written(target, packing._pack, transposed=True, bfloat16=bfloat16),
+        written(target, matmul._matmul, transposed=True),
+        written(target, softmax.cross_entropy, gradient=True),
+        written(target, softmax.draw),
+        written(target, elementwise.dropout),
+        threads._lead(Code(target, threads._LEAD)),
+    ]
+    listings = list(map(assembly, kernels))
+    assert re.search(wanted, listings[0])
+    assert ("zmm" in "".join(listings)) == target.has("avx512f")
+    for listing in listings:
+        # A symbol that is named but not defined here would crash the process that loads it.
+        named = re.findall(r"^\s+(?:callq?|jmpq?|bl|b)\s+\*?([A-Za-z_][\w.]*)", listing, re.M)
+        named += re.findall(r"^\s+movabsq\s+\$([A-Za-z_][\w.]*)", listing, re.M)
+        defined = re.findall(r"^([\w.]+):", listing, re.M)
+        assert set(named) <= {*defined, "_GLOBAL_OFFSET_TABLE_"}
+
+
+def test_an_unknown_target_is_refused(monkeypatch):
+    monkeypatch.setenv("GREYCELLS_TARGET", "avx1024")
+    with pytest.raises(InputError, match="'avx1024'; this CPU can run host"):
+        make_backend()
