@@ -10,6 +10,7 @@ from statistics import geometric_mean
 import numpy as np
 import torch
 from measuring import THREADS, chip_limit, hardware, keep_to_threads, seconds, table
+from torch_language import MODULES
 
 from greycells import from_torch
 from greycells.backends import make_backend
@@ -31,7 +32,6 @@ SHAPES = [  # batch, time, input, hidden
     (256, 10, 32, 64),
     (256, 50, 256, 256),
 ]
-MODULES = {"rnn": torch.nn.RNN, "gru": torch.nn.GRU, "lstm": torch.nn.LSTM}
 
 
 def torch_passes(module, x, d_outputs, autocast):

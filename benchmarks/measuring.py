@@ -3,6 +3,7 @@
 import os
 import platform
 import statistics
+import sysconfig
 import time
 from pathlib import Path
 
@@ -12,6 +13,12 @@ from greycells.backends import make_backend
 from greycells.backends.cpu.code import Kernel
 from greycells.backends.cpu.tiles import multiply_add
 from greycells.backends.cpu.values import Array, Int, Lanes
+from greycells.backends.sequences import Sequences
+from greycells.cells import find_cell
+from greycells.data.batches import Batch
+from greycells.layers.stack import Noise
+from greycells.tasks.language.network import Network
+from greycells.training.optimiser import AdamW
 
 THREADS = 2
 
@@ -58,6 +65,31 @@ def _multiply_adds(code: Kernel, data: Array, turns: Int, *, sums: int, bfloat16
             total.value = multiply_add(code, total.value, factor, factor, bfloat16)
     for place, total in zip(places, totals, strict=True):
         row[place] = total.value
+
+
+def our_step(cell, shape, tokens, targets):
+    """A function that takes one training step on (time, batch) tokens, with plain AdamW."""
+    network = Network(find_cell(cell), shape, make_backend("float32", THREADS))
+    noise = Noise(np.random.default_rng(0))
+    network.parameters.initialise(noise.rng)
+    optimiser = AdamW(network.parameters, weight_decay=0.15)
+    flat = (np.ascontiguousarray(ids.T, np.int32).ravel() for ids in (tokens, targets))
+    batch = Batch(*flat, Sequences.equal(*tokens.T.shape))
+
+    def step():
+        network.learn(batch, None, optimiser.gradients, noise)
+        optimiser.step(1e-3)
+
+    return step
+
+
+def python_source(characters):
+    """So much text from the standard library, which every machine that runs this has."""
+    folder, text = Path(sysconfig.get_path("stdlib")), ""
+    for path in sorted(folder.rglob("*.py")):
+        if len(text) < characters and not {"site-packages", "test", "tests"} & set(path.parts):
+            text += path.read_text(encoding="utf-8", errors="ignore")
+    return text[:characters]
 
 
 def hardware():

@@ -69,7 +69,9 @@ class Backend(Protocol):
         A total comes back as several rows, which are yet to be summed.
         """
 
-    def apply(self, formula: Formula, *arguments: Array | float, rows: Indices | None = None) -> None:
+    def apply(
+        self, formula: Formula, *arguments: Array | float, rows: Indices | None = None
+    ) -> None:
         """Evaluate a formula in place, over arrays of one or two dimensions, or some of their rows."""
 
     def take_rows(self, source: Array, rows: Indices) -> Array:

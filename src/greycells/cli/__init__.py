@@ -22,7 +22,14 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.add_typer(train.app, name="train")
-for command in (use.sample, use.predict, use.evaluate, use.neighbours, describe.info, describe.tokens):
+for command in (
+    use.sample,
+    use.predict,
+    use.evaluate,
+    use.neighbours,
+    describe.info,
+    describe.tokens,
+):
     app.command()(command)
 
 

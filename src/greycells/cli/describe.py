@@ -49,9 +49,15 @@ def tokens(
     from greycells.tasks.language.model import LanguageModel
 
     if model and (tokens or tokenizer or vocabulary_size):
-        raise InputError("--model brings its own tokeniser. Leave out the other ways to choose one.")
+        raise InputError(
+            "--model brings its own tokeniser. Leave out the other ways to choose one."
+        )
     settings = LanguageModel(
-        tokens=tokens, tokenizer=tokenizer, vocabulary_size=vocabulary_size, window=window, stride=stride
+        tokens=tokens,
+        tokenizer=tokenizer,
+        vocabulary_size=vocabulary_size,
+        window=window,
+        stride=stride,
     )
     settings.check()
     is_file = text == "-" or exists(text)  # noqa: PTH110  # Path.exists fails on a long text
@@ -66,11 +72,15 @@ def tokens(
     used = np.flatnonzero(stream.counts)
     among = f" of {cutter.size:,}" if len(used) < cutter.size else ""
     print(f"{len(stream.ids):,} tokens: {listed(stream.ids, '|')}")
-    print(f"ids: {' '.join(map(str, stream.ids[:MOST_SHOWN]))}{' ...' * (len(stream.ids) > MOST_SHOWN)}")
+    print(
+        f"ids: {' '.join(map(str, stream.ids[:MOST_SHOWN]))}{' ...' * (len(stream.ids) > MOST_SHOWN)}"
+    )
     print(f"vocabulary, {len(used):,} symbols{among}: {listed(used, '|')}")
     if len(stream.ids) > 1:
         window, stride = choose_windows(len(stream.ids) - 1, window, stride)
-        print(f"windows of {window}, " + (f"{stride} apart:" if stride else "with the state carried:"))
+        print(
+            f"windows of {window}, " + (f"{stride} apart:" if stride else "with the state carried:")
+        )
         for start in range(0, len(stream.ids) - window, stride or window)[:WINDOWS_SHOWN]:
             seen, wanted = (cutter.decode(stream.ids[i : i + window]) for i in (start, start + 1))
             print(f'  "{printable(seen)}" -> "{printable(wanted)}"')

@@ -30,7 +30,13 @@ def print_fields(fields: Mapping[str, Any]) -> None:
     """Names and values, in two columns."""
     width = max(map(len, fields))
     for name, value in fields.items():
-        shown = f"{value:,}" if type(value) is int else f"{value:.5g}" if type(value) is float else value
+        shown = (
+            f"{value:,}"
+            if type(value) is int
+            else f"{value:.5g}"
+            if type(value) is float
+            else value
+        )
         print(f"{name.replace('_', ' '):{width}}  {printable(str(shown))}")
 
 

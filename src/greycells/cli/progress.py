@@ -36,7 +36,9 @@ def _sample(model: LanguageModel) -> str:
 
 
 def _figures(progress: Progress, valid_loss: float | None) -> str:
-    train, valid = ("-" if loss is None else f"{loss:.3f}" for loss in (progress.train_loss, valid_loss))
+    train, valid = (
+        "-" if loss is None else f"{loss:.3f}" for loss in (progress.train_loss, valid_loss)
+    )
     left = round(progress.seconds * (1 - progress.done) / progress.done)
     return (
         f"step {progress.step:,}  train {train}  valid {valid}  "

@@ -66,7 +66,14 @@ def text(
 
     def fit(checkpoint: Path) -> None:
         with showing_progress(model) as callback:
-            model.fit(corpus, valid=valid_corpus, callback=callback, log=log, checkpoint=checkpoint, resume=resume)
+            model.fit(
+                corpus,
+                valid=valid_corpus,
+                callback=callback,
+                log=log,
+                checkpoint=checkpoint,
+                resume=resume,
+            )
 
     _train_and_save(model, fit, output, log, inputs, resume, force)
 
@@ -126,5 +133,7 @@ def _is_unfinished(path: Path) -> bool:
 
 
 def _summary(training: dict[str, Any]) -> str:
-    loss = "no finite loss" if training["valid_loss"] is None else f"loss {training['valid_loss']:.3f}"
+    loss = (
+        "no finite loss" if training["valid_loss"] is None else f"loss {training['valid_loss']:.3f}"
+    )
     return f"{loss} at step {training['best_step']:,} of {training['steps']:,}, in {training['seconds']:.0f} s"

@@ -133,4 +133,6 @@ def neighbours(
 ) -> None:
     """List the tokens whose embeddings are nearest to a word's."""
     for token, distance in language_model(model).neighbours(word, count, metric):
-        print(as_json({"token": token, "distance": distance}) if json else f"{distance:.3f}\t{token}")
+        print(
+            as_json({"token": token, "distance": distance}) if json else f"{distance:.3f}\t{token}"
+        )

@@ -86,7 +86,10 @@ def lines_of(ids: Ids, newline: int) -> Spans:
     """Each line, from the line end before it up to its own, in the narrowest type that serves."""
     kind, piece = np.int32 if len(ids) < 2**31 else np.int64, 1 << 22
     ends = np.concatenate(
-        [(np.flatnonzero(ids[at : at + piece] == newline) + at).astype(kind) for at in range(0, len(ids), piece)]
+        [
+            (np.flatnonzero(ids[at : at + piece] == newline) + at).astype(kind)
+            for at in range(0, len(ids), piece)
+        ]
     )
     return Spans(ids, ends[:-1], np.diff(ends))
 
@@ -95,7 +98,9 @@ def windows_of(spans: Spans, window: int, stride: int) -> Spans:
     """Overlapping windows. The last in a span reaches its end, even if the stride does not."""
     lengths = np.minimum(spans.lengths, window)
     lasts = spans.starts + spans.lengths - lengths
-    starts = [np.append(np.arange(a, b, stride), b) for a, b in zip(spans.starts, lasts, strict=True)]
+    starts = [
+        np.append(np.arange(a, b, stride), b) for a, b in zip(spans.starts, lasts, strict=True)
+    ]
     return Spans(spans.ids, np.concatenate(starts), np.repeat(lengths, list(map(len, starts))))
 
 
@@ -134,7 +139,9 @@ class Passages:
         draws = turns * batch_size + rows
         # Each epoch cuts the text at other places.
         starts = shuffled(draws, passages, self.seed) * length + draws // passages * 7919
-        places = ((starts + done * self.window)[:, None] + np.arange(self.window)).ravel() % self.size
+        places = (
+            (starts + done * self.window)[:, None] + np.arange(self.window)
+        ).ravel() % self.size
         places += self._shifts[self._ends.searchsorted(places, side="right")]
         return Batch(*_pairs(self.ids, places), self.sequences, carries=done > 0)
 

@@ -18,7 +18,7 @@ class Formula:
         return f"Formula({outline(self.results)}, {self.numbers})"
 
 
-def formula(function: Callable[..., Node | tuple[Node, ...]]) -> Formula:
+def formula(function: Callable[..., Node | tuple[Node | float, ...]]) -> Formula:
     """Trace a function whose results replace its first arguments, in place.
 
     The arguments are arrays of one shape, and then, keyword-only, numbers.

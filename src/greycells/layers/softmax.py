@@ -55,7 +55,9 @@ class Softmax:
         weight, bias = (backend.take_rows(array, candidates.tokens) for array in (weight, bias.T))
         backend.apply(add, bias.reshape(-1), candidates.correction.reshape(-1))
         d_rows, d_biases = zeros(backend, *weight.shape), zeros(backend, 1, len(bias))
-        result = self._learn(x, targets, backend.pack(weight.T), weight, bias.reshape(1, -1), d_rows, d_biases)
+        result = self._learn(
+            x, targets, backend.pack(weight.T), weight, bias.reshape(1, -1), d_rows, d_biases
+        )
         backend.add_rows(d_weight, d_rows, candidates.tokens)
         backend.add_rows(d_bias.T, d_biases.T, candidates.tokens)
         return result

@@ -38,14 +38,20 @@ class Checkpoints:
         """Refuse a setting that differs from what the run began with. One left out stays as it was."""
         for name, value in settings.items():
             before = used.get(name, self.settings.get(name))
-            if self.resumed and name not in MAY_CHANGE and value not in (before, self.settings.get(name)):
+            if (
+                self.resumed
+                and name not in MAY_CHANGE
+                and value not in (before, self.settings.get(name))
+            ):
                 raise InputError(
                     f"The run in {self.path} began with {name}={before!r}, not {value!r}. "
                     "Leave the setting out, or start again without --resume."
                 )
 
     def has_new_limits(self, settings: dict[str, Any]) -> bool:
-        return any(settings[name] != self.settings.get(name) for name in settings.keys() & MAY_CHANGE)
+        return any(
+            settings[name] != self.settings.get(name) for name in settings.keys() & MAY_CHANGE
+        )
 
     def insist_on_data(self, digest: str) -> None:
         self._data = digest

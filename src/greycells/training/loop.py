@@ -158,7 +158,13 @@ class Run:
             tally.first_loss = lesson.loss
         tally.bad_steps = tally.bad_steps + 1 if lesson.loss > 10 * tally.first_loss + 10 else 0
         clipped = norm > LONGEST_GRADIENT
-        new = {"steps": 1, "items": lesson.items, "loss": lesson.loss, "norm": norm, "clipped": clipped}
+        new = {
+            "steps": 1,
+            "items": lesson.items,
+            "loss": lesson.loss,
+            "norm": norm,
+            "clipped": clipped,
+        }
         for name, value in new.items():
             sums[name] = sums.get(name, 0) + value
 
@@ -216,7 +222,9 @@ class Run:
             "optimiser": self.optimiser.arrays(),
             "carried": self.objective.carried(),
         }
-        return {f"{group}/{name}": a for group, arrays in groups.items() for name, a in arrays.items()}
+        return {
+            f"{group}/{name}": a for group, arrays in groups.items() for name, a in arrays.items()
+        }
 
 
 @contextmanager

@@ -35,7 +35,15 @@ def _adam(gradient: Node, mean: Node, square: Node, rate: Node, unbias: Node) ->
 
 @formula
 def _update(
-    weight: Node, gradient: Node, mean: Node, square: Node, *, clip: Node, rate: Node, unbias: Node, keep: Node
+    weight: Node,
+    gradient: Node,
+    mean: Node,
+    square: Node,
+    *,
+    clip: Node,
+    rate: Node,
+    unbias: Node,
+    keep: Node,
 ) -> tuple[Node | float, ...]:
     change, mean, square = _adam(gradient * clip, mean, square, rate, unbias)
     return keep * weight + change, 0.0, mean, square
@@ -69,7 +77,8 @@ class AdamW:
         self._bases = {
             parameter: _Basis(parameters.backend, parameter.shape[1])
             for parameter in parameters.declared
-            if not (parameter.is_vector or parameter.by_token) and parameter.shape[1] <= rotate_up_to
+            if not (parameter.is_vector or parameter.by_token)
+            and parameter.shape[1] <= rotate_up_to
         }
         flat = (parameters.values, self.gradients, self.means, self.squares)
         self._views = {p: [p.of(buffer) for buffer in flat] for p in parameters.declared}

@@ -45,7 +45,9 @@ class CpuBackend(Launcher):
             for value, is_number in zip(arguments, formula.numbers, strict=True)
         ]
         size = arguments[0].size if rows is None else len(rows) * arguments[0].shape[1]
-        self.launch(kernel, self.parts(size * len(values) / 4), _NO_ROWS if rows is None else rows, *values)
+        self.launch(
+            kernel, self.parts(size * len(values) / 4), _NO_ROWS if rows is None else rows, *values
+        )
 
     def take_rows(self, source: Array, rows: Indices) -> Array:
         out = self.empty(len(rows), source.shape[1])

@@ -5,6 +5,9 @@ helper. Helpers watch their lines from native code, without the GIL, and go to s
 comes. A part that nobody has picked up by the time the caller is done, the caller does itself.
 So a sleeping helper or a busy machine slows a job down, but never stalls it, and the result
 depends only on the number of parts.
+
+On a busy machine a helper is often put off its core in the middle of a part. When the caller
+finds itself mostly waiting, it works alone for a while, and then tries again.
 """
 
 import ctypes
@@ -12,6 +15,7 @@ import math
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -30,10 +34,12 @@ LENGTH, FUNCTION, STAGES, PARTS, ARGUMENTS = range(5)
 # two cache lines, since CPUs fetch them in pairs.
 STATUS, JOB, STAGE, PART, YIELD, ASLEEP = 0, 1, 2, 3, 8, 9
 LINE = 16
+ELAPSED, STALLED = 0, 1  # in line 0, which is the caller's: ticks of the CPU's clock
 DONE, POSTED, TAKEN = range(3)
 
 SPINS_BEFORE_YIELDING = 1_000
 SPINS_BEFORE_SLEEPING = 5_000  # a millisecond or two: longer than Python takes between kernels
+TRIAL, LONGEST_ALONE = 0.03, 2.0  # seconds
 
 
 def usable_cores() -> int:
@@ -69,16 +75,23 @@ class Pool:
     def _start_afresh(self) -> None:
         words = np.zeros(((os.cpu_count() or 1) + 1) * LINE, np.int64)
         words = words[-words.ctypes.data % (8 * LINE) // 8 :]
-        system = ctypes.windll.kernel32 if sys.platform == "win32" else ctypes.CDLL(None)
-        give_way = system.SwitchToThread if sys.platform == "win32" else system.sched_yield
-        words[YIELD::LINE] = ctypes.cast(give_way, ctypes.c_void_p).value
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
+        words[YIELD::LINE] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
         self._board, self._address = words.data, words.ctypes.data
         self._alarms: list[threading.Semaphore] = []
         self._busy = threading.Lock()
+        self._next_review = self._alone_until = self._alone_for = 0.0
 
     def run(self, jobs: bytes, parts: int, times: int = 1) -> None:
         """Run the jobs in order, `times` over. None of them has more than `parts` parts."""
-        if parts == 1 or not self._busy.acquire(blocking=False):
+        if (
+            parts == 1
+            or time.perf_counter() < self._alone_until
+            or not self._busy.acquire(blocking=False)
+        ):
             self._lead(jobs, len(jobs) // 8, times, None)
             return
         try:
@@ -90,8 +103,19 @@ class Pool:
                     self._board[helper * LINE + ASLEEP] = 0
                     self._alarms[helper - 1].release()
             self._lead(jobs, len(jobs) // 8, times, self._address)
+            if time.perf_counter() > self._next_review:
+                self._review()
         finally:
             self._busy.release()
+
+    def _review(self) -> None:
+        crowded = self._board[STALLED] > 0.4 * self._board[ELAPSED]
+        self._board[STALLED] = self._board[ELAPSED] = 0
+        self._alone_for = (
+            min(2 * self._alone_for + TRIAL, LONGEST_ALONE) if crowded else self._alone_for / 2
+        )
+        self._alone_until = time.perf_counter() + crowded * self._alone_for
+        self._next_review = self._alone_until + TRIAL
 
     def _serve(self, helper: int) -> None:
         while True:
@@ -111,6 +135,7 @@ def _lead(code: Code) -> Code:
     jobs, words, times, board = code.parameters
     jobs, board = jobs.of(INT64), board.of(INT64)
     alone = Value(code.builder, code.builder.ptrtoint(board.ir, INT64)) == 0
+    start = _ticks(code)
     with _subnormals_flushed(code):
         for _ in code.range(0, times):
             at = code.variable(0)
@@ -123,6 +148,8 @@ def _lead(code: Code) -> Code:
                             _work(code, job, stage, part)
                     with code.when(~alone):
                         _share_out(code, board, job, stage)
+    with code.when(~alone):
+        board[ELAPSED] += _ticks(code) - start
     return code
 
 
@@ -135,10 +162,21 @@ def _share_out(code: Code, board: Pointer, job: Pointer, stage: Value) -> None:
     for part in code.range(1, job[PARTS]):
         _take_if_posted(code, board + part * LINE)
     for part in code.range(1, job[PARTS]):
-        line, spins = board + part * LINE, code.variable(0)
-        with code.while_(lambda line=line: _status(code, line) != DONE):
-            spins.value += 1
-            _wait(code, line, spins.value)
+        _await(code, board, board + part * LINE)
+
+
+def _await(code: Code, board: Pointer, line: Pointer) -> None:
+    spins, start = code.variable(0), _ticks(code)
+    with code.while_(lambda: _status(code, line) != DONE):
+        spins.value += 1
+        _wait(code, line, spins.value)
+    with code.when(spins.value > SPINS_BEFORE_YIELDING):
+        board[STALLED] += _ticks(code) - start
+
+
+def _ticks(code: Code) -> Value:
+    counter = "llvm.readcyclecounter" if code.target.is_x86 else "llvm.readsteadycounter"
+    return Value(code.builder, call(code.builder, counter, INT64, []))
 
 
 def _assist(code: Code) -> Code:

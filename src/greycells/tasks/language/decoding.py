@@ -76,6 +76,8 @@ def beam_search(
         if not beams:
             break
         state = [np.take(part, parents[alive], axis=1) for part in state]
-        _, state = network.read(tokens[alive].astype(np.int32), Sequences.equal(len(beams), 1), state)
+        _, state = network.read(
+            tokens[alive].astype(np.int32), Sequences.equal(len(beams), 1), state
+        )
     ended += zip(scores, beams, strict=True)
     return [beam for _, beam in sorted(ended, key=lambda pair: -pair[0])]

@@ -53,24 +53,42 @@ def choose_shape(model: LanguageModel, vocabulary_size: int, tokens: int) -> Sha
     units = min(by_time, by_text, 1024) / math.sqrt(2 * layers - 1)
     hidden_size = model.hidden_size or max(1, round(units / 64)) * 64
     large = vocabulary_size > MOST_IN_TABLE
-    tied = model.tied if model.tied is not None else large and model.embedding_size in (None, hidden_size)
-    embedding_size = model.embedding_size or (hidden_size if tied or large else min(hidden_size, 64))
+    tied = (
+        model.tied
+        if model.tied is not None
+        else large and model.embedding_size in (None, hidden_size)
+    )
+    embedding_size = model.embedding_size or (
+        hidden_size if tied or large else min(hidden_size, 64)
+    )
     return Shape(vocabulary_size, int(embedding_size), int(hidden_size), int(layers), bool(tied))
 
 
-def choose_plan(model: LanguageModel, network: Network, spans: Spans, lines: bool, has_valid: bool) -> Plan:
+def choose_plan(
+    model: LanguageModel, network: Network, spans: Spans, lines: bool, has_valid: bool
+) -> Plan:
     tokens, vocabulary_size = spans.tokens, network.shape.vocabulary_size
     window, stride = choose_windows(tokens, model.window, model.stride)
     if lines:
         window, stride = int(model.window or LONGEST_EXAMPLE), None
     per_row = min(window, tokens / len(spans))
     batch_size = 2 * max(1, round(np.clip(tokens / 128, 256, 1024) / per_row / 2))
-    samples = model.softmax == "sampled" or (model.softmax == "auto" and vocabulary_size >= FEWEST_TO_SAMPLE)
+    samples = model.softmax == "sampled" or (
+        model.softmax == "auto" and vocabulary_size >= FEWEST_TO_SAMPLE
+    )
     sampled = min(1024, max(1, vocabulary_size // 4)) if samples else 0
     validated = int(np.clip(tokens / 50, 8_192, 65_536))
-    holds_out = not has_valid and tokens >= FEWEST_TO_HOLD_OUT and len(spans) >= (10 if lines else 1)
-    epochs = model.epochs or flops_to_spend(model, tokens) / flops_per_token(network, sampled) / tokens
-    dropout = float(np.clip(0.07 * math.log2(min(epochs, MOST_EPOCHS) / 1.5), 0, 0.3)) if holds_out or has_valid else 0.0
+    holds_out = (
+        not has_valid and tokens >= FEWEST_TO_HOLD_OUT and len(spans) >= (10 if lines else 1)
+    )
+    epochs = (
+        model.epochs or flops_to_spend(model, tokens) / flops_per_token(network, sampled) / tokens
+    )
+    dropout = (
+        float(np.clip(0.07 * math.log2(min(epochs, MOST_EPOCHS) / 1.5), 0, 0.3))
+        if holds_out or has_valid
+        else 0.0
+    )
     return Plan(
         seed=secrets.randbits(31) if model.seed is None else int(model.seed),
         lines=lines,
@@ -92,7 +110,12 @@ def choose_windows(tokens: int, window: int | None, stride: int | None) -> tuple
 
 
 def choose_schedule(
-    model: LanguageModel, network: Network, plan: Plan, train: Spans, valid: Spans, steps_per_epoch: float
+    model: LanguageModel,
+    network: Network,
+    plan: Plan,
+    train: Spans,
+    valid: Spans,
+    steps_per_epoch: float,
 ) -> Schedule:
     per_step = train.tokens / steps_per_epoch if plan.lines else plan.batch_size * plan.window
     step_flops = per_step * flops_per_token(network, plan.sampled)

@@ -86,17 +86,25 @@ def prepare(
     precision = resumed.training_["precision"] if resumed else model.precision
     network = Network(cell, shape, make_backend(precision, model.threads))
     judge = Network(cell, shape, make_backend("float32", model.threads))
-    plan = resumed.plan_ if resumed else defaults.choose_plan(model, network, spans, lines, bool(valid))
+    plan = (
+        resumed.plan_
+        if resumed
+        else defaults.choose_plan(model, network, spans, lines, bool(valid))
+    )
     train, held_out = hold_out(spans, valid_spans, plan)
     check_memory(network.parameters, plan.batch_size * min(plan.window, train.tokens // len(train)))
     _first_weights(network, plan.seed, stream.counts, earlier)
 
     objective = LanguageObjective(network, judge, train, held_out, plan, stream.counts)
-    schedule = defaults.choose_schedule(model, network, plan, train, held_out, objective.steps_per_epoch)
+    schedule = defaults.choose_schedule(
+        model, network, plan, train, held_out, objective.steps_per_epoch
+    )
     if resumed:
         before = Schedule(**resumed.training_["schedule"])
         limits = {"steps": schedule.steps, "seconds": schedule.seconds}
-        schedule = replace(before, **limits) if checkpoints.has_new_limits(model.given()) else before
+        schedule = (
+            replace(before, **limits) if checkpoints.has_new_limits(model.given()) else before
+        )
     elif earlier and not model.learning_rate:  # gently, so as to keep what it knows
         schedule = replace(schedule, learning_rate=schedule.learning_rate / 4)
 
@@ -107,11 +115,15 @@ def prepare(
     return Fitting(writer, plan, Run(objective, schedule, plan.seed), spans.tokens)
 
 
-def _first_weights(network: Network, seed: int, counts: Array, earlier: LanguageModel | None) -> None:
+def _first_weights(
+    network: Network, seed: int, counts: Array, earlier: LanguageModel | None
+) -> None:
     parameters = network.parameters
     parameters.initialise(np.random.default_rng([seed, 0]))
     # Knowing how common each token is from the start spares the first steps from learning it.
-    network.softmax.bias.of(parameters.values)[...] = np.log((counts + 0.1) / counts.sum() * len(counts))
+    network.softmax.bias.of(parameters.values)[...] = np.log(
+        (counts + 0.1) / counts.sum() * len(counts)
+    )
     if earlier:
         views, known = parameters.named(parameters.values), earlier.network_.parameters
         for name, weights in known.named(known.values).items():

@@ -64,9 +64,13 @@ class LanguageModel(Task):
         for name in {"vocabulary_size", "window", "stride"} & self.given().keys():
             whole_number(name, getattr(self, name), most=2**24)
         if self.tokenizer and (self.vocabulary_size or self.tokens not in (None, "subword")):
-            raise InputError("A published tokenizer has its tokens. Leave out tokens and vocabulary_size.")
+            raise InputError(
+                "A published tokenizer has its tokens. Leave out tokens and vocabulary_size."
+            )
         if self.init is not None and (self.tokenizer or self.vocabulary_size):
-            raise InputError("init brings its own vocabulary. Leave out tokenizer and vocabulary_size.")
+            raise InputError(
+                "init brings its own vocabulary. Leave out tokenizer and vocabulary_size."
+            )
 
     def fit(
         self,
@@ -117,20 +121,31 @@ class LanguageModel(Task):
         seed:        the same seed gives the same text
         novel:       leave out samples that are lines of this text, or that came before
         """
-        samples = list(self.iter_samples(prompt, length, count=1 if count is None else count, novel=novel, **options))
+        samples = list(
+            self.iter_samples(
+                prompt, length, count=1 if count is None else count, novel=novel, **options
+            )
+        )
         if count is None and not samples:
             raise InputError("The model wrote nothing that is new. Try a higher temperature.")
         return samples[0] if count is None else samples
 
     def iter_samples(
-        self, prompt: str = "", length: int | None = None, *, novel: Text | None = None, **options: Any
+        self,
+        prompt: str = "",
+        length: int | None = None,
+        *,
+        novel: Text | None = None,
+        **options: Any,
     ) -> Iterator[str]:
         """As `generate` with a count, but each sample as soon as its batch is done."""
         checked, writer = Options(length, **options), self._reading(prompt)
         known = None if novel is None else {line.strip() for line in as_corpus(novel)[0].lines()}
         return writer.samples(prompt, checked, known)
 
-    def iter_tokens(self, prompt: str = "", length: int | None = None, **options: Any) -> Iterator[str]:
+    def iter_tokens(
+        self, prompt: str = "", length: int | None = None, **options: Any
+    ) -> Iterator[str]:
         """As `generate`, but the text of each new token as it comes, without the prompt."""
         checked = Options(length, **options)
         return self._reading(prompt).pieces(prompt, checked)
@@ -151,7 +166,9 @@ class LanguageModel(Task):
         context = None if context is None else whole_number("context", context)
         tokenizer = self.tokenizer_
         spans, stream = fitting.spans_of(as_corpus(text)[0], tokenizer, self.plan_.lines)
-        nats = float(scoring.span_losses(self.network_, spans.cut(context or len(stream.ids))).sum())
+        nats = float(
+            scoring.span_losses(self.network_, spans.cut(context or len(stream.ids))).sum()
+        )
         characters = stream.characters - len(tokenizer.decode(stream.ids[:1]))  # the first is given
         return {
             "loss": nats / spans.tokens,
@@ -170,7 +187,9 @@ class LanguageModel(Task):
         self._require_fitted()
         return queries.line_scores(self._writer, as_corpus(lines)[0].lines(), self._tokens_seen)
 
-    def neighbours(self, word: str, count: int = 10, metric: str = "cosine") -> list[tuple[str, float]]:
+    def neighbours(
+        self, word: str, count: int = 10, metric: str = "cosine"
+    ) -> list[tuple[str, float]]:
         """The tokens whose embeddings are nearest, with their "cosine" or "euclidean" distances."""
         one_of("metric", metric, ("cosine", "euclidean"))
         return queries.neighbours(self._reading(), word, whole_number("count", count), metric)
@@ -218,7 +237,9 @@ class LanguageModel(Task):
         used = earlier.info()
         for name, value in self._plain_settings().items():
             if name in _FIXED_BY_INIT and value != used[name]:
-                raise InputError(f"The init model has {name}={used[name]!r}, not {value!r}. Leave {name} out.")
+                raise InputError(
+                    f"The init model has {name}={used[name]!r}, not {value!r}. Leave {name} out."
+                )
         return earlier
 
     def _description(self) -> dict[str, Any]:
@@ -232,10 +253,15 @@ class LanguageModel(Task):
         }
 
     def _restore(self, description: dict[str, Any], weights: dict[str, Array]) -> None:
-        tokenizer, shape = tokenizer_from_json(description["tokenizer"]), Shape(**description["shape"])
+        tokenizer, shape = (
+            tokenizer_from_json(description["tokenizer"]),
+            Shape(**description["shape"]),
+        )
         if tokenizer.size != shape.vocabulary_size:
             raise InputError("Its vocabulary and its weights differ in size.")
-        network = Network(cell_from_json(description["cell"]), shape, make_backend("float32", self.threads))
+        network = Network(
+            cell_from_json(description["cell"]), shape, make_backend("float32", self.threads)
+        )
         network.parameters.load(weights)
         self.plan_ = Plan(**description["plan"])
         opening = whole_number("opening", description["opening"], 0, tokenizer.size - 1)
@@ -256,7 +282,9 @@ def as_corpus(text: Text) -> tuple[Corpus, bool]:
     if isinstance(text, str):
         return Corpus.from_text(text), False
     if isinstance(text, bytes) or not isinstance(text, Path | Iterable):
-        raise InputError(f"Expected a string, a list of strings or a Path, but got a {type(text).__name__}.")
+        raise InputError(
+            f"Expected a string, a list of strings or a Path, but got a {type(text).__name__}."
+        )
     items: list[Any] = [text] if isinstance(text, Path) else list(text)
     if items and all(isinstance(item, Path) for item in items):
         return Corpus.from_paths(items), False

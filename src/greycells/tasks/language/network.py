@@ -46,7 +46,9 @@ class Network:
         deviation = 2 * size**-0.5 if shape.tied else 1.0
         self.embedding = Embedding(parameters, "embedding", shape.vocabulary_size, size, deviation)
         tied = self.embedding.weight if shape.tied else None
-        self.softmax = Softmax(parameters, "softmax", self.stack.output_size, shape.vocabulary_size, tied)
+        self.softmax = Softmax(
+            parameters, "softmax", self.stack.output_size, shape.vocabulary_size, tied
+        )
 
     def read(
         self, tokens: Indices, sequences: Sequences, state: StackState | None

@@ -59,13 +59,21 @@ class LanguageObjective:
     """`network` learns, perhaps in bfloat16; `judge` is the same network in float32."""
 
     def __init__(
-        self, network: Network, judge: Network, train: Spans, valid: Spans, plan: Plan, counts: Array
+        self,
+        network: Network,
+        judge: Network,
+        train: Spans,
+        valid: Spans,
+        plan: Plan,
+        counts: Array,
     ) -> None:
         self.network, self.judge, self.valid, self.plan = network, judge, valid, plan
         self.parameters = network.parameters
         self.batches = batches_of(train, plan)
         self.steps_per_epoch = self.batches.steps_per_epoch
-        self.state = network.stack.start(plan.batch_size if isinstance(self.batches, Passages) else 0)
+        self.state = network.stack.start(
+            plan.batch_size if isinstance(self.batches, Passages) else 0
+        )
         self.sampler = CandidateSampler(counts, plan.sampled) if plan.sampled else None
 
     def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
@@ -75,9 +83,13 @@ class LanguageObjective:
         candidates = None
         if self.sampler:
             candidates = self.sampler.draw(batch.targets, rng)
-            batch = replace(batch, targets=candidates.tokens.searchsorted(batch.targets).astype(np.int32))
+            batch = replace(
+                batch, targets=candidates.tokens.searchsorted(batch.targets).astype(np.int32)
+            )
         state = None if batch.carries is None else self.state
-        loss, state = network.learn(batch, state, gradients, Noise(rng, self.plan.dropout), candidates)
+        loss, state = network.learn(
+            batch, state, gradients, Noise(rng, self.plan.dropout), candidates
+        )
         if batch.carries is not None:
             self.state = state
 
@@ -92,7 +104,9 @@ class LanguageObjective:
         return float(span_losses(self.judge, self.valid).sum()) / self.valid.tokens
 
     def carried(self) -> dict[str, Array]:
-        return {s.name: array for s, array in zip(self.network.cell.states, self.state, strict=True)}
+        return {
+            s.name: array for s, array in zip(self.network.cell.states, self.state, strict=True)
+        }
 
     def forget(self) -> None:
         self._restart(slice(None))

@@ -13,7 +13,9 @@ from greycells.tasks.language.scoring import log_probabilities, span_losses, sta
 from greycells.tasks.language.writing import Writer
 
 
-def likeliest(writer: Writer, prompts: Sequence[str], count: int) -> Iterator[list[tuple[str, float]]]:
+def likeliest(
+    writer: Writer, prompts: Sequence[str], count: int
+) -> Iterator[list[tuple[str, float]]]:
     """For each prompt, the likeliest next tokens and their probabilities."""
     network, tokenizer = writer.network, writer.tokenizer
     count = min(count, tokenizer.size - len(tokenizer.unsampleable))
@@ -40,10 +42,16 @@ def line_scores(writer: Writer, lines: Iterable[str], tokens_seen: int) -> Itera
         lengths = np.array(list(map(len, ids)))
         spans = Spans(np.concatenate(ids), np.cumsum(lengths) - lengths, lengths - 1)
         losses = span_losses(writer.network, spans).tolist()
-        for line, own, nats, tokens in zip(batch, encoded, losses, spans.lengths.tolist(), strict=True):
+        for line, own, nats, tokens in zip(
+            batch, encoded, losses, spans.lengths.tolist(), strict=True
+        ):
             unknown = tokenizer.count_left_out(line, own)
             nats += unknown * math.log(tokens_seen)
-            yield {"line": line, "loss": nats / max(tokens + unknown, 1), "tokens": tokens + unknown}
+            yield {
+                "line": line,
+                "loss": nats / max(tokens + unknown, 1),
+                "tokens": tokens + unknown,
+            }
 
 
 def neighbours(writer: Writer, word: str, count: int, metric: str) -> list[tuple[str, float]]:

@@ -37,14 +37,21 @@ class Options:
     def __post_init__(self) -> None:
         number("temperature", self.temperature, zero=True)
         whole_number("count", self.count, most=10**8)
-        limits = {"length": (0, 10**9), "top_k": (1, 2**31), "beam_size": (1, 4096), "seed": (0, np.inf)}
+        limits = {
+            "length": (0, 10**9),
+            "top_k": (1, 2**31),
+            "beam_size": (1, 4096),
+            "seed": (0, np.inf),
+        }
         for name, (least, most) in limits.items():
             if getattr(self, name) is not None:
                 whole_number(name, getattr(self, name), int(least), most)
         if self.top_p is not None and number("top_p", self.top_p) > 1:
             raise InputError(f"top_p must be above 0 and at most 1, but got {self.top_p!r}.")
         if not all(isinstance(stop, str) and stop for stop in self.stops):
-            raise InputError(f"stop must be one or more strings, none empty, but got {self.stop!r}.")
+            raise InputError(
+                f"stop must be one or more strings, none empty, but got {self.stop!r}."
+            )
         if self.beam_size and (self.top_k or self.top_p or self.temperature not in (0, 1)):
             raise InputError("Beam search draws nothing: leave out temperature, top_k and top_p.")
         if self.beam_size and self.count > self.beam_size:
@@ -109,7 +116,9 @@ class Writer:
         for prompt in prompts:
             if not isinstance(prompt, str):
                 raise InputError(f"A prompt must be a string, but got a {type(prompt).__name__}.")
-        if unknown := list(dict.fromkeys(u for text in prompts for u in self.tokenizer.unknown(text))):
+        if unknown := list(
+            dict.fromkeys(u for text in prompts for u in self.tokenizer.unknown(text))
+        ):
             names = ", ".join(map(repr, unknown[:10])) + " and more" * (len(unknown) > 10)
             logger.warning("The prompt has %s, which the model never saw and cannot read.", names)
 
@@ -145,7 +154,9 @@ class Writer:
                 found += 1
                 if found == options.count:
                     return
-        logger.warning("Found only %d of %d samples. Try a higher temperature.", found, options.count)
+        logger.warning(
+            "Found only %d of %d samples. Try a higher temperature.", found, options.count
+        )
 
     def _attempts(self, prompt: str, options: Options, filtered: bool) -> Iterator[str]:
         context = self.context(prompt)
