@@ -21,7 +21,7 @@ class TorchModel(torch.nn.Module):
             self.output = torch.nn.Linear(hidden, vocabulary)
 
     def forward(self, tokens, targets, state=None):
-        """The mean loss of (time, batch) tokens, where a target of -100 is padding; and the state."""
+        """The mean loss of (time, batch) tokens, and the state. A target of -100 is padding."""
         outputs, state = self.recurrent(self.embedding(tokens), state)
         outputs, targets = outputs.flatten(0, 1), targets.flatten()
         state = tuple(s.detach() for s in state) if isinstance(state, tuple) else state.detach()

@@ -170,7 +170,8 @@ def test_divergence_is_status_1_and_spares_an_older_model(folder, tmp_path):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, how):
     train = ["train", "text", "text.txt", *SMALL, "--steps", "1500", "--dropout", "0.1", "-o"]
-    often = "import greycells.cli, greycells.training.loop as l; l.CHECKPOINT_SECONDS = 0; greycells.cli.main()"
+    often = "from greycells import cli, training; import greycells.training.loop;"
+    often += "training.loop.CHECKPOINT_SECONDS = 0; cli.main()"
     output, checkpoint = tmp_path / "m", tmp_path / "m.checkpoint"
     with subprocess.Popen(
         [sys.executable, "-c", often, *train, output],

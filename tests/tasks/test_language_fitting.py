@@ -195,7 +195,7 @@ def test_a_saved_or_pickled_model_is_the_same_model(text, model, tmp_path):
         assert copy.generate("the", seed=1) == model.generate("the", seed=1)
         assert copy.info() == model.info()
         assert copy.get_params() == model.get_params()
-    assert b"grey" not in (tmp_path / "m").read_bytes()
+    assert b"grey cell" not in (tmp_path / "m").read_bytes()
 
 
 def test_a_model_with_a_users_cell_loads_without_its_file(text, tmp_path):

@@ -40,7 +40,7 @@ def test_a_resumed_run_ends_on_the_same_bits(tmp_path, text, settings):
 
     def fit(model, name, **options):
         def keep(progress):
-            if progress.step == 200:
+            if progress.done == 1:
                 latest[name] = model.network_.parameters.values.copy()
 
         return model.fit(text, callback=keep, log=tmp_path / name, **options)

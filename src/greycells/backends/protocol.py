@@ -61,7 +61,7 @@ class Backend(Protocol):
     def matmul(
         self, left: Array, right: Array | Packed, add: Array | None = None, out: Array | None = None
     ) -> Array:
-        """left @ right + add. Either factor may be a transposed view; `add` may be one row, or `out`."""
+        """left @ right + add. A factor may be a transposed view; `add`, one row or `out`."""
 
     def scan(self, scan: Scan) -> dict[Buffer, Array]:
         """Run over every step. Returns what was written, and the states after the last step.
@@ -72,7 +72,7 @@ class Backend(Protocol):
     def apply(
         self, formula: Formula, *arguments: Array | float, rows: Indices | None = None
     ) -> None:
-        """Evaluate a formula in place, over arrays of one or two dimensions, or some of their rows."""
+        """Evaluate a formula in place, over vectors, matrices, or some rows of matrices."""
 
     def take_rows(self, source: Array, rows: Indices) -> Array:
         """source[rows], but zeros where a row is -1."""

@@ -64,7 +64,7 @@ class ReferenceBackend:
             )
             for slot, node in program.stores:
                 if slot.buffer.rows is Rows.TOTAL:
-                    np.add.at(arrays[slot.buffer], at(slot), values[node])
+                    np.add.at(arrays[slot.buffer], at(slot), values[node])  # type: ignore[arg-type]
                 else:
                     arrays[slot.buffer][at(slot)] = values[node]
 

@@ -50,7 +50,7 @@ class Sequences:
         return np.stack([order, self.starts[order], self.lengths[order]], axis=1)
 
     def shares(self, parts: int) -> tuple[NDArray[np.int64], int]:
-        """Bounds that cut `longest_first` into parts with about equally many steps; the most rows."""
+        """Bounds that cut `longest_first` into equal shares of steps; and the most rows in one."""
         if parts not in self._shares:
             lengths = self.longest_first[:, 2]
             middles = np.cumsum(lengths) - lengths / 2

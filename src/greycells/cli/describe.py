@@ -65,16 +65,14 @@ def tokens(
     cutter = language_model(model).tokenizer_ if model else new_tokenizer(settings, corpus, False)
     stream = TokenStream.encode(corpus, cutter)
 
-    def listed(ids: Any, separator: str) -> str:
-        labels = [cutter.label(token) for token in ids[:MOST_SHOWN].tolist()]
+    def listed(ids: Any, separator: str, label: Any = cutter.label) -> str:
+        labels = [label(token) for token in ids[:MOST_SHOWN].tolist()]
         return separator.join(labels) + " ..." * (len(ids) > MOST_SHOWN)
 
     used = np.flatnonzero(stream.counts)
     among = f" of {cutter.size:,}" if len(used) < cutter.size else ""
     print(f"{len(stream.ids):,} tokens: {listed(stream.ids, '|')}")
-    print(
-        f"ids: {' '.join(map(str, stream.ids[:MOST_SHOWN]))}{' ...' * (len(stream.ids) > MOST_SHOWN)}"
-    )
+    print(f"ids: {listed(stream.ids, ' ', str)}")
     print(f"vocabulary, {len(used):,} symbols{among}: {listed(used, '|')}")
     if len(stream.ids) > 1:
         window, stride = choose_windows(len(stream.ids) - 1, window, stride)

@@ -1,6 +1,7 @@
 """`greycells train`: one command for each task."""
 
 from collections.abc import Callable, Sequence
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -93,34 +94,35 @@ def _train_and_save(
     checkpoint = Path(f"{output}.checkpoint")
     if checkpoint.exists() and not (resume or force):
         raise InputError(
-            f"{checkpoint} holds an unfinished run. Pass --resume to go on, or --force to start again."
+            f"{checkpoint} holds an unfinished run. Pass --resume to go on, "
+            "or --force to start again."
         )
     if log and log.resolve() in (output.resolve(), checkpoint.resolve()):
         raise InputError(f"The log and the model would both be {log}. Choose another name.")
-    for path in filter(None, (output, checkpoint, log)):
+    # An output that is there already is this run's own, or else gives way only to a finished one.
+    is_ours = not output.exists() or (resume and _is_unfinished(output))
+    check_output(output, inputs=inputs, force=force or is_ours)
+    for path in filter(None, (checkpoint, log)):
         check_output(path, inputs=inputs, force=force or resume)
-    # A model that is there already gives way only to a finished one, or to its own run's.
-    may_replace = not output.exists() or (resume and not force and _is_unfinished(output))
-    if resume and checkpoint.exists() and not (may_replace or force):
-        check_output(output)
 
     try:
         fit(checkpoint)
     except (KeyboardInterrupt, TrainingError) as error:
         if hasattr(model, "training_"):
-            place = output if may_replace else checkpoint
-            if may_replace or not checkpoint.exists() or isinstance(error, TrainingError):
-                place = output if may_replace else Path(f"{output}.best")
-                model.save(place)
+            place = output if is_ours else _free_name(output)
+            model.save(place)
             say(f"Stopped. The best model so far is in {place}: {_summary(model.training_)}.")
-        if isinstance(error, TrainingError):
-            raise
-        if checkpoint.exists():
+        if checkpoint.exists() and isinstance(error, KeyboardInterrupt):
             say("To go on, run the same command with --resume.")
-        raise typer.Exit(130) from None
+        raise
     model.save(output)
     checkpoint.unlink(missing_ok=True)
     say(f"Saved {output}: {_summary(model.training_)}.")
+
+
+def _free_name(output: Path) -> Path:
+    names = (Path(f"{output}.best{number or ''}") for number in count())
+    return next(name for name in names if not name.exists())
 
 
 def _is_unfinished(path: Path) -> bool:
@@ -133,7 +135,6 @@ def _is_unfinished(path: Path) -> bool:
 
 
 def _summary(training: dict[str, Any]) -> str:
-    loss = (
-        "no finite loss" if training["valid_loss"] is None else f"loss {training['valid_loss']:.3f}"
-    )
-    return f"{loss} at step {training['best_step']:,} of {training['steps']:,}, in {training['seconds']:.0f} s"
+    loss, steps = training["valid_loss"], f"{training['best_step']:,} of {training['steps']:,}"
+    shown = "no finite loss" if loss is None else f"loss {loss:.3f}"
+    return f"{shown} at step {steps}, in {training['seconds']:.0f} s"

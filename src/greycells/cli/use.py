@@ -3,7 +3,7 @@
 import sys
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -48,7 +48,7 @@ def sample(
     from greycells.tasks.language.writing import Options
 
     names = ("length", "count", "temperature", "top_k", "top_p", "beam_size", "seed")
-    settings = {name: given[name] for name in names} | {"stop": stop or ()}
+    settings: dict[str, Any] = {name: given[name] for name in names} | {"stop": stop or ()}
     Options(**settings)
     prompt, writer = prompt or "", language_model(model, threads)
     if count == 1 and not (novel or json):

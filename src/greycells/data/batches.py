@@ -1,4 +1,4 @@
-"""Cut a stream of tokens into batches for a language model. A step's batch follows from its number."""
+"""Cut a stream of tokens into batches. A step's batch follows from its number alone."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An endless shuffled order that is computed and not stored, so any part of it can be had at once."""
+"""An endless shuffled order that is computed and not stored, so that a run resumes anywhere."""
 
 import math
 from functools import lru_cache
@@ -19,7 +19,7 @@ def shuffled(draws: NDArray[np.int64], count: int, seed: int) -> NDArray[np.int6
     first = int(epochs.min())
     walks = np.array([_walk(count, seed, epoch) for epoch in range(first, int(epochs.max()) + 1)])
     starts, strides = walks[epochs - first].T
-    return (starts + strides * places) % count  # type: ignore[no-any-return]
+    return (starts + strides * places) % count
 
 
 @lru_cache(maxsize=256)

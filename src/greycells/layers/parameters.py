@@ -144,4 +144,4 @@ class Parameters:
         derived = self._derived
         if key not in derived:
             derived[key] = compute()
-        return derived[key]  # type: ignore[no-any-return]
+        return derived[key]

@@ -228,6 +228,10 @@ class Recurrent:
         """Replace every weight. A missing or stray key, or a wrong shape, changes nothing."""
         self._parameters.load(arrays)
 
+    def info(self) -> dict[str, Any]:
+        settings = self._description()["settings"]
+        return {"cell": self.cell.name, **settings, "parameters": self._parameters.count}
+
     def save(self, path: str | Path) -> None:
         write_model(path, self.kind, self._description(), self.state_dict())
 

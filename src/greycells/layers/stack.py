@@ -33,7 +33,7 @@ class Noise:
 
 
 class Pass(NamedTuple):
-    """`backward(d_outputs, d_final, gradients)` adds to `gradients` and returns (d_x, d_initial)."""
+    """`backward(d_outputs, d_final, gradients)` adds to the last; returns (d_x, d_initial)."""
 
     outputs: Array  # (positions, directions * width)
     final: StackState

@@ -35,7 +35,7 @@ class Checkpoints:
         self.settings = self.resumed.description["settings"]
 
     def insist_on(self, settings: dict[str, Any], used: dict[str, Any]) -> None:
-        """Refuse a setting that differs from what the run began with. One left out stays as it was."""
+        """Refuse a setting that the run did not begin with. One that is left out stays the same."""
         for name, value in settings.items():
             before = used.get(name, self.settings.get(name))
             if (

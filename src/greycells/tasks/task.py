@@ -15,7 +15,7 @@ from greycells.errors import InputError
 from greycells.graph.cell import MAX_SIZE, Cell
 from greycells.layers.parameters import Parameters
 from greycells.layers.stack import MAX_LAYERS
-from greycells.storage.model_file import ModelFile, write_model
+from greycells.storage.model_file import ModelFile, read_model, write_model
 from greycells.tasks.checkpoints import Checkpoints
 from greycells.training.loop import Run
 from greycells.training.progress import Callback, Progress, append_to_log
@@ -28,6 +28,7 @@ class Task(ABC):
     """A setting that is None follows from the data. `fit` checks them all."""
 
     kind: ClassVar[str]
+    fixed_by_init: ClassVar[tuple[str, ...]] = ("cell", "hidden_size", "embedding_size", "layers")
 
     cell: CellLike | None = None
     hidden_size: int | None = None
@@ -93,6 +94,7 @@ class Task(ABC):
         task = cls(**file.description["settings"], threads=threads)
         task._adopt(file)
         task.check()
+        task.info()  # fails if the file lacks a figure
         if task.cell is not None and CELLS.get(task._cell().name) != task._cell():
             task.cell = task._cell()  # the user's own, whose file may be gone
         return task
@@ -123,6 +125,26 @@ class Task(ABC):
         if "cell" in plain:
             plain["cell"] = find_cell(plain["cell"]).name
         return {k: v for k, v in plain.items() if k not in ("threads", "init", "tokenizer")}
+
+    def _earlier(self, checkpoints: Checkpoints) -> Self | None:
+        """The model to go on from, once it is sure that no setting contradicts it."""
+        if checkpoints.resumed:
+            earlier = type(self).from_file(checkpoints.resumed)
+            checkpoints.insist_on(self._plain_settings(), earlier.info())
+            return earlier
+        if self.init is None:
+            return None
+        file = self.init.to_file() if isinstance(self.init, Task) else read_model(self.init)
+        if file.kind != self.kind:
+            raise InputError(f"init must be a {self.kind} model, but it is a {file.kind} model.")
+        earlier = type(self).from_file(file)
+        used = earlier.info()
+        for name, value in self._plain_settings().items():
+            if name in self.fixed_by_init and value != used.get(name, value):
+                raise InputError(
+                    f"The init model has {name}={used[name]!r}, not {value!r}. Leave {name} out."
+                )
+        return earlier
 
     def _train(
         self, run: Run, checkpoints: Checkpoints, callback: Callback | None, log: str | Path | None
@@ -175,6 +197,10 @@ class Task(ABC):
             logger.warning(
                 "No step improved the validation loss, so the model has the weights it began with."
             )
+
+    @abstractmethod
+    def info(self) -> dict[str, Any]:
+        """What the settings came to, whether they were given or not, and how training went."""
 
     @abstractmethod
     def _cell(self) -> Cell:

@@ -84,14 +84,13 @@ class Run:
         self.tally = Tally()
         self.best = self.parameters.values.copy()
         self.finished = False
-        self._reserve = 0.0  # seconds, for the last step and the last validation
+        self._origin = 0.0
+        self._reserve = 0.0  # seconds, for the last validation
 
     def train(self, callback: Callback, checkpoint: Callable[[], None]) -> None:
         """Run until the schedule ends, the callback pauses it, or Ctrl-C, which is raised again."""
-        tally, backend = self.tally, self.parameters.backend
-        origin = time.perf_counter() - backend.seconds_compiling() - tally.seconds
-        self._clock = lambda: time.perf_counter() - backend.seconds_compiling() - origin
-        if tally.best_loss is None:
+        self._origin += self._clock() - self.tally.seconds
+        if self.tally.best_loss is None:
             self._validate()
         next_checkpoint = self._clock() + CHECKPOINT_SECONDS
         with _interrupts_deferred() as interrupted:
@@ -107,6 +106,10 @@ class Run:
                     break
         if interrupted.is_set() and not self.finished:
             raise KeyboardInterrupt
+
+    def _clock(self) -> float:
+        """Seconds of training so far, which leaves out compiling."""
+        return time.perf_counter() - self.parameters.backend.seconds_compiling() - self._origin
 
     def _step(self) -> Progress:
         tally, schedule, start = self.tally, self.schedule, self._clock()

@@ -7,7 +7,7 @@ from greycells.layers.parameters import Parameters
 
 
 def check_memory(parameters: Parameters, positions: int) -> None:
-    """`positions` is the number in a batch. The estimate is a floor, so it refuses nothing that fits."""
+    """`positions` is the number in a batch. The estimate is a floor: what fits is never refused."""
     if not hasattr(os, "sysconf"):
         return
     # The weights, their gradients, Adam's two means, the best weights, and two packed copies.

@@ -68,7 +68,7 @@ def _rotated_update(
 
 
 class AdamW:
-    """Matrices up to `rotate_up_to` columns wide are rotated; 0 gives plain AdamW."""
+    """Matrices of up to `rotate_up_to` columns, and tokens, are rotated; 0 gives plain AdamW."""
 
     def __init__(self, parameters: Parameters, weight_decay: float, rotate_up_to: int = 0) -> None:
         self.parameters, self.weight_decay = parameters, weight_decay
@@ -77,8 +77,8 @@ class AdamW:
         self._bases = {
             parameter: _Basis(parameters.backend, parameter.shape[1])
             for parameter in parameters.declared
-            if not (parameter.is_vector or parameter.by_token)
-            and parameter.shape[1] <= rotate_up_to
+            if not parameter.is_vector
+            and max(parameter.shape[1], parameter.by_token * parameter.shape[0]) <= rotate_up_to
         }
         flat = (parameters.values, self.gradients, self.means, self.squares)
         self._views = {p: [p.of(buffer) for buffer in flat] for p in parameters.declared}
@@ -125,7 +125,7 @@ class AdamW:
 
     def arrays(self) -> dict[str, Array]:
         """Views of all that a checkpoint must hold. After writing to them, call `restored`."""
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for role, flat in (("mean", self.means), ("square", self.squares)):
             arrays |= {f"{role}/{name}": view for name, view in self.parameters.named(flat).items()}
         for parameter, basis in self._bases.items():

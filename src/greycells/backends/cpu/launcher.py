@@ -34,8 +34,11 @@ def written(target: Target, emit: Callable[..., None], **variant: Hashable) -> K
     return code
 
 
+_Job = tuple[bytes, int, object]  # its words, its parts, and the arrays that the words point at
+
+
 class _Recording(threading.local):
-    jobs: list[tuple[bytes, int, object]] | None = None
+    jobs: list[_Job] | None = None
 
 
 class Launcher:
@@ -74,7 +77,8 @@ class Launcher:
             self._recording.jobs.append((job, parts, arguments))
 
     def repeatable(self, work: Callable[[], object]) -> Callable[[int], None]:
-        self._recording.jobs = noted = []
+        noted: list[_Job] = []
+        self._recording.jobs = noted
         try:
             work()
         finally:

@@ -20,7 +20,7 @@ class _Block:
     __slots__ = ("memory", "user")
 
     def __init__(self, floats: int, stagger: int) -> None:
-        # Blocks start on different lines of a page, lest their rows compete for the same cache sets.
+        # Blocks start on different lines of a page, lest they compete for the same cache sets.
         raw = np.empty(4 * floats + 8192, np.uint8)
         offset = -raw.ctypes.data % 4096 + stagger * 320 % 4096 // 64 * 64
         # Views of an array keep it alive only if what lies beneath it is not itself an array.

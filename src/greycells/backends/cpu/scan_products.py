@@ -1,4 +1,4 @@
-"""A phase's matrix products, a block of units at a time, into a scratch tile that stays in cache."""
+"""A phase's matrix products, a block of units at a time, into a scratch tile."""
 
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.packing import NARROW

@@ -226,7 +226,7 @@ def _wait(code: Code, line: Pointer, spins: Value) -> None:
 
 @contextmanager
 def _subnormals_flushed(code: Code) -> Iterator[None]:
-    """Treat subnormal numbers, which can be a hundred times slower, as zero; then restore the mode."""
+    """Treat subnormal numbers, which can be very slow, as zero; then restore the caller's mode."""
     builder = code.builder
     if code.target.is_x86:
         before, flushing = code.local(INT32), code.local(INT32)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -101,7 +101,7 @@ def prepare(
     )
     if resumed:
         before = Schedule(**resumed.training_["schedule"])
-        limits = {"steps": schedule.steps, "seconds": schedule.seconds}
+        limits: dict[str, Any] = {"steps": schedule.steps, "seconds": schedule.seconds}
         schedule = (
             replace(before, **limits) if checkpoints.has_new_limits(model.given()) else before
         )

@@ -17,7 +17,6 @@ from greycells.errors import InputError
 from greycells.graph.cell import Cell
 from greycells.graph.serialising import cell_from_json, cell_to_json
 from greycells.layers.parameters import Parameters
-from greycells.storage.model_file import read_model
 from greycells.tasks.checkpoints import Checkpoints
 from greycells.tasks.language import fitting, queries, scoring
 from greycells.tasks.language.defaults import Plan
@@ -28,8 +27,6 @@ from greycells.training.progress import Callback
 
 # A string is the text itself, and a list of strings one example each. Files are given as paths.
 Text = str | Path | Iterable[str] | Sequence[Path] | Corpus
-
-_FIXED_BY_INIT = ("cell", "hidden_size", "embedding_size", "layers", "tokens", "tied")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -47,6 +44,7 @@ class LanguageModel(Task):
     """
 
     kind: ClassVar[str] = "language"
+    fixed_by_init: ClassVar[tuple[str, ...]] = (*Task.fixed_by_init, "tokens", "tied")
 
     tokens: str | None = None
     tokenizer: str | Path | None = None
@@ -151,9 +149,9 @@ class LanguageModel(Task):
         return self._reading(prompt).pieces(prompt, checked)
 
     def predict(self, prompts: str | Iterable[str], top_k: int = 10) -> list[Any]:
-        """The likeliest next tokens as (text, probability) pairs; for several prompts, a list each."""
+        """The likeliest next tokens as (text, probability) pairs; for many prompts, a list each."""
         if isinstance(prompts, str):
-            return self.predict([prompts], top_k)[0]  # type: ignore[no-any-return]
+            return self.predict([prompts], top_k)[0]
         top_k, prompts = whole_number("top_k", top_k), list(prompts)
         return list(queries.likeliest(self._reading(*prompts), prompts, top_k))
 
@@ -221,26 +219,6 @@ class LanguageModel(Task):
         self._require_fitted()
         self._writer.name_unknown(prompts)
         return self._writer
-
-    def _earlier(self, checkpoints: Checkpoints) -> LanguageModel | None:
-        """The model to go on from, once it is sure that no setting contradicts it."""
-        if checkpoints.resumed:
-            earlier = LanguageModel.from_file(checkpoints.resumed)
-            checkpoints.insist_on(self._plain_settings(), earlier.info())
-            return earlier
-        if self.init is None:
-            return None
-        file = self.init.to_file() if isinstance(self.init, Task) else read_model(self.init)
-        if file.kind != self.kind:
-            raise InputError(f"init must be a language model, but it is a {file.kind} model.")
-        earlier = LanguageModel.from_file(file)
-        used = earlier.info()
-        for name, value in self._plain_settings().items():
-            if name in _FIXED_BY_INIT and value != used[name]:
-                raise InputError(
-                    f"The init model has {name}={used[name]!r}, not {value!r}. Leave {name} out."
-                )
-        return earlier
 
     def _description(self) -> dict[str, Any]:
         return {

@@ -40,8 +40,8 @@ class Network:
         self.stack = Stack(parameters, cell, size, shape.hidden_size, shape.layers)
         if shape.tied and size != self.stack.output_size:
             raise InputError(
-                f"Tied weights need an embedding as wide as the cell's output, {self.stack.output_size}, "
-                f"but embedding_size is {size}. Make them equal, or do not tie them."
+                f"Tied weights need an embedding as wide as the cell's output, "
+                f"{self.stack.output_size}, but embedding_size is {size}. Make them equal."
             )
         deviation = 2 * size**-0.5 if shape.tied else 1.0
         self.embedding = Embedding(parameters, "embedding", shape.vocabulary_size, size, deviation)

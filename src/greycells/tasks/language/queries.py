@@ -1,4 +1,4 @@
-"""Questions to ask of a trained model: what comes next, which lines are odd, which words are alike."""
+"""Ask a trained model what comes next, which lines are odd, and which words are alike."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence

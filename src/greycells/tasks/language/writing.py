@@ -144,7 +144,7 @@ class Writer:
             yield sample.rest()
 
     def samples(self, prompt: str, options: Options, known: set[str] | None) -> Iterator[str]:
-        """`count` texts, each the prompt and its continuation; with `known`, all new and distinct."""
+        """`count` texts, each the prompt and a continuation; with `known`, new and distinct."""
         found = 0
         for text in self._attempts(prompt, options, filtered=known is not None):
             if known is None or text.strip() not in known:
