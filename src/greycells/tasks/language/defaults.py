@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 CELL = "gru"
 FEWEST_TO_HOLD_OUT = 1_000  # tokens; a shorter text is learned by heart
 FEWEST_TO_SAMPLE = 8_192  # tokens in the vocabulary, from which a sampled softmax pays
-MOST_EPOCHS, FEWEST_STEPS = 20, 300
+MOST_EPOCHS, FEWEST_STEPS = 14, 300
 FLOPS_A_SECOND = 2e11  # about what two cores do; it sizes the network, and never ends a run
 
 
@@ -47,17 +47,18 @@ def flops_to_spend(model: LanguageModel, tokens: int) -> float:
 
 def choose_shape(model: LanguageModel, vocabulary_size: int, tokens: int) -> Shape:
     """As many units as the time can train and the text can fill."""
-    layers = model.layers or 1
-    by_time = 320 * (flops_to_spend(model, tokens) / 1.2e13) ** 0.3
-    by_text = 256 * (tokens / 2e5) ** 0.35
+    flops = flops_to_spend(model, tokens)
+    by_time = 400 * (flops / 1.2e13) ** 0.28
+    # With time for many epochs, a second layer generalises better than a wider first one.
+    layers = model.layers or (2 if flops / (18 * by_time**2 * tokens) >= 8 else 1)
+    by_text = 96 * (tokens / 5e4) ** 0.3 * math.sqrt(3)
     units = min(by_time, by_text, 1024) / math.sqrt(2 * layers - 1)
-    hidden_size = model.hidden_size or max(1, round(units / 64)) * 64
+    multiple = 64 if units > 112 else 32
+    hidden_size = model.hidden_size or max(64, round(units / multiple) * multiple)
     large = vocabulary_size > MOST_IN_TABLE
-    tied = (
-        model.tied
-        if model.tied is not None
-        else large and model.embedding_size in (None, hidden_size)
-    )
+    tied = model.tied
+    if tied is None:  # sharing helps where examples are scarce, and hinders where time is
+        tied = large and tokens < 1e6 and model.embedding_size in (None, hidden_size)
     embedding_size = model.embedding_size or (
         hidden_size if tied or large else min(hidden_size, 64)
     )
@@ -77,18 +78,15 @@ def choose_plan(
         model.softmax == "auto" and vocabulary_size >= FEWEST_TO_SAMPLE
     )
     sampled = min(1024, max(1, vocabulary_size // 4)) if samples else 0
-    validated = int(np.clip(tokens / 50, 8_192, 65_536))
+    flops = flops_to_spend(model, tokens)
+    # One validation, which is exact but has no way back, may take a 200th of the run.
+    affordable = flops / 200 / (flops_per_token(network, 0) / 3)
+    validated = int(np.clip(min(max(tokens / 50, 8_192), affordable), 2_048, 65_536))
     holds_out = (
         not has_valid and tokens >= FEWEST_TO_HOLD_OUT and len(spans) >= (10 if lines else 1)
     )
-    epochs = (
-        model.epochs or flops_to_spend(model, tokens) / flops_per_token(network, sampled) / tokens
-    )
-    dropout = (
-        float(np.clip(0.07 * math.log2(min(epochs, MOST_EPOCHS) / 1.5), 0, 0.3))
-        if holds_out or has_valid
-        else 0.0
-    )
+    epochs = model.epochs or flops / flops_per_token(network, sampled) / tokens
+    dropout = float(np.clip(0.06 * math.log2(epochs / 1.5), 0, 0.12)) * (holds_out or has_valid)
     return Plan(
         seed=secrets.randbits(31) if model.seed is None else int(model.seed),
         lines=lines,
@@ -125,14 +123,13 @@ def choose_schedule(
     if steps is None:
         steps = max(FEWEST_STEPS, MOST_EPOCHS * train.tokens / per_step)
         steps = math.ceil(steps if model.max_time else min(steps, affordable))
-    # Validating may take a thirtieth of the run. It is exact, but has no way back.
-    run_flops = min(steps, affordable if model.max_time else steps) * step_flops
-    validations = run_flops / 30 / (valid.tokens * flops_per_token(network, 0) / 3)
+    expected_steps = min(steps, affordable) if model.max_time else steps
+    validations = expected_steps * step_flops / 30 / (valid.tokens * flops_per_token(network, 0) / 3)
     return Schedule(
         steps=int(steps),
         seconds=model.max_time and float(model.max_time),
-        learning_rate=float(model.learning_rate or 0.006),
-        weight_decay=0.15,
+        learning_rate=float(model.learning_rate or (0.012 if plan.sampled else 0.007)),
+        weight_decay=float(np.clip(0.05 * math.sqrt(expected_steps / steps_per_epoch), 0.05, 0.2)),
         rotate_up_to=int(min(1024, max(per_step, 256))),
         validations=int(np.clip(validations, 4, 20)),
     )
