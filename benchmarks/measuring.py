@@ -16,8 +16,9 @@ from greycells.backends.cpu.values import Array, Int, Lanes
 from greycells.backends.sequences import Sequences
 from greycells.cells import find_cell
 from greycells.data.batches import Batch
-from greycells.layers.stack import Noise
-from greycells.tasks.language.network import Network
+from greycells.layers.embedding import MOST_IN_TABLE
+from greycells.layers.noise import Noise
+from greycells.tasks.language.network import Drill, Network
 from greycells.training.optimiser import AdamW
 
 THREADS = 2
@@ -70,14 +71,21 @@ def _multiply_adds(code: Kernel, data: Array, turns: Int, *, sums: int, bfloat16
 def our_step(cell, shape, tokens, targets):
     """A function that takes one training step on (time, batch) tokens, with plain AdamW."""
     network = Network(find_cell(cell), shape, make_backend("float32", THREADS))
-    noise = Noise(np.random.default_rng(0))
-    network.parameters.initialise(noise.rng)
+    rng = np.random.default_rng(0)
+    network.parameters.initialise(rng)
     optimiser = AdamW(network.parameters, weight_decay=0.15)
     flat = (np.ascontiguousarray(ids.T, np.int32).ravel() for ids in (tokens, targets))
-    batch = Batch(*flat, Sequences.equal(*tokens.T.shape))
+    batch, state = (
+        Batch(*flat, Sequences.equal(*tokens.T.shape)),
+        network.stack.start(tokens.shape[1]),
+    )
+    drill = Drill(network, batch.sequences, state, optimiser.gradients, dropout=0.0)
 
     def step():
-        network.learn(batch, None, optimiser.gradients, noise)
+        if shape.vocabulary_size <= MOST_IN_TABLE:  # as training chooses
+            drill(batch, rng)
+        else:
+            network.learn(batch, state, optimiser.gradients, Noise(rng))
         optimiser.step(1e-3)
 
     return step

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from greycells import Recurrent, sqrt
 from greycells.backends import make_backend
 from greycells.backends.cpu.memory import Recycler
-from greycells.backends.protocol import Sampling
+from greycells.backends.protocol import Changing, Sampling
 from greycells.backends.reference import ReferenceBackend
 from greycells.graph.formula import formula
 
@@ -133,7 +133,11 @@ def test_sum_of_squares(cpu, guarded):
 def test_dropout(cpu, guarded):
     for shape, rate in itertools.product(SHAPES, (0, 0.25)):
         values = guarded(*shape)
-        assert_allclose(cpu.dropout(values, rate, 7), REFERENCE.dropout(values, rate, 7), 1e-6)
+        assert_allclose(
+            cpu.dropout(values, rate, Changing(7), 2),
+            REFERENCE.dropout(values, rate, Changing(7), 2),
+            1e-6,
+        )
 
 
 @pytest.mark.parametrize("scale", [None, 0.5])

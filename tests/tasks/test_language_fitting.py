@@ -12,10 +12,10 @@ from greycells.backends import make_backend
 from greycells.backends.sequences import Sequences
 from greycells.cells import CELLS
 from greycells.data.batches import Batch
+from greycells.layers.noise import Noise
 from greycells.layers.softmax import Candidates
-from greycells.layers.stack import Noise
 from greycells.storage.model_file import read_model, write_model
-from greycells.tasks.language.network import Network, Shape
+from greycells.tasks.language.network import Drill, Network, Shape
 from greycells.tasks.language.objective import CandidateSampler
 
 POIROT = "It is the brain, the little grey cells on which one must rely"
@@ -112,15 +112,34 @@ def test_gradients_agree_with_finite_differences_and_the_kernels_with_them(
     def learn(network, values):
         network.parameters.assign(values.astype(network.backend.dtype))
         gradients, noise = network.parameters.zeros(), Noise(np.random.default_rng(1), 0.25)
-        return network.learn(batch, None, gradients, noise, chosen if sampled else None)[
-            0
-        ], gradients
+        losses, _ = network.learn(batch, None, gradients, noise, chosen if sampled else None)
+        return losses.mean(), gradients
 
     values, direction = rng.normal(size=(2, networks[0].parameters.size)) / 2
     exact, fast = (learn(network, values)[1] for network in networks)
     above, below = (learn(networks[0], values + step * direction)[0] for step in (1e-6, -1e-6))
     assert exact @ direction == pytest.approx((above - below) / 2e-6, rel=1e-6)
     assert np.abs(fast - exact).max() < 1e-5 * np.abs(exact).max()
+
+
+def test_a_drill_does_what_the_network_would_step_after_step():
+    networks = [Network(CELLS["gru"], Shape(9, 5, 70, 2, False), make_backend()) for _ in range(2)]
+    states, sequences = [network.stack.start(4) for network in networks], Sequences.equal(4, 6)
+    gradients = [network.parameters.zeros() for network in networks]
+    for network in networks:
+        network.parameters.initialise(np.random.default_rng(0))
+    drill = Drill(networks[0], sequences, states[0], gradients[0], dropout=0.3)
+    for step in range(3):
+        batch = Batch(
+            *np.random.default_rng(step).integers(9, size=(2, 24), dtype=np.int32), sequences
+        )
+        noise = Noise(np.random.default_rng(step), 0.3)
+        expected, states[1] = networks[1].learn(batch, states[1], gradients[1], noise)
+        assert np.array_equal(drill(batch, np.random.default_rng(step)), expected)
+        assert np.array_equal(*gradients)
+        for network in networks:
+            network.parameters.values -= 0.1 * gradients[0]
+            network.parameters.assign(network.parameters.values)
 
 
 def test_the_sampler_corrects_by_each_tokens_true_chance():
@@ -140,7 +159,7 @@ def test_a_sampled_softmax_comes_close_to_the_full_one():
     pairs = [f"a{i} b{i}" for i in rng.choice(800, 12_000, p=rng.dirichlet(np.ones(800) * 3))]
     text = " ".join(pairs)
     full, sampled = (
-        LanguageModel(tokens="word", softmax=kind, hidden_size=48, steps=400, seed=0).fit(text)
+        LanguageModel(tokens="word", softmax=kind, hidden_size=48, steps=700, seed=0).fit(text)
         for kind in ("full", "sampled")
     )
     assert sampled.plan_.sampled and sampled.info()["tied"]

@@ -20,17 +20,8 @@ def add(array: Node, other: Node) -> Node:
     return array + other
 
 
-def full(backend: Backend, value: float, *shape: int) -> Array:
-    array = backend.empty(*shape)
-    if array.size < 16_384:  # quicker than starting a kernel
-        array.fill(value)
-    else:
-        backend.apply(fill, array.reshape(-1), value)
-    return array
-
-
 def zeros(backend: Backend, *shape: int) -> Array:
-    return full(backend, 0.0, *shape)
+    return backend.full(0.0, *shape)
 
 
 def copied(backend: Backend, source: Array) -> Array:

@@ -30,6 +30,13 @@ class Scan:
     writes: Mapping[Buffer, Array] = field(default_factory=dict)  # any results that have a place
 
 
+@dataclass(slots=True)
+class Changing:
+    """A number that may be set anew between the repeats of `repeatable` work. It keeps its type."""
+
+    value: Any
+
+
 @dataclass(frozen=True)
 class Sampling:
     """How to choose a token. A temperature of 0 takes the likeliest; a `top_k` of 0 is no limit."""
@@ -52,6 +59,9 @@ class Backend(Protocol):
     def empty(self, *shape: int) -> Array:
         """A new array, whose memory may be used again once nothing refers to it."""
 
+    def full(self, value: float, *shape: int) -> Array:
+        """A new array, filled."""
+
     def pack(self, matrix: Array, slots: int = 1) -> Packed:
         """Lay out a (depth, columns) matrix, or the transposed view of one, for multiplying by.
 
@@ -70,7 +80,7 @@ class Backend(Protocol):
         """
 
     def apply(
-        self, formula: Formula, *arguments: Array | float, rows: Indices | None = None
+        self, formula: Formula, *arguments: Array | float | Changing, rows: Indices | None = None
     ) -> None:
         """Evaluate a formula in place, over vectors, matrices, or some rows of matrices."""
 
@@ -83,8 +93,8 @@ class Backend(Protocol):
     def sum_of_squares(self, values: Array) -> float:
         """Of a one-dimensional array."""
 
-    def dropout(self, values: Array, rate: float, seed: int) -> Array:
-        """Zero a share `rate` of the values and scale up the rest. The seed decides which."""
+    def dropout(self, values: Array, rate: float, seed: Changing, salt: int) -> Array:
+        """Zero a share `rate` of the values and scale up the rest. Seed and salt decide which."""
 
     def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
         """Each row's loss in nats. With `scale`, `logits` becomes the gradient of scale * loss."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from greycells.backends.protocol import Array, Indices, Packed, Sampling, Scan
+from greycells.backends.protocol import Array, Changing, Indices, Packed, Sampling, Scan
 from greycells.backends.randomness import random_bits
 from greycells.graph.evaluation import evaluate
 from greycells.graph.formula import Formula
@@ -24,6 +24,9 @@ class ReferenceBackend:
 
     def empty(self, *shape: int) -> Array:
         return np.full(shape, np.nan)
+
+    def full(self, value: float, *shape: int) -> Array:
+        return np.full(shape, float(value))
 
     def pack(self, matrix: Array, slots: int = 1) -> Packed:
         return matrix.copy()
@@ -74,7 +77,10 @@ class ReferenceBackend:
 
     def apply(self, formula: Formula, *arguments: Any, rows: Indices | None = None) -> None:
         which = slice(None) if rows is None else rows
-        loads = [a if np.isscalar(a) else a[which].copy() for a in arguments]
+        loads = [
+            a[which].copy() if isinstance(a, np.ndarray) else getattr(a, "value", a)
+            for a in arguments
+        ]
         values = evaluate(ordered(formula.results), loads.__getitem__)
         for out, result in zip(arguments, formula.results, strict=False):
             out[which] = values[result]
@@ -88,8 +94,8 @@ class ReferenceBackend:
     def sum_of_squares(self, values: Array) -> float:
         return float(values @ values)
 
-    def dropout(self, values: Array, rate: float, seed: int) -> Array:
-        kept = _uniform(np.full(len(values), seed), values.shape[1]) >= rate
+    def dropout(self, values: Array, rate: float, seed: Changing, salt: int) -> Array:
+        kept = _uniform(np.full(len(values), seed.value + salt), values.shape[1]) >= rate
         return np.where(kept, values / (1 - rate), 0.0)
 
     def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:

@@ -19,9 +19,10 @@ from greycells.graph.cell import MAX_SIZE, Cell
 from greycells.graph.serialising import cell_from_json, cell_to_json
 from greycells.graph.widths import Widths
 from greycells.layers.direction import Input
+from greycells.layers.noise import Noise
 from greycells.layers.padding import Padding, as_floats, as_numbers
 from greycells.layers.parameters import Parameters
-from greycells.layers.stack import MAX_LAYERS, Noise, Pass, Stack
+from greycells.layers.stack import MAX_LAYERS, Pass, Stack
 from greycells.storage.model_file import ModelFile, write_model
 
 State = tuple[Array, ...]

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from greycells.backends.arrays import add, zeros
+from greycells.backends.arrays import add, copy, zeros
 from greycells.backends.protocol import Array, Indices, Packed
 from greycells.layers.parameters import Parameter, Parameters, uniform
 
-LOGITS_AT_ONCE = 2**21  # floats, which stay in the last level of cache
+LOGITS_AT_ONCE = 2**22  # floats, which stay in the last level of cache
 FEWEST_ROWS = 192  # or reading the weights takes longer than multiplying by them
 
 
@@ -41,8 +41,8 @@ class Softmax:
 
     def learn(
         self, x: Array, targets: Indices, gradients: Array, candidates: Candidates | None = None
-    ) -> tuple[float, Array]:
-        """The mean loss and its gradient for x; the layer's own are added to `gradients`.
+    ) -> tuple[Array, Array]:
+        """Each row's loss, and their mean's gradient for x. The layer's own go to `gradients`.
 
         With candidates, `targets` are places among them.
         """
@@ -71,17 +71,19 @@ class Softmax:
         bias: Array,
         d_weight: Array,
         d_bias: Array,
-    ) -> tuple[float, Array]:
+    ) -> tuple[Array, Array]:
         backend = self.parameters.backend
-        back, d_x, total = backend.pack(weight), backend.empty(*x.shape), 0.0
+        back, d_x, losses = backend.pack(weight), backend.empty(*x.shape), backend.empty(len(x))
         for rows in _chunks(len(x), len(weight)):
             logits = backend.empty(rows.stop - rows.start, (len(weight) + 15 & -16) | 16)
             logits = backend.matmul(x[rows], packed, add=bias, out=logits[:, : len(weight)])
-            total += float(backend.cross_entropy(logits, targets[rows], 1 / len(x)).sum())
+            backend.apply(
+                copy, losses[rows], backend.cross_entropy(logits, targets[rows], 1 / len(x))
+            )
             backend.matmul(logits, back, out=d_x[rows])
             backend.matmul(logits.T, x[rows], add=d_weight, out=d_weight)
             backend.add_rows(d_bias, logits)
-        return total / len(x), d_x
+        return losses, d_x
 
     def _packed(self) -> Packed:
         weight = self.weight.of(self.parameters.values)

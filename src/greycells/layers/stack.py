@@ -1,35 +1,25 @@
 """Recurrent layers on top of each other, each in one direction or both, with their dropout."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from greycells.backends.arrays import full, zeros
+from greycells.backends.arrays import zeros
 from greycells.backends.protocol import Array
-from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.graph.cell import Cell
 from greycells.graph.lowering import Extras
 from greycells.graph.program import Buffer
 from greycells.layers.direction import Backward, Direction, Input, Run
+from greycells.layers.noise import Noise
 from greycells.layers.parameters import Parameters
 from greycells.layers.recomputation import vjp_in_segments
 
 MAX_LAYERS = 256
 
 StackState = Sequence[Array]  # for each of the cell's states, (layers * directions, batch, width)
-
-
-@dataclass(frozen=True)
-class Noise:
-    """The regularisation of a training pass."""
-
-    rng: np.random.Generator
-    dropout: float = 0.0  # between layers
-    recurrent_dropout: float = 0.0
-    zoneout: float = 0.0
 
 
 class Pass(NamedTuple):
@@ -66,7 +56,7 @@ class Stack:
     def start(self, batch: int) -> StackState:
         """The state before any input."""
         return [
-            full(self.parameters.backend, state.start, self.depth, batch, width)
+            self.parameters.backend.full(state.start, self.depth, batch, width)
             for state, width in zip(self.cell.states, self.state_widths, strict=True)
         ]
 
@@ -91,14 +81,13 @@ class Stack:
         initial = self.start(sequences.batch) if initial is None else initial
         final = [backend.empty(*state.shape) for state in initial]
         traces: dict[str, Array] = {}
-        ways_back: list[tuple[list[Backward], int | None]] = []
+        ways_back: list[tuple[list[Backward], Callable[[Array], Array] | None]] = []
         place = 0
         for level in self.layers:
-            seed = new_seed(noise.rng) if noise and noise.dropout and place else None
-            if noise and seed is not None:
-                x = Input(backend.dropout(x.rows, noise.dropout, seed))
+            drop = noise.mask(backend, noise.dropout) if noise and place else None
+            x = Input(drop(x.rows)) if drop else x
             outputs = backend.empty(sequences.positions, width * len(level))
-            ways_back.append(([], seed))
+            ways_back.append(([], drop))
             for side, direction in enumerate(level):
                 run = Run(
                     x,
@@ -126,7 +115,7 @@ class Stack:
             if d_final is None:
                 d_final = [zeros(backend, *state.shape) for state in final]
             d_initial = [backend.empty(*state.shape) for state in final]
-            for layer, (level, seed) in reversed(list(enumerate(ways_back))):
+            for layer, (level, drop) in reversed(list(enumerate(ways_back))):
                 d_x = None
                 for side, way_back in enumerate(level):
                     place = layer * len(level) + side
@@ -135,9 +124,7 @@ class Stack:
                     for out, value in zip(d_initial, d_state, strict=True):
                         out[place] = value
                 assert d_x is not None
-                d_outputs = (
-                    backend.dropout(d_x, noise.dropout, seed) if noise and seed is not None else d_x
-                )
+                d_outputs = drop(d_x) if drop else d_x
             return d_outputs, d_initial
 
         return Pass(x.rows, final, traces, backward)
@@ -148,17 +135,15 @@ class Stack:
         backend, step, sequences = self.parameters.backend, direction.step, run.sequences
         masks: dict[Buffer, Array] = {}
 
-        def draw(buffer: Buffer, rows: int, rate: float, rng: np.random.Generator) -> None:
-            ones = full(backend, 1.0, 1, buffer.columns(direction.sizes))
-            masks[buffer] = backend.dropout(
-                np.broadcast_to(ones, (rows, ones.size)), rate, new_seed(rng)
-            )
+        def draw(buffer: Buffer, rows: int, rate: float, noise: Noise) -> None:
+            ones = backend.full(1.0, 1, buffer.columns(direction.sizes))
+            masks[buffer] = noise.mask(backend, rate)(np.broadcast_to(ones, (rows, ones.size)))
 
         if noise and noise.recurrent_dropout:
-            draw(step.dropout_mask, sequences.batch, noise.recurrent_dropout, noise.rng)
+            draw(step.dropout_mask, sequences.batch, noise.recurrent_dropout, noise)
         if noise and noise.zoneout:
             for mask in step.zoneout_masks:
-                draw(mask, sequences.positions, noise.zoneout, noise.rng)
+                draw(mask, sequences.positions, noise.zoneout, noise)
         if resets is not None:
             masks[step.resets] = _mirrored(resets, sequences) if sequences.stride < 0 else resets
         traces = {

@@ -9,14 +9,14 @@ of the steps.
 
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from greycells.backends.arrays import zeros
-from greycells.backends.protocol import Array, Backend, Indices
+from greycells.backends.protocol import Array, Backend, Changing, Indices
 from greycells.graph.formula import formula
 from greycells.graph.node import Node
 from greycells.graph.operations import sqrt
@@ -34,7 +34,7 @@ def _adam(gradient: Node, mean: Node, square: Node, rate: Node, unbias: Node) ->
 
 
 @formula
-def _update(
+def _plain_update(
     weight: Node,
     gradient: Node,
     mean: Node,
@@ -62,7 +62,7 @@ def _rotated_update(
     unbias: Node,
     keep: Node,
 ) -> tuple[Node | float, ...]:
-    """As `_update`, but the change is left in `rotated`, to be turned back and then added."""
+    """As `_plain_update`, but the change is left in `rotated`, to be turned back and added."""
     change, mean, square = _adam(rotated * clip, mean, square, rate, unbias)
     return keep * weight, 0.0, mean, square, change
 
@@ -82,6 +82,9 @@ class AdamW:
         }
         flat = (parameters.values, self.gradients, self.means, self.squares)
         self._views = {p: [p.of(buffer) for buffer in flat] for p in parameters.declared}
+        self._clip, self._rate, self._unbias, self._keep = (Changing(1.0) for _ in range(4))
+        self._dense: Callable[[int], None] | None = None
+        self._sparse: set[Parameter] = set()
 
     def step(self, learning_rate: float, rows: Mapping[Parameter, Indices] = {}) -> float:
         """Apply `gradients` and clear them. Returns their norm; unless it is finite, nothing moves.
@@ -94,21 +97,34 @@ class AdamW:
             self.discard()
             return norm
         self.steps += 1
-        clip = LONGEST_GRADIENT / max(norm, LONGEST_GRADIENT)
-        rate = learning_rate / (1 - MEAN_DECAY**self.steps)
-        unbias = 1 / (1 - SQUARE_DECAY**self.steps)
-        for parameter, views in self._views.items():
-            keep = 1.0 if parameter.is_vector else max(0.0, 1 - learning_rate * self.weight_decay)
-            if basis := self._bases.get(parameter):
-                weight, gradient, mean, square = views
-                basis.follow(self.steps, gradient, mean, square)
-                change = backend.matmul(gradient, basis.forth)
-                backend.apply(_rotated_update, *views, change, clip, rate, unbias, keep)
-                backend.matmul(change, basis.back, add=weight, out=weight)
-            else:
-                backend.apply(_update, *views, clip, rate, unbias, keep, rows=rows.get(parameter))
+        self._clip.value = LONGEST_GRADIENT / max(norm, LONGEST_GRADIENT)
+        self._rate.value = float(learning_rate) / (1 - MEAN_DECAY**self.steps)
+        self._unbias.value = 1 / (1 - SQUARE_DECAY**self.steps)
+        self._keep.value = max(0.0, 1 - float(learning_rate) * self.weight_decay)
+        for parameter, basis in self._bases.items():
+            if basis.follow(self.steps, *self._views[parameter][1:]):
+                self._dense = None
+        # The same work on the same arrays at every step, so it is noted down and repeated.
+        if self._dense is None or self._sparse != rows.keys():
+            self._sparse = set(rows)
+            dense = [p for p in self._views if p not in rows]
+            self._dense = backend.repeatable(lambda: [self._update(p, None) for p in dense])
+        self._dense(1)
+        for parameter, chosen in rows.items():
+            self._update(parameter, chosen)
         self.parameters.assign(self.parameters.values)
         return norm
+
+    def _update(self, parameter: Parameter, rows: Indices | None) -> None:
+        backend, views = self.parameters.backend, self._views[parameter]
+        numbers = self._clip, self._rate, self._unbias, 1.0 if parameter.is_vector else self._keep
+        if basis := self._bases.get(parameter):
+            weight, gradient, _, _ = views
+            change = backend.matmul(gradient, basis.forth)
+            backend.apply(_rotated_update, *views, change, *numbers)
+            backend.matmul(change, basis.back, add=weight, out=weight)
+        else:
+            backend.apply(_plain_update, *views, *numbers, rows=rows)
 
     def discard(self) -> None:
         self.gradients[...] = 0
@@ -134,7 +150,7 @@ class AdamW:
         return arrays
 
     def restored(self, steps: int) -> None:
-        self.steps = steps
+        self.steps, self._dense = steps, None
         for basis in self._bases.values():
             basis.pack()
 
@@ -151,8 +167,8 @@ class _Basis:
     def pack(self) -> None:
         self.forth, self.back = self.backend.pack(self.axes), self.backend.pack(self.axes.T)
 
-    def follow(self, step: int, gradient: Array, mean: Array, square: Array) -> None:
-        """Take in a gradient. Now and then turn the axes, and Adam's running means with them."""
+    def follow(self, step: int, gradient: Array, mean: Array, square: Array) -> bool:
+        """Take in a gradient. Now and then turn the axes, and Adam's means too, and say so."""
         backend = self.backend
         if step < 20 or step % 4 == 0:
             backend.matmul(gradient.T, gradient, add=self.covariance, out=self.covariance)
@@ -165,6 +181,8 @@ class _Basis:
             self.axes[...] = axes
             self.covariance *= 0.5
             self.pack()
+            return True
+        return False
 
 
 _blas_lock = threading.Lock()

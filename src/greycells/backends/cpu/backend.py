@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from greycells.backends.arrays import fill
 from greycells.backends.cpu import compiler, elementwise, softmax
 from greycells.backends.cpu.launcher import Launcher
 from greycells.backends.cpu.matmul import matmul
 from greycells.backends.cpu.packing import Panels, pack
 from greycells.backends.cpu.scan import scan
 from greycells.backends.cpu.target import Target
-from greycells.backends.protocol import Array, Indices, Sampling, Scan
+from greycells.backends.protocol import Array, Changing, Indices, Sampling, Scan
 from greycells.graph.formula import Formula
 from greycells.graph.program import Buffer
 
@@ -27,6 +28,14 @@ class CpuBackend(Launcher):
     def seconds_compiling(self) -> float:
         return sum(compiler.durations)
 
+    def full(self, value: float, *shape: int) -> Array:
+        array = self.empty(*shape)
+        if array.size < 16_384 and not self.is_recording:  # quicker than starting a kernel
+            array.fill(value)
+        else:
+            self.apply(fill, array.reshape(-1), value)
+        return array
+
     def pack(self, matrix: Array, slots: int = 1) -> Panels:
         return pack(self, matrix, slots)
 
@@ -41,7 +50,7 @@ class CpuBackend(Launcher):
     def apply(self, formula: Formula, *arguments: Any, rows: Indices | None = None) -> None:
         kernel = self.function(elementwise.apply_formula, formula=formula, chosen=rows is not None)
         values = [
-            float(value) if is_number else value
+            float(value) if is_number and type(value) is not Changing else value
             for value, is_number in zip(arguments, formula.numbers, strict=True)
         ]
         size = arguments[0].size if rows is None else len(rows) * arguments[0].shape[1]
@@ -65,9 +74,9 @@ class CpuBackend(Launcher):
         self.launch(self.function(elementwise.sum_of_squares), len(sums), values, sums)
         return sum(sums.tolist())
 
-    def dropout(self, values: Array, rate: float, seed: int) -> Array:
+    def dropout(self, values: Array, rate: float, seed: Changing, salt: int) -> Array:
         out, kernel = self.empty(*values.shape), self.function(elementwise.dropout)
-        self.launch(kernel, self.parts(out.size), values, out, float(rate), seed)
+        self.launch(kernel, self.parts(out.size), values, out, float(rate), seed, salt)
         return out
 
     def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:

@@ -14,6 +14,7 @@ from greycells.backends.cpu.compiler import native_function
 from greycells.backends.cpu.memory import Recycler
 from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.threads import ARGUMENTS, pool, usable_cores
+from greycells.backends.protocol import Changing
 
 CYCLES_PER_PART = 12_000  # less work than this is not worth handing to another thread
 
@@ -22,6 +23,7 @@ _WORD: dict[type, Callable[[Any], int]] = {
     int: int,
     bool: int,
     float: lambda number: ctypes.c_int32.from_buffer(ctypes.c_float(number)).value,
+    Changing: lambda number: _WORD[type(number.value)](number.value),
 }
 
 
@@ -34,7 +36,7 @@ def written(target: Target, emit: Callable[..., None], **variant: Hashable) -> K
     return code
 
 
-_Job = tuple[bytes, int, object]  # its words, its parts, and the arrays that the words point at
+_Job = tuple[bytes, int, tuple[Any, ...]]  # its words, its parts and its arguments
 
 
 class _Recording(threading.local):
@@ -76,6 +78,10 @@ class Launcher:
         else:
             self._recording.jobs.append((job, parts, arguments))
 
+    @property
+    def is_recording(self) -> bool:
+        return self._recording.jobs is not None
+
     def repeatable(self, work: Callable[[], object]) -> Callable[[int], None]:
         noted: list[_Job] = []
         self._recording.jobs = noted
@@ -83,13 +89,22 @@ class Launcher:
             work()
         finally:
             self._recording.jobs = None
-        jobs, parts, run = (
-            b"".join(job for job, _, _ in noted),
-            max(p for _, p, _ in noted),
-            pool().run,
-        )
+        return _Replay(noted)
 
-        def repeat(times: int, _keep_alive: object = noted) -> None:
-            run(jobs, parts, times)
 
-        return repeat
+class _Replay:
+    """Jobs end to end, which one native call runs without returning to Python between them."""
+
+    def __init__(self, jobs: list[_Job]) -> None:
+        self._jobs = jobs  # which keep their arrays alive
+        self._words = np.frombuffer(bytearray(b"".join(job for job, _, _ in jobs)), np.int64)
+        self._parts = max((parts for _, parts, _ in jobs), default=1)
+        every_word = [word for _, _, arguments in jobs for word in (*[0] * ARGUMENTS, *arguments)]
+        self._changing = [
+            (at, word) for at, word in enumerate(every_word) if type(word) is Changing
+        ]
+
+    def __call__(self, times: int) -> None:
+        for place, number in self._changing:
+            self._words[place] = _WORD[Changing](number)
+        pool().run(self._words.tobytes(), self._parts, times)

@@ -13,7 +13,7 @@ from greycells.backends.cpu.wishes import WishList
 
 SLAB, TRANSPOSED_SLAB = 512, 96
 BLOCK = 128 * 1024  # floats
-SCRATCH = 48 * 1024  # floats: a strip of a transposed left factor, and then a wish list
+SCRATCH = 64 * 1024  # floats: a strip of a transposed left factor, and then a wish list
 
 
 def matmul(
@@ -58,7 +58,7 @@ def matmul(
         *(left, data, out if add is None else add, out, cpu.empty(parts, SCRATCH)),
         *(add is not None, panels, groups, panel_stride, panel_step),
         *(slab, BLOCK // (max(slab, 64) * cpu.panel)),
-        rows > 12 * parts and (rows >= columns or panels % parts != 0),
+        rows > 12 * parts and (rows >= min(columns, 2 * STRIP * parts) or panels % parts != 0),
     )
     return out
 
@@ -105,6 +105,10 @@ def _matmul(
             for line in code.range(0, code.integer(lines) * (rows > 2).select(1, 0)):
                 for piece in code.range(0, length, code.target.panel):
                     wish(corner + line * stride + piece)
+            with code.when((rows > 2) & (out.rows * out.columns > BLOCK)):
+                for line in code.range(row + STRIP, (row + 2 * STRIP).at_most(last_row)):
+                    for panel in code.range(*span):
+                        wish(out[line] + panel * code.target.panel)
             if transposed:
                 share = depth.ceil_div((last_row - first_row).ceil_div(STRIP))
                 first = top + slab + (row - first_row) // STRIP * share

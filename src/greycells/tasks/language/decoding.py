@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from greycells.backends.arrays import copy
 from greycells.backends.protocol import Indices, Sampling
 from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
@@ -34,8 +33,7 @@ def drawn(
     def step() -> None:
         outputs, final = network.read(tokens[0], sequences, state)
         backend.draw(network.softmax.logits(outputs, bias), sampling, seeds, tokens)
-        for old, new in zip(state, final, strict=True):
-            backend.apply(copy, old.reshape(-1), new.reshape(-1))
+        network.carry(state, final)
 
     def latest(steps: int) -> Indices:
         return tokens[1 + (seeds[0] - steps + np.arange(steps)) % BURST]

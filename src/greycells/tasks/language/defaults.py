@@ -124,7 +124,9 @@ def choose_schedule(
         steps = max(FEWEST_STEPS, MOST_EPOCHS * train.tokens / per_step)
         steps = math.ceil(steps if model.max_time else min(steps, affordable))
     expected_steps = min(steps, affordable) if model.max_time else steps
-    validations = expected_steps * step_flops / 30 / (valid.tokens * flops_per_token(network, 0) / 3)
+    validations = (
+        expected_steps * step_flops / 30 / (valid.tokens * flops_per_token(network, 0) / 3)
+    )
     return Schedule(
         steps=int(steps),
         seconds=model.max_time and float(model.max_time),

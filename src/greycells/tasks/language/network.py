@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from greycells.backends.arrays import copy
 from greycells.backends.protocol import Array, Backend, Indices
 from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
@@ -10,9 +13,10 @@ from greycells.data.batches import Batch
 from greycells.errors import InputError
 from greycells.graph.cell import MAX_SIZE, Cell
 from greycells.layers.embedding import Embedding
+from greycells.layers.noise import Noise
 from greycells.layers.parameters import Parameters
 from greycells.layers.softmax import Candidates, Softmax
-from greycells.layers.stack import MAX_LAYERS, Noise, Stack, StackState
+from greycells.layers.stack import MAX_LAYERS, Stack, StackState
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,11 @@ class Network:
         result = self.stack(self.embedding(tokens)[0], sequences, state)
         return result.outputs, result.final
 
+    def carry(self, state: StackState, final: StackState) -> None:
+        """Make the final state the next initial one, in place."""
+        for old, new in zip(state, final, strict=True):
+            self.backend.apply(copy, old.reshape(-1), new.reshape(-1))
+
     def losses(self, batch: Batch, state: StackState | None = None) -> tuple[Array, StackState]:
         """Each position's exact loss in nats, and the state after the last."""
         outputs, state = self.read(batch.tokens, batch.sequences, state)
@@ -69,20 +78,48 @@ class Network:
         gradients: Array,
         noise: Noise,
         candidates: Candidates | None = None,
-    ) -> tuple[float, StackState]:
-        """Add the gradients of the batch's mean loss; return that loss and the final state."""
-        seed = new_seed(noise.rng)
-
-        def dropout(values: Array, offset: int) -> Array:
-            rate = noise.dropout
-            return self.backend.dropout(values, rate, seed + offset) if rate else values
-
+    ) -> tuple[Array, StackState]:
+        """Add the gradients of the batch's mean loss. Returns each loss, and the final state."""
         x, embedding_backward = self.embedding(batch.tokens)
-        if x.tokens is None:
-            x = x._replace(rows=dropout(x.rows, 0))
+        drop_input = noise.mask(self.backend, noise.dropout if x.tokens is None else 0)
+        drop_output = noise.mask(self.backend, noise.dropout)
+        x = x._replace(rows=drop_input(x.rows))
         result = self.stack(x, batch.sequences, state, saving=True, noise=noise)
-        outputs = dropout(result.outputs, 1)
-        loss, d_outputs = self.softmax.learn(outputs, batch.targets, gradients, candidates)
-        d_x, _ = result.backward(dropout(d_outputs, 1), None, gradients)
-        embedding_backward(dropout(d_x, 0) if x.tokens is None else d_x, gradients)
-        return loss, result.final
+        outputs = drop_output(result.outputs)
+        losses, d_outputs = self.softmax.learn(outputs, batch.targets, gradients, candidates)
+        d_x, _ = result.backward(drop_output(d_outputs), None, gradients)
+        embedding_backward(drop_input(d_x), gradients)
+        return losses, result.final
+
+
+class Drill:
+    """`Network.learn` for batches of one shape, noted down once and then run without Python.
+
+    `state` is carried from batch to batch, in place.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        sequences: Sequences,
+        state: StackState,
+        gradients: Array,
+        dropout: float,
+    ) -> None:
+        self._batch = Batch(*np.zeros((2, sequences.positions), np.int32), sequences)
+        self._noise = Noise(np.random.default_rng(0), dropout)
+        parameters = network.parameters
+
+        def work() -> None:
+            self._losses, final = network.learn(self._batch, state, gradients, self._noise)
+            network.carry(state, final)
+
+        parameters.assign(parameters.values)  # so that packing the weights is noted down too
+        self._repeat = network.backend.repeatable(work)
+        parameters.assign(parameters.values)
+
+    def __call__(self, batch: Batch, rng: np.random.Generator) -> Array:
+        self._batch.tokens[:], self._batch.targets[:] = batch.tokens, batch.targets
+        self._noise.seed.value = new_seed(rng)
+        self._repeat(1)
+        return self._losses

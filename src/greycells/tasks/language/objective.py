@@ -14,10 +14,10 @@ from greycells.data.batches import (
     windows_of,
 )
 from greycells.layers.embedding import MOST_IN_TABLE
+from greycells.layers.noise import Noise
 from greycells.layers.softmax import Candidates
-from greycells.layers.stack import Noise
 from greycells.tasks.language.defaults import Plan
-from greycells.tasks.language.network import Network
+from greycells.tasks.language.network import Drill, Network
 from greycells.tasks.language.scoring import span_losses
 from greycells.training.loop import Lesson
 
@@ -75,11 +75,18 @@ class LanguageObjective:
             plan.batch_size if isinstance(self.batches, Passages) else 0
         )
         self.sampler = CandidateSampler(counts, plan.sampled) if plan.sampled else None
+        self._drill: Drill | None = None
 
     def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
         network, batch = self.network, self.batches[step]
         if batch.carries is not None:
             self._restart(~batch.carries)
+            if network.shape.vocabulary_size <= MOST_IN_TABLE and not self.sampler:
+                self._drill = self._drill or Drill(
+                    network, batch.sequences, self.state, gradients, self.plan.dropout
+                )
+                return Lesson(float(self._drill(batch, rng).mean()), len(batch.tokens))
+
         candidates = None
         if self.sampler:
             candidates = self.sampler.draw(batch.targets, rng)
@@ -87,7 +94,7 @@ class LanguageObjective:
                 batch, targets=candidates.tokens.searchsorted(batch.targets).astype(np.int32)
             )
         state = None if batch.carries is None else self.state
-        loss, state = network.learn(
+        losses, state = network.learn(
             batch, state, gradients, Noise(rng, self.plan.dropout), candidates
         )
         if batch.carries is not None:
@@ -97,7 +104,7 @@ class LanguageObjective:
         rows = {softmax: candidates.tokens} if candidates else {}
         if embedding.shape[0] > MOST_IN_TABLE and (embedding is not softmax or candidates):
             rows[embedding] = np.union1d(batch.tokens, rows.get(embedding, batch.tokens[:0]))
-        return Lesson(loss, len(batch.tokens), rows)
+        return Lesson(float(losses.mean()), len(batch.tokens), rows)
 
     def validate(self) -> float:
         self.judge.parameters.assign(self.parameters.values)
