@@ -11,7 +11,7 @@ from greycells.backends.cpu.tiles import STRIP, PanelProduct, panel_function
 from greycells.backends.cpu.values import POINTER, Array, Int, Lanes, Pointer, Value
 from greycells.backends.cpu.wishes import WishList
 
-SLAB, TRANSPOSED_SLAB = 512, 96
+SLAB, TRANSPOSED_SLAB = 256, 96
 BLOCK = 128 * 1024  # floats
 SCRATCH = 64 * 1024  # floats: a strip of a transposed left factor, and then a wish list
 

@@ -130,4 +130,4 @@ def strategy(cpu: Launcher, sized: _Sized, job: Scan) -> Strategy:
 
 def _rows_to_repay(weights: int) -> int:
     """How many rows hide the time that so many weights take to come from L2, L3 or memory."""
-    return 1 if weights <= CACHED_WEIGHTS else 12 if weights <= 8 * CACHED_WEIGHTS else 48
+    return 1 if weights <= CACHED_WEIGHTS else 12 if weights <= 16 * CACHED_WEIGHTS else 48
