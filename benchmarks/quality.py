@@ -21,6 +21,16 @@ def ours(train, test, seconds, context=None):
     return model.evaluate(test, context)["loss"]
 
 
+def float32(train, test, steps, precision="float32"):
+    """By steps, not seconds, to compare the precisions' arithmetic even where one is emulated."""
+    model = LanguageModel(steps=steps, precision=precision, threads=THREADS, seed=0).fit(train)
+    return model.evaluate(test)["loss"]
+
+
+def bfloat16(train, test, steps):
+    return float32(train, test, steps, "bfloat16")
+
+
 def torch_lstm(train, test, seconds):
     from torch_language import TorchModel, carried_loss, lanes
     from torch_language import train as fit
@@ -76,6 +86,7 @@ def main():
     cases = {
         "shakespeare": (bard, [*against_torch, (ours, 60, 256)]),
         "christie": (split(novel), against_torch),
+        "precision": (bard, [(float32, 600), (bfloat16, 600)]),
         "50kb": (split(novel[50_000:100_000]), [(ours, 5), (torch_lstm, 2.5), (torch_lstm, 10)]),
         "5mb": (split(python_source(5_000_000)), against_torch),
         "names": (
@@ -84,7 +95,7 @@ def main():
         ),
     }
     print(hardware())
-    row = table("text", "model", "seconds", "context", "nats per character", "peak MB")
+    row = table("text", "model", "seconds or steps", "context", "nats per character", "peak MB")
     for name in options.only or cases:
         data, runs = cases[name]
         for function, seconds, *context in runs:

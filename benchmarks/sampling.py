@@ -53,7 +53,7 @@ def main(folder):
     text, path = python_source(200_000), folder / "model.safetensors"
     for cell in CELLS:
         for units in (128, 256, 512):
-            model = LanguageModel(cell=cell, hidden_size=units, steps=2, threads=THREADS).fit(text)
+            model = LanguageModel(cell=cell, hidden_size=units, layers=1, steps=2).fit(text)
             contestants = {n: torch_sampler(cell, model.network_.shape, n) for n in (1, THREADS)}
             contestants["ours"] = lambda model=model: model.generate("a", LENGTH, temperature=0.8)
             *theirs, ours = seconds(contestants).values()

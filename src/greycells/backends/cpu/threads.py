@@ -39,7 +39,7 @@ DONE, POSTED, TAKEN = range(3)
 
 SPINS_BEFORE_YIELDING = 1_000
 SPINS_BEFORE_SLEEPING = 5_000  # a millisecond or two: longer than Python takes between kernels
-TRIAL, LONGEST_ALONE = 0.03, 2.0  # seconds
+TRIAL, LONGEST_ALONE = 0.03, 1.0  # seconds
 
 
 def usable_cores() -> int:
@@ -84,6 +84,7 @@ class Pool:
         self._alarms: list[threading.Semaphore] = []
         self._busy = threading.Lock()
         self._next_review = self._alone_until = self._alone_for = 0.0
+        self._crowded = False
 
     def run(self, jobs: bytes, parts: int, times: int = 1) -> None:
         """Run the jobs in order, `times` over. None of them has more than `parts` parts."""
@@ -109,13 +110,18 @@ class Pool:
             self._busy.release()
 
     def _review(self) -> None:
-        crowded = self._board[STALLED] > 0.4 * self._board[ELAPSED]
-        self._board[STALLED] = self._board[ELAPSED] = 0
-        self._alone_for = (
-            min(2 * self._alone_for + TRIAL, LONGEST_ALONE) if crowded else self._alone_for / 2
+        was_crowded, self._crowded = (
+            self._crowded,
+            self._board[STALLED] > 0.4 * self._board[ELAPSED],
         )
-        self._alone_until = time.perf_counter() + crowded * self._alone_for
-        self._next_review = self._alone_until + TRIAL
+        self._board[STALLED] = self._board[ELAPSED] = 0
+        now = time.perf_counter()
+        if was_crowded and self._crowded:  # once may be a helper that woke on the caller's core
+            self._alone_for = min(2 * self._alone_for + TRIAL, LONGEST_ALONE)
+            self._alone_until = now + self._alone_for
+        elif not self._crowded:
+            self._alone_for /= 4
+        self._next_review = max(now, self._alone_until) + TRIAL
 
     def _serve(self, helper: int) -> None:
         while True:
