@@ -51,11 +51,14 @@ def time_to_perplexity(words=50_000):
     row("greycells", SECONDS, f"{model.evaluate(test)['perplexity']:.1f}")
     for name, cutoffs, factor in (("adaptive", [2_000, 10_000], 2), ("full", None, 3)):
         peer = TorchModel("lstm", tokenizer.size, UNITS, UNITS, LAYERS, cutoffs)
+        if not cutoffs:  # the same head start as ours: each word's frequency
+            counts = np.bincount(tokenizer.encode(text), minlength=tokenizer.size) + 0.1
+            peer.output.bias.data[:] = torch.tensor(np.log(counts / counts.mean()))
         train(
             peer,
             lanes(tokenizer.encode(text), BATCH, WINDOW),
             factor * SECONDS,
-            learning_rate=0.005,
+            learning_rate=0.01,
             weight_decay=0.05,
         )
         row(
