@@ -1,0 +1,92 @@
+"""Numbers as people write them: decimal commas, grouped digits and words for "missing"."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from greycells.errors import InputError
+
+_MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "\\n"}
+_MISSING |= {"nan", "null", "none", "nil", "missing"}
+_GAPS = " '’\u00a0\u2009\u202f"
+
+logger = logging.getLogger("greycells")
+
+
+class _Notation:
+    """One way to write numbers: a decimal mark, and the mark that may group thousands."""
+
+    def __init__(self, decimal: str, group: str) -> None:
+        grouped = rf"[1-9]\d{{0,2}}(?:[{group}{_GAPS}]\d{{3}})+"
+        digits = rf"(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+"
+        self.fits = re.compile(rf"[-+−]?(?:{digits})(?:[eE][-+−]?\d+)?").fullmatch
+        self._plain = str.maketrans(decimal + "−", ".-", group + _GAPS)
+
+    def value(self, cell: str) -> float:
+        """The number in a cell, or NaN if it holds none in this notation."""
+        return float(cell.translate(self._plain)) if self.fits(cell) else np.nan
+
+
+_POINT = _Notation(decimal=".", group=",")
+_COMMA = _Notation(decimal=",", group=".")
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number in either notation."""
+    return bool(_POINT.fits(cell) or _COMMA.fits(cell))
+
+
+def present_rows(cells: Sequence[str], missing: Sequence[str] = ()) -> list[int]:
+    """The rows whose cell is neither a usual word for "missing" nor one of the given ones."""
+    words = _MISSING | {word.strip().lower() for word in missing}
+    return [row for row, cell in enumerate(cells) if cell.lower() not in words]
+
+
+def without_markers(values: NDArray[np.float64], missing: Sequence[str]) -> NDArray[np.float64]:
+    """The values with NaN for each marker that is a number, so that -999 covers -999.0 too."""
+    markers = [_POINT.value(word.strip()) for word in missing]
+    return np.where(np.isin(values, markers), np.nan, values)
+
+
+def parse_numbers(
+    cells: Sequence[str], place: Callable[[int], str], missing: Sequence[str] = ()
+) -> NDArray[np.float64]:
+    """A column's numbers, all in one notation, with NaN where missing. `place` names a row."""
+    rows = present_rows(cells, missing)
+    present = [cells[row] for row in rows]
+    values = np.full(len(cells), np.nan)
+    values[rows] = _parse_present(present, lambda index: place(rows[index]))
+    return without_markers(values, missing)
+
+
+def _parse_present(cells: list[str], place: Callable[[int], str]) -> list[float]:
+    by_point, by_comma = all(map(_POINT.fits, cells)), all(map(_COMMA.fits, cells))
+    if by_point and by_comma:
+        _question_marks(cells, place)
+    if by_point or by_comma:
+        return list(map((_POINT if by_point else _COMMA).value, cells))
+    usual = max(_POINT, _COMMA, key=lambda notation: sum(1 for _ in filter(notation.fits, cells)))
+    index, cell = next((i, cell) for i, cell in enumerate(cells) if not usual.fits(cell))
+    if is_number(cell):
+        raise InputError(
+            f"{place(index)}: {cell!r} has another decimal mark than the rest of the column. "
+            "Write all its numbers one way."
+        )
+    raise InputError(f"{place(index)}: {cell!r} is not a finite number. Correct that cell.")
+
+
+def _question_marks(cells: list[str], place: Callable[[int], str]) -> None:
+    """Where both notations fit, refuse a comma and warn of a point: either may group thousands."""
+    for index, cell in enumerate(cells):
+        if "," in cell:
+            raise InputError(
+                f"{place(index)}: {cell!r} may mean {cell.replace(',', '')} or "
+                f"{cell.replace(',', '.')}, and no other row settles it. "
+                "Save the column without thousands separators, or with a decimal point."
+            )
+        if "." in cell:
+            logger.warning("%s: reading the point in %r as a decimal point.", place(index), cell)
+            return
