@@ -15,7 +15,7 @@ from greycells.errors import InputError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 
-_SEPARATORS = [",", ";", "\t", "|"]
+SEPARATORS = [",", ";", "\t", "|"]
 _NO_SEPARATOR = "\x1f"
 _SAMPLE_LINES = 50
 _SAMPLE_LINE_LENGTH = 2000
@@ -97,13 +97,13 @@ def _separator(text: str) -> str:
     lines = [line[:_SAMPLE_LINE_LENGTH] for line in opening if line.strip()]
     if _is_column_of_numbers(lines):
         return _NO_SEPARATOR
-    dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=_SEPARATORS)
+    dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=SEPARATORS)
     return str(dialect.delimiter) if dialect and dialect.delimiter else _NO_SEPARATOR
 
 
 def _is_column_of_numbers(lines: list[str]) -> bool:
     """Under a header of one name, the comma in 1,5 is a decimal comma."""
-    one_name = not any(separator in line for line in lines[:1] for separator in _SEPARATORS)
+    one_name = not any(separator in line for line in lines[:1] for separator in SEPARATORS)
     return one_name and all(is_number(line.strip()) for line in lines[1:])
 
 

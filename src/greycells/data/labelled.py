@@ -1,0 +1,237 @@
+"""Examples to classify or regress on, and inputs to predict for, in the forms that users have."""
+
+import csv
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from greycells.data import labelled_lines
+from greycells.data.corpus import Corpus
+from greycells.data.example_columns import has_header, label_column, text_column
+from greycells.data.grids import SEPARATORS, Grid, delimited_grid, read_text, worksheet_grid
+from greycells.data.numerals import parse_numbers
+from greycells.data.tables import Table, is_json_lines, is_workbook
+from greycells.data.text_file import TextFile
+from greycells.data.ts_files import is_ts, parse_ts
+from greycells.errors import InputError
+
+Inputs = list[str] | list[NDArray[np.float32]]
+Layout = Mapping[str, Any]
+
+_SAMPLE_CHARACTERS = 1 << 16
+_TITLE_LINES = 10
+_TABLE_SHARE = 0.8
+
+logger = logging.getLogger("greycells")
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Texts, or arrays of shape (time, channels), each with a label or else with a value.
+
+    `layout` says how the file was read, in terms that JSON can hold.
+    """
+
+    inputs: Inputs
+    labels: list[str] | None
+    values: NDArray[np.float64] | None
+    layout: dict[str, Any]
+
+
+def read_examples(
+    path: str | Path,
+    *,
+    text: str | None = None,
+    label: str | None = None,
+    numeric: bool = False,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    layout: Layout | None = None,
+) -> Examples:
+    """The examples in a file or folder. With the training file's `layout`, read as that was."""
+    path = Path(path)
+    reader = _Reader(text, label, numeric, layout or {})
+    if is_workbook(path, sheet):
+        return reader.grid(worksheet_grid(path, sheet))
+    if path.is_dir():
+        return reader.folder(path, encoding)
+    name, content = read_text(path, encoding)
+    if is_ts(content):
+        return reader.ts(name, content)
+    if is_json_lines(content):
+        return reader.table(Table.from_json_lines(name, content), {"format": "json lines"})
+    if labelled_lines.is_fasttext(content):
+        return reader.fasttext(name, content)
+    names_columns = text is not None or label not in (None, "full")
+    if names_columns or _is_named_as_table(path) or _is_delimited(content):
+        return reader.grid(delimited_grid(name, content))
+    return reader.lines(name, content)
+
+
+def read_inputs(
+    path: str | Path,
+    *,
+    layout: Layout,
+    text: str | None = None,
+    labels: Collection[str] = (),
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Inputs:
+    """What to predict for, in order. `layout` and `labels` are those of the training file."""
+    path = Path(path)
+    reader = _Reader(text, None, False, layout)
+    if is_workbook(path, sheet):
+        return reader.texts(reader.to_table(worksheet_grid(path, sheet))[0])
+    if path.is_dir():
+        return list(_documents(path, encoding).values())
+    name, content = read_text(path, encoding)
+    if is_ts(content):
+        return parse_ts(name, content).sequences
+    if layout.get("format") == "ts":
+        raise InputError(f"The model reads numeric sequences, but {name} is no .ts file. Give one.")
+    if is_json_lines(content):
+        return reader.texts(Table.from_json_lines(name, content))
+    lines = content.removesuffix("\n").split("\n")
+    if labelled_lines.is_fasttext(content):
+        return list(map(labelled_lines.without_fasttext_labels, lines))
+    # Sentences have commas too, so those alone do not make a table.
+    has_columns = _is_delimited(content) and (_is_named_as_table(path) or "\t" in lines[0])
+    if text is not None or has_columns or _names_column(lines, layout.get("text")):
+        return reader.texts(reader.to_table(delimited_grid(name, content))[0])
+    if layout.get("format") == "lines":
+        return labelled_lines.without_known_labels(name, lines, labels)
+    return lines
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """What the user asked for and how the training file was read, applied to each format."""
+
+    text: str | None
+    label: str | None
+    numeric: bool
+    layout: Layout
+
+    def grid(self, grid: Grid) -> Examples:
+        table, header = self.to_table(grid)
+        return self.table(table, {"format": "table", "header": header})
+
+    def table(self, table: Table, layout: Layout) -> Examples:
+        label = self._column(table, "label", self.label)
+        text = self._column(table, "text", self.text) or text_column(table, label)
+        label = label or label_column(table, text, numeric=self.numeric)
+        if text == label:
+            raise InputError(f"Column {text} cannot be both text and label. Choose two columns.")
+        layout = {**layout, "text": text, "label": label}
+        return self._examples(table.texts(text), table, label, layout)
+
+    def fasttext(self, name: str, content: str) -> Examples:
+        table = labelled_lines.fasttext_table(name, content)
+        return self._examples(table.texts("text"), table, "label", {"format": "fasttext"})
+
+    def lines(self, name: str, content: str) -> Examples:
+        table = labelled_lines.first_word_table(name, content)
+        labels = table.texts("label")
+        may_shorten = self.label != "full" and self.layout.get("coarse", not self.layout)
+        coarse = may_shorten and labelled_lines.have_two_levels(labels)
+        if coarse:
+            logger.info("Reading labels up to their colon. To keep them whole, pass --label full.")
+            table.frame["label"] = list(map(labelled_lines.coarse_label, labels))
+        layout = {"format": "lines", "coarse": coarse}
+        return self._examples(table.texts("text"), table, "label", layout)
+
+    def ts(self, name: str, content: str) -> Examples:
+        file = parse_ts(name, content)
+        if file.labels is None:
+            raise InputError(f"{name} has no labels. Add them, and @classLabel or @targetLabel.")
+        table = Table(name, pd.DataFrame({"label": file.labels}), file.lines)
+        return self._examples(file.sequences, table, "label", {"format": "ts"})
+
+    def folder(self, folder: Path, encoding: str | None) -> Examples:
+        documents = _documents(folder, encoding)
+        files = [file for file in documents if file.parent != folder]
+        if not files:
+            raise InputError(f"{folder} has no folders of texts. Make one for each class.")
+        if outside := len(documents) - len(files):
+            logger.warning("Skipping the files of %s outside class folders: %d.", folder, outside)
+        texts = [documents[file] for file in files]
+        labels = [file.relative_to(folder).parts[0] for file in files]
+        if not self.numeric:
+            return Examples(texts, labels, None, {"format": "folder"})
+        values = _values(labels, lambda row: str(files[row].parent))
+        return Examples(texts, None, values, {"format": "folder"})
+
+    def to_table(self, grid: Grid) -> tuple[Table, bool]:
+        names = (self.text, self.label, self.layout.get("text"), self.layout.get("label"))
+        header = has_header(grid, names, expected=self.layout.get("header", True))
+        if not header:
+            logger.info("%s has no header, so its columns are numbered from 1.", grid.name)
+        return Table.from_grid(grid, header=header), header
+
+    def texts(self, table: Table) -> list[str]:
+        return table.texts(self._column(table, "text", self.text) or text_column(table))
+
+    def _column(self, table: Table, role: str, asked: str | None) -> str | None:
+        """The column that was asked for, or else the one used in training if it is here."""
+        if asked is not None:
+            return table.find(asked, f"--{role}")
+        if role in self.layout and table.matching(self.layout[role]):
+            return table.find(self.layout[role], f"--{role}")
+        return None
+
+    def _examples(self, inputs: Inputs, table: Table, column: str, layout: Layout) -> Examples:
+        labels = list(map(str.strip, table.texts(column)))
+        if "" in labels:
+            place = table.place(labels.index(""), column)
+            raise InputError(f"{place}: the label is empty. Fill it in, or remove the example.")
+        if not self.numeric:
+            return Examples(inputs, labels, None, dict(layout))
+        values = _values(labels, lambda row: table.place(row, column))
+        return Examples(inputs, None, values, dict(layout))
+
+
+def _values(labels: list[str], place: Callable[[int], str]) -> NDArray[np.float64]:
+    values = parse_numbers(labels, place)
+    if not np.isfinite(values).all():
+        row = int(np.isfinite(values).argmin())
+        raise InputError(
+            f"{place(row)}: {labels[row]!r} is not a finite number. "
+            "Correct it, or remove the example."
+        )
+    return values
+
+
+def _documents(folder: Path, encoding: str | None) -> dict[Path, str]:
+    """The text of each file below a folder, in the order of their names."""
+    paths = Corpus.from_paths([folder], encoding).paths
+    return {path: "".join(TextFile(path, encoding).blocks()).strip() for path in paths}
+
+
+def _is_named_as_table(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+
+
+def _is_delimited(content: str) -> bool:
+    """Whether some separator cuts nearly all the opening lines into the same several cells."""
+    lines = [line for line in content[:_SAMPLE_CHARACTERS].split("\n") if line.strip()]
+    for separator in SEPARATORS:
+        widths = Counter(map(len, csv.reader(lines, delimiter=separator)))
+        if any(width > 1 and n >= _TABLE_SHARE * widths.total() for width, n in widths.items()):
+            return True
+    return False
+
+
+def _names_column(lines: list[str], column: str | None) -> bool:
+    """Whether one of the opening lines has the column's name as a cell."""
+    if column is None or column.isdigit():
+        return False
+    cells = re.split(r"[,;\t|\n]", "\n".join(lines[:_TITLE_LINES]))
+    return column.casefold() in {cell.strip(' "').casefold() for cell in cells}

@@ -1,0 +1,87 @@
+"""Lines that start with their label: `label text`, and fastText's `__label__x text`."""
+
+import logging
+import re
+from collections.abc import Collection
+
+import pandas as pd
+
+from greycells.data.tables import Table
+from greycells.errors import InputError
+
+_FASTTEXT_PREFIX = "__label__"
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)\s*")
+_TWO_LEVELS = re.compile(r"[^:]+:[^:]+")
+_ENOUGH_TO_JUDGE = 20
+
+logger = logging.getLogger("greycells")
+
+
+def is_fasttext(text: str) -> bool:
+    return text.lstrip().startswith(_FASTTEXT_PREFIX)
+
+
+def fasttext_table(name: str, text: str) -> Table:
+    """Columns "label" and "text", from lines with one `__label__` each."""
+    lines = _filled_lines(name, text)
+    rows = []
+    for number, line in lines.items():
+        labels = _FASTTEXT_LABEL.findall(line)
+        if len(labels) != 1:
+            raise InputError(
+                f"{name}, line {number}, has {len(labels)} labels, but an example belongs to "
+                f"one class. Give each line exactly one {_FASTTEXT_PREFIX}."
+            )
+        rows.append((labels[0], without_fasttext_labels(line)))
+    return Table(name, pd.DataFrame(rows, columns=["label", "text"]), list(lines))
+
+
+def first_word_table(name: str, text: str) -> Table:
+    """Columns "label" and "text", from each line's first word and the rest."""
+    lines = _filled_lines(name, text)
+    logger.info("Taking the first word of each line of %s as its label.", name)
+    rows = [_split_first_word(line) for line in lines.values()]
+    table = Table(name, pd.DataFrame(rows, columns=["label", "text"]), list(lines))
+    distinct = len(set(table.texts("label")))
+    if len(rows) >= _ENOUGH_TO_JUDGE and 2 * distinct > len(rows) and not table.is_numeric("label"):
+        raise InputError(
+            f"{name} seems to have no labels: its {len(rows)} lines start with {distinct} "
+            "different words. Start each line with its label, or give a table with a header."
+        )
+    return table
+
+
+def have_two_levels(labels: list[str]) -> bool:
+    """Whether every label is a class and a subclass, as in DESC:manner."""
+    return all(map(_TWO_LEVELS.fullmatch, set(labels)))
+
+
+def coarse_label(label: str) -> str:
+    return label.partition(":")[0]
+
+
+def without_fasttext_labels(line: str) -> str:
+    return _FASTTEXT_LABEL.sub("", line).strip()
+
+
+def without_known_labels(name: str, lines: list[str], labels: Collection[str]) -> list[str]:
+    """The lines without their first words if all of those are labels, or else as they are."""
+    pairs = [_split_first_word(line) for line in lines]
+    words = {word for word, _ in pairs if word}
+    if not all(word in labels or coarse_label(word) in labels for word in words):
+        return lines
+    logger.info("Every line of %s starts with a label, which is left out of its text.", name)
+    return [rest for _, rest in pairs]
+
+
+def _split_first_word(line: str) -> tuple[str, str]:
+    word, rest, *_ = *line.strip().split(maxsplit=1), "", ""
+    return word, rest
+
+
+def _filled_lines(name: str, text: str) -> dict[int, str]:
+    lines = text.rstrip().split("\n")
+    filled = {number: line for number, line in enumerate(lines, 1) if line.strip()}
+    if blank := len(lines) - len(filled):
+        logger.info("Skipping the blank lines of %s: %d.", name, blank)
+    return filled
