@@ -16,7 +16,7 @@ from greycells.errors import InputError
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 
 SEPARATORS = [",", ";", "\t", "|"]
-_NO_SEPARATOR = "\x1f"
+NO_SEPARATOR = "\x1f"
 _SAMPLE_LINES = 50
 _SAMPLE_LINE_LENGTH = 2000
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)
@@ -40,12 +40,11 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     return corpus.name, "".join(corpus.chunks())
 
 
-def delimited_grid(name: str, text: str) -> Grid:
+def delimited_grid(name: str, text: str, separator: str | None = None) -> Grid:
     """The cells of text with commas, semicolons, tabs or bars between them, or of one column."""
     if declared := _DECLARED_SEPARATOR.match(text):
         separator, text = declared[1], text[declared.end() :]
-    else:
-        separator = _separator(text)
+    separator = separator or _separator(text)
     # The default limit of 128 KB a cell is less than a long document.
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     reader = csv.reader(
@@ -96,9 +95,10 @@ def _separator(text: str) -> str:
     opening = text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
     lines = [line[:_SAMPLE_LINE_LENGTH] for line in opening if line.strip()]
     if _is_column_of_numbers(lines):
-        return _NO_SEPARATOR
-    dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=SEPARATORS)
-    return str(dialect.delimiter) if dialect and dialect.delimiter else _NO_SEPARATOR
+        return NO_SEPARATOR
+    sample = "\n".join(lines).replace("\0", "")  # the detector refuses NUL
+    dialect = clevercsv.Detector().detect(sample, delimiters=SEPARATORS)
+    return str(dialect.delimiter) if dialect and dialect.delimiter else NO_SEPARATOR
 
 
 def _is_column_of_numbers(lines: list[str]) -> bool:
@@ -109,6 +109,6 @@ def _is_column_of_numbers(lines: list[str]) -> bool:
 
 def _quotes_are_text(text: str, separator: str) -> bool:
     """Tab-separated text is often written unquoted, and then a quote may open any cell."""
-    if separator not in ("\t", _NO_SEPARATOR) or '"' not in text or not _STRAY_QUOTE.search(text):
+    if separator not in ("\t", NO_SEPARATOR) or '"' not in text or not _STRAY_QUOTE.search(text):
         return False
     return len({line.count("\t") for line in text.split("\n") if line.strip()}) == 1

@@ -16,7 +16,14 @@ from numpy.typing import NDArray
 from greycells.data import labelled_lines
 from greycells.data.corpus import Corpus
 from greycells.data.example_columns import has_header, label_column, text_column
-from greycells.data.grids import SEPARATORS, Grid, delimited_grid, read_text, worksheet_grid
+from greycells.data.grids import (
+    NO_SEPARATOR,
+    SEPARATORS,
+    Grid,
+    delimited_grid,
+    read_text,
+    worksheet_grid,
+)
 from greycells.data.numerals import parse_numbers
 from greycells.data.tables import Table, is_json_lines, is_workbook
 from greycells.data.text_file import TextFile
@@ -102,9 +109,10 @@ def read_inputs(
     lines = content.removesuffix("\n").split("\n")
     if labelled_lines.is_fasttext(content):
         return list(map(labelled_lines.without_fasttext_labels, lines))
-    # Sentences have commas too, so those alone do not make a table.
-    has_columns = _is_delimited(content) and (_is_named_as_table(path) or "\t" in lines[0])
-    if text is not None or has_columns or _names_column(lines, layout.get("text")):
+    column = text or layout.get("text")
+    if _is_name(lines[0], column):
+        return reader.texts(Table.from_grid(delimited_grid(name, content, NO_SEPARATOR)))
+    if text is not None or _is_table_of_inputs(path, content, column):
         return reader.texts(reader.to_table(delimited_grid(name, content))[0])
     if layout.get("format") == "lines":
         return labelled_lines.without_known_labels(name, lines, labels)
@@ -130,8 +138,12 @@ class _Reader:
         label = label or label_column(table, text, numeric=self.numeric)
         if text == label:
             raise InputError(f"Column {text} cannot be both text and label. Choose two columns.")
-        layout = {**layout, "text": text, "label": label}
-        return self._examples(table.texts(text), table, label, layout)
+        texts = table.texts(text)
+        if empty := texts.count(""):
+            logger.warning(
+                "Keeping empty texts: %d, first at %s.", empty, table.place(texts.index(""), text)
+            )
+        return self._examples(texts, table, label, {**layout, "text": text, "label": label})
 
     def fasttext(self, name: str, content: str) -> Examples:
         table = labelled_lines.fasttext_table(name, content)
@@ -222,6 +234,8 @@ def _is_named_as_table(path: Path) -> bool:
 def _is_delimited(content: str) -> bool:
     """Whether some separator cuts nearly all the opening lines into the same several cells."""
     lines = [line for line in content[:_SAMPLE_CHARACTERS].split("\n") if line.strip()]
+    if sum("\t" in line for line in lines) >= _TABLE_SHARE * len(lines):
+        return True
     for separator in SEPARATORS:
         widths = Counter(map(len, csv.reader(lines, delimiter=separator)))
         if any(width > 1 and n >= _TABLE_SHARE * widths.total() for width, n in widths.items()):
@@ -229,9 +243,21 @@ def _is_delimited(content: str) -> bool:
     return False
 
 
+def _is_table_of_inputs(path: Path, content: str, column: str | None) -> bool:
+    """Sentences have commas too, so it takes tabs, the file's name or the column's to tell."""
+    opening = content.split("\n", _TITLE_LINES)[:_TITLE_LINES]
+    if not _is_delimited(content):
+        return _names_column(opening if _is_named_as_table(path) else opening[:1], column)
+    return _is_named_as_table(path) or "\t" in opening[0] or _names_column(opening, column)
+
+
 def _names_column(lines: list[str], column: str | None) -> bool:
-    """Whether one of the opening lines has the column's name as a cell."""
+    cells = [cell for line in lines for cell in re.split(r"[,;\t|]", line)]
+    return any(_is_name(cell, column) for cell in cells)
+
+
+def _is_name(cell: str, column: str | None) -> bool:
+    """Whether a cell names the column. A numbered column has no name in the file."""
     if column is None or column.isdigit():
         return False
-    cells = re.split(r"[,;\t|\n]", "\n".join(lines[:_TITLE_LINES]))
-    return column.casefold() in {cell.strip(' "').casefold() for cell in cells}
+    return cell.strip(' "').casefold() == column.casefold()

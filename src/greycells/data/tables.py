@@ -21,7 +21,9 @@ from greycells.errors import InputError
 
 _SAMPLE_ROWS = 1000
 _STARTS_WITH_DIGIT = re.compile(r"[-+−]?[.,]?\d")
-_JSON_OBJECT = re.compile(r'\s*\{\s*"')
+# An array, or objects below a stray line, also count: they are refused, not read as something else.
+_JSON_OPENING = re.compile(r'\s*+(?:\[\s*|.*\n)?\{\s*"')
+_UNITS = " $€£¥%"
 
 logger = logging.getLogger("greycells")
 
@@ -68,7 +70,12 @@ class Table:
             logger.info("%s has no header, so its columns are numbered from 1.", grid.name)
         names = _distinct(grid.name, [name or str(i) for i, name in enumerate(names, 1)])
         frame = cells.loc[:, used].set_axis(names, axis="columns").reset_index(drop=True)
-        return cls(grid.name, frame, [grid.lines[row] for row in cells.index.tolist()])
+        lines = [grid.lines[row] for row in cells.index.tolist()]
+        if frame.iloc[-1].iloc[0].casefold() in ("total", "totals", "grand total", "sum"):
+            logger.warning(
+                "%s, line %d, looks like a total. If so, remove it.", grid.name, lines[-1]
+            )
+        return cls(grid.name, frame, lines)
 
     @classmethod
     def from_json_lines(cls, name: str, text: str) -> Self:
@@ -127,7 +134,7 @@ class Table:
         cells = self.texts(column)
         rows = present_rows(cells, missing)
         sample = rows[:: len(rows) // _SAMPLE_ROWS + 1]
-        return 2 * sum(is_number(cells[row].strip()) for row in sample) > len(sample)
+        return 2 * sum(is_number(cells[row].strip(_UNITS)) for row in sample) > len(sample)
 
 
 def read_table(path: str | Path, *, encoding: str | None = None, sheet: str | None = None) -> Table:
@@ -150,7 +157,7 @@ def is_workbook(path: Path, sheet: str | None) -> bool:
 
 
 def is_json_lines(text: str) -> bool:
-    return bool(_JSON_OBJECT.match(text))
+    return bool(_JSON_OPENING.match(text))
 
 
 def spreadsheet_safe(text: str) -> str:
@@ -174,7 +181,8 @@ def _filled_cells(grid: Grid) -> pd.DataFrame:
 
     An empty row within a single column stays: it is a missing value or an empty text.
     """
-    cells = pd.DataFrame(grid.rows, dtype=object).fillna("")
+    width = max(map(len, grid.rows), default=0)
+    cells = pd.DataFrame([row + ("",) * (width - len(row)) for row in grid.rows], dtype=object)
     filled = cells.to_numpy() != ""
     rows, columns = np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0))
     if not len(rows):

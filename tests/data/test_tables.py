@@ -1,0 +1,104 @@
+"""Tables are read to the right values however they were saved, or refused with a place."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from greycells.data.tables import Table, csv_text, read_table
+from greycells.errors import InputError
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "sales.csv").write_text(text, encoding="utf-8")
+        return read_table(tmp_path / "sales.csv")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "shop,price\nnorth,1200.5\nsouth,-2\n",
+        "shop;price\r\nnorth;1.200,5\r\nsouth;−2\r\n",
+        'shop,price\nnorth,"1,200.5"\nsouth,-2',
+        "sep=|\nshop|price\nnorth|1 200,5\nsouth|-2\n",
+        "Sales, by shop\n\nshop\tprice\nnorth\t1200.5\nsouth\t-2\n",
+        ",Sales,,\n,,,\n, shop , price ,\n,north, 1200.5 ,\n,,,\n,south,-2,\n",
+        '{"shop": "north", "price": 1200.5}\n\n{"price": -2, "shop": "south"}\n',
+    ],
+)
+def test_every_spelling_gives_the_same_table(read, text):
+    table = read(text)
+    assert table.columns == ["shop", "price"]
+    assert table.texts("shop") == ["north", "south"]
+    assert table.numbers(table.find(" Price", "--target")).tolist() == [1200.5, -2]
+
+
+def test_gzip(tmp_path):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"a,b\n1,2\n"))
+    assert read_table(tmp_path / "a.csv.gz").texts("b") == ["2"]
+
+
+def test_numbers_without_a_header_are_all_kept(read):
+    assert read("1.5,2\n3.5,4\n").numbers("1").tolist() == [1.5, 3.5]
+
+
+def test_a_single_column_keeps_its_commas_and_gaps(read):
+    np.testing.assert_equal(read("level\n1,5\n\n2,25\n").numbers("level"), [1.5, np.nan, 2.25])
+
+
+def test_missing_values(read):
+    table = read("day,x\na,N/A\nb,\nc,-999.0\nd,7\n")
+    np.testing.assert_equal(table.numbers("x", ["-999"]), [np.nan, np.nan, np.nan, 7])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a;x\np;1,234\nq;5,678\n", "line 2, column x: '1,234' may mean 1234 or 1.234"),
+        ('a,x\n"p\np",1\nq,2\nr,3o\n', "line 5, column x: '3o' is not"),
+        ("a,x\np,1\nq,inf\n", "line 3, column x: 'inf' is not a finite"),
+        ("a,x\np,1\nq,2,3\nr,4\n", "line 3: expected 2 cells"),
+        ("a,x\np,1\nq\nr,4\n", "line 3: expected 2 cells"),
+        ('a,x\np,1\n"q,2\nr,4\n', "line 3: a cell opens with a quote"),
+        ('[\n  {"x": 1}\n]', "Write one whole object on each line"),
+        ("x,x\n1,2\n", "Several columns"),
+        ("a,x\n", "no rows"),
+        ('{"x": 1}\n{"x": \n', "line 2, column 7"),
+    ],
+)
+def test_mistakes_name_their_place(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text).numbers("x")
+
+
+def test_a_typo_leaves_a_column_numeric(read):
+    table = read("a,x\np,1\nq,2\nr,3o\n")
+    assert table.is_numeric("x")
+    assert not table.is_numeric("a")
+
+
+def test_a_workbook_with_two_sheets_needs_a_choice(tmp_path):
+    path = tmp_path / "book.xlsx"
+    with pd.ExcelWriter(path) as writer:
+        pd.DataFrame({"x": [1]}).to_excel(writer, sheet_name="Old", index=False)
+        pd.DataFrame({"x": [2.5]}).to_excel(writer, sheet_name="New", index=False, startrow=2)
+    with pytest.raises(InputError, match=r"Old, New\. Choose one with --sheet"):
+        read_table(path)
+    table = read_table(path, sheet="new")
+    assert table.numbers("x").tolist() == [2.5]
+    assert table.place(0, "x").endswith("sheet New, line 4, column x")
+
+
+def test_an_index_of_dates_becomes_a_column():
+    table = Table.from_frame(pd.Series([1, 2], pd.date_range("2020-01-01", periods=2)))
+    assert table.columns == ["date", "value"]
+    assert table.numbers("value").tolist() == [1, 2]
+
+
+def test_formulas_stay_text_and_numbers_stay_numbers():
+    assert csv_text(["@a", "b"], [["=1+1", -2.5], ["-x", "-3"]]) == "'@a,b\n'=1+1,-2.5\n'-x,-3\n"
