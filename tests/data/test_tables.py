@@ -43,8 +43,9 @@ def test_gzip(tmp_path):
     assert read_table(tmp_path / "a.csv.gz").texts("b") == ["2"]
 
 
-def test_numbers_without_a_header_are_all_kept(read):
-    assert read("1.5,2\n3.5,4\n").numbers("1").tolist() == [1.5, 3.5]
+@pytest.mark.parametrize("text", ["1.5,2\n3.5,4\n", "1,5;2\n3,5;4\n", " 1.5  2\n 3.5 40\n"])
+def test_numbers_without_a_header_are_all_kept(read, text):
+    assert read(text).numbers("1").tolist() == [1.5, 3.5]
 
 
 def test_a_single_column_keeps_its_commas_and_gaps(read):

@@ -20,6 +20,7 @@ NO_SEPARATOR = "\x1f"
 _SAMPLE_LINES = 50
 _SAMPLE_LINE_LENGTH = 2000
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)
+_SPACED_NUMBERS = re.compile(r" *[-+.\deE]+(?: +[-+.\deE]+)+ *")
 _STRAY_QUOTE = re.compile(r'(?:^|\t) *"(?!(?:[^"\n]|"")*+"(?:\t|$))', re.MULTILINE)
 
 
@@ -96,6 +97,8 @@ def _separator(text: str) -> str:
     lines = [line[:_SAMPLE_LINE_LENGTH] for line in opening if line.strip()]
     if _is_column_of_numbers(lines):
         return NO_SEPARATOR
+    if all(map(_SPACED_NUMBERS.fullmatch, lines)):
+        return " "
     sample = "\n".join(lines).replace("\0", "")  # the detector refuses NUL
     dialect = clevercsv.Detector().detect(sample, delimiters=SEPARATORS)
     return str(dialect.delimiter) if dialect and dialect.delimiter else NO_SEPARATOR

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from greycells.errors import InputError
 
 _MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "\\n"}
 _MISSING |= {"nan", "null", "none", "nil", "missing"}
+_PLAIN_CHARACTERS = re.compile(r"[-+.0-9eE]*")
 _GAPS = " '’\u00a0\u2009\u202f"
 
 logger = logging.getLogger("greycells")
@@ -63,11 +65,17 @@ def parse_numbers(
 
 
 def _parse_present(cells: list[str], place: Callable[[int], str]) -> list[float]:
-    by_point, by_comma = all(map(_POINT.fits, cells)), all(map(_COMMA.fits, cells))
-    if by_point and by_comma:
+    joined = "".join(cells)
+    marked = "." in joined or "," in joined
+    if marked and all(map(_COMMA.fits, cells)) and all(map(_POINT.fits, cells)):
         _question_marks(cells, place)
-    if by_point or by_comma:
-        return list(map((_POINT if by_point else _COMMA).value, cells))
+    # Most columns are plain, and `float` alone reads them several times as fast.
+    if _PLAIN_CHARACTERS.fullmatch(joined):
+        with suppress(ValueError):
+            return list(map(float, cells))
+    for notation in (_POINT, _COMMA):
+        if all(map(notation.fits, cells)):
+            return list(map(notation.value, cells))
     usual = max(_POINT, _COMMA, key=lambda notation: sum(1 for _ in filter(notation.fits, cells)))
     index, cell = next((i, cell) for i, cell in enumerate(cells) if not usual.fits(cell))
     if is_number(cell):
