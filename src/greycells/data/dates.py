@@ -1,0 +1,247 @@
+"""Dates in the spellings that people use: finding their columns, and reading them."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+import numpy as np
+import pandas as pd
+
+from greycells.data.tables import Table
+from greycells.errors import InputError
+
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\.?)?|\d{1,2}\s?[ap]m"
+_ZONE = r"z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?"
+_CLOCK_AND_ZONE = re.compile(rf"[\st]({_CLOCK})\s?({_ZONE})?$")
+_PLAIN_ISO = r"\d{4}-\d\d-\d\d(?:[ T](?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d+)?)?)?"
+_COMPACT = r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)[Tt]?([0-2]\d(?:[0-5]\d){0,2})"
+_SPREADSHEET_DAY = r"[1-6]\d{4}(?:\.\d+)?"
+_UNIX_TIME = r"\d{9,10}(?:\.\d+)?|\d{12,13}"
+_DATE_HEADER = re.compile(r"(?i)(.*[ _])?(date|datetime|timestamp)|year|month|period|ds")
+_PARTS = ("year", "month", "day", "hour", "minute", "second")
+_SAMPLE_ROWS = 50
+
+# Rewritten in this order, a day becomes numbers and three-letter months with spaces between.
+_TIDYING = {
+    r"/\d{4}-\d\d-\d\d$": "",  # a period is dated by its start
+    r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b|\.0$(?<=^\d{4}\.0)": "",
+    r"[-/.,'\s]+": " ",
+    r"^ | $": "",
+    r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*": r"\1",
+    r"^(\d\d?)([a-z]{3})(\d+)$": r"\1 \2 \3",
+    r"^(\d{4})(\d\d)(\d\d)$": r"\1 \2 \3",
+    r"^((?:19|20)\d\d)m?(\d\d)$": r"\1 \2",
+    r"^(q\d) ?(\d{4})$": r"\2 \1",
+    **{rf"^(\d{{4}}) ?q{quarter + 1}$": rf"\1 {3 * quarter + 1}" for quarter in range(4)},
+    r"^(\d{4}) ?w(\d\d?)$": r"\1 w\2 1",
+}
+_DAY_FORMATS = (
+    *("%Y %m %d", "%Y %m", "%m %Y", "%Y", "%G w%V %u", "%Y %b %d", "%Y %b"),
+    *("%d %b %Y", "%b %d %Y", "%b %Y", "%d %b %y", "%b %d %y", "%b %y"),
+)
+_DAY_FIRST = (*_DAY_FORMATS, "%d %m %Y", "%d %m %y")
+_MONTH_FIRST = (*_DAY_FORMATS, "%m %d %Y", "%m %d %y")
+_CLOCK_FORMATS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S%p", "%I:%M%p", "%I%p")
+
+logger = logging.getLogger("greycells")
+
+
+@dataclass(frozen=True)
+class Dates:
+    """Each row's time as written and, if zones were given, in UTC: datetime64[us] (rows,).
+
+    `day_first` is the order that was asked for or that the rows settled, if any.
+    """
+
+    local: np.ndarray
+    utc: np.ndarray | None = None
+    day_first: bool | None = None
+
+
+def find_date_columns(table: Table, candidates: Sequence[str]) -> tuple[str, ...]:
+    """A date column, one with a time column, or year, month and so on; or none."""
+    samples = {column: _sample(table, column) for column in candidates}
+    dated = [column for column in candidates if _holds_dates(column, samples[column])]
+    by_name = {column.strip().lower(): column for column in candidates}
+    parts = tuple(by_name.get(part) for part in _PARTS)
+    dated = [column for column in dated if column not in parts[:2]] or dated
+    if parts[0] in dated and parts[1] not in dated:
+        if not parts[1] and "quarter" in by_name:
+            return by_name["year"], by_name["quarter"]
+        return tuple(takewhile(bool, (by_name.get(part, "") for part in _PARTS)))
+    dated = [column for column in dated if column != parts[0]]
+    if len(dated) > 1:
+        raise InputError(
+            f"{table.name} has dates in several columns: {', '.join(map(repr, dated))}. "
+            "Choose one with --date."
+        )
+    clocks = [c for c in candidates if samples[c].str.fullmatch(rf"(?:{_CLOCK})").mean() > 0.5]
+    if dated and len(clocks) == 1 and not samples[dated[0]].str.contains(r":(?!00)|[1-9]:").any():
+        return dated[0], clocks[0]
+    return tuple(dated)
+
+
+def read_dates(table: Table, columns: Sequence[str], day_first: bool | None) -> Dates:
+    """The dates that the columns spell between them."""
+    cells = table.frame[columns[0]]
+    if len(columns) == 1 and cells.dtype.kind == "M" and cells.notna().all():
+        index = pd.DatetimeIndex(cells).as_unit("us")
+        utc = None if index.tz is None else index.tz_convert(None).to_numpy()
+        return Dates(index.tz_localize(None).to_numpy(), utc, day_first)
+    texts = _joined([_part(table, column) for column in columns])
+    if _all_match(texts, _PLAIN_ISO):
+        dates = Dates(_microseconds(pd.to_datetime(texts, format="ISO8601", errors="coerce")))
+    elif _all_match(texts, _COMPACT):
+        digits = texts.str.upper().str.replace("T", "").str.ljust(14, "0")
+        dates = Dates(_parsed(digits, ["%Y%m%d%H%M%S"]))
+    elif _all_match(texts, _UNIX_TIME):
+        dates = _unix_times(texts.to_numpy(float))
+    elif _all_match(texts, _SPREADSHEET_DAY):
+        dates = _spreadsheet_days(texts.to_numpy(float))
+    else:
+        dates = _spelled_dates(texts, day_first, table, columns[0])
+    if (unread := np.isnat(dates.local)).any():
+        row = int(unread.argmax())
+        raise InputError(
+            f"{table.place(row, columns[0])}: cannot read {texts[row]!r} as a date. Write it as "
+            "in 2020-12-31 or 2020-12-31 23:59, remove the row, or name another --date column."
+        )
+    return dates if day_first is None else replace(dates, day_first=day_first)
+
+
+def _sample(table: Table, column: str) -> pd.Series:
+    texts = table.frame[column].head(_SAMPLE_ROWS).dropna().astype(str).str.strip().str.lower()
+    return texts[texts != ""]
+
+
+def _holds_dates(column: str, sample: pd.Series) -> bool:
+    """Numbers such as 1999 are dates only under a header that says so. Text under "date" is."""
+    if sample.empty:
+        return False
+    if sample.str.fullmatch(r"[-+]?\d*[.,]?\d+").mean() > 0.5:
+        if not _DATE_HEADER.fullmatch(column.strip()):
+            return False
+        if sample.str.fullmatch(f"(?:{_UNIX_TIME}|{_COMPACT})").all():
+            return True
+        if "date" in column.lower() and sample.str.fullmatch(_SPREADSHEET_DAY).all():
+            return True
+    elif column.strip().lower() in ("date", "datetime"):
+        return True
+    days = _tidied(sample.str.replace(_CLOCK_AND_ZONE, "", regex=True))
+    return bool(np.mean(~np.isnat(_parsed(days, _DAY_FIRST + _MONTH_FIRST))) > 0.5)
+
+
+def _all_match(texts: pd.Series, pattern: str) -> bool:
+    return all(map(re.compile(pattern).fullmatch, texts.tolist()))
+
+
+def _part(table: Table, column: str) -> pd.Series:
+    texts = pd.Series(map(str.strip, table.texts(column)), dtype=str)
+    if column in table.matching("quarter"):
+        return texts.str.replace(r"^(\d)$", r"Q\1", regex=True)
+    return texts
+
+
+def _joined(parts: list[pd.Series]) -> pd.Series:
+    """One text a row from a date, a date and a time or an hour, or year, month and so on."""
+    if len(parts) == 1:
+        return parts[0]
+    parts = [part.str.removesuffix(".0") for part in parts]
+    day_parts = 3 if parts[0].str.fullmatch(r"\d{4}").mean() > 0.5 else 1
+    day, clock = parts[0], parts[day_parts:]
+    for part in parts[1:day_parts]:
+        day = day + "-" + part.replace("", "?")
+    if not clock:
+        return day
+    time = clock[0]
+    for part in clock[1:]:
+        time = time + ":" + part.str.zfill(2)
+    time = time.str.replace(r"^(\d\d?)$", r"\1:00", regex=True).replace("", "?")
+    return day.str.replace(r"[ T]00:00:00$", "", regex=True) + " " + time
+
+
+def _unix_times(numbers: np.ndarray) -> Dates:
+    unit, scale = ("milliseconds", 1e3) if numbers.max() >= 1e11 else ("seconds", 1e6)
+    logger.info("Reading the dates as %s since 1970, in UTC.", unit)
+    times = np.rint(numbers * scale).astype(np.int64).astype("datetime64[us]")
+    return Dates(times, times)
+
+
+def _spreadsheet_days(numbers: np.ndarray) -> Dates:
+    logger.info("Reading the dates as a spreadsheet's day numbers, in which 43831 is 2020-01-01.")
+    seconds = np.rint(numbers * 86_400).astype(np.int64).astype("timedelta64[s]")
+    return Dates(np.datetime64("1899-12-30", "us") + seconds)
+
+
+def _spelled_dates(texts: pd.Series, day_first: bool | None, table: Table, column: str) -> Dates:
+    """Days, clocks and zones repeat far more than whole dates do, so each is read only once."""
+    pieces = np.array([_day_clock_zone(text.lower()) for text in texts.tolist()], object)
+    (day_of, days), (clock_of, clocks), (zone_of, zones) = map(pd.factorize, pieces.T)
+    tidy = _tidied(pd.Series(days, dtype=str))
+    as_day, as_month = _parsed(tidy, _DAY_FIRST), _parsed(tidy, _MONTH_FIRST)
+    differ = as_day.astype(np.int64) != as_month.astype(np.int64)
+    if day_first is None and differ.any():
+        day_misses, month_misses = np.isnat(as_day).sum(), np.isnat(as_month).sum()
+        if not (np.isnat(as_day) | np.isnat(as_month))[differ].any():
+            row = int(differ[day_of].argmax())
+            raise InputError(
+                f"{table.place(row, column)}: {texts[row]!r} could have the day or the month "
+                "first, and no row settles which. Pass --day-first or --month-first."
+            )
+        day_first = bool(day_misses <= month_misses)
+        logger.info("Reading dates with the %s first.", "day" if day_first else "month")
+    midnights = as_day if day_first else as_month
+    if not tidy.str.contains(r"\d{4}").any() and not np.isnat(midnights).any():
+        midnights = _in_nearest_centuries(midnights)
+    local = midnights[day_of] + _times_of_day(pd.Series(clocks, dtype=str))[clock_of]
+    offsets = np.array([_zone_minutes(zone) for zone in zones], "timedelta64[m]")
+    return Dates(local, local - offsets[zone_of] if any(zones) else None, day_first)
+
+
+def _day_clock_zone(text: str) -> tuple[str, str, str]:
+    match = _CLOCK_AND_ZONE.search(text)
+    return (text[: match.start()], match[1], match[2] or "") if match else (text, "", "")
+
+
+def _tidied(days: pd.Series) -> pd.Series:
+    for pattern, replacement in _TIDYING.items():
+        days = days.str.replace(re.compile(pattern), replacement, regex=True)
+    return days
+
+
+def _parsed(texts: pd.Series, formats: Sequence[str]) -> np.ndarray:
+    """Each text by the first format that fits it, or else NaT."""
+    times = np.full(len(texts), "NaT", "datetime64[us]")
+    for spelling in formats:
+        # pandas would read "now" and "today" by the clock, whatever the format.
+        unread = np.isnat(times) & ~texts.isin(["now", "today"]).to_numpy()
+        attempt = pd.to_datetime(texts[unread], format=spelling, errors="coerce")
+        times[unread] = _microseconds(attempt)
+    return times
+
+
+def _in_nearest_centuries(days: np.ndarray) -> np.ndarray:
+    """Two-digit years are read as 1969 to 2068, which would cut a series of the 1960s in two."""
+    dates = pd.DatetimeIndex(days)
+    years = np.unique(dates.year)
+    last = years[np.diff(years, append=years[0] + 100).argmax()]
+    dates = dates.where(dates.year <= last, dates - pd.DateOffset(years=100))
+    logger.info("Reading two-digit years as %d to %d.", dates.min().year, dates.max().year)
+    return dates.to_numpy("datetime64[us]")
+
+
+def _times_of_day(clocks: pd.Series) -> np.ndarray:
+    clocks = clocks.replace("", "0:00").str.replace(r"\s|\.(?!\d)", "", regex=True)
+    times = _parsed(clocks.str.replace(",", "."), _CLOCK_FORMATS) - np.datetime64("1900-01-01")
+    return np.where(clocks.isin(["24:00", "24:00:00"]), np.timedelta64(1, "D"), times)
+
+
+def _zone_minutes(zone: str) -> int:
+    digits = re.sub(r"\D", "", zone).ljust(4, "0")
+    return (-1 if "-" in zone else 1) * (60 * int(digits[:2]) + int(digits[2:]))
+
+
+def _microseconds(times: pd.Series) -> np.ndarray:
+    return times.to_numpy("datetime64[us]")

@@ -1,0 +1,211 @@
+"""Sentences with a tag for each word: CoNLL-U, token-per-line files, and raw text to be tagged."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from conllu.exceptions import ParseException
+from conllu.parser import DEFAULT_FIELDS, parse_id_value
+
+from greycells.data.corpus import Corpus
+from greycells.errors import InputError
+
+_CONLLU_ROW = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
+_BIO_TAG = re.compile(r"O|[BIES]-\S+")
+_WORD = re.compile(r"https?://\S*[\w/]|[@#]?\w+(?:(?:[-'’.@]|(?<=\d)[,:](?=\d))\w+)*|\.{2,}|\S")
+_MOST_SPACED_COLUMNS = 4  # as in CoNLL-2003; longer lines are taken for sentences
+
+logger = logging.getLogger("greycells")
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """Sentences as lists of words, and a tag for each word."""
+
+    sentences: list[list[str]]
+    tags: list[list[str]]
+
+
+@dataclass(frozen=True)
+class _RawText:
+    """One sentence a line. A blank line is a sentence of no words."""
+
+    sentences: list[list[str]]
+
+    def with_tags(self, tags: Sequence[Sequence[str]]) -> str:
+        """A line of `word/TAG` for each line read."""
+        return "".join(
+            " ".join(f"{word}/{tag}" for word, tag in zip(words, row, strict=True)) + "\n"
+            for words, row in zip(self.sentences, tags, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """One word a line. `rows` lists each sentence's lines, and columns count from 0."""
+
+    lines: list[str]
+    rows: list[list[int]]
+    separator: str
+    word_column: int
+    tag_column: int
+
+    @property
+    def sentences(self) -> list[list[str]]:
+        return self.column(self.word_column)
+
+    def column(self, index: int) -> list[list[str]]:
+        """A column's cells by sentence, empty where a line stops short of it."""
+        return [["".join(self._cells(i)[index : index + 1]) for i in rows] for rows in self.rows]
+
+    def with_tags(self, tags: Sequence[Sequence[str]]) -> str:
+        """The text as it was read, but for the tag column."""
+        lines = self.lines.copy()
+        for rows, sentence_tags in zip(self.rows, tags, strict=True):
+            for i, tag in zip(rows, sentence_tags, strict=True):
+                cells = self._cells(i)
+                cells[self.tag_column : self.tag_column + 1] = [tag]
+                lines[i] = self.separator.join(cells)
+        return "\n".join(lines) + "\n"
+
+    def _cells(self, row: int) -> list[str]:
+        return _split(self.lines[row], self.separator)
+
+
+Document = _Columns | _RawText
+
+
+def read_tagged(
+    path: str | Path, *, label: str | None = None, encoding: str | None = None
+) -> Tagged:
+    """CoNLL-U, where `label` is a column's name, or a token a line, where it is its number."""
+    corpus = Corpus.from_paths([path], encoding)
+    name, lines = corpus.name, list(corpus.lines())
+    is_conllu = _is_conllu(name, lines)
+    document = (_conllu if is_conllu else _token_per_line)(name, lines, label)
+    tags = document.column(document.tag_column)
+    for rows, sentence_tags in zip(document.rows, tags, strict=True):
+        if "" in sentence_tags:
+            row = rows[sentence_tags.index("")]
+            raise InputError(
+                f"{name}, line {row + 1}, has no tag in column {document.tag_column + 1}: "
+                f"{lines[row][:60]!r}. Give a word and its tag on each line, and a blank line "
+                "after each sentence."
+            )
+    if {tag for sentence_tags in tags for tag in sentence_tags} <= {"_"}:
+        raise InputError(
+            f"{name} has no tags in column {document.tag_column + 1}. "
+            "Give a tagged file, or name another column with --label."
+        )
+    column = document.tag_column
+    logger.info("Tags are column %s.", DEFAULT_FIELDS[column].upper() if is_conllu else column + 1)
+    return Tagged(document.sentences, tags)
+
+
+def read_untagged(
+    path: str | Path, *, label: str | None = None, encoding: str | None = None
+) -> Document:
+    """Text to tag, which has `sentences` and gives its own layout back through `with_tags`."""
+    corpus = Corpus.from_paths([path], encoding)
+    name, lines = corpus.name, list(corpus.lines())
+    if _is_conllu(name, lines):
+        return _conllu(name, lines, label)
+    if _is_token_per_line(lines):
+        logger.info("Reading %s as one word a line.", name)
+        return _token_per_line(name, lines, label)
+    logger.info("Reading %s as one sentence a line.", name)
+    return _RawText([_WORD.findall(line) for line in lines])
+
+
+def _is_conllu(name: str, lines: list[str]) -> bool:
+    first = next((line for line in lines if line.strip() and not line.startswith("#")), "")
+    return name.lower().endswith((".conllu", ".conllu.gz")) or bool(_CONLLU_ROW.fullmatch(first))
+
+
+def _is_token_per_line(lines: list[str]) -> bool:
+    """Tabs or lone words settle it. Spaced columns differ from short sentences by their tags."""
+    filled = [line for line in lines if _holds_token(line)]
+    if 2 * sum("\t" in line.strip() for line in filled) > len(filled):
+        return True
+    rows = [line.split() for line in filled]
+    widths = {len(row) for row in rows}
+    if len(widths) != 1 or len(rows) == 1:
+        return False
+    if widths == {1} or all(_BIO_TAG.fullmatch(row[-1]) for row in rows):
+        return True
+    capitals = all(row[-1] == row[-1].upper() for row in rows)
+    letters = any(row[-1].isalpha() for row in rows)
+    return max(widths) <= _MOST_SPACED_COLUMNS and capitals and letters
+
+
+def _conllu(name: str, lines: list[str], label: str | None) -> _Columns:
+    fields = DEFAULT_FIELDS[2:]
+    field = (label or "upos").lower()
+    if field not in fields:
+        raise InputError(
+            f"{name} is CoNLL-U, which has no tag column {label!r}. "
+            f"Give --label one of {', '.join(fields)}."
+        )
+    blocks = ([i for i in block if _is_word(name, i, lines[i])] for block in _blocks(lines))
+    rows = [block for block in blocks if block]
+    return _Columns(lines, rows, "\t", DEFAULT_FIELDS.index("form"), DEFAULT_FIELDS.index(field))
+
+
+def _is_word(name: str, row: int, line: str) -> bool:
+    """False for a comment, a multiword range such as 3-4, and an empty node such as 8.1."""
+    if line.startswith("#"):
+        return False
+    cells = _split(line, "\t")
+    try:
+        identifier = parse_id_value(cells[0])
+    except ParseException:
+        identifier = None
+    if identifier is None or len(cells) != len(DEFAULT_FIELDS):
+        raise InputError(
+            f"{name}, line {row + 1}, is not CoNLL-U: {line[:60]!r}. "
+            "Give each word its number and nine more columns, with tabs between them."
+        )
+    return isinstance(identifier, int)
+
+
+def _token_per_line(name: str, lines: list[str], label: str | None) -> _Columns:
+    rows = _blocks(lines)
+    filled = [i for block in rows for i in block]
+    separator = "\t" if any("\t" in lines[i].strip() for i in filled) else " "
+    widths = {i: len(_split(lines[i], separator)) for i in filled}
+    width = max(counts := Counter(widths.values()), key=counts.__getitem__, default=1)
+    for i in filled:
+        if lines[i].startswith("\t"):
+            raise InputError(f"{name}, line {i + 1}, has no word in column 1. Mend that line.")
+        if widths[i] != width:
+            raise InputError(
+                f"{name}, line {i + 1}, has {widths[i]} column(s) where most have {width}: "
+                f"{lines[i][:60]!r}. Give a word and its tag on each line, and a blank line "
+                "after each sentence."
+            )
+    if label is None or width == 1:
+        return _Columns(lines, rows, separator if width > 1 else "\t", 0, max(width - 1, 1))
+    if not (label.isdecimal() and 2 <= int(label) <= width):
+        raise InputError(
+            f"{name} has no tag column {label!r}. Give --label a number from 2 to {width}."
+        )
+    return _Columns(lines, rows, separator, 0, int(label) - 1)
+
+
+def _blocks(lines: list[str]) -> list[list[int]]:
+    """The indices of the lines between one sentence break and the next."""
+    runs = groupby(range(len(lines)), key=lambda i: _holds_token(lines[i]))
+    return [list(run) for is_sentence, run in runs if is_sentence]
+
+
+def _holds_token(line: str) -> bool:
+    return bool(line.strip()) and not line.startswith("-DOCSTART-")
+
+
+def _split(line: str, separator: str) -> list[str]:
+    cells = [cell.strip(" ") for cell in line.rstrip().split(separator)]
+    return cells if separator == "\t" else [cell for cell in cells if cell]

@@ -1,0 +1,51 @@
+import pytest
+
+from greycells.data.tagged import Tagged, read_tagged, read_untagged
+from greycells.errors import InputError
+
+REST = "\t_" * 5
+CONLLU = (
+    f"# text\n1-2\tdu\t_\t_\t_{REST}\n1\tde\t_\tADP\tP{REST}\n"
+    f"1.1\tx\t_\tX\tX{REST}\n2\t10 000\t_\tNUM\tN{REST}\n\n"
+)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text):
+        (path := tmp_path / "words").write_text(text)
+        return path
+
+    return write
+
+
+def test_conllu_has_only_words_as_tokens(write):
+    assert read_tagged(write(CONLLU)) == Tagged([["de", "10 000"]], [["ADP", "NUM"]])
+    assert read_tagged(write(CONLLU), label="XPOS").tags == [["P", "N"]]
+
+
+@pytest.mark.parametrize(
+    "text", ["#\tO\nRome\tB-loc\n\t\nhi\tO", "-DOCSTART- X O\n\n# X O\nRome  X B-loc\n\nhi X O\n"]
+)
+def test_token_per_line(write, text):
+    assert read_tagged(write(text)) == Tagged([["#", "Rome"], ["hi"]], [["O", "B-loc"], ["O"]])
+
+
+def test_a_missing_tag_is_placed(write):
+    with pytest.raises(InputError, match="line 2"):
+        read_tagged(write("a\tO\nb\nc\tO\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (CONLLU, CONLLU.replace("ADP", "T").replace("NUM", "T")),
+        ("a O\nb B-x\n", "a T\nb T\n"),
+        ("a\nb\n\nc\n", "a\tT\nb\tT\n\nc\tT\n"),
+        ("It's 3.5, ok.\n\nGo on\n", "It's/T 3.5/T ,/T ok/T ./T\n\nGo/T on/T\n"),
+        ("dogs bark\ncats purr\n", "dogs/T bark/T\ncats/T purr/T\n"),
+    ],
+)
+def test_tags_come_in_the_layout_of_the_input(write, text, expected):
+    document = read_untagged(write(text))
+    assert document.with_tags([["T"] * len(words) for words in document.sentences]) == expected
