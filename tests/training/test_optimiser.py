@@ -22,7 +22,7 @@ def test_plain_adamw_with_clipping_is_pytorchs():
         name: torch.tensor(a, requires_grad=True) for name, a in ours.named(ours.values).items()
     }
     groups = [{"params": [theirs["w"]], "weight_decay": 0.3}, {"params": [theirs["b"]]}]
-    peer = torch.optim.AdamW(groups, 0.05, (0.9, 0.99), 1e-10, weight_decay=0)
+    peer = torch.optim.AdamW(groups, 0.05, (0.9, 0.99), 1e-8, weight_decay=0)
     for scale in [0.01, 1, 0.02, 5, 0.001] * 3:
         for name, gradient in ours.named(optimiser.gradients).items():
             gradient += scale * rng.normal(size=gradient.shape)

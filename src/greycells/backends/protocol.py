@@ -90,6 +90,14 @@ class Backend(Protocol):
     def add_rows(self, out: Array, source: Array, rows: Indices | None = None) -> None:
         """out[rows[i]] += source[i] for each i in turn; without `rows`, all go to out[0]."""
 
+    def add_scaled_rows(
+        self, out: Array, rows: Indices, source: Array, source_rows: Indices, scales: Array
+    ) -> None:
+        """out[rows[i]] += scales[i] * source[source_rows[i]] for each i in turn."""
+
+    def dot_rows(self, left: Array, left_rows: Indices, right: Array, right_rows: Indices) -> Array:
+        """left[left_rows[i]] @ right[right_rows[i]] for each i."""
+
     def sum_of_squares(self, values: Array) -> float:
         """Of a one-dimensional array."""
 

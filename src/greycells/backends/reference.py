@@ -91,6 +91,14 @@ class ReferenceBackend:
     def add_rows(self, out: Array, source: Array, rows: Indices | None = None) -> None:
         np.add.at(out, np.zeros(len(source), int) if rows is None else rows, source)
 
+    def add_scaled_rows(
+        self, out: Array, rows: Indices, source: Array, source_rows: Indices, scales: Array
+    ) -> None:
+        np.add.at(out, rows, scales[:, None] * source[source_rows])
+
+    def dot_rows(self, left: Array, left_rows: Indices, right: Array, right_rows: Indices) -> Array:
+        return np.sum(left[left_rows] * right[right_rows], axis=1)
+
     def sum_of_squares(self, values: Array) -> float:
         return float(values @ values)
 

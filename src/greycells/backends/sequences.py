@@ -49,6 +49,16 @@ class Sequences:
         order = np.argsort(-self.lengths, kind="stable")
         return np.stack([order, self.starts[order], self.lengths[order]], axis=1)
 
+    @cached_property
+    def owners(self) -> NDArray[np.int32]:
+        """Which sequence each position belongs to, where they lie end to end."""
+        return np.repeat(np.arange(self.batch, dtype=np.int32), self.lengths)
+
+    def gathered(self, starts: NDArray[np.int64], stride: int = 1) -> NDArray[np.int64]:
+        """Where these end-to-end positions come from, if the sequences begin at `starts` there."""
+        steps = np.arange(self.positions) - np.repeat(self.starts, self.lengths)
+        return np.repeat(starts, self.lengths) + steps * stride
+
     def shares(self, parts: int) -> tuple[NDArray[np.int64], int]:
         """Bounds that cut `longest_first` into equal shares of steps; and the most rows in one."""
         if parts not in self._shares:
@@ -61,6 +71,6 @@ class Sequences:
     def between(self, first: int, last: int) -> tuple[Sequences, NDArray[np.int32]]:
         """Steps `first` to `last`, exclusive, laid end to end; and the positions they came from."""
         piece = Sequences.end_to_end(np.clip(self.lengths - first, 0, last - first))
-        owner = np.repeat(np.arange(self.batch), piece.lengths)
-        steps = first + np.arange(piece.positions) - piece.starts[owner]
-        return piece, (self.starts[owner] + steps * self.stride).astype(np.int32)
+        return piece, piece.gathered(self.starts + first * self.stride, self.stride).astype(
+            np.int32
+        )

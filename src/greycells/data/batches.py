@@ -55,9 +55,7 @@ class Spans:
 
     def batch(self) -> Batch:
         sequences = Sequences.end_to_end(self.lengths.astype(np.int64))
-        places = np.repeat(self.starts - sequences.starts, sequences.lengths)
-        places += np.arange(sequences.positions)
-        return Batch(*_pairs(self.ids, places), sequences)
+        return Batch(*_pairs(self.ids, sequences.gathered(self.starts)), sequences)
 
     def cut(self, longest: int) -> Spans:
         """The same tokens, in spans no longer than that."""
@@ -123,16 +121,23 @@ class Passages:
     as it must for a prompt, and every part of a long text is seen all through an epoch.
     """
 
-    def __init__(self, spans: Spans, batch_size: int, window: int, seed: int) -> None:
+    def __init__(
+        self, spans: Spans, batch_size: int, window: int, seed: int, passage: int = PASSAGE
+    ) -> None:
         self.ids, self.seed, self.size = spans.ids, seed, spans.tokens
         self.window, self.sequences = window, Sequences.equal(batch_size, window)
         self.steps_per_epoch = self.size / (batch_size * window)
-        self._steps = max(1, min(PASSAGE, self.size) // window)  # in a passage
+        self._steps = max(1, min(passage, self.size) // window)  # in a passage
         # The spans are read as if they were one, and in a ring.
         self._ends = np.cumsum(spans.lengths, dtype=np.int64)
         self._shifts = spans.starts - (self._ends - spans.lengths)
 
     def __getitem__(self, step: int) -> Batch:
+        places, carries = self.places(step)
+        return Batch(*_pairs(self.ids, places), self.sequences, carries)
+
+    def places(self, step: int) -> tuple[Places, NDArray[np.bool_]]:
+        """Where in the stream the step reads, and which rows go on from the step before."""
         batch_size, length = self.sequences.batch, self._steps * self.window
         rows, passages = np.arange(batch_size), -(-self.size // length)
         turns, done = np.divmod(step + rows * self._steps // batch_size, self._steps)
@@ -143,7 +148,7 @@ class Passages:
             (starts + done * self.window)[:, None] + np.arange(self.window)
         ).ravel() % self.size
         places += self._shifts[self._ends.searchsorted(places, side="right")]
-        return Batch(*_pairs(self.ids, places), self.sequences, carries=done > 0)
+        return places, done > 0
 
 
 def _pairs(ids: Ids, places: Places) -> tuple[Indices, Indices]:

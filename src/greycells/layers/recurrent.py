@@ -237,8 +237,9 @@ class Recurrent:
         write_model(path, self.kind, self._description(), self.state_dict())
 
     @classmethod
-    def from_file(cls, file: ModelFile) -> Recurrent:
-        layer = cls(cell_from_json(file.description["cell"]), **file.description["settings"])
+    def from_file(cls, file: ModelFile, threads: int | None = None) -> Recurrent:
+        cell, settings = cell_from_json(file.description["cell"]), file.description["settings"]
+        layer = cls(cell, **settings, threads=threads)
         layer.load_state_dict(file.tensors)
         return layer
 
@@ -248,8 +249,7 @@ class Recurrent:
 
     def __reduce__(self) -> tuple[Any, ...]:
         file = ModelFile(self.kind, self._description(), self.state_dict())
-        file.description["settings"]["threads"] = self.threads
-        return Recurrent.from_file, (file,), {"_rng": self._rng}
+        return Recurrent.from_file, (file, self.threads), {"_rng": self._rng}
 
     def __repr__(self) -> str:
         changed = [f"{name}={getattr(self, name)!r}" for name in _SETTINGS if getattr(self, name)]

@@ -30,7 +30,7 @@ def _adam(gradient: Node, mean: Node, square: Node, rate: Node, unbias: Node) ->
     """The change to make, and the new running means of the gradient and its square."""
     mean = MEAN_DECAY * mean + (1 - MEAN_DECAY) * gradient
     square = SQUARE_DECAY * square + (1 - SQUARE_DECAY) * gradient * gradient
-    return -rate * mean / (sqrt(square * unbias) + 1e-10), mean, square
+    return -rate * mean / (sqrt(square * unbias) + 1e-8), mean, square
 
 
 @formula
@@ -107,13 +107,17 @@ class AdamW:
         # The same work on the same arrays at every step, so it is noted down and repeated.
         if self._dense is None or self._sparse != rows.keys():
             self._sparse = set(rows)
-            dense = [p for p in self._views if p not in rows]
-            self._dense = backend.repeatable(lambda: [self._update(p, None) for p in dense])
+            self._dense = backend.repeatable(self._update_dense)
         self._dense(1)
         for parameter, chosen in rows.items():
             self._update(parameter, chosen)
         self.parameters.assign(self.parameters.values)
         return norm
+
+    def _update_dense(self) -> None:
+        for parameter in self._views:
+            if parameter not in self._sparse:
+                self._update(parameter, None)
 
     def _update(self, parameter: Parameter, rows: Indices | None) -> None:
         backend, views = self.parameters.backend, self._views[parameter]

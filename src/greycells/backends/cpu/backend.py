@@ -69,6 +69,28 @@ class CpuBackend(Launcher):
         kernel, parts = self.function(elementwise.add_rows), self.parts(source.size / 2)
         self.launch(kernel, parts, out, source, _NO_ROWS if rows is None else rows)
 
+    def add_scaled_rows(
+        self, out: Array, rows: Indices, source: Array, source_rows: Indices, scales: Array
+    ) -> None:
+        kernel, parts = (
+            self.function(elementwise.add_scaled_rows),
+            self.parts(len(rows) * out.shape[1] / 4),
+        )
+        self.launch(kernel, parts, out, rows, source, source_rows, scales)
+
+    def dot_rows(self, left: Array, left_rows: Indices, right: Array, right_rows: Indices) -> Array:
+        out, kernel = self.empty(len(left_rows)), self.function(elementwise.dot_rows)
+        self.launch(
+            kernel,
+            self.parts(len(out) * left.shape[1] / 4),
+            left,
+            left_rows,
+            right,
+            right_rows,
+            out,
+        )
+        return out
+
     def sum_of_squares(self, values: Array) -> float:
         sums = self.empty(self.parts(values.size / 4))
         self.launch(self.function(elementwise.sum_of_squares), len(sums), values, sums)

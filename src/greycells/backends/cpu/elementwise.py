@@ -57,6 +57,41 @@ def add_rows(code: Kernel, out: Array, source: Array, rows: Int32Array) -> None:
             total[lanes] += source[i][lanes]
 
 
+def add_scaled_rows(
+    code: Kernel,
+    out: Array,
+    rows: Int32Array,
+    source: Array,
+    source_rows: Int32Array,
+    scales: Array,
+) -> None:
+    left, right = code.share(out.columns, code.target.lanes)
+    for i in code.range(0, rows.rows):
+        total, row, scale = out[rows.data[i]], source[source_rows.data[i]], scales.data[i]
+        soon = (i + 8).at_most(rows.rows - 1)  # rows of a large table, which no cache holds
+        wanted = out[rows.data[soon]], source[source_rows.data[soon]]
+        for lanes in code.vectors(left, right):
+            for pointer in wanted:
+                (pointer + lanes.start).prefetch()
+            total[lanes] += scale * row[lanes]
+
+
+def dot_rows(
+    code: Kernel,
+    left: Array,
+    left_rows: Int32Array,
+    right: Array,
+    right_rows: Int32Array,
+    out: Array,
+) -> None:
+    for i in code.range(*code.share(out.rows)):
+        a, b = left[left_rows.data[i]], right[right_rows.data[i]]
+        total = code.variable(code.number(0, code.target.lanes))
+        for lanes in code.vectors(0, left.columns):
+            total.value += a[lanes] * b[lanes]
+        out.data[i] = total.value.fold(add)
+
+
 def sum_of_squares(code: Kernel, values: Array, out: Array) -> None:
     total = code.variable(code.number(0, code.target.lanes))
     for lanes in code.vectors(*code.share(values.columns, code.target.lanes)):

@@ -51,7 +51,7 @@ class Target:
 
     @property
     def bfloat16_pays(self) -> bool:
-        """Intel's chips have the dot product too, but issue it no faster than two float32 ones."""
+        """Some of Intel's chips have the dot product too, but it is not known to gain there."""
         return self.has_bfloat16 and (self.is_arm or self.cpu.startswith("znver"))
 
 

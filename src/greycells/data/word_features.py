@@ -1,0 +1,161 @@
+"""Words as bags of features: the word, its shape, its pieces, and its pairing with the one before.
+
+A word that training never saw still has a shape and pieces. Features are kept as hashes, so a
+model file holds no text.
+"""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from greycells.backends.protocol import Array, Indices
+from greycells.backends.randomness import scramble
+from greycells.backends.sequences import Sequences
+from greycells.data.ragged import Ragged
+
+MOST_FEATURES = 200_000
+LONGEST_TEXT = 2_000  # words; of a longer one, the two ends are read
+
+# A Chinese or Japanese character is a word by itself.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+(?:['’][^\W\u3040-\u9fff]+)?|\S")
+_WHOLE = 3  # the first features of a word, which stand for all of it: any word, its shape, itself
+
+
+def words_of(text: str) -> list[str]:
+    """Never none: an empty text is one empty word."""
+    words, half = _WORD.findall(text), LONGEST_TEXT // 2
+    return (words[:half] + words[-half:] if len(words) > LONGEST_TEXT else words) or [""]
+
+
+def _hashes(word: str, shortest: int) -> list[int]:
+    lower = word.lower()
+    shape = "".join(
+        "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word[:16]
+    )
+    marked = f"<{lower}>" if len(lower) <= 20 else f"<{lower[:10]} {lower[-10:]}>"
+    pieces = [marked[i : i + n] for n in range(shortest, 5) for i in range(len(marked) - n + 1)]
+    features = ["\0", "\1" + re.sub(r"(.)\1+", r"\1\1", shape), "\2" + lower, *pieces]
+    return [zlib.crc32(feature.encode(errors="replace")) for feature in features]
+
+
+class Bags(NamedTuple):
+    """Position `positions[i]` has `scales[i]` of the feature `features[i]`."""
+
+    sequences: Sequences
+    positions: Indices
+    features: Indices
+    scales: Array
+    is_identity: NDArray[np.bool_]  # whether the feature names the very word, or a pair of words
+
+
+@dataclass(frozen=True)
+class Words:
+    """Encoded sentences. A position's values are its kind of word, and its pair's feature or -1."""
+
+    sentences: Ragged
+    kinds: Ragged  # the known features of each distinct word
+    scales: Array
+    is_identity: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.sentences)
+
+    @property
+    def sequences(self) -> Sequences:
+        return self.sentences.sequences
+
+    def take(self, which: NDArray[Any]) -> Bags:
+        taken = self.sentences.take(which)
+        kinds, pairs = taken.values.T
+        own = Sequences.end_to_end(self.kinds.sequences.lengths[kinds])
+        entries, paired = (
+            own.gathered(self.kinds.sequences.starts[kinds]),
+            np.flatnonzero(pairs >= 0),
+        )
+        return Bags(
+            taken.sequences,
+            np.concatenate([own.owners, paired], dtype=np.int32),
+            np.concatenate([self.kinds.values[entries], pairs[paired]], dtype=np.int32),
+            np.concatenate([self.scales[entries], np.ones(len(paired), np.float32)]),
+            np.concatenate([self.is_identity[entries], np.ones(len(paired), bool)]),
+        )
+
+
+class WordFeatures:
+    """The features that a model knows. Pieces are from `shortest` to four characters long."""
+
+    def __init__(self, known: Sequence[int] | NDArray[Any], shortest: int, pairs: bool) -> None:
+        self.known, self.shortest, self.pairs = (
+            np.unique(np.asarray(known, np.uint32)),
+            shortest,
+            pairs,
+        )
+
+    @classmethod
+    def learn(cls, sentences: Sequence[Sequence[str]], shortest: int, pairs: bool) -> WordFeatures:
+        """Every word and shape; and the pieces and pairs that come more than once."""
+        kinds, hashes, pair_hashes = cls([], shortest, pairs)._analyse(sentences)
+        uses = np.bincount(kinds.values)[hashes.sequences.owners]
+        is_whole = (
+            np.arange(len(hashes.values)) - hashes.sequences.starts[hashes.sequences.owners]
+            < _WHOLE
+        )
+        # A piece of only one word says nothing that the word does not.
+        votes = np.concatenate([np.where(is_whole, uses + 1, 1), np.ones(len(pair_hashes) * pairs)])
+        found, places = np.unique(
+            np.concatenate([hashes.values, pair_hashes[: len(pair_hashes) * pairs]]),
+            return_inverse=True,
+        )
+        totals = np.bincount(places, votes)
+        best = np.argsort(-totals, kind="stable")[:MOST_FEATURES]
+        return cls(found[best[totals[best] >= 2]], shortest, pairs)
+
+    def encode(self, sentences: Sequence[Sequence[str]]) -> Words:
+        kinds, hashes, pair_hashes = self._analyse(sentences)
+        features, owners = self._find(hashes.values), hashes.sequences.owners
+        order = np.arange(len(features)) - hashes.sequences.starts[owners]
+        pieces = np.maximum(hashes.sequences.lengths - _WHOLE, 1)[owners]
+        scales, known = np.where(order < _WHOLE, 1, pieces**-0.5).astype(np.float32), features >= 0
+        pairs = self._find(pair_hashes) if self.pairs else np.full(len(pair_hashes), -1)
+        return Words(
+            Ragged(np.stack([kinds.values, pairs], axis=1), kinds.sequences),
+            Ragged(
+                features[known],
+                Sequences.end_to_end(np.bincount(owners[known], minlength=len(hashes))),
+            ),
+            scales[known],
+            (order == _WHOLE - 1)[known],
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"known": self.known.tolist(), "shortest": self.shortest, "pairs": self.pairs}
+
+    def _analyse(
+        self, sentences: Sequence[Sequence[str]]
+    ) -> tuple[Ragged, Ragged, NDArray[np.uint32]]:
+        """Each position's kind of word, each kind's hashes, and each position's pair's hash."""
+        words = list(chain.from_iterable(sentences))
+        index = {word: kind for kind, word in enumerate(dict.fromkeys(words))}
+        sequences = Sequences.end_to_end([len(sentence) for sentence in sentences])
+        kinds = np.fromiter(map(index.__getitem__, words), np.int32, len(words))
+        lists = [_hashes(word, self.shortest) for word in index]
+        hashes = Ragged(
+            np.fromiter(chain.from_iterable(lists), np.uint32),
+            Sequences.end_to_end(list(map(len, lists))),
+        )
+        own = hashes.values[hashes.sequences.starts + _WHOLE - 1][kinds]
+        before = np.roll(own, 1)
+        before[sequences.starts[sequences.lengths > 0]] = 0
+        return Ragged(kinds, sequences), hashes, scramble(scramble(before) + own)
+
+    def _find(self, hashes: NDArray[np.uint32]) -> Indices:
+        places = np.minimum(self.known.searchsorted(hashes), len(self.known) - 1)
+        return np.where(self.known[places] == hashes, places, -1).astype(np.int32)
