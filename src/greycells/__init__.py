@@ -21,14 +21,24 @@ if TYPE_CHECKING:
     from greycells.graph.tracing import cell
     from greycells.interop.pytorch import from_torch
     from greycells.layers.recurrent import Recurrent
+    from greycells.tasks.classify import Classifier
+    from greycells.tasks.forecast.model import Forecaster
     from greycells.tasks.language.model import LanguageModel
     from greycells.tasks.loading import load
+    from greycells.tasks.regress.model import Regressor
+    from greycells.tasks.tag.model import Tagger
+    from greycells.tasks.translate.model import Translator
 
 __all__ = [
+    "Classifier",
+    "Forecaster",
     "InputError",
     "LanguageModel",
     "Recurrent",
+    "Regressor",
+    "Tagger",
     "TrainingError",
+    "Translator",
     "cell",
     "exp",
     "from_torch",
@@ -46,8 +56,13 @@ __all__ = [
 
 # Names are imported at first use, so that the command line starts without NumPy or LLVM.
 _HOMES = {
+    "Classifier": "tasks.classify",
+    "Forecaster": "tasks.forecast.model",
     "LanguageModel": "tasks.language.model",
     "Recurrent": "layers.recurrent",
+    "Regressor": "tasks.regress.model",
+    "Tagger": "tasks.tag.model",
+    "Translator": "tasks.translate.model",
     "cell": "graph.tracing",
     "from_torch": "interop.pytorch",
     "load": "tasks.loading",

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import logging
+import math
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.cells import CELLS, CellLike, find_cell
@@ -19,6 +22,9 @@ from greycells.storage.model_file import ModelFile, read_model, write_model
 from greycells.tasks.checkpoints import Checkpoints
 from greycells.training.loop import Run
 from greycells.training.progress import Callback, Progress, append_to_log
+from greycells.training.schedule import Schedule
+
+FLOPS_A_SECOND = 2e11  # about what two cores do; it sizes a run, and never ends one
 
 logger = logging.getLogger("greycells")
 
@@ -28,6 +34,8 @@ class Task(ABC):
     """A setting that is None follows from the data. `fit` checks them all."""
 
     kind: ClassVar[str]
+    items: ClassVar[str] = "examples"  # what its speed is counted in
+    starts_trained: ClassVar[bool] = False  # whether its first weights are already a good model
     fixed_by_init: ClassVar[tuple[str, ...]] = ("cell", "hidden_size", "embedding_size", "layers")
 
     cell: CellLike | None = None
@@ -121,10 +129,9 @@ class Task(ABC):
 
     def _plain_settings(self) -> dict[str, Any]:
         """The given settings as JSON holds them. Paths and threads belong to one machine."""
-        plain = {name: getattr(v, "item", lambda v=v: v)() for name, v in self.given().items()}
-        if "cell" in plain:
-            plain["cell"] = find_cell(plain["cell"]).name
-        return {k: v for k, v in plain.items() if k not in ("threads", "init", "tokenizer")}
+        local = ("threads", "init", "tokenizer", "cell")
+        plain = {k: np.asarray(v).tolist() for k, v in self.given().items() if k not in local}
+        return plain | ({} if self.cell is None else {"cell": find_cell(self.cell).name})
 
     def _earlier(self, checkpoints: Checkpoints) -> Self | None:
         """The model to go on from, once it is sure that no setting contradicts it."""
@@ -145,6 +152,24 @@ class Task(ABC):
                     f"The init model has {name}={used[name]!r}, not {value!r}. Leave {name} out."
                 )
         return earlier
+
+    def _step_limit(self, steps_per_epoch: float) -> int | None:
+        """The tighter of `steps` and `epochs`, if either is given."""
+        limits = [self.steps, self.epochs and math.ceil(self.epochs * steps_per_epoch)]
+        return min((int(limit) for limit in limits if limit), default=None)
+
+    def _scheduled(
+        self, fresh: Schedule, earlier: Task | None, checkpoints: Checkpoints
+    ) -> Schedule:
+        """A resumed run keeps its schedule, but for new limits. Fine-tuning goes gently."""
+        if earlier and checkpoints.resumed:
+            before = Schedule(**earlier.training_["schedule"])
+            if checkpoints.has_new_limits(self.given()):
+                return replace(before, steps=fresh.steps, seconds=fresh.seconds)
+            return before
+        if earlier and not self.learning_rate:
+            return replace(fresh, learning_rate=fresh.learning_rate / 4)
+        return fresh
 
     def _train(
         self, run: Run, checkpoints: Checkpoints, callback: Callback | None, log: str | Path | None
@@ -193,7 +218,7 @@ class Task(ABC):
             keep(run.best)
         if run.tally.skipped:
             logger.warning("Skipped %d step(s) whose gradient was not finite.", run.tally.skipped)
-        if run.finished and run.tally.best_step == 0:
+        if run.finished and run.tally.best_step == 0 and not self.starts_trained:
             logger.warning(
                 "No step improved the validation loss, so the model has the weights it began with."
             )

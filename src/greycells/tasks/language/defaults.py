@@ -12,6 +12,7 @@ import numpy as np
 from greycells.data.batches import LONGEST_EXAMPLE, Spans
 from greycells.layers.embedding import MOST_IN_TABLE
 from greycells.tasks.language.network import Network, Shape
+from greycells.tasks.task import FLOPS_A_SECOND
 from greycells.training.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ CELL = "gru"
 FEWEST_TO_HOLD_OUT = 1_000  # tokens; a shorter text is learned by heart
 FEWEST_TO_SAMPLE = 8_192  # tokens in the vocabulary, from which a sampled softmax pays
 MOST_EPOCHS, FEWEST_STEPS = 14, 300
-FLOPS_A_SECOND = 2e11  # about what two cores do; it sizes the network, and never ends a run
 
 
 @dataclass(frozen=True)
@@ -118,8 +118,7 @@ def choose_schedule(
     per_step = train.tokens / steps_per_epoch if plan.lines else plan.batch_size * plan.window
     step_flops = per_step * flops_per_token(network, plan.sampled)
     affordable = flops_to_spend(model, train.tokens) / step_flops
-    limits = [model.steps, model.epochs and math.ceil(model.epochs * steps_per_epoch)]
-    steps = min(filter(None, limits), default=None)
+    steps: float | None = model._step_limit(steps_per_epoch)
     if steps is None:
         steps = max(FEWEST_STEPS, MOST_EPOCHS * train.tokens / per_step)
         steps = math.ceil(steps if model.max_time else min(steps, affordable))

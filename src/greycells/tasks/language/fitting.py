@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from greycells.tasks.language.objective import LanguageObjective, hold_out
 from greycells.tasks.language.writing import Writer
 from greycells.training.loop import Run
 from greycells.training.memory import check_memory
-from greycells.training.schedule import Schedule
 
 if TYPE_CHECKING:
     from greycells.tasks.checkpoints import Checkpoints
@@ -99,14 +98,7 @@ def prepare(
     schedule = defaults.choose_schedule(
         model, network, plan, train, held_out, objective.steps_per_epoch
     )
-    if resumed:
-        before = Schedule(**resumed.training_["schedule"])
-        limits: dict[str, Any] = {"steps": schedule.steps, "seconds": schedule.seconds}
-        schedule = (
-            replace(before, **limits) if checkpoints.has_new_limits(model.given()) else before
-        )
-    elif earlier and not model.learning_rate:  # gently, so as to keep what it knows
-        schedule = replace(schedule, learning_rate=schedule.learning_rate / 4)
+    schedule = model._scheduled(schedule, earlier, checkpoints)
 
     has_lines = tokenizer.newline is not None and stream.counts[tokenizer.newline] > 0
     opening = tokenizer.newline if has_lines else stream.ids[0]

@@ -44,6 +44,7 @@ class LanguageModel(Task):
     """
 
     kind: ClassVar[str] = "language"
+    items: ClassVar[str] = "tokens"
     fixed_by_init: ClassVar[tuple[str, ...]] = (*Task.fixed_by_init, "tokens", "tied")
 
     tokens: str | None = None

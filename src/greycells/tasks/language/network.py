@@ -106,7 +106,8 @@ class Drill:
         gradients: Array,
         dropout: float,
     ) -> None:
-        self._batch = Batch(*np.zeros((2, sequences.positions), np.int32), sequences)
+        tokens, targets = np.zeros((2, sequences.positions), np.int32)
+        self._batch = Batch(tokens, targets, sequences)
         self._noise = Noise(np.random.default_rng(0), dropout)
         parameters = network.parameters
 

@@ -14,6 +14,7 @@ from greycells.data.batches import (
     windows_of,
 )
 from greycells.layers.embedding import MOST_IN_TABLE
+from greycells.layers.encoding import restart
 from greycells.layers.noise import Noise
 from greycells.layers.softmax import Candidates
 from greycells.tasks.language.defaults import Plan
@@ -80,7 +81,7 @@ class LanguageObjective:
     def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
         network, batch = self.network, self.batches[step]
         if batch.carries is not None:
-            self._restart(~batch.carries)
+            restart(self.network.stack, self.state, ~batch.carries)
             if network.shape.vocabulary_size <= MOST_IN_TABLE and not self.sampler:
                 self._drill = self._drill or Drill(
                     network, batch.sequences, self.state, gradients, self.plan.dropout
@@ -116,11 +117,7 @@ class LanguageObjective:
         }
 
     def forget(self) -> None:
-        self._restart(slice(None))
-
-    def _restart(self, rows: Array | slice) -> None:
-        for state, array in zip(self.network.cell.states, self.state, strict=True):
-            array[:, rows] = state.start
+        restart(self.network.stack, self.state, slice(None))
 
 
 class CandidateSampler:

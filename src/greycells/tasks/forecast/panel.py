@@ -1,0 +1,185 @@
+"""What a forecaster knows of its series: their baselines, where each ended, and its last rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from greycells.data.series import Layout, Series
+from greycells.errors import InputError
+from greycells.tasks.forecast import baseline
+from greycells.tasks.forecast.baseline import LONGEST_LAG, Baseline, Column, Structure, filled
+from greycells.tasks.forecast.windows import Framing, Track
+from greycells.tasks.supervised.reading import scaled, scaling
+
+FEWEST_ROWS = 12
+
+
+def observed(series: Series, layout: Layout) -> int:
+    """The rows up to the last that has a target. Any after it hold only what is known ahead."""
+    present = np.flatnonzero(~np.isnan(series.values[:, : len(layout.targets)]).all(axis=1))
+    return int(present[-1]) + 1 if len(present) else 0
+
+
+def called(series: Series) -> str:
+    return "The series" if series.name is None else f"The series {series.name!r}"
+
+
+class Panel:
+    """Made from, and kept as, plain JSON."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self.schema = schema
+        self.layout, self.framing = Layout.from_json(schema["layout"]), Framing(**schema["framing"])
+        self.seasons: list[int] = schema["seasons"]
+        self.structures = [_structure(fields) for fields in schema["structures"]]
+        self.records = {record["name"]: record for record in schema["series"]}
+
+    @classmethod
+    def study(cls, layout: Layout, all_series: Sequence[Series], horizon: int) -> Panel:
+        lengths = [observed(series, layout) for series in all_series]
+        if max(lengths) < (needed := max(FEWEST_ROWS, 2 * horizon + 4)):
+            raise InputError(
+                f"The history has {max(lengths):,} steps, and a horizon of {horizon:,} needs at "
+                f"least {needed:,}. Give more history, or choose a shorter horizon."
+            )
+        longest = all_series[int(np.argmax(lengths))]
+        for series in all_series:
+            cls._require_values(series, layout)
+        period = None if layout.date else baseline.strongest_period(longest.values[:, 0])
+        seasons = (
+            layout.calendar.seasons
+        )  # of which one seen less than twice is only a way to memorise
+        schema = {
+            "layout": layout.to_json(),
+            "framing": asdict(Framing.for_rows(horizon, int(np.median(lengths)))),
+            "seasons": [period] if period else [s for s in seasons if 2 * s <= max(lengths)],
+            "rows": max(lengths),
+            "structures": [],
+            "series": [],
+        }
+        panel = cls(schema)
+        ample = [s for s, n in zip(all_series, lengths, strict=True) if 2 * n >= max(lengths)]
+        sample = [(s, observed(s, layout)) for s in ample[:: -(-len(ample) // 12)]]
+        for target in range(len(layout.targets)):
+            columns = [panel._column(s, target, scaling(s.values[:n]), n) for s, n in sample]
+            panel.structures.append(baseline.choose(columns, panel.seasons, horizon))
+        schema["structures"] = [asdict(structure) for structure in panel.structures]
+        schema["series"] = [panel.record(s, n) for s, n in zip(all_series, lengths, strict=True)]
+        return cls(schema)
+
+    def record(self, series: Series, rows: int) -> dict[str, Any]:
+        """All that is learned from a series' first rows."""
+        self._require_values(replace(series, values=series.values[:rows]), self.layout)
+        by, baselines = scaling(series.values[:rows]), []
+        for target, structure in enumerate(self.structures):
+            if 2 * rows < self.schema["rows"]:  # a shorter series than the structure was chosen for
+                harmonics = (
+                    n * (2 * s <= rows)
+                    for n, s in zip(structure.harmonics, self.seasons, strict=True)
+                )
+                lags = tuple(lag for lag in structure.lags if 6 * lag <= rows)
+                structure = replace(
+                    structure,
+                    harmonics=tuple(harmonics),
+                    lags=lags,
+                    trend=structure.trend and rows >= FEWEST_ROWS,
+                )
+            baselines.append(baseline.fit(self._column(series, target, by, rows), structure))
+        kept = max(self.framing.behind + 1, self.naive_period, *(len(b.memory) for b in baselines))
+        last = series.values[max(0, rows - kept) :]
+        return {
+            "name": series.name,
+            "end": series.start + rows,
+            "scaling": by,
+            "baselines": [asdict(fitted) for fitted in baselines],
+            "last_start": series.start + max(0, rows - kept),
+            "last": np.where(np.isnan(last), None, last).tolist(),  # type: ignore[call-overload]
+        }
+
+    @property
+    def naive_period(self) -> int:
+        return self.seasons[0] if self.seasons else 1
+
+    def last_rows(self, name: str | None) -> Series:
+        record = self.records[name]
+        return Series(name, record["last_start"], np.array(record["last"], np.float64))
+
+    def placed(self, series: Series) -> tuple[Series, dict[str, Any] | None]:
+        """A series with its record, if it is one that training saw; and the kept rows before it.
+
+        Without dates, it is known by holding those rows in their old place.
+        """
+        if series.name not in self.records:
+            return series, None
+        record, last = self.records[series.name], self.last_rows(series.name)
+        if not self.layout.date:
+            end = record["end"]
+            same = np.array_equal(
+                series.values[last.start : end], last.values[: end - last.start], equal_nan=True
+            )
+            return series, record if same else None
+        if last.start < series.start <= record["end"] + self.framing.behind:
+            before = np.full((series.start - last.start, last.values.shape[1]), np.nan)
+            before[: len(last.values)] = last.values[: len(before)]
+            series = Series(series.name, last.start, np.vstack([before, series.values]))
+        return series, record
+
+    def tracks(self, series: Series, record: dict[str, Any], rows: int) -> list[Track]:
+        """For origins up to `rows`."""
+        rows += self.framing.ahead
+        width = len(self.layout.targets) + len(self.layout.inputs)
+        others = self._standard(series, record["scaling"], rows)[:, : width * (width > 1)]
+        return [
+            Track(
+                self._column(series, target, record["scaling"], rows),
+                Baseline(**fields | {"structure": _structure(fields["structure"])}),
+                target,
+                others,
+            )
+            for target, fields in enumerate(record["baselines"])
+        ]
+
+    def _column(self, series: Series, target: int, by: dict[str, Any], rows: int) -> Column:
+        steps = series.start + np.arange(rows)
+        if self.layout.date:
+            phases = self.layout.calendar.phases(steps)[:, : len(self.seasons)]
+        else:
+            phases = steps[:, None] / np.array(self.seasons) % 1
+        known = slice(len(self.layout.columns) - len(self.layout.known), None)
+        values = _padded(series.values[:, target], rows)
+        return Column(
+            values,
+            steps,
+            phases,
+            self._standard(series, by, rows)[:, known]
+            if self.layout.known
+            else np.zeros((rows, 0)),
+        )
+
+    def _standard(self, series: Series, by: dict[str, Any], rows: int) -> Any:
+        values = _padded(series.values, rows)
+        return filled(np.where(np.isnan(values), np.nan, np.clip(scaled(values, by), -30, 30)))
+
+    @staticmethod
+    def _require_values(series: Series, layout: Layout) -> None:
+        for column, name in zip(series.values.T, layout.targets, strict=False):
+            if np.isnan(column).all():
+                raise InputError(
+                    f"{called(series)} has no value of {name!r} to go on from. Leave it out."
+                )
+
+
+def _padded(values: Any, rows: int) -> Any:
+    beyond = np.full((max(0, rows - len(values)), *values.shape[1:]), np.nan)
+    return np.concatenate([values[:rows], beyond])
+
+
+def _structure(fields: dict[str, Any]) -> Structure:
+    lags = tuple(fields["lags"])
+    if max(lags, default=0) > LONGEST_LAG + 1:
+        raise InputError("A baseline looks too far back.")
+    return replace(Structure(**fields), harmonics=tuple(fields["harmonics"]), lags=lags)

@@ -1,0 +1,1 @@
+"""The regressor: numbers for each sequence, or for each of its steps."""

@@ -1,0 +1,116 @@
+"""Numbers for every step: a causal network, and training on long signals with the state carried."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from greycells.backends.protocol import Array
+from greycells.data.batches import Passages, Spans
+from greycells.data.ragged import Ragged
+from greycells.graph.cell import Cell
+from greycells.layers.dense import Dense
+from greycells.layers.encoding import restart, run_stack
+from greycells.layers.losses import squared_error
+from greycells.layers.parameters import Parameters
+from greycells.layers.stack import Stack, StackState
+from greycells.layers.tape import Flow, Tape
+from greycells.tasks.supervised.ensemble import Ensemble, Examples, Plan
+from greycells.training.loop import Lesson
+
+LONG = 2_048  # steps; a longer sequence is a signal, learned a window at a time
+WINDOW, PASSAGE, BLOCK, CHUNK = 256, 8_192, 2_048, 16_384
+
+
+class Follower:
+    """The input also goes straight to the output, so the cell learns only what differs."""
+
+    def __init__(
+        self, parameters: Parameters, name: str, cell: Cell, plan: Plan, inputs: int, outputs: int
+    ) -> None:
+        self.dropout = plan.dropout
+        self.stack = Stack(
+            parameters, cell, inputs, plan.hidden_size, plan.layers, prefix=f"{name}."
+        )
+        self.output = Dense(parameters, f"{name}.output", self.stack.output_size, outputs)
+        self.skip = Dense(parameters, f"{name}.skip", inputs, outputs, gain=0)
+
+    def follow(
+        self, tape: Tape, steps: Ragged, state: StackState | None
+    ) -> tuple[Flow, StackState]:
+        x = Flow(steps.values)
+        outputs, _, state = run_stack(tape, self.stack, x, steps.sequences, state, self.dropout)
+        return tape.sum(
+            self.output(tape, tape.dropout(outputs, self.dropout)), self.skip(tape, x)
+        ), state
+
+    def __call__(self, tape: Tape, steps: Ragged) -> Flow:
+        if tape.learns or steps.sequences.steps <= CHUNK:
+            return self.follow(tape, steps, None)[0]
+        result, state = tape.backend.empty(len(steps.values), self.output.weight.shape[0]), None
+        for first in range(0, steps.sequences.steps, CHUNK):
+            sequences, places = steps.sequences.between(first, first + CHUNK)
+            chunk, state = self.follow(tape, Ragged(steps.values[places], sequences), state)
+            result[places] = chunk.value
+        return Flow(result)
+
+    def loss(self, tape: Tape, steps: Ragged, wanted: Ragged) -> float:
+        return squared_error(tape, self(tape, steps), wanted.values)
+
+
+def blocks_of(examples: Examples) -> Spans:
+    """The signals, cut into blocks of which some can be held out."""
+    sequences = examples.inputs.sequences
+    block = int(np.clip(sequences.positions // 40, WINDOW, BLOCK))
+    return Spans(np.empty(0), sequences.starts, sequences.lengths).cut(block)
+
+
+def as_examples(examples: Examples, blocks: Spans) -> Examples:
+    inputs, answers = (
+        Ragged.of(
+            [side.values[a : a + n] for a, n in zip(blocks.starts, blocks.lengths, strict=True)]
+        )
+        for side in (examples.inputs, examples.answers)
+    )
+    return Examples(inputs, answers)
+
+
+class SignalObjective:
+    """Each row reads on through the signal, a window a step, with its state carried."""
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        examples: Examples,
+        blocks: Spans,
+        plan: Plan,
+        validate: Callable[[], float],
+    ) -> None:
+        self.ensemble, self.parameters, self.validate = ensemble, ensemble.parameters, validate
+        self.inputs, self.answers = examples.inputs.values, examples.answers.values
+        self.passages = Passages(blocks, plan.batch_size, WINDOW, plan.seed, PASSAGE)
+        self.steps_per_epoch, self.positions = (
+            self.passages.steps_per_epoch,
+            plan.batch_size * WINDOW,
+        )
+        self.members: list[Follower] = ensemble.members  # type: ignore[assignment]
+        self.states = [member.stack.start(plan.batch_size) for member in self.members]
+
+    def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
+        places, carries = self.passages.places(step)
+        steps, wanted = Ragged(self.inputs[places], self.passages.sequences), self.answers[places]
+        tape, total = Tape(self.ensemble.backend, gradients, rng), 0.0
+        for index, member in enumerate(self.members):
+            restart(member.stack, self.states[index], ~carries)
+            predicted, self.states[index] = member.follow(tape, steps, self.states[index])
+            total += squared_error(tape, predicted, wanted)
+            tape.backward()
+        return Lesson(total / len(self.members), len(places))
+
+    def carried(self) -> dict[str, Array]:
+        return {
+            f"m{i}.{j}": part for i, state in enumerate(self.states) for j, part in enumerate(state)
+        }
+
+    def forget(self) -> None:
+        for member, state in zip(self.members, self.states, strict=True):
+            restart(member.stack, state, slice(None))

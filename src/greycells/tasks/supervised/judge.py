@@ -1,0 +1,50 @@
+"""The network that reads a whole sequence and gives one answer, for classes and for numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from greycells.graph.cell import Cell
+from greycells.layers.dense import Dense
+from greycells.layers.encoding import Summary
+from greycells.layers.parameters import Parameters
+from greycells.layers.stack import Stack
+from greycells.layers.tape import Flow, Tape
+from greycells.tasks.supervised.ensemble import Examples, Plan
+from greycells.tasks.supervised.reading import Reader
+from greycells.tasks.supervised.task import MOST_MEMBERS
+
+
+class Judge:
+    def __init__(
+        self,
+        parameters: Parameters,
+        name: str,
+        cell: Cell,
+        plan: Plan,
+        reader: Reader,
+        outputs: int,
+        measure: Callable[[Tape, Flow, Any], float],
+    ) -> None:
+        self.dropout, self.measure = plan.dropout, measure
+        self.front = reader.front(parameters, name, plan)
+        sizes = self.front.output_size, plan.hidden_size, plan.layers
+        stack = Stack(parameters, cell, *sizes, bidirectional=True, prefix=f"{name}.")
+        self.summary = Summary(parameters, f"{name}.pool", stack)
+        self.output = Dense(parameters, f"{name}.output", self.summary.output_size, outputs)
+
+    def __call__(self, tape: Tape, inputs: Any) -> Flow:
+        summary = self.summary(tape, self.front(tape, inputs), inputs.sequences, self.dropout)
+        return self.output(tape, tape.dropout(summary, self.dropout))
+
+    def loss(self, tape: Tape, inputs: Any, answers: Any) -> float:
+        return self.measure(tape, self(tape, inputs), answers)
+
+
+def judge_defaults(examples: Examples, reads_text: bool, noisy: bool) -> Plan:
+    """`noisy` is whether numeric inputs may be jittered: a class survives that, a sum may not."""
+    batch_size = int(np.clip(2 ** round(np.log2(len(examples) ** 0.5 / 2 + 1)), 16, 256))
+    if reads_text:
+        return Plan(64, 64, 1, 0.5, batch_size, 0.006, 0.05, passes=6, members=MOST_MEMBERS)
+    return Plan(64, 1, 1, 0.4 * noisy, batch_size, 0.006, 0.05, passes=30, members=MOST_MEMBERS)

@@ -1,0 +1,173 @@
+"""`Translator`, as users call it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, Unpack
+
+import numpy as np
+
+from greycells.backends.sequences import Sequences
+from greycells.checks import whole_number
+from greycells.data.corpus import Corpus
+from greycells.data.ragged import Ragged
+from greycells.data.tokenizers import Tokenizer, learn_tokenizer, tokenizer_from_json
+from greycells.errors import InputError
+from greycells.layers.parameters import Parameters
+from greycells.layers.tape import Tape
+from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan
+from greycells.tasks.supervised.reading import as_items, same_length
+from greycells.tasks.supervised.task import RunOptions, Supervised
+from greycells.tasks.translate.network import TranslationNetwork
+from greycells.tasks.translate.search import translate
+
+LONGEST_SENTENCE = 5_000  # characters; attention's cost grows with the square of the length
+SENTENCES_AT_ONCE = 128
+
+Pairs = tuple[list[str], list[str]]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Translator(Supervised):
+    """Sources and targets are lists of strings. Runs of white space count as one space."""
+
+    kind: ClassVar[str] = "translate"
+    seconds: ClassVar[float] = 150.0
+
+    def check(self) -> None:
+        super().check()
+        if self.members not in (None, 1):
+            raise InputError("A translator is one network. Leave members out.")
+
+    def fit(
+        self,
+        sources: Any,
+        targets: Any,
+        *,
+        valid: tuple[Any, Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Self:
+        return self._fit(_pairs(sources, targets), valid and _pairs(*valid), options)
+
+    def predict(self, sources: Any, beam_size: int = 4) -> list[str]:
+        """A blank source gets a blank translation."""
+        self._require_fitted()
+        beam_size, sources = (
+            whole_number("beam_size", beam_size, most=64),
+            _sentences(sources, "sources"),
+        )
+        distinct, done = sorted(set(sources) - {""}, key=len), {"": ""}
+        network, (reading, writing) = self.ensemble_.members[0], self._tokenizers
+        assert isinstance(network, TranslationNetwork)
+        for first in range(0, len(distinct), SENTENCES_AT_ONCE):
+            batch = distinct[first : first + SENTENCES_AT_ONCE]
+            ids = _encoded(reading, batch)
+            longest = 2 * self.schema_["growth"] * ids.sequences.lengths + 10
+            found = translate(
+                self.ensemble_.backend, network, ids, beam_size, longest, writing.unsampleable
+            )
+            done |= {
+                source: writing.decode(tokens).strip()
+                for source, tokens in zip(batch, found, strict=True)
+            }
+        return [done[source] for source in sources]
+
+    def evaluate(self, sources: Any, targets: Any, beam_size: int = 4) -> dict[str, Any]:
+        """sacreBLEU's `bleu` and `chrf`, from 0 to 100."""
+        from sacrebleu.metrics.bleu import BLEU
+        from sacrebleu.metrics.chrf import CHRF
+
+        sources, targets = _pairs(sources, targets)
+        written = self.predict(sources, beam_size)
+        metrics = {"bleu": BLEU(force=True), "chrf": CHRF()}
+        return {
+            name: metric.corpus_score(written, [targets]).score for name, metric in metrics.items()
+        }
+
+    def score(self, sources: Any, targets: Any) -> float:
+        return self.evaluate(sources, targets)["chrf"]
+
+    def _study(self, data: Pairs) -> dict[str, Any]:
+        tokenizers = []
+        for side in data:
+            text = "".join(f" {sentence}\n" for sentence in side)
+            # The softmax is most of the cost, so the vocabulary is kept small.
+            size = 258 + len(set(text)) + min(8_000, round(2 * math.sqrt(len(text))))
+            tokenizers.append(
+                learn_tokenizer("subword", Corpus.from_text(text), vocabulary_size=size, lines=True)
+            )
+        lengths = [
+            len(_encoded(t, side[:2000]).values) for t, side in zip(tokenizers, data, strict=True)
+        ]
+        return {"tokenizers": [t.to_json() for t in tokenizers], "growth": lengths[1] / lengths[0]}
+
+    def _use(self, schema: dict[str, Any]) -> None:
+        super()._use(schema)
+        self._tokenizers = [tokenizer_from_json(side) for side in schema["tokenizers"]]
+
+    def _encode(self, data: Pairs) -> Examples:
+        """A source with several translations is one group, so validation never shares it."""
+        sources, targets = map(_encoded, self._tokenizers, data)
+        group = {
+            source: index for index, source in enumerate(dict.fromkeys(map(str.lower, data[0])))
+        }
+        return Examples(sources, targets, np.array([group[source.lower()] for source in data[0]]))
+
+    def _defaults(self, examples: Examples) -> Plan:
+        tokens = examples.answers.sequences.positions
+        units = 64 * int(np.clip(round(4 * (tokens / 4e5) ** 0.25), 1, 6))
+        batch_size = int(np.clip(min(1024, tokens / 100) * len(examples) / tokens, 8, 256))
+        return Plan(units, units, 1, 0.2, batch_size, 0.004, 0.1, passes=15)
+
+    def _member(self, parameters: Parameters, name: str) -> TranslationNetwork:
+        reading, writing = self._tokenizers
+        sizes = reading.size, writing.size
+        return TranslationNetwork(
+            parameters, name, self.cell_, self.plan_, sizes, writing.newline or 0
+        )
+
+    def _other_flops(self) -> float:
+        return 6.0 * self._tokenizers[1].size * self.plan_.embedding_size * self.schema_["growth"]
+
+    def _validate(self, held_out: HeldOut) -> float:
+        examples, network, nats, tokens = held_out.examples, self.ensemble_.members[0], 0.0, 0
+        for piece in examples.pieces(held_out.which[0]):
+            targets = examples.answers_of(piece)
+            nats += len(targets.values) * network.loss(
+                Tape(self.ensemble_.backend), examples.inputs.take(piece), targets
+            )
+            tokens += len(targets.values)
+        return nats / tokens
+
+    def _facts(self) -> dict[str, Any]:
+        reading, writing = self._tokenizers
+        return {"source_vocabulary": reading.size, "target_vocabulary": writing.size}
+
+
+def _encoded(tokenizer: Tokenizer, sentences: list[str]) -> Ragged:
+    """With a space before each, so that a first word is like any other; and a line end after."""
+    ids = tokenizer.encode("".join(f" {sentence}\n" for sentence in sentences))
+    return Ragged(
+        ids, Sequences.end_to_end(np.diff(np.flatnonzero(ids == tokenizer.newline), prepend=-1))
+    )
+
+
+def _sentences(items: Any, name: str) -> list[str]:
+    sentences = []
+    for index, item in enumerate(as_items(items, name)):
+        if not isinstance(item, str):
+            raise InputError(f"{name} must be strings, but {name}[{index}] holds numbers.")
+        if len(item) > LONGEST_SENTENCE:
+            raise InputError(
+                f"Sentence {index + 1} of the {name} has {len(item):,} characters; the limit is "
+                f"{LONGEST_SENTENCE:,}. Split the text into sentences."
+            )
+        sentences.append(" ".join(item.encode(errors="ignore").decode().split()))
+    return sentences
+
+
+def _pairs(sources: Any, targets: Any) -> Pairs:
+    pairs = _sentences(sources, "sources"), _sentences(targets, "targets")
+    same_length(*pairs, "sources and targets")
+    return pairs

@@ -1,0 +1,196 @@
+"""One contract, which every task keeps."""
+
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from greycells import (
+    Classifier,
+    Forecaster,
+    InputError,
+    LanguageModel,
+    Regressor,
+    Tagger,
+    Translator,
+    load,
+)
+from greycells.storage.model_file import read_model
+
+RNG = np.random.default_rng(0)
+NUMBERS = {"one": "un", "two": "deux", "three": "trois", "four": "quatre", "five": "cinq"}
+WORDS = [list(map(str, RNG.choice(list(NUMBERS), RNG.integers(1, 5)))) for _ in range(300)]
+TEXTS = [" ".join(words) for words in WORDS]
+STEPS = [RNG.normal(size=(RNG.integers(2, 9), 2)) for _ in range(300)]
+DRIVER = RNG.normal(size=600)
+FRAME = pd.DataFrame({"y": np.abs(np.roll(DRIVER, 1)), "driver": DRIVER})
+
+
+@dataclass
+class Case:
+    task: object
+    data: tuple
+    least: float  # the score that learning must reach
+
+    def fitted(self, **options):
+        return clone(self.task).fit(*self.data, **options)
+
+
+SMALL = {"hidden_size": 24, "steps": 150, "seed": 0, "learning_rate": 0.01}
+CASES = {
+    "language": Case(LanguageModel(**SMALL), (TEXTS,), -0.7),
+    "texts": Case(Classifier(members=2, **SMALL), (TEXTS, [words[0] for words in WORDS]), 0.95),
+    "sequences": Case(
+        Classifier(members=1, **SMALL), (STEPS, [int(s[0, 0] > 0) for s in STEPS]), 0.9
+    ),
+    "sums": Case(Regressor(members=1, **SMALL), (STEPS, [s.sum() for s in STEPS]), 0.9),
+    "steps": Case(Regressor(members=1, **SMALL), (STEPS, [s.cumsum(0) for s in STEPS]), 0.9),
+    "tags": Case(
+        Tagger(members=1, **SMALL), (WORDS, [["start", *words[:-1]] for words in WORDS]), 0.9
+    ),
+    "series": Case(
+        Forecaster(horizon=1, target="y", members=1, **SMALL | {"steps": 300}), (FRAME,), -0.3
+    ),
+    "pairs": Case(
+        Translator(embedding_size=24, **SMALL | {"steps": 400, "dropout": 0.0}),
+        (TEXTS, [" ".join(NUMBERS[word] for word in words) for words in WORDS]),
+        85,
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request):
+    return CASES[request.param]
+
+
+@pytest.fixture(scope="module")
+def trained(case):
+    return case.fitted()
+
+
+def answers(model, inputs):
+    """Predictions as plain data, with probabilities where the model has them."""
+    if model.kind == "forecast":
+        return model.predict(inputs).to_numpy().tolist()
+    predict = getattr(model, "predict_proba", model.predict)
+    return [a.tolist() if isinstance(a, np.ndarray) else a for a in predict(inputs[:40])]
+
+
+def test_it_learns(case, trained):
+    data = (
+        (FRAME[::-1].assign(y=np.abs(np.roll(DRIVER[::-1], 1))),)
+        if case is CASES["series"]
+        else case.data
+    )
+    assert trained.score(*data) > case.least
+
+
+def test_saving_and_pickling_keep_it_whole(case, trained, tmp_path):
+    trained.save(tmp_path / "model")
+    for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(trained))):
+        assert answers(copy, case.data[0]) == answers(trained, case.data[0])
+        assert copy.get_params() == trained.get_params()
+        assert copy.info() == trained.info()
+    assert max(TEXTS, key=len) not in str(read_model(tmp_path / "model").description)
+
+
+def test_a_clone_has_the_settings_and_nothing_learned(case, trained):
+    assert clone(trained).get_params() == case.task.get_params()
+    with pytest.raises(InputError, match="Call fit first"):
+        clone(trained).predict(case.data[0])
+
+
+def test_a_prediction_is_the_same_alone_and_in_a_batch(case, trained):
+    if trained.kind == "forecast":
+        model = Forecaster(horizon=3, series="id", steps=5).fit(
+            both := FRAME.assign(id=np.arange(600) // 300)
+        )
+        together, alone = model.predict(both)["y"][3:], model.predict(both[300:])["y"]
+        np.testing.assert_allclose(together, alone, rtol=1e-5)
+        return
+    together = answers(trained, case.data[0])
+    for index in (0, 7, 23):
+        (alone,) = answers(trained, case.data[0][index : index + 1])
+        if trained.kind == "language":
+            assert dict(alone) == pytest.approx(dict(together[index]), abs=1e-5)
+        elif trained.kind in ("tag", "translate"):
+            assert alone == together[index]
+        else:
+            np.testing.assert_allclose(alone, together[index], atol=1e-5)
+
+
+def test_a_grid_search_over_a_pipeline_finds_the_setting_that_learns(case):
+    task = clone(case.task).set_params(steps=100)
+    grid = {f"{type(task).__name__.lower()}__learning_rate": [1e-7, 0.01]}
+    folds = TimeSeriesSplit(2) if task.kind == "forecast" else KFold(2)
+    search = GridSearchCV(
+        make_pipeline(FunctionTransformer(), task), grid, cv=folds, refit=False, error_score="raise"
+    )
+    assert list(search.fit(*case.data).best_params_.values()) == [0.01]
+
+
+def test_a_resumed_run_is_the_whole_run(case, trained, tmp_path):
+    case.fitted(callback=lambda progress: progress.step == 60, checkpoint=tmp_path / "c")
+    resumed = case.fitted(checkpoint=tmp_path / "c", resume=True).to_file().tensors
+    assert all(np.array_equal(resumed[name], a) for name, a in trained.to_file().tensors.items())
+    with pytest.raises(InputError, match="data has changed"):
+        clone(case.task).fit(
+            *(part[1:] for part in case.data), checkpoint=tmp_path / "c", resume=True
+        )
+
+
+def test_fine_tuning_starts_from_what_is_known(case, trained):
+    tuned = clone(case.task).set_params(init=trained, steps=2, learning_rate=1e-9).fit(*case.data)
+    before, after = trained.to_file().tensors, tuned.to_file().tensors
+    assert all(
+        np.allclose(before[name], after[name], atol=1e-6)
+        for name in before
+        if name != "calibration"
+    )
+
+
+def test_any_cell_works(case):
+    model = clone(case.task).set_params(cell="slstm", layers=2, steps=10).fit(*case.data)
+    assert model.info()["cell"] == "slstm" and model.info()["skipped"] == 0
+    assert "nan" not in str(answers(model, case.data[0]))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "language"])
+def test_gradients_agree_with_finite_differences(name):
+    from greycells.layers.tape import Tape
+
+    model, runs = (
+        clone(CASES[name].task).set_params(hidden_size=6, embedding_size=6, dropout=0.2),
+        [],
+    )
+    model._train = lambda run, *_: runs.append(run)
+    model.fit(*CASES[name].data)
+    examples, which, rng = runs[0].objective.examples, np.arange(5), np.random.default_rng(0)
+
+    def learn(precision, values):
+        ensemble = model._ensemble(precision)
+        ensemble.parameters.assign(values.astype(ensemble.backend.dtype))
+        tape = Tape(ensemble.backend, ensemble.parameters.zeros(), np.random.default_rng(1))
+        loss = ensemble.members[0].loss(
+            tape, examples.inputs.take(which), examples.answers_of(which)
+        )
+        tape.backward()
+        return loss, tape.gradients
+
+    parameters = runs[0].parameters
+    values, direction = rng.normal(size=(2, parameters.size)) / 3
+    if name == "series":  # the doubt has a loss of its own, which is not the one reported
+        parameters.named(values)["m0.doubt.weight"][...] = 0
+        for key in ("m0.doubt.weight", "m0.doubt.bias"):
+            parameters.named(direction)[key][...] = 0
+    exact, fast = learn("float64", values)[1], learn("float32", values)[1]
+    above, below = (learn("float64", values + step * direction)[0] for step in (1e-6, -1e-6))
+    assert exact @ direction == pytest.approx((above - below) / 2e-6, rel=1e-5)
+    assert np.abs(fast - exact).max() < 2e-5 * np.abs(exact).max()
