@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from greycells.cli import demo, describe, train, use
+from greycells.cli import demo, describe, evaluate, language, predict, train
 from greycells.cli.output import say, show_notices
 from greycells.errors import InputError, TrainingError
 
@@ -23,10 +23,10 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.add_typer(train.app, name="train")
 for command in (
-    use.sample,
-    use.predict,
-    use.evaluate,
-    use.neighbours,
+    language.sample,
+    predict.predict,
+    evaluate.evaluate,
+    language.neighbours,
     describe.info,
     describe.tokens,
 ):

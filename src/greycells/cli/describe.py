@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from greycells.cli import options
+from greycells.cli.language import language_model
 from greycells.cli.options import option
 from greycells.cli.output import as_json, print_fields, printable
-from greycells.cli.use import language_model
 from greycells.errors import InputError
 
 MOST_SHOWN, WINDOWS_SHOWN = 100, 5

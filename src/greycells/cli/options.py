@@ -1,25 +1,50 @@
 """The arguments and options that several commands take."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from greycells.errors import InputError
 
 
 def option(help: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A trained model.")]
+def file(help: str, metavar: str = "FILE") -> Any:
+    return typer.Argument(help=help, metavar=metavar, show_default=False)
+
+
+def refuse_unused(
+    options: dict[str, Any], handler: Callable[..., Any], kind: str
+) -> dict[str, Any]:
+    """The options that were given, if the handler for this kind of model takes them all."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - inspect.signature(handler).parameters.keys():
+        shown = "TARGET" if name == "target" else "--" + name.replace("_", "-")
+        raise InputError(f"{shown} means nothing to a {kind} model. Leave it out.")
+    return given
+
+
+Model = Annotated[Path, file("A trained model.", "MODEL")]
 AsJson = Annotated[bool, option("Print JSON.", None, "--json")]
 Force = Annotated[bool, option("Replace the output if it exists.", None, "--force")]
 Encoding = Annotated[str | None, option("Of the files; detected if left out.", "NAME")]
+Sheet = Annotated[str | None, option("Of a workbook.", "NAME")]
 Seed = Annotated[int | None, option("The same seed gives the same result.", "N")]
 Threads = Annotated[int | None, option("At most so many; by default, every core.", "N")]
 Prompt = Annotated[str | None, option("The text to continue.", "TEXT")]
+BeamSize = Annotated[int | None, option("Search so many candidates for the likeliest text.", "N")]
 
 Tokens = Annotated[str | None, option("char (the default), byte, word or subword.", "KIND")]
 Tokenizer = Annotated[str | None, option("A published tokeniser's name or file.", "NAME")]
 VocabularySize = Annotated[int | None, option("The most words or subwords to learn.", "N")]
 Window = Annotated[int | None, option("How many tokens back the gradient reaches.", "N")]
 Stride = Annotated[int | None, option("Train on overlapping windows this far apart.", "N")]
+
+Text = Annotated[str | None, option("The column of texts.", "COLUMN")]
+Label = Annotated[str | None, option("The column of answers.", "COLUMN")]
+Members = Annotated[int | None, option("How many networks answer together.", "N")]

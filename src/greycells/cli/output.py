@@ -3,7 +3,7 @@
 import json
 import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -38,6 +38,14 @@ def print_fields(fields: Mapping[str, Any]) -> None:
             else value
         )
         print(f"{name.replace('_', ' '):{width}}  {printable(str(shown))}")
+
+
+def print_table(header: Sequence[Any], rows: Sequence[Sequence[Any]]) -> None:
+    """Names on the left, and numbers to the right."""
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for name, *numbers in cells:
+        print(name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), sep="  ")
 
 
 def printable(text: str) -> str:

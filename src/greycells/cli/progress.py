@@ -6,13 +6,14 @@ from contextlib import contextmanager
 
 from greycells.cli.output import printable, say
 from greycells.tasks.language.model import LanguageModel
+from greycells.tasks.task import Task
 from greycells.training.progress import Callback, Progress
 
 SAMPLES = 5  # in a whole run
 
 
 @contextmanager
-def showing_progress(model: LanguageModel) -> Iterator[Callback]:
+def showing_progress(model: Task) -> Iterator[Callback]:
     valid_loss: float | None = None
     samples = 0
     with (_bar if sys.stderr.isatty() else _lines)() as show:
@@ -20,9 +21,9 @@ def showing_progress(model: LanguageModel) -> Iterator[Callback]:
         def callback(progress: Progress) -> None:
             nonlocal valid_loss, samples
             valid_loss = valid_loss if progress.valid_loss is None else progress.valid_loss
-            show(progress, valid_loss)
+            show(progress, _figures(progress, valid_loss, model.items))
             # The first sample comes at once, to show the noise that the model starts from.
-            if progress.done * SAMPLES >= samples:
+            if isinstance(model, LanguageModel) and progress.done * SAMPLES >= samples:
                 samples = int(progress.done * SAMPLES) + 1
                 say(f"  > {printable(_sample(model))}")
 
@@ -35,28 +36,28 @@ def _sample(model: LanguageModel) -> str:
     return str(model.generate(length=140, temperature=0.8)).strip()[:140]
 
 
-def _figures(progress: Progress, valid_loss: float | None) -> str:
+def _figures(progress: Progress, valid_loss: float | None, items: str) -> str:
     train, valid = (
         "-" if loss is None else f"{loss:.3f}" for loss in (progress.train_loss, valid_loss)
     )
     left = round(progress.seconds * (1 - progress.done) / progress.done)
     return (
         f"step {progress.step:,}  train {train}  valid {valid}  "
-        f"{progress.items_per_second / 1e3:,.0f}k tokens/s  {left // 60}:{left % 60:02} left"
+        f"{progress.items_per_second:,.0f} {items}/s  {left // 60}:{left % 60:02} left"
     )
 
 
 @contextmanager
-def _lines() -> Iterator[Callable[[Progress, float | None], None]]:
-    def show(progress: Progress, valid_loss: float | None) -> None:
+def _lines() -> Iterator[Callable[[Progress, str], None]]:
+    def show(progress: Progress, figures: str) -> None:
         if progress.valid_loss is not None:
-            say(f"{progress.done:4.0%}  {_figures(progress, valid_loss)}")
+            say(f"{progress.done:4.0%}  {figures}")
 
     yield show
 
 
 @contextmanager
-def _bar() -> Iterator[Callable[[Progress, float | None], None]]:
+def _bar() -> Iterator[Callable[[Progress, str], None]]:
     from rich import progress as rich
     from rich.console import Console
 
@@ -65,11 +66,11 @@ def _bar() -> Iterator[Callable[[Progress, float | None], None]]:
     bar = rich.Progress(*columns, console=console, auto_refresh=False)
     task, shown_at = bar.add_task("", total=1.0), -1.0
 
-    def show(progress: Progress, valid_loss: float | None) -> None:
+    def show(progress: Progress, figures: str) -> None:
         nonlocal shown_at
         if progress.seconds > shown_at + 0.25 or progress.done == 1:
             shown_at = progress.seconds
-            bar.update(task, completed=progress.done, description=_figures(progress, valid_loss))
+            bar.update(task, completed=progress.done, description=figures)
             bar.start()
             bar.refresh()
 

@@ -1,29 +1,26 @@
-"""`greycells train`: one command for each task."""
+"""`greycells train`: one command for each task. Each reads its files, and hands them on."""
 
-from collections.abc import Callable, Sequence
-from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from greycells.cli import options
-from greycells.cli.options import option
-from greycells.cli.output import say
-from greycells.errors import InputError, TrainingError
+from greycells.cli.options import file, option
+from greycells.cli.training import Training, with_training_options
+from greycells.errors import InputError
 
-if TYPE_CHECKING:
-    from greycells.tasks.task import Task
-
-app = typer.Typer(help="Train a model.", no_args_is_help=True)
+app = typer.Typer(
+    help="Train a model. Every option that is left out follows from the data.",
+    no_args_is_help=True,
+)
 
 
 @app.command()
+@with_training_options
 def text(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Text files, folders, .gz files, or -.")
-    ],
-    output: Annotated[Path, option("Where to save the model.", "MODEL", "-o", "--output")],
+    training: Training,
+    files: Annotated[list[Path], file("Text files, folders, .gz files, or -.", "FILE...")],
     tokens: options.Tokens = None,
     tokenizer: options.Tokenizer = None,
     vocabulary_size: options.VocabularySize = None,
@@ -32,109 +29,143 @@ def text(
     stride: options.Stride = None,
     tied: Annotated[bool | None, option("Share the embedding with the softmax.")] = None,
     softmax: Annotated[str, option("auto, full or sampled.", "KIND")] = "auto",
-    cell: Annotated[str | None, option("gru, lstm, rnn, ... or file.py:function.", "NAME")] = None,
-    hidden_size: Annotated[int | None, option("Units in each layer.", "N")] = None,
-    embedding_size: Annotated[int | None, option("Numbers for each token.", "N")] = None,
-    layers: Annotated[int | None, option("Recurrent layers.", "N")] = None,
-    dropout: Annotated[float | None, option("The share of values to drop.", "P")] = None,
-    batch_size: Annotated[int | None, option("Sequences in each step.", "N")] = None,
-    learning_rate: Annotated[float | None, option("At its peak.", "RATE")] = None,
-    valid: Annotated[Path | None, option("Validate on this, and hold nothing out.", "FILE")] = None,
-    epochs: Annotated[float | None, option("Stop after so many passes.", "N")] = None,
-    steps: Annotated[int | None, option("Stop after so many steps.", "N")] = None,
-    max_time: Annotated[float | None, option("Fit the training into this time.", "SECONDS")] = None,
-    seed: options.Seed = None,
-    threads: options.Threads = None,
-    precision: Annotated[str, option("auto, float32 or bfloat16.", "KIND")] = "auto",
-    init: Annotated[Path | None, option("Start from this model's weights.", "MODEL")] = None,
-    resume: Annotated[bool, option("Go on from MODEL.checkpoint.", None, "--resume")] = False,
-    log: Annotated[Path | None, option("Write the history as JSON Lines.", "FILE")] = None,
-    encoding: options.Encoding = None,
-    force: options.Force = False,
 ) -> None:
-    """Learn to write like a text. Every option that is left out follows from the text's size."""
-    given = locals()
-    from greycells.cli.progress import showing_progress
+    """Learn to write like a text."""
+    own = locals()
     from greycells.data.corpus import Corpus
     from greycells.tasks.language.model import LanguageModel
 
-    model = LanguageModel()
-    model.set_params(**{name: given[name] for name in model.get_params()}).check()
-    corpus = Corpus.from_paths(files, encoding)
-    valid_corpus = Corpus.from_paths([valid], encoding) if valid else None
-    inputs = [*corpus.paths, *(valid_corpus.paths if valid_corpus else ())]
-    inputs += [Path(name) for name in (init, tokenizer, (cell or "").rpartition(":")[0]) if name]
-
-    def fit(checkpoint: Path) -> None:
-        with showing_progress(model) as callback:
-            model.fit(
-                corpus,
-                valid=valid_corpus,
-                callback=callback,
-                log=log,
-                checkpoint=checkpoint,
-                resume=resume,
-            )
-
-    _train_and_save(model, fit, output, log, inputs, resume, force)
+    model, corpus = training.model(LanguageModel, own), Corpus.from_paths(files, training.encoding)
+    valid = Corpus.from_paths([training.valid], training.encoding) if training.valid else None
+    training.run(
+        model, [corpus], valid, [*corpus.paths, *(valid.paths if valid else ()), tokenizer]
+    )
 
 
-def _train_and_save(
-    model: "Task",
-    fit: Callable[[Path], None],
-    output: Path,
-    log: Path | None,
-    inputs: Sequence[Path],
-    resume: bool,
-    force: bool,
+@app.command()
+@with_training_options
+def classify(
+    training: Training,
+    path: Annotated[Path, file("A table, labelled lines, a folder of classes, or a .ts file.")],
+    text: options.Text = None,
+    label: options.Label = None,
+    sheet: options.Sheet = None,
+    members: options.Members = None,
 ) -> None:
-    """Check every output first; and however training ends, keep the best model that it found."""
-    from greycells.storage.atomic import check_output
+    """Learn to label texts or numeric sequences."""
+    from greycells.tasks.classify import Classifier
 
-    checkpoint = Path(f"{output}.checkpoint")
-    if checkpoint.exists() and not (resume or force):
-        raise InputError(
-            f"{checkpoint} holds an unfinished run. Pass --resume to go on, "
-            "or --force to start again."
+    model = training.model(Classifier, {"members": members})
+    _from_examples(training, model, path, text=text, label=label, sheet=sheet, numeric=False)
+
+
+@app.command()
+@with_training_options
+def regress(
+    training: Training,
+    path: Annotated[Path, file("Examples with numbers, as for classify; or an effect's input.")],
+    target: Annotated[Path | None, file("The effect's output, a WAV file.", "[TARGET]")] = None,
+    text: options.Text = None,
+    label: options.Label = None,
+    sheet: options.Sheet = None,
+    members: options.Members = None,
+) -> None:
+    """Learn a number for each text or sequence, or an audio effect from two recordings."""
+    from greycells.data.audio import is_audio, read_recordings
+    from greycells.tasks.regress.model import Regressor
+
+    model = training.model(Regressor, {"members": members})
+    if not (target or is_audio(path)):
+        _from_examples(training, model, path, text=text, label=label, sheet=sheet, numeric=True)
+        return
+    if training.valid:
+        raise InputError("An effect is validated on parts of its recordings. Leave out --valid.")
+    dry, wet = read_recordings(path, target)
+    model.layout_ = {"format": "audio", "rate": dry.rate}
+    training.run(model, [[dry.samples], [wet.samples]], None, [path, target])
+
+
+def _from_examples(
+    training: Training, model: Any, path: Path, numeric: bool, **reading: Any
+) -> None:
+    from greycells.data.labelled import read_examples
+
+    def read(source: Path, **more: Any) -> tuple[Any, Any]:
+        examples = read_examples(
+            source, numeric=numeric, encoding=training.encoding, **reading, **more
         )
-    if log and log.resolve() in (output.resolve(), checkpoint.resolve()):
-        raise InputError(f"The log and the model would both be {log}. Choose another name.")
-    # An output that is there already is this run's own, or else gives way only to a finished one.
-    is_ours = not output.exists() or (resume and _is_unfinished(output))
-    check_output(output, inputs=inputs, force=force or is_ours)
-    for path in filter(None, (checkpoint, log)):
-        check_output(path, inputs=inputs, force=force or resume)
+        model.layout_ = more.get("layout", examples.layout)
+        return examples.inputs, examples.values if numeric else examples.labels
 
-    try:
-        fit(checkpoint)
-    except (KeyboardInterrupt, TrainingError) as error:
-        if hasattr(model, "training_"):
-            place = output if is_ours else _free_name(output)
-            model.save(place)
-            say(f"Stopped. The best model so far is in {place}: {_summary(model.training_)}.")
-        if checkpoint.exists() and isinstance(error, KeyboardInterrupt):
-            say("To go on, run the same command with --resume.")
-        raise
-    model.save(output)
-    checkpoint.unlink(missing_ok=True)
-    say(f"Saved {output}: {_summary(model.training_)}.")
+    data = read(path)
+    training.run(model, data, training.valid and read(training.valid, layout=model.layout_), [path])
 
 
-def _free_name(output: Path) -> Path:
-    names = (Path(f"{output}.best{number or ''}") for number in count())
-    return next(name for name in names if not name.exists())
+@app.command()
+@with_training_options
+def tag(
+    training: Training,
+    path: Annotated[Path, file("CoNLL-U, or a word and its tag on each line.")],
+    label: Annotated[str | None, option("The tags' column: a name, or a number.", "COLUMN")] = None,
+    members: options.Members = None,
+) -> None:
+    """Learn to tag every word."""
+    from greycells.data.tagged import read_tagged
+    from greycells.tasks.tag.model import Tagger
+
+    def read(source: Path) -> tuple[Any, Any]:
+        tagged = read_tagged(source, label=label, encoding=training.encoding)
+        return tagged.sentences, tagged.tags
+
+    model = training.model(Tagger, {"members": members})
+    model.layout_ = {"label": label}
+    training.run(model, read(path), training.valid and read(training.valid), [path])
 
 
-def _is_unfinished(path: Path) -> bool:
-    from greycells.storage.model_file import read_model
+@app.command()
+@with_training_options
+def forecast(
+    training: Training,
+    path: Annotated[Path, file("A table with a row for each step.")],
+    horizon: Annotated[int, option("How many steps to forecast.", "N")],
+    target: Annotated[list[str] | None, option("To forecast; by default, all.", "COLUMN")] = None,
+    date: Annotated[list[str] | None, option("That holds the time, or part.", "COLUMN")] = None,
+    series: Annotated[str | None, option("That names each row's series.", "COLUMN")] = None,
+    known: Annotated[list[str] | None, option("Whose future is known.", "COLUMN")] = None,
+    missing: Annotated[list[str] | None, option("That means no value.", "VALUE")] = None,
+    every: Annotated[str | None, option("Combine rows by day, month, 15min, ...", "STEP")] = None,
+    aggregate: Annotated[str | None, option("sum, mean, count, last, min or max.", "HOW")] = None,
+    day_first: Annotated[
+        bool | None, option("How to read 03/04/2020.", None, "--day-first/--month-first")
+    ] = None,
+    sheet: options.Sheet = None,
+    members: options.Members = None,
+) -> None:
+    """Learn to continue series."""
+    own = locals()
+    from greycells.data.tables import read_table
+    from greycells.tasks.forecast.model import Forecaster
 
-    try:
-        return not read_model(path).description["training"]["finished"]
-    except (InputError, KeyError):
-        return False
+    def read(source: Path) -> Any:
+        return read_table(source, encoding=training.encoding, sheet=sheet)
+
+    model = training.model(Forecaster, own)
+    training.run(model, [read(path)], training.valid and read(training.valid), [path])
 
 
-def _summary(training: dict[str, Any]) -> str:
-    loss, steps = training["valid_loss"], f"{training['best_step']:,} of {training['steps']:,}"
-    shown = "no finite loss" if loss is None else f"loss {loss:.3f}"
-    return f"{shown} at step {steps}, in {training['seconds']:.0f} s"
+@app.command()
+@with_training_options
+def translate(
+    training: Training,
+    path: Annotated[Path, file("Pairs, with a tab between; or the sources.")],
+    target: Annotated[Path | None, file("Their translations, line by line.", "[TARGET]")] = None,
+    sheet: options.Sheet = None,
+) -> None:
+    """Learn to turn one sentence into another."""
+    from greycells.data.pairs import read_pairs
+    from greycells.tasks.translate.model import Translator
+
+    model, encoding = training.model(Translator, {}), training.encoding
+    pairs = read_pairs(path, target, encoding=encoding, sheet=sheet)
+    valid = training.valid and read_pairs(training.valid, encoding=encoding, sheet=sheet)
+    training.run(model, pairs, valid, [path, target])

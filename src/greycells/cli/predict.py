@@ -1,0 +1,216 @@
+"""`greycells predict`: each kind of model reads its own kind of file, and has its own answers."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+from greycells.cli import options
+from greycells.cli.options import file, option, refuse_unused
+from greycells.cli.output import as_json
+from greycells.errors import InputError
+
+AT_ONCE = 4_096  # inputs
+
+
+@dataclass(frozen=True)
+class _Request:
+    path: Path | None
+    output: Path | None
+    encoding: str | None
+    sheet: str | None
+    json: bool
+
+    @property
+    def source(self) -> Path:
+        if self.path is None and sys.stdin.isatty():
+            raise InputError("There is nothing to predict from. Give a FILE, or pipe one in.")
+        return self.path or Path("-")
+
+    def lines(self) -> Iterator[str]:
+        from greycells.data.corpus import Corpus
+
+        return Corpus.from_paths([self.source], self.encoding).lines()
+
+    def cell(self, text: str) -> str:
+        """One answer as a line, which stays text if it is bound for a spreadsheet."""
+        if self.output and self.output.suffix.lower() in (".csv", ".tsv"):
+            from greycells.data.tables import csv_text
+
+            return csv_text([], [[text]]).lstrip("\n")
+        return text + "\n"
+
+
+def predict(
+    model: options.Model,
+    path: Annotated[Path | None, file("The inputs; or, to forecast, a history.", "[FILE]")] = None,
+    output: Annotated[Path | None, option("Write to this file.", "FILE", "-o", "--output")] = None,
+    prompt: options.Prompt = None,
+    top_k: Annotated[
+        int | None, option("How many next tokens to list; 10 by default.", "K")
+    ] = None,
+    text: options.Text = None,
+    beam_size: options.BeamSize = None,
+    quantile: Annotated[
+        list[float] | None, option("To forecast; 0.1 and 0.9 by default.", "Q")
+    ] = None,
+    plot: Annotated[Path | None, option("Draw the forecast, as .svg or .html.", "FILE")] = None,
+    threads: options.Threads = None,
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    force: options.Force = False,
+    json: options.AsJson = False,
+) -> None:
+    """Print each input's label, number, tags, translation or next tokens; or a forecast."""
+    from greycells.storage.atomic import check_output, write_atomically
+    from greycells.tasks.loading import load
+
+    if plot and output and plot.resolve() == output.resolve():
+        raise InputError(f"The plot and the forecast would both be {plot}. Choose another name.")
+    for place in filter(None, (output, plot)):
+        check_output(place, inputs=[model, path or model], force=force)
+    loaded = load(model, threads)
+    if loaded.kind not in _ANSWERS:
+        raise InputError(f"{model} holds a {loaded.kind} layer, which is called from Python.")
+    own = {
+        "prompt": prompt,
+        "top_k": top_k,
+        "text": text,
+        "beam_size": beam_size,
+        "quantile": quantile,
+        "plot": plot,
+    }
+    answer = _ANSWERS[loaded.kind]
+    pieces = answer(
+        loaded,
+        _Request(path, output, encoding, sheet, json),
+        **refuse_unused(own, answer, loaded.kind),
+    )
+    if output:
+        write_atomically(
+            output,
+            b"".join(p if isinstance(p, bytes) else p.encode(errors="replace") for p in pieces),
+        )
+    else:
+        sys.stdout.writelines(pieces)
+
+
+def _next_tokens(
+    model: Any, request: _Request, prompt: str | None = None, top_k: int = 10
+) -> Iterator[str]:
+    if request.path and prompt is not None:
+        raise InputError("There is both a FILE of prompts and --prompt. Give one of them.")
+    prompts = request.lines() if prompt is None else iter([prompt])
+    while batch := list(islice(prompts, AT_ONCE)):
+        for text, tokens in zip(batch, model.predict(batch, top_k), strict=True):
+            listed = [{"token": token, "probability": p} for token, p in tokens]
+            plain = "  ".join(f"{token!r} {p:.3f}" for token, p in tokens)
+            yield (as_json({"prompt": text, "next": listed}) if request.json else plain) + "\n"
+
+
+def _inputs(model: Any, request: _Request, text: str | None, labels: Any = ()) -> Iterator[Any]:
+    from greycells.data.labelled import read_inputs
+
+    layout = model.layout_ or {"format": "table" if model.info()["input"] == "text" else "ts"}
+    reading = {"encoding": request.encoding, "sheet": request.sheet}
+    inputs = read_inputs(request.source, layout=layout, text=text, labels=labels, **reading)
+    return (inputs[first : first + AT_ONCE] for first in range(0, len(inputs), AT_ONCE))
+
+
+def _labels(model: Any, request: _Request, text: str | None = None) -> Iterator[str]:
+    classes = model.classes_.tolist()
+    for batch in _inputs(model, request, text, list(map(str, classes))):
+        for row in model.predict_proba(batch):
+            label = classes[row.argmax()]
+            if request.json:
+                yield (
+                    as_json(
+                        {
+                            "label": label,
+                            "probabilities": dict(zip(classes, row.tolist(), strict=True)),
+                        }
+                    )
+                    + "\n"
+                )
+            else:
+                yield request.cell(str(label))
+
+
+def _numbers(model: Any, request: _Request, text: str | None = None) -> Iterator[str | bytes]:
+    if (model.layout_ or {}).get("format") == "audio":
+        from greycells.data.audio import read_audio, wav_bytes
+
+        if not request.output or request.json:
+            raise InputError("An effect writes a WAV file. Name it with -o, and leave out --json.")
+        audio = read_audio(request.source, rate=model.layout_["rate"])
+        yield wav_bytes(model.predict([audio.samples])[0], audio.rate)
+        return
+    for batch in _inputs(model, request, text):
+        for value in model.predict(batch):
+            plain = ",".join(f"{number:.10g}" for number in value.ravel())
+            yield (as_json({"value": value.tolist()}) if request.json else plain) + "\n"
+
+
+def _tags(model: Any, request: _Request) -> Iterator[str]:
+    from greycells.data.tagged import read_untagged
+
+    document = read_untagged(
+        request.source, label=(model.layout_ or {}).get("label"), encoding=request.encoding
+    )
+    tags = model.predict(document.sentences)
+    if request.json:
+        pairs = zip(document.sentences, tags, strict=True)
+        yield from (as_json({"words": words, "tags": own}) + "\n" for words, own in pairs)
+    else:
+        yield document.with_tags(tags)
+
+
+def _forecast(
+    model: Any, request: _Request, quantile: list[float] | None = None, plot: Path | None = None
+) -> Iterator[str]:
+    from greycells.data.tables import csv_text, read_table
+
+    history = request.path and read_table(
+        request.path, encoding=request.encoding, sheet=request.sheet
+    )
+    asked = {"quantiles": quantile} if quantile else {}
+    if plot:
+        model.plot(plot, history, **asked)
+    frame, calendar = model.predict(history, **asked), model.layout.calendar
+    header = list(frame.columns)
+    if model.layout.date:
+        frame[header[0]] = calendar.iso(
+            calendar.steps(frame[header[0]].dt.tz_localize(None).to_numpy())
+        )
+    rows = [
+        [float(f"{v:.12g}") if isinstance(v, float) else v for v in row]
+        for row in frame.itertuples(index=False)
+    ]
+    if request.json:
+        yield from (as_json(dict(zip(header, row, strict=True))) + "\n" for row in rows)
+    else:
+        yield csv_text(header, rows)
+
+
+def _translations(model: Any, request: _Request, beam_size: int = 4) -> Iterator[str]:
+    lines = request.lines()
+    while batch := list(islice(lines, AT_ONCE)):
+        sources = [line.partition("\t")[0] for line in batch]  # so that a file of pairs works too
+        for source, text in zip(sources, model.predict(sources, beam_size), strict=True):
+            yield (
+                as_json({"source": source, "translation": text}) + "\n"
+                if request.json
+                else request.cell(text)
+            )
+
+
+_ANSWERS: dict[str, Any] = {
+    "language": _next_tokens,
+    "classify": _labels,
+    "regress": _numbers,
+    "tag": _tags,
+    "forecast": _forecast,
+    "translate": _translations,
+}
