@@ -1,0 +1,101 @@
+"""Each task's training and prediction, beside the same network in PyTorch, on the same batches.
+
+greycells' times include making the batches, and its own dearer optimiser; PyTorch's do not.
+"""
+
+import argparse
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+import task_data
+import torch
+from measuring import THREADS, hardware, keep_to_threads, seconds, table
+from torch_tasks import stepper, twin_of, untrained
+
+from greycells import Classifier, Forecaster, Regressor, Tagger, Translator
+from greycells.tasks.translate.search import translate
+
+PREDICTED = 1024
+
+
+def compare(model, *data, warm_up=3):
+    run, rng = untrained(model, *data), np.random.default_rng(0)
+    objective, twin, steps = run.objective, twin_of(model), iter(range(10**9))
+    examples, theirs = objective.examples, stepper(twin)
+    draws = [rng.choice(len(examples), objective.batch_size) for _ in range(20)]
+    batches = cycle(
+        [twin.prepare(examples.inputs.take(which), examples.answers_of(which)) for which in draws]
+    )
+
+    def ours():
+        lesson = objective.learn(next(steps), rng, run.optimiser.gradients)
+        run.optimiser.step(0.003, lesson.rows)
+
+    for _ in range(warm_up):  # so that both translators have learned to end a sentence
+        ours()
+        theirs(next(batches))
+    training = seconds({"ours": ours, "torch": lambda: theirs(next(batches))}, budget=2, rounds=5)
+
+    model.ensemble_.parameters.assign(run.parameters.values)
+    chosen = rng.choice(len(examples), PREDICTED)
+    pieces = np.split(chosen[np.argsort(examples.inputs.sequences.lengths[chosen])], 8)
+    prepared = [twin.prepare(examples.inputs.take(piece)) for piece in pieces]
+
+    def greedy():
+        for sources in map(examples.inputs.take, pieces):
+            longest = np.full(len(sources), 3 * sources.sequences.steps + 10)
+            translate(model.ensemble_.backend, model.ensemble_.members[0], sources, 1, longest, ())
+
+    @torch.inference_mode()
+    def torch_predict():
+        for batch in prepared:
+            twin.eval()(*batch)
+
+    predict = (
+        greedy if model.kind == "translate" else partial(model.ensemble_.outputs, examples, chosen)
+    )
+    return training, seconds({"ours": predict, "torch": torch_predict}, budget=1, rounds=5)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder with classify/, tag/ and the rest")
+    folder = parser.parse_args().data
+    keep_to_threads()
+    torch.set_num_threads(THREADS)
+    settings = {"members": 1, "threads": THREADS, "seed": 0, "precision": "float32"}
+    vowels, speakers = task_data.classes(folder, "vowels")[0]
+    cases = {
+        "classify": lambda: compare(Classifier(**settings), *task_data.classes(folder, "sst2")[0]),
+        "regress": lambda: compare(Regressor(**settings), vowels, np.float64(speakers)),
+        "tag": lambda: compare(Tagger(**settings), *task_data.tags(folder, "ewt")[0]),
+        "forecast": lambda: compare(
+            Forecaster(horizon=96, **settings), task_data.ett(folder)[:8640]
+        ),
+        "translate": lambda: compare(
+            Translator(**settings), *task_data.pairs(folder)[0], warm_up=40
+        ),
+    }
+    print(hardware())
+    row = table(
+        "task", "step, ms", "PyTorch", "ratio", f"{PREDICTED:,} predictions, ms", "PyTorch", "ratio"
+    )
+    for name, case in cases.items():
+        row(
+            name,
+            *(
+                cell
+                for t in case()
+                for cell in (
+                    f"{1e3 * t['ours']:.1f}",
+                    f"{1e3 * t['torch']:.1f}",
+                    f"{t['torch'] / t['ours']:.1f}x",
+                )
+            ),
+        )
+
+
+if __name__ == "__main__":
+    main()
