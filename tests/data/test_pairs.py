@@ -1,6 +1,6 @@
 import pytest
 
-from greycells.data.pairs import read_pairs
+from greycells.data.pairs import read_pairs, read_sources
 from greycells.errors import InputError
 
 
@@ -11,6 +11,7 @@ from greycells.errors import InputError
 def test_pairs_are_read_as_written(tmp_path, name, text):
     (path := tmp_path / name).write_text(text)
     assert read_pairs(path) == (['"Go', "NA"], ["Va", "Non"])
+    assert list(filter(None, read_sources(path))) == ['"Go', "NA"]
 
 
 def test_a_blank_side_is_kept_and_reported(tmp_path, caplog):

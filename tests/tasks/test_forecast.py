@@ -143,3 +143,38 @@ def test_the_plot_is_valid_svg_in_which_names_stay_text(tmp_path):
     assert drawn["title"].text == name
     assert len(drawn["forecast"].get("points").split()) == 6
     assert {"history", "interval"} <= drawn.keys()
+
+
+def test_no_column_of_a_forecast_overwrites_another():
+    model = Forecaster(horizon=2, **QUICK | {"steps": 2})
+    forecast = model.fit(pd.DataFrame({"step": autoregression(40)})).predict()
+    assert list(forecast.columns[:2]) == ["step_", "step"]
+    assert forecast["step_"].tolist() == [40, 41]
+    with pytest.raises(InputError, match="'y_q10' names both"):
+        model.fit(daily(autoregression(40), y_q10=5.0)).predict()
+
+
+def test_what_cannot_be_forecast_is_refused():
+    frame = daily(autoregression(40))
+    model = Forecaster(horizon=2, **QUICK | {"steps": 2}).fit(frame[:30])
+    with pytest.raises(InputError, match="no value to go on from"):
+        model.predict(frame.assign(y=np.nan))
+    with pytest.raises(InputError, match="after must be a date"):
+        model.evaluate(frame, after="soon")
+    with pytest.raises(InputError, match="as large as"):
+        model.fit(frame.assign(y=frame.y * 1e160))
+    with pytest.raises(InputError, match=r"\(30, 2, 2\)"):
+        model.fit(np.zeros((30, 2, 2)))
+
+
+def test_a_backtest_says_when_it_cannot_know_the_fitted_rows(caplog):
+    values = autoregression(60)
+    Forecaster(horizon=2, **QUICK | {"steps": 2}).fit(values).evaluate(values[:50])
+    assert "1 series as new" in caplog.text
+
+
+@pytest.mark.parametrize(("days", "is_unfinished"), [(731, False), (734, True)])
+def test_an_unfinished_last_period_is_pointed_out(caplog, days, is_unfinished):
+    model = Forecaster(horizon=2, every="month", aggregate="sum", **QUICK | {"steps": 2})
+    model.fit(daily(10 + autoregression(days)))
+    assert ("ends early in its last period, 2022-01-01" in caplog.text) == is_unfinished

@@ -146,3 +146,12 @@ def test_validation_never_shares_a_source_with_training():
     assert len(held) == 30
     assert not {sources[i].lower() for i in learned} & {sources[i].lower() for i in held}
     assert model.predict(["", "s1 ☃"])[0] == ""
+
+
+def test_a_mistake_in_a_call_to_fit_is_named():
+    with pytest.raises(InputError, match=r"X\[2\] is nan"):
+        Classifier(**QUICK).fit(["good", "bad", np.nan], [1, 0, 1])
+    with pytest.raises(InputError, match="valid must be a pair"):
+        Classifier(**QUICK).fit(TEXTS, LABELS, valid=TEXTS)
+    with pytest.raises(InputError, match="epochs"):
+        Classifier(**QUICK).fit(TEXTS, LABELS, epochs=3)

@@ -12,8 +12,12 @@ def say(message: str) -> None:
 
 
 class _Notices(logging.Handler):
+    last = ""  # a table that is read twice, to plot and to predict, says the same twice
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(("Notice: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        if (message := record.getMessage()) != self.last:
+            say(("Notice: " if record.levelno >= logging.WARNING else "") + message)
+        self.last = message
 
 
 def show_notices() -> None:

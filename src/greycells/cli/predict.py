@@ -149,7 +149,7 @@ def _numbers(model: Any, request: _Request, text: str | None = None) -> Iterator
         return
     for batch in _inputs(model, request, text):
         for value in model.predict(batch):
-            plain = ",".join(f"{number:.10g}" for number in value.ravel())
+            plain = ",".join(f"{number:.12g}" for number in value.ravel())
             yield (as_json({"value": value.tolist()}) if request.json else plain) + "\n"
 
 
@@ -195,9 +195,10 @@ def _forecast(
 
 
 def _translations(model: Any, request: _Request, beam_size: int = 4) -> Iterator[str]:
-    lines = request.lines()
-    while batch := list(islice(lines, AT_ONCE)):
-        sources = [line.partition("\t")[0] for line in batch]  # so that a file of pairs works too
+    from greycells.data.pairs import read_sources
+
+    unread = read_sources(request.source, encoding=request.encoding, sheet=request.sheet)
+    while sources := list(islice(unread, AT_ONCE)):
         for source, text in zip(sources, model.predict(sources, beam_size), strict=True):
             yield (
                 as_json({"source": source, "translation": text}) + "\n"

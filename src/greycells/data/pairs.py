@@ -1,6 +1,7 @@
 """Sentences and their translations, from one file of pairs or two parallel files."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 from greycells.data.corpus import Corpus
@@ -24,13 +25,28 @@ def read_pairs(
     """Sources and targets: the first two columns of `path`, or its lines and those of `target`."""
     if target is not None:
         pairs = _parallel(*(Corpus.from_paths([file], encoding) for file in (path, target)))
-    elif sheet is not None or str(path).lower().endswith(_TABLE_SUFFIXES):
+    elif _is_table(path, sheet):
         pairs = _first_columns(read_table(path, encoding=encoding, sheet=sheet))
     else:
         pairs = _tab_separated(Corpus.from_paths([path], encoding))
     if halves := [pair for pair in zip(*pairs, strict=True) if not all(pair)]:
         logger.warning("%s has %d half-blank pair(s), such as %r.", path, len(halves), halves[0])
     return pairs
+
+
+def read_sources(
+    path: str | Path, *, encoding: str | None = None, sheet: str | None = None
+) -> Iterator[str]:
+    """What to translate: a table's first column, or each line up to any tab."""
+    if not _is_table(path, sheet):
+        return (line.partition("\t")[0] for line in Corpus.from_paths([path], encoding).lines())
+    table = read_table(path, encoding=encoding, sheet=sheet)
+    logger.info("Translating from column %r.", table.columns[0])
+    return iter(table.texts(table.columns[0]))
+
+
+def _is_table(path: str | Path, sheet: str | None) -> bool:
+    return sheet is not None or str(path).lower().endswith(_TABLE_SUFFIXES)
 
 
 def _parallel(source: Corpus, target: Corpus) -> Pairs:

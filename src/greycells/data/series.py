@@ -218,6 +218,8 @@ def _arrange(table: Table, layout: Layout, dates: Dates | None) -> list[Series]:
         order = np.argsort(owners, kind="stable")
     values = np.column_stack([_values(table, layout, column) for column in layout.columns])
     blanks = int(np.isnan(values).sum())
+    if dates and layout.every and layout.aggregate in ("sum", "count"):
+        _note_unfinished(table, layout.calendar, _times(dates, layout.calendar), steps)
     opens_step = np.r_[True, (np.diff(steps[order]) != 0) | (np.diff(owners[order]) != 0)]
     if layout.aggregate:
         values = _aggregated(values[order], opens_step.cumsum(), layout)
@@ -268,6 +270,21 @@ def _values(table: Table, layout: Layout, column: str) -> np.ndarray:
     if column not in table.columns:
         return np.ones(len(table.frame))
     return (~pd.Series(table.texts(column)).isin(["", *layout.missing])).to_numpy(float)
+
+
+def _note_unfinished(
+    table: Table, calendar: Calendar, times: np.ndarray, steps: np.ndarray
+) -> None:
+    """A last period that stops well before the others do would pass for a slump."""
+    start = calendar.times(steps)
+    reached = pd.Series((times - start) / (calendar.times(steps + 1) - start)).groupby(steps).max()
+    if reached.iloc[-1] < reached.quantile(0.1) - 0.15:
+        logger.warning(
+            "%s ends early in its last period, %s, so that total may be too low. "
+            "If the period is unfinished, remove its rows.",
+            table.name,
+            calendar.iso(steps[[steps.argmax()]])[0],
+        )
 
 
 def _aggregated(values: np.ndarray, periods: np.ndarray, layout: Layout) -> np.ndarray:

@@ -17,7 +17,7 @@ from greycells.tasks.supervised.calibration import best_temperature, log_softmax
 from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan
 from greycells.tasks.supervised.judge import Judge, judge_defaults
 from greycells.tasks.supervised.reading import Items, Reader, as_items, same_length, study_inputs
-from greycells.tasks.supervised.task import RunOptions, Supervised
+from greycells.tasks.supervised.task import RunOptions, Supervised, read_valid
 
 UNBALANCED = 3  # times as many in the commonest class as in the median one, or in the other
 
@@ -33,7 +33,7 @@ class Classifier(Supervised):
     def fit(
         self, X: Any, y: Any, *, valid: tuple[Any, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Self:
-        return self._fit(_labelled(X, y), valid and _labelled(*valid), options)
+        return self._fit(_labelled(X, y), read_valid(valid, _labelled), options)
 
     def predict_proba(self, X: Any) -> Array:
         """(examples, classes), in the order of `classes_`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -27,6 +28,8 @@ from greycells.tasks.supervised.task import RunOptions, Supervised
 QUANTILES = (0.1, 0.9)
 MOST_PLOTTED = 12  # panels
 HELD_OUT, MOST_VALIDATED = 0.2, 2_000  # of each series' origins; and forecasts in all
+
+logger = logging.getLogger("greycells")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -90,7 +93,8 @@ class Forecaster(Supervised):
             [],
         )
         for series, record in self._placed(history):
-            rows = observed(series, layout)
+            if not (rows := observed(series, layout)):
+                raise InputError(f"{called(series)} has no value to go on from. Give its history.")
             self._require_known(series, rows)
             tracks += self._panel.tracks(series, record or self._panel.record(series, rows), rows)
             origins += [np.array([rows])] * len(layout.targets)
@@ -105,14 +109,18 @@ class Forecaster(Supervised):
 
         steps = np.concatenate([own for _, own in frames])
         dates = layout.calendar.dates(steps)
-        columns: dict[str, Any] = {"step": steps} if dates is None else {self._date_name: dates}
+        columns: dict[str, Any] = {self._time_name: steps if dates is None else dates}
         if layout.series:
             columns[layout.series] = np.repeat([name for name, _ in frames], horizon)
         columns |= {name: own[:, 0] for name, own in zip(layout.targets, values, strict=True)}
         for name, own in zip(layout.targets, values, strict=True):
-            columns |= {
-                _quantile_name(name, level): own[:, 1 + i] for i, level in enumerate(levels)
-            }
+            bounds = {_quantile_name(name, level): own[:, 1 + i] for i, level in enumerate(levels)}
+            if taken := bounds.keys() & columns.keys():
+                raise InputError(
+                    f"{min(taken)!r} names both a column and a quantile of {name!r}. "
+                    "Ask for other quantiles, or rename that column."
+                )
+            columns |= bounds
         return pd.DataFrame(columns)
 
     def evaluate(self, frame: Any, after: Any = None) -> dict[str, Any]:
@@ -123,9 +131,14 @@ class Forecaster(Supervised):
         """
         placed, first = self._placed(frame), -(2**62)
         if after is not None:
-            times = np.array([pd.Timestamp(after).to_datetime64()], "datetime64[us]")
-            first = 1 + int(self.layout.calendar.steps(times)[0] if self.layout.date else after)
+            first = 1 + self._step_of(after)
         tracks, origins = self._after_training(placed, first)
+        if new := sum(record is None for _, record in placed):
+            logger.warning(
+                "Taking %d series as new, and scoring the second half. "
+                "If training saw those rows, the score is too good.",
+                new,
+            )
         windows, period = self._windows(tracks, origins), self._panel.naive_period
         ahead, sums = np.arange(self._panel.framing.horizon), np.zeros(5)
         values = np.concatenate([track.column.values for track in tracks])
@@ -190,8 +203,21 @@ class Forecaster(Supervised):
         write_atomically(path, chart.chart(panels[:MOST_PLOTTED], layout.calendar.iso).encode())
 
     @property
-    def _date_name(self) -> str:
-        return self.layout.date[0] if len(self.layout.date) == 1 else "date"
+    def _time_name(self) -> str:
+        layout = self.layout
+        name = layout.date[0] if len(layout.date) == 1 else "date" if layout.date else "step"
+        while name in (layout.series, *layout.targets):
+            name += "_"
+        return name
+
+    def _step_of(self, after: Any) -> int:
+        if not self.layout.date:
+            return whole_number("after", after, least=0)
+        try:
+            times = np.array([pd.Timestamp(after).to_datetime64()], "datetime64[us]")
+        except (TypeError, ValueError):
+            raise InputError(f"after must be a date, such as 2020-03-15, not {after!r}.") from None
+        return int(self.layout.calendar.steps(times)[0])
 
     def _placed(self, frame: Any) -> list[tuple[Series, dict[str, Any] | None]]:
         layout, panel = self.layout, self._panel
@@ -365,6 +391,8 @@ def _table(frame: Any) -> Table:
             f"Expected a DataFrame, a Series or an array, but got a {type(frame).__name__}."
         )
     is_pandas = isinstance(frame, pd.DataFrame | pd.Series)
+    if np.ndim(frame) > 2:
+        raise InputError(f"Expected (time,) or (time, columns), but got {np.shape(frame)}.")
     return Table.from_frame(
         frame if is_pandas else pd.Series(frame) if np.ndim(frame) == 1 else pd.DataFrame(frame)
     )

@@ -16,6 +16,7 @@ from greycells.tasks.forecast.windows import Framing, Track
 from greycells.tasks.supervised.reading import scaled, scaling
 
 FEWEST_ROWS = 12
+LARGEST = 1e100  # so that sums of squares stay finite
 
 
 def observed(series: Series, layout: Layout) -> int:
@@ -170,6 +171,11 @@ class Panel:
             if np.isnan(column).all():
                 raise InputError(
                     f"{called(series)} has no value of {name!r} to go on from. Leave it out."
+                )
+            if (largest := np.nanmax(np.abs(column))) > LARGEST:
+                raise InputError(
+                    f"{called(series)} has {name!r} as large as {largest:g}. "
+                    "Scale it down, or name that value with --missing."
                 )
 
 

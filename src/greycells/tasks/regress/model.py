@@ -24,7 +24,7 @@ from greycells.tasks.supervised.reading import (
     scaling,
     study_inputs,
 )
-from greycells.tasks.supervised.task import RunOptions, Supervised
+from greycells.tasks.supervised.task import RunOptions, Supervised, read_valid
 
 
 class _Data(NamedTuple):
@@ -47,7 +47,7 @@ class Regressor(Supervised):
     def fit(
         self, X: Any, y: Any, *, valid: tuple[Any, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Self:
-        return self._fit(_paired(X, y), valid and _paired(*valid), options)
+        return self._fit(_paired(X, y), read_valid(valid, _paired), options)
 
     def predict(self, X: Any) -> Any:
         """Shaped as y was; per step, a list of arrays unless X is one array."""
@@ -175,7 +175,7 @@ def _paired(X: Any, y: Any) -> _Data:
         for item, answer in zip(items, answers, strict=True)
     )
     for index, answer in enumerate(answers):
-        if not np.isfinite(answer).all():
+        if not (answer.size and np.isfinite(answer).all()):
             raise InputError(f"y[{index}] is missing or infinite. Leave that example out.")
         if answer.shape[per_step:] != answers[0].shape[per_step:] or answer.ndim > 1 + per_step:
             raise InputError(

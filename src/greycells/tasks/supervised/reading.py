@@ -30,8 +30,14 @@ def as_items(items: Any, name: str = "X") -> Items:
         items = np.asarray(items)
         items = items[:, 0] if items.shape[1] == 1 else items
     items = list(items)
-    if all(isinstance(item, str) for item in items):
+    is_text = [isinstance(item, str) for item in items]
+    if all(is_text):
         return list(map(str, items))
+    if any(is_text) and np.ndim(np.asarray(item := items[is_text.index(False)], object)) == 0:
+        raise InputError(
+            f"{name}[{is_text.index(False)}] is {item!r:.60}, among texts. "
+            'Give a missing text as "".'
+        )
     return [as_steps(item, f"{name}[{index}]") for index, item in enumerate(items)]
 
 

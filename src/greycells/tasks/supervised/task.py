@@ -18,7 +18,8 @@ import numpy as np
 from greycells.backends import make_backend
 from greycells.backends.protocol import Array
 from greycells.cells import find_cell
-from greycells.checks import whole_number
+from greycells.checks import one_of, whole_number
+from greycells.errors import InputError
 from greycells.graph.cell import Cell
 from greycells.graph.serialising import cell_from_json, cell_to_json
 from greycells.layers.parameters import Parameters
@@ -75,6 +76,8 @@ class Supervised(Task):
 
     def _fit(self, data: Any, valid: Any, options: RunOptions) -> Self:
         self.check()
+        for name in options:
+            one_of("An option of fit", name, ("valid", *RunOptions.__annotations__))
         checkpoints = Checkpoints(
             options.get("checkpoint"), options.get("resume", False), self.kind
         )
@@ -234,6 +237,15 @@ class Supervised(Task):
     @abstractmethod
     def _facts(self) -> dict[str, Any]:
         """For `info`."""
+
+
+def read_valid(valid: Any, read: Callable[[Any, Any], Any]) -> Any:
+    """The validation data, if there is any, read as the training data is."""
+    if valid is None:
+        return None
+    if not isinstance(valid, tuple | list) or len(valid) != 2:
+        raise InputError(f"valid must be a pair, (inputs, answers), but is {valid!r:.60}.")
+    return read(*valid)
 
 
 def _digest(data: object) -> str:

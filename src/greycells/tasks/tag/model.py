@@ -25,7 +25,7 @@ from greycells.layers.tape import Flow, Tape
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
 from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan
 from greycells.tasks.supervised.reading import WordFront, same_length
-from greycells.tasks.supervised.task import MOST_MEMBERS, RunOptions, Supervised
+from greycells.tasks.supervised.task import MOST_MEMBERS, RunOptions, Supervised, read_valid
 from greycells.tasks.tag.spans import best_valid_tags, is_bio, repaired, span_f1
 
 Sentences = list[list[str]]
@@ -65,7 +65,7 @@ class Tagger(Supervised):
         valid: tuple[Any, Any] | None = None,
         **options: Unpack[RunOptions],
     ) -> Self:
-        return self._fit(_tagged(sentences, tags), valid and _tagged(*valid), options)
+        return self._fit(_tagged(sentences, tags), read_valid(valid, _tagged), options)
 
     def predict(self, sentences: Any) -> Sentences:
         self._require_fitted()

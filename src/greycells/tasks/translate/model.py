@@ -18,7 +18,7 @@ from greycells.layers.parameters import Parameters
 from greycells.layers.tape import Tape
 from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan
 from greycells.tasks.supervised.reading import as_items, same_length
-from greycells.tasks.supervised.task import RunOptions, Supervised
+from greycells.tasks.supervised.task import RunOptions, Supervised, read_valid
 from greycells.tasks.translate.network import TranslationNetwork
 from greycells.tasks.translate.search import translate
 
@@ -48,7 +48,7 @@ class Translator(Supervised):
         valid: tuple[Any, Any] | None = None,
         **options: Unpack[RunOptions],
     ) -> Self:
-        return self._fit(_pairs(sources, targets), valid and _pairs(*valid), options)
+        return self._fit(_pairs(sources, targets), read_valid(valid, _pairs), options)
 
     def predict(self, sources: Any, beam_size: int = 4) -> list[str]:
         """A blank source gets a blank translation."""
