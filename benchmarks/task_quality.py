@@ -97,6 +97,9 @@ def translate(folder, name):
             .evaluate(*test)["bleu"]
         )
 
+    if seconds > 150:
+        yield "BLEU", ours, "", None
+        return
     model = Translator()
     rows = task_peers.torch_network(model, train, test, seconds)
     written = [model._tokenizers[1].decode(row).partition("\n")[0].strip() for row in rows]

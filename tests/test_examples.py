@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from greycells.cells import CELLS
 
 ROOT = Path(__file__).parents[1]
@@ -45,3 +47,23 @@ def test_the_manual_of_cells(tmp_path):
     for name in ("gru", "lstm_peephole", "indrnn", "slstm"):  # quoted as the built-in ones
         assert names[name] == CELLS[name]
     assert all(f"\n| `{name}` |" in manual for name in CELLS)
+
+
+@pytest.mark.parametrize(
+    "page", ["training", "language-models", "classify", "regress", "tag", "forecast", "translate"]
+)
+def test_a_pages_python_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.S
+    )
+    assert "assert " in blocks[0]
+    exec("\n".join(blocks), {})
+
+
+def test_gates_learn_the_first_of_200_symbols_and_their_gradient_reaches_it():
+    rows = {line.split()[0]: line.split() for line in run("gates_help.py", "")}
+    assert list(rows) == ["rnn", "gru", "lstm"]
+    for cell in ("gru", "lstm"):
+        assert rows[cell][2] == "100%"
+        assert float(rows[cell][-1]) > 1e-2

@@ -38,7 +38,7 @@ def _sample(model: LanguageModel) -> str:
 
 def _figures(progress: Progress, valid_loss: float | None, items: str) -> str:
     train, valid = (
-        "-" if loss is None else f"{loss:.3f}" for loss in (progress.train_loss, valid_loss)
+        "-" if loss is None else f"{loss:#.4g}" for loss in (progress.train_loss, valid_loss)
     )
     left = round(progress.seconds * (1 - progress.done) / progress.done)
     return (

@@ -125,5 +125,5 @@ def _is_unfinished(path: Path) -> bool:
 
 def _summary(training: dict[str, Any]) -> str:
     loss, steps = training["valid_loss"], f"{training['best_step']:,} of {training['steps']:,}"
-    shown = "no finite loss" if loss is None else f"loss {loss:.3f}"
+    shown = "no finite loss" if loss is None else f"loss {loss:#.4g}"
     return f"{shown} at step {steps}, in {training['seconds']:.0f} s"

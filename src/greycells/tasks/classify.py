@@ -103,9 +103,8 @@ class Classifier(Supervised):
                 f"The label {unseen[0]!r} is not among those of the training data, or of the init "
                 f"model: {', '.join(map(repr, list(index)[:10]))}. Correct it or leave it out."
             )
-        return Examples(
-            self._reader.encode(items), np.array([index[label] for label in labels], np.int32)
-        )
+        classes = np.array([index[label] for label in labels], np.int32)
+        return Examples(self._reader.encode(items), classes, self._reader.groups(items))
 
     def _defaults(self, examples: Examples) -> Plan:
         return judge_defaults(examples, bool(self._reader.words), noisy=True)

@@ -1,13 +1,12 @@
 """The linear part of a forecast: a trend, seasons, known columns, and autoregression on the rest.
 
 A network cannot extrapolate a trend, and needs many cycles to find a season that a regression
-finds in two. So those are fitted first, and the simplest structure that explains the series is
-chosen by the Bayesian information criterion.
+finds in two. So those are fitted first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from greycells.backends.protocol import Array
 
 MOST_ROWS = 50_000  # the latest, to fit on
 LONGEST_LAG = 200
-HARMONICS = (0, 1, 2, 3, 4, 6, 12)
 
 
 class Column(NamedTuple):
@@ -97,133 +95,50 @@ class Baseline:
 
 def fit(column: Column, structure: Structure) -> Baseline:
     """Of a column that has at least one value."""
-    return _fitted(column.rows(slice(-MOST_ROWS, None)), structure, 0, stable=True)[0]
-
-
-def choose(columns: Sequence[Column], seasons: Sequence[int], horizon: int) -> Structure:
-    """One structure for a target in all its series, improved a part at a time."""
-    columns = [column.rows(slice(-10_000, None)) for column in columns]
-    rows = min(len(column.values) for column in columns)
-    positive = all(np.nanmin(column.values) > 0 for column in columns)
-    lags = [tuple(range(1, n + 1)) for n in (0, 1, 2, 3, 5, 8, 12) if 6 * n <= rows]
-    for season in (s for s in seasons if s < LONGEST_LAG and 4 * s <= rows):
-        lags += [tuple(sorted({*range(1, n + 1), season, season + 1})) for n in (1, 2, 5)]
-        lags += [tuple(range(1, n * season + 2)) for n in (1, 2) if n * season < min(64, rows / 20)]
-    skipped = (
-        max(max(option, default=0) for option in lags) + 1
-    )  # so all are scored on the same rows
-    scores: dict[Structure, float] = {}
-
-    def score(structure: Structure) -> float:
-        if structure not in scores:
-            scores[structure] = sum(_fitted(column, structure, skipped)[1] for column in columns)
-        return scores[structure]
-
-    def variations(part: int, s: Structure) -> Iterator[Structure]:
-        if part < len(seasons):
-            for count in HARMONICS:
-                if count == 0 or (2 * count <= seasons[part] and 2 * seasons[part] <= rows):
-                    yield replace(
-                        s, harmonics=(*s.harmonics[:part], count, *s.harmonics[part + 1 :])
-                    )
-        elif part == len(seasons):
-            yield from (
-                replace(s, power=power) for power in ((1.0, 0.5, 0.0) if positive else (1.0,))
-            )
-        else:
-            for differenced, trend in ((False, False), (False, True), (True, False), (True, True)):
-                yield from (replace(s, differenced=differenced, trend=trend, lags=n) for n in lags)
-
-    best = Structure(trend=True, harmonics=(0,) * len(seasons), lags=lags[min(2, len(lags) - 1)])
-    for part in [*range(len(seasons) + 2)] * 2:
-        best = min(variations(part, best), key=score)
-    if rows < 20 * horizon:
-        return best
-
-    # One-step errors cannot tell a level that drifts from a trend, or from one that holds. Where
-    # there are rows to spare, forecasts over the whole horizon may overrule them. A trend, which
-    # does the most harm if it is wrong, must win clearly.
-    def error(structure: Structure) -> float:
-        mean = sum(_backtest(column, structure, horizon) for column in columns)
-        return mean * (1.05 if structure.trend else 0.95 if structure == best else 1)
-
-    plainer = [s for s in variations(len(seasons) + 1, best) if not s.trend]
-    rivals = (min((s for s in plainer if s.differenced == d), key=score) for d in (False, True))
-    return min([best, *rivals], key=error)
-
-
-def _backtest(column: Column, structure: Structure, horizon: int) -> float:
-    """The squared error over the last third, as a share of the variance, if fitted on the rest."""
-    rows = len(column.values)
-    earlier = column.rows(slice(2 * rows // 3))
-    if np.isnan(earlier.values).all():
-        return 0.0
-    baseline = fit(earlier, structure)
-    path = baseline.path(column)
-    residuals = filled(baseline.transformed(column.values) - path)
-    origins = np.linspace(2 * rows // 3, rows - horizon, 200).astype(int)[:, None]
-    latest, ahead = (
-        residuals[origins + np.arange(-len(baseline.memory), 0)],
-        origins + np.arange(horizon),
-    )
-    errors = (
-        baseline.restored(path[ahead] + latest @ baseline.propagation(horizon).T)
-        - column.values[ahead]
-    )
-    return float(np.nansum(errors**2) / errors.size / (np.nanvar(column.values) or 1))
-
-
-def _fitted(
-    column: Column, structure: Structure, skipped: int, stable: bool = False
-) -> tuple[Baseline, float]:
-    """The baseline, and its information criterion over the rows after those skipped."""
-    values, present = column.values, ~np.isnan(column.values)
-    if structure.power != 1 and values[present].min() <= 0:
-        structure = replace(structure, power=1.0)
-    if structure.power == 1:
-        centre, scale, floor = values[present].mean(), values[present].std() or 1.0, -1e300
-    else:
-        centre, scale = 0.0, values[present].mean()
-        floor = values[present].min() / scale / 10
-    relative = (values - centre) / scale
-    z, design = _box_cox(relative, structure.power), structure.design(column, int(column.steps[0]))
+    draft, residuals = fit_path(column.rows(slice(-MOST_ROWS, None)), structure)
+    weights, variance, _ = fit_memory(residuals, structure)
+    polynomial = np.zeros(max(structure.lags, default=1) + 1)
+    polynomial[[0, *structure.lags]] = 1, *-weights
+    if (largest := np.abs(np.roots(polynomial)).max(initial=0)) > 1:  # a forecast would explode
+        polynomial /= largest ** np.arange(len(polynomial))
     if structure.differenced:
-        coefficients = _regress(np.diff(design[present], axis=0), np.diff(z[present]))
-    else:
-        coefficients = _regress(design[present], z[present])
+        polynomial = np.convolve(polynomial, [1, -1])
+    return replace(draft, memory=(-polynomial[1:]).tolist(), noise=variance**0.5)
 
-    residuals = filled(z - design @ coefficients)
-    series = np.diff(residuals, prepend=residuals[0]) if structure.differenced else residuals
+
+def fit_path(column: Column, structure: Structure) -> tuple[Baseline, Array]:
+    """A baseline that has no memory yet, and the residuals that it leaves."""
+    present = ~np.isnan(column.values)
+    values = column.values[present]
+    if structure.power != 1 and values.min() > 0:
+        centre, scale, floor = 0.0, values.mean(), values.min() / values.mean() / 10
+    else:
+        structure = replace(structure, power=1.0)
+        centre, scale, floor = values.mean(), values.std() or abs(values.mean()) or 1.0, -1e300
+    origin = int(column.steps[0])
+    draft = Baseline(structure, origin, float(centre), float(scale), float(floor), (), (), 0.0)
+
+    transformed, design = draft.transformed(column.values), structure.design(column, origin)
+    order = int(structure.differenced)
+    coefficients = _regress(*(np.diff(a[present], order, axis=0) for a in (design, transformed)))
+    return replace(draft, coefficients=coefficients.tolist()), transformed - design @ coefficients
+
+
+def fit_memory(
+    residuals: Array, structure: Structure, skipped: int = 0
+) -> tuple[Array, float, Array]:
+    """Each lag's weight, the variance of the one-step errors, and the rows that were scored."""
+    series = filled(residuals)
+    if structure.differenced:
+        series = np.diff(series, prepend=series[0])
     skipped = max(skipped, max(structure.lags, default=0) + 1)
-    scored = np.flatnonzero(present[skipped:]) + skipped
+    scored = np.flatnonzero(~np.isnan(residuals[skipped:])) + skipped
     past = series[scored[:, None] - np.array(structure.lags, int)]
     weights = _regress(past, series[scored])
     errors = series[scored] - past @ weights
-    variance = max(float(errors @ errors) / max(len(errors) - len(weights), 1), 1e-12)
-
-    polynomial = np.zeros(max(structure.lags, default=1) + 1)
-    polynomial[[0, *structure.lags]] = 1, *-weights
-    if stable and (largest := np.abs(np.roots(polynomial)).max(initial=0)) > 1:
-        polynomial /= largest ** np.arange(len(polynomial))
-    memory = -(np.convolve(polynomial, [1, -1]) if structure.differenced else polynomial)[1:]
-
-    stretch = (
-        0.0 if structure.power == 1 else (structure.power - 1) * np.log(relative[scored]).sum()
-    )
-    unknowns = len(weights) + design.shape[1] - structure.differenced + (structure.power != 1)
-    criterion = (
-        len(errors) * np.log(variance * scale**2) - 2 * stretch + unknowns * np.log(len(errors) + 1)
-    )
-    numbers = (float(centre), float(scale), float(floor))
-    baseline = Baseline(
-        structure,
-        int(column.steps[0]),
-        *numbers,
-        coefficients.tolist(),
-        memory.tolist(),
-        variance**0.5,
-    )
-    return baseline, float(criterion)
+    spare = len(errors) - len(weights)  # with almost none, the errors say nothing: assume the worst
+    variance = float(errors @ errors) / spare if spare > 2 else 1.0
+    return weights, max(variance, 1e-12), scored
 
 
 def _regress(design: Array, wanted: Array) -> Array:
@@ -242,17 +157,3 @@ def filled(values: Array) -> Array:
     places = np.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))
     latest = np.maximum.accumulate(np.where(np.isnan(values), 0, places), axis=0)
     return np.nan_to_num(np.take_along_axis(values, latest, axis=0))
-
-
-def strongest_period(values: Array) -> int | None:
-    """For a series without dates: the lag at which its changes clearly repeat, if there is one."""
-    changes = np.diff(filled(values[-MOST_ROWS:] - np.nanmean(values)))
-    longest = len(changes) // 4
-    if longest < 4 or not changes.any():
-        return None
-    power = np.abs(np.fft.rfft(changes - changes.mean(), 2 * len(changes))) ** 2
-    likeness = np.fft.irfft(power)[: longest + 1]
-    likeness /= max(likeness[0], 1e-300)
-    peaks = 2 + np.flatnonzero((likeness[2:-1] > likeness[1:-2]) & (likeness[2:-1] >= likeness[3:]))
-    strong = peaks[likeness[peaks] > max(0.3, 0.9 * likeness[peaks].max(initial=0))]
-    return int(strong[0]) if len(strong) else None

@@ -84,7 +84,7 @@ class Forecaster(Supervised):
         The columns are the date, the series if there are several, each target, and then each
         target's quantiles, such as "load_q10".
         """
-        levels = np.array([number("A quantile", level, below=1) for level in quantiles])
+        levels = np.array([number("A quantile", level, below=1) for level in np.ravel(quantiles)])
         layout, horizon, tracks, origins, frames = (
             self.layout,
             self._panel.framing.horizon,
@@ -182,6 +182,7 @@ class Forecaster(Supervised):
         """Draw the first series' history, forecast and outermost quantiles, as .svg or .html."""
         if Path(path).suffix.lower() not in (".svg", ".html"):
             raise InputError(f"Cannot draw {path}: a plot is .svg or .html. Choose such a name.")
+        quantiles = np.ravel(quantiles).tolist() or QUANTILES
         frame, layout, horizon = (
             self.predict(history, quantiles),
             self.layout,

@@ -10,7 +10,7 @@ import numpy as np
 
 from greycells.data.series import Layout, Series
 from greycells.errors import InputError
-from greycells.tasks.forecast import baseline
+from greycells.tasks.forecast import baseline, selection
 from greycells.tasks.forecast.baseline import LONGEST_LAG, Baseline, Column, Structure, filled
 from greycells.tasks.forecast.windows import Framing, Track
 from greycells.tasks.supervised.reading import scaled, scaling
@@ -50,7 +50,7 @@ class Panel:
         longest = all_series[int(np.argmax(lengths))]
         for series in all_series:
             cls._require_values(series, layout)
-        period = None if layout.date else baseline.strongest_period(longest.values[:, 0])
+        period = None if layout.date else selection.strongest_period(longest.values[:, 0])
         seasons = (
             layout.calendar.seasons
         )  # of which one seen less than twice is only a way to memorise
@@ -67,7 +67,7 @@ class Panel:
         sample = [(s, observed(s, layout)) for s in ample[:: -(-len(ample) // 12)]]
         for target in range(len(layout.targets)):
             columns = [panel._column(s, target, scaling(s.values[:n]), n) for s, n in sample]
-            panel.structures.append(baseline.choose(columns, panel.seasons, horizon))
+            panel.structures.append(selection.choose(columns, panel.seasons, horizon))
         schema["structures"] = [asdict(structure) for structure in panel.structures]
         schema["series"] = [panel.record(s, n) for s, n in zip(all_series, lengths, strict=True)]
         return cls(schema)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,8 @@ from greycells.backends.sequences import Sequences
 from greycells.tasks.forecast.baseline import Baseline, Column, filled
 
 Which = NDArray[np.int64]
+
+WILDEST = 30  # of the baseline's errors; an outlier is cut there
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Track(NamedTuple):
     column: Column
     baseline: Baseline
     target: int
-    others: Array  # (time, columns): every target and input, standardised
+    others: Array  # (time, columns): every target and input, standardised; one for all targets
 
 
 class Batch(NamedTuple):
@@ -63,118 +65,127 @@ class Batch(NamedTuple):
 
 
 class Windows:
-    """Forecasts from the given origins of each track. An origin is the first row to be forecast."""
+    """Forecasts from the given origins of each track. An origin is the first row to be forecast.
+
+    Tracks come series by series, each with every target in turn. All lie end to end, each after
+    a margin of blank rows for the earliest origins to look back on.
+    """
 
     def __init__(
         self, framing: Framing, tracks: Sequence[Track], origins: Sequence[Which], targets: int
     ) -> None:
         self.framing, self.tracks, self.targets = framing, tracks, targets
-        lags = max(len(track.baseline.memory) for track in tracks)
-        margin = max(framing.behind, lags)
+        self.lags = max(len(track.baseline.memory) for track in tracks)
+        self._margin = max(framing.behind, self.lags)
 
-        def stacked(arrays: Sequence[Array], fill: float = 0.0) -> Array:
-            padded = [part for a in arrays for part in (np.full((margin, *a.shape[1:]), fill), a)]
-            return np.concatenate(padded, dtype=arrays[0].dtype)
+        paths = [track.baseline.path(track.column) for track in tracks]
+        actual = [
+            track.baseline.transformed(track.column.values) - path
+            for track, path in zip(tracks, paths, strict=True)
+        ]
+        self.paths, track_starts = self._stacked(paths)
+        self.actual, _ = self._stacked(actual, np.nan)
+        self.residuals, _ = self._stacked(list(map(filled, actual)))
+        self.absent, _ = self._stacked([self._segment_means(np.isnan(a)) for a in actual])
 
-        self.paths = stacked([track.baseline.path(track.column) for track in tracks])
-        self.actual = (
-            stacked([t.baseline.transformed(t.column.values) for t in tracks], np.nan) - self.paths
-        )
-        bounds = np.cumsum([0, *(margin + len(track.column.values) for track in tracks)])
-        self.residuals = np.concatenate(
-            [filled(part) for part in np.split(self.actual, bounds[1:-1])]
-        )
-        self.absent = np.isnan(self.actual).cumsum()
-        self.known = stacked([track.column.known.astype(np.float32) for track in tracks])
-        angles = stacked([2 * np.pi * track.column.phases.astype(np.float32) for track in tracks])
-        self.calendar = np.hstack([np.sin(angles), np.cos(angles)])
-        self.others = stacked([track.others.astype(np.float32) for track in tracks])
-        self.other_sums = self.others.cumsum(axis=0, dtype=np.float64)
+        series = tracks[::targets]
+        self.known, series_starts = self._stacked([np.float32(s.column.known) for s in series])
+        self.calendar, _ = self._stacked([_waves(s.column.phases) for s in series])
+        self.others, _ = self._stacked([self._described(s.others) for s in series])
 
-        self.propagation = np.zeros((len(tracks), framing.ahead, lags))
+        self.propagation = np.zeros((len(tracks), framing.ahead, self.lags))
         for rows, track in zip(self.propagation, tracks, strict=True):
-            rows[:, lags - len(track.baseline.memory) :] = track.baseline.propagation(framing.ahead)
+            rows[:, -len(track.baseline.memory) :] = track.baseline.propagation(framing.ahead)
         spreads = np.array([track.baseline.spread(framing.horizon) for track in tracks])
         self.units = np.sqrt(np.mean(spreads**2, axis=1))
         self.spreads = spreads / self.units[:, None]
 
+        rows = np.concatenate(origins)
         self.owners = np.repeat(np.arange(len(tracks)), list(map(len, origins)))
-        self.origins = np.concatenate(origins) + bounds[self.owners] + margin
-        self.target_of = np.array([track.target for track in tracks])
-        count, length = len(self.origins), framing.past + framing.future
-        self.sequences = Sequences.end_to_end(np.full(count, length))
+        self.origins: Which = rows + track_starts[self.owners]
+        self.series_origins: Which = rows + series_starts[self.owners // targets]
+        self.sequences = Sequences.end_to_end(np.full(len(rows), framing.past + framing.future))
 
     @staticmethod
     def features(framing: Framing, targets: int, others: int, known: int, seasons: int) -> int:
         return framing.segment * (1 + known) + 2 + 2 * seasons + 2 * others + targets
 
-    def baselines(self, which: Which) -> Array:
-        """(forecasts, ahead): the residuals that the baseline expects."""
-        owners, lags = self.owners[which], self.propagation.shape[2]
-        latest = self.residuals[self.origins[which, None] + np.arange(-lags, 0)]
-        result = np.empty((len(which), self.framing.ahead))
-        if len(self.tracks) > 16:
-            return np.einsum("bhl,bl->bh", self.propagation[owners], latest)
-        for track in range(len(self.tracks)):
-            result[owners == track] = np.einsum(
-                "hl,bl->bh", self.propagation[track], latest[owners == track]
-            )
-        return result
-
     def take(self, which: Which) -> Batch:
-        f, origins, owners = self.framing, self.origins[which, None], self.owners[which]
-        count, length, units = len(which), f.past + f.future, self.units[owners, None]
-        expected = self.baselines(which)
-        history = np.lib.stride_tricks.sliding_window_view(self.residuals, f.behind)[
-            origins[:, 0] - f.behind
-        ]
-        line = np.clip((np.hstack([history, expected]) - history[:, -1:]) / units, -30, 30).astype(
-            np.float32
-        )
-        misses = (self.actual[origins + np.arange(f.horizon)] - expected[:, : f.horizon]) / units
+        framing, origins, owners = self.framing, self.origins[which], self.owners[which]
+        expected, units = self._expected(which), self.units[owners, None]
+        history = _runs(self.residuals, origins - framing.behind, framing.behind)
+        line = np.empty((len(which), framing.behind + framing.ahead), np.float32)
+        np.subtract(history, history[:, -1:], out=line[:, : framing.behind])
+        np.subtract(expected, history[:, -1:], out=line[:, framing.behind :])
+        line /= units.astype(np.float32)
+        line.clip(-WILDEST, WILDEST, out=line)
 
-        ends = (
-            origins + np.arange(1 - f.past, f.future + 1) * f.segment - 1
-        )  # each segment's last row
-        seen = ends[:, : f.past]
-        before = np.maximum(seen - f.segment, 0)
-        latest = self.others[origins - 1]
-        observed = [
-            ((self.absent[seen] - self.absent[before]) / f.segment)[..., None],
-            self.others[seen] - latest / 2,
-            (self.other_sums[seen] - self.other_sums[before]) / f.segment - latest,
-        ]
-        anytime = [
-            line.reshape(count, length, f.segment),
-            self.calendar[ends],
-            self.known[ends[..., None] + np.arange(1 - f.segment, 1)].reshape(count, length, -1),
-            np.eye(self.targets)[self.target_of[owners], None],
-            (np.arange(length) >= f.past)[None, :, None],
-        ]
-        segments, column = (
-            np.zeros((count, length, sum(p.shape[2] for p in anytime + observed)), np.float32),
-            0,
-        )
-        for index, part in enumerate(anytime + observed):
-            segments[
-                :, : length if index < len(anytime) else f.past, column : column + part.shape[2]
-            ] = part
-            column += part.shape[2]
-        return Batch(
-            Sequences.equal(count, length),
-            segments.reshape(count * length, -1),
-            line,
-            misses.astype(np.float32),
-        )
+        truth = _runs(self.actual, origins, framing.horizon)
+        misses = (truth - expected[:, : framing.horizon]) / units
+        sequences = Sequences.equal(len(which), framing.past + framing.future)
+        return Batch(sequences, self._segments(which, line), line, misses.astype(np.float32))
 
-    def restored(self, which: Which, corrections: Array) -> Array:
+    def restored(self, which: Which, offsets: Array) -> Array:
         """Forecasts in the series' units, from (forecasts, horizon, n) offsets to the baseline."""
         horizon, owners = self.framing.horizon, self.owners[which]
-        base = (
-            self.baselines(which)[:, :horizon]
-            + self.paths[self.origins[which, None] + np.arange(horizon)]
-        )
-        values = base[..., None] + corrections * self.units[owners, None, None]
+        base = self._expected(which)[:, :horizon] + _runs(self.paths, self.origins[which], horizon)
+        values = base[..., None] + offsets * self.units[owners, None, None]
         for track in np.unique(owners):
             values[owners == track] = self.tracks[track].baseline.restored(values[owners == track])
         return values
+
+    def _expected(self, which: Which) -> Array:
+        """(forecasts, ahead): the residuals that the baseline expects."""
+        latest = _runs(self.residuals, self.origins[which] - self.lags, self.lags)
+        return np.einsum("bhl,bl->bh", self.propagation[self.owners[which]], latest)
+
+    def _segments(self, which: Which, line: Array) -> Array:
+        count, size, past = len(which), self.framing.segment, self.framing.past
+        last_rows = np.arange(1 - past, self.framing.future + 1) * size - 1  # from the origin
+        ends = self.series_origins[which, None] + last_rows
+        known = _runs(self.known, ends[:, 0] + 1 - size, len(last_rows) * size)
+        at_any_time = [
+            line.reshape(count, -1, size),
+            self.calendar.take(ends, axis=0),
+            known.swapaxes(1, 2).reshape(count, len(last_rows), -1),
+            (self.owners[which, None, None] % self.targets) == np.arange(self.targets),
+            last_rows[None, :, None] >= 0,
+        ]
+        others = self.others.take(ends[:, :past], axis=0)
+        latest = others[:, -1:, : others.shape[2] // 2]
+        others -= np.concatenate([latest / 2, latest], axis=2)  # half the level stays in view
+        absent = self.absent.take(self.origins[which, None] + last_rows[:past])
+        in_the_past = [absent[..., None], others]
+
+        width = sum(part.shape[2] for part in at_any_time + in_the_past)
+        segments, column = np.zeros((count, len(last_rows), width), np.float32), 0
+        for steps, parts in ((slice(None), at_any_time), (slice(past), in_the_past)):
+            for part in parts:
+                segments[:, steps, column : column + part.shape[2]] = part
+                column += part.shape[2]
+        return segments.reshape(-1, width)
+
+    def _stacked(self, arrays: Sequence[Any], blank: float = 0.0) -> tuple[Array, Which]:
+        """The arrays end to end with their margins, and where each begins."""
+        margin = np.full((self._margin, *arrays[0].shape[1:]), blank, arrays[0].dtype)
+        ends = np.cumsum([self._margin + len(array) for array in arrays])
+        whole = np.concatenate([part for array in arrays for part in (margin, array)])
+        return whole, ends - list(map(len, arrays))
+
+    def _segment_means(self, values: Array) -> Array:
+        """Of the segment that ends at each row."""
+        size, sums = self.framing.segment, values.cumsum(axis=0, dtype=np.float64)
+        sums[size:] -= sums[:-size].copy()
+        return (sums / size).astype(np.float32)
+
+    def _described(self, others: Array) -> Array:
+        return np.hstack([others, self._segment_means(others)], dtype=np.float32)
+
+
+def _runs(values: Array, starts: Which, length: int) -> Array:
+    """So many rows from each start, along the last axis."""
+    return np.lib.stride_tricks.sliding_window_view(values, length, axis=0)[starts]
+
+
+def _waves(phases: Array) -> Array:
+    return np.hstack([np.sin(2 * np.pi * phases), np.cos(2 * np.pi * phases)], dtype=np.float32)

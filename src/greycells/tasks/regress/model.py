@@ -84,10 +84,8 @@ class Regressor(Supervised):
         return tags
 
     def _values(self, items: Items) -> Array:
-        outputs, by = (
-            self.ensemble_.outputs(Examples(self._reader.encode(items))),
-            self.schema_["targets"],
-        )
+        outputs = self.ensemble_.outputs(Examples(self._reader.encode(items)))
+        by = self.schema_["targets"]
         return np.nan_to_num(outputs) * np.array(by["spread"]) + by["centre"]
 
     def _checked(self, data: _Data) -> _Data:
@@ -107,11 +105,10 @@ class Regressor(Supervised):
         self._reader, self._outputs = Reader(schema), len(schema["targets"]["centre"])
 
     def _encode(self, data: _Data) -> Examples:
-        inputs, values = (
-            self._reader.encode(data.items),
-            scaled(self._checked(data).values, self.schema_["targets"]),
-        )
-        return Examples(inputs, Ragged(values, inputs.sequences) if data.per_step else values)
+        inputs = self._reader.encode(data.items)
+        values = scaled(self._checked(data).values, self.schema_["targets"])
+        answers = Ragged(values, inputs.sequences) if data.per_step else values
+        return Examples(inputs, answers, self._reader.groups(data.items))
 
     def _is_signal(self, examples: Examples) -> bool:
         return self.schema_["per_step"] and examples.inputs.sequences.steps > following.LONG

@@ -6,7 +6,7 @@ each member holds out another tenth, so that between them they learn from it all
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -116,6 +116,12 @@ class Ensemble:
             each = [member(Tape(self.backend), inputs).value for member in chosen]
             results.append(each[0] if len(each) == 1 else np.mean(each, axis=0))
         return np.concatenate(results)
+
+
+def groups_of(items: Sequence[Hashable]) -> Which:
+    """A number for each item, the same for equal ones."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(item, len(numbers)) for item in items])
 
 
 def folds(examples: Examples, members: int, seed: int) -> list[tuple[Which, Which]]:

@@ -15,7 +15,7 @@ from greycells.errors import InputError
 from greycells.layers.bags import BagEmbedding
 from greycells.layers.parameters import Parameters
 from greycells.layers.tape import Flow, Tape
-from greycells.tasks.supervised.ensemble import Plan
+from greycells.tasks.supervised.ensemble import Plan, Which, groups_of
 
 logger = logging.getLogger("greycells")
 
@@ -106,6 +106,10 @@ class Reader:
         if missing := int(np.isnan(steps.values).sum()):
             logger.warning("%d missing value(s) are read as their feature's mean.", missing)
         return Ragged(scaled(steps.values, self.numbers), steps.sequences)
+
+    def groups(self, items: Items) -> Which | None:
+        """A repeated text must not be both learned from and validated on."""
+        return groups_of(items) if self.words else None
 
     def front(self, parameters: Parameters, name: str, plan: Plan) -> WordFront | NumberFront:
         if self.words:

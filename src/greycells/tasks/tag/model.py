@@ -23,7 +23,7 @@ from greycells.layers.parameters import Parameters
 from greycells.layers.stack import Stack
 from greycells.layers.tape import Flow, Tape
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
-from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan
+from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan, groups_of
 from greycells.tasks.supervised.reading import WordFront, same_length
 from greycells.tasks.supervised.task import MOST_MEMBERS, RunOptions, Supervised, read_valid
 from greycells.tasks.tag.spans import best_valid_tags, is_bio, repaired, span_f1
@@ -135,13 +135,10 @@ class Tagger(Supervised):
                 f"The tag {min(unseen)!r} is not among those of the training data, or of the init "
                 "model. Correct it, or leave its sentences out."
             )
-        words, tags = (
-            self._features.encode(sentences),
-            list(map(repaired, tags)) if self._is_bio else tags,
-        )
-        return Examples(
-            words, Ragged(np.array([index[t] for t in chain(*tags)], np.int32), words.sequences)
-        )
+        words = self._features.encode(sentences)
+        valid_tags = chain(*map(repaired, tags)) if self._is_bio else chain(*tags)
+        answers = Ragged(np.array([index[tag] for tag in valid_tags], np.int32), words.sequences)
+        return Examples(words, answers, groups_of(list(map(tuple, sentences))))
 
     def _defaults(self, examples: Examples) -> Plan:
         batch_size = int(np.clip(2 ** round(np.log2(len(examples) ** 0.5 / 2 + 1)), 8, 128))

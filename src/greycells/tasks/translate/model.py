@@ -16,7 +16,7 @@ from greycells.data.tokenizers import Tokenizer, learn_tokenizer, tokenizer_from
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
 from greycells.layers.tape import Tape
-from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan
+from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan, groups_of
 from greycells.tasks.supervised.reading import as_items, same_length
 from greycells.tasks.supervised.task import RunOptions, Supervised, read_valid
 from greycells.tasks.translate.network import TranslationNetwork
@@ -67,10 +67,8 @@ class Translator(Supervised):
             found = translate(
                 self.ensemble_.backend, network, ids, beam_size, longest, writing.unsampleable
             )
-            done |= {
-                source: writing.decode(tokens).strip()
-                for source, tokens in zip(batch, found, strict=True)
-            }
+            for source, tokens in zip(batch, found, strict=True):
+                done[source] = "".join(filter(str.isprintable, writing.decode(tokens))).strip()
         return [done[source] for source in sources]
 
     def evaluate(self, sources: Any, targets: Any, beam_size: int = 4) -> dict[str, Any]:
@@ -109,10 +107,7 @@ class Translator(Supervised):
     def _encode(self, data: Pairs) -> Examples:
         """A source with several translations is one group, so validation never shares it."""
         sources, targets = map(_encoded, self._tokenizers, data)
-        group = {
-            source: index for index, source in enumerate(dict.fromkeys(map(str.lower, data[0])))
-        }
-        return Examples(sources, targets, np.array([group[source.lower()] for source in data[0]]))
+        return Examples(sources, targets, groups_of([source.lower() for source in data[0]]))
 
     def _defaults(self, examples: Examples) -> Plan:
         tokens = examples.answers.sequences.positions
