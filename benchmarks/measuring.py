@@ -75,10 +75,8 @@ def our_step(cell, shape, tokens, targets):
     network.parameters.initialise(rng)
     optimiser = AdamW(network.parameters, weight_decay=0.15)
     flat = (np.ascontiguousarray(ids.T, np.int32).ravel() for ids in (tokens, targets))
-    batch, state = (
-        Batch(*flat, Sequences.equal(*tokens.T.shape)),
-        network.stack.start(tokens.shape[1]),
-    )
+    batch = Batch(*flat, Sequences.equal(*tokens.T.shape))
+    state = network.stack.start(tokens.shape[1])
     drill = Drill(network, batch.sequences, state, optimiser.gradients, dropout=0.0)
 
     def step():

@@ -52,7 +52,9 @@ def holt_winters(values, horizon, season):
 
     with warnings.catch_warnings(action="ignore"):
         fits = [
-            ExponentialSmoothing(values, trend, damped, seasonal, season).fit()
+            ExponentialSmoothing(
+                values, trend=trend, damped_trend=damped, seasonal=seasonal, seasonal_periods=season
+            ).fit()
             for trend, damped, seasonal in itertools.product(
                 ("add", "mul"), (False, True), ("add", "mul")
             )

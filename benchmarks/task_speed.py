@@ -1,10 +1,9 @@
 """Each task's training and prediction, beside the same network in PyTorch, on the same batches.
 
-greycells' times include making the batches, and its own dearer optimiser; PyTorch's do not.
+Both sides get their batches ready made. greycells uses its own, dearer optimiser.
 """
 
 import argparse
-from functools import partial
 from itertools import cycle
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from measuring import THREADS, hardware, keep_to_threads, seconds, table
 from torch_tasks import stepper, twin_of, untrained
 
 from greycells import Classifier, Forecaster, Regressor, Tagger, Translator
+from greycells.layers.tape import Tape
 from greycells.tasks.translate.search import translate
 
 PREDICTED = 1024
@@ -22,40 +22,41 @@ PREDICTED = 1024
 
 def compare(model, *data, warm_up=3):
     run, rng = untrained(model, *data), np.random.default_rng(0)
-    objective, twin, steps = run.objective, twin_of(model), iter(range(10**9))
-    examples, theirs = objective.examples, stepper(twin)
+    objective, twin, ensemble = run.objective, twin_of(model), run.objective.ensemble
+    examples, theirs, member = objective.examples, stepper(twin), ensemble.members[0]
     draws = [rng.choice(len(examples), objective.batch_size) for _ in range(20)]
-    batches = cycle(
-        [twin.prepare(examples.inputs.take(which), examples.answers_of(which)) for which in draws]
-    )
+    made = [(examples.inputs.take(which), examples.answers_of(which)) for which in draws]
+    our_batches, batches = cycle(made), cycle([twin.prepare(*batch) for batch in made])
 
     def ours():
-        lesson = objective.learn(next(steps), rng, run.optimiser.gradients)
-        run.optimiser.step(0.003, lesson.rows)
+        tape = Tape(ensemble.backend, run.optimiser.gradients, rng)
+        member.loss(tape, *next(our_batches))
+        tape.backward()
+        run.optimiser.step(0.003, tape.rows)
 
     for _ in range(warm_up):  # so that both translators have learned to end a sentence
         ours()
         theirs(next(batches))
     training = seconds({"ours": ours, "torch": lambda: theirs(next(batches))}, budget=2, rounds=5)
 
-    model.ensemble_.parameters.assign(run.parameters.values)
     chosen = rng.choice(len(examples), PREDICTED)
-    pieces = np.split(chosen[np.argsort(examples.inputs.sequences.lengths[chosen])], 8)
-    prepared = [twin.prepare(examples.inputs.take(piece)) for piece in pieces]
+    ranked = chosen[np.argsort(examples.inputs.sequences.lengths[chosen])]  # to spare it padding
+    pieces = list(map(examples.inputs.take, np.split(ranked, 8)))
+    prepared = list(map(twin.prepare, pieces))
 
-    def greedy():
-        for sources in map(examples.inputs.take, pieces):
-            longest = np.full(len(sources), 3 * sources.sequences.steps + 10)
-            translate(model.ensemble_.backend, model.ensemble_.members[0], sources, 1, longest, ())
+    def predict():
+        for inputs in pieces:
+            if model.kind == "translate":  # greedily, on both sides
+                longest = np.full(len(inputs), 3 * inputs.sequences.steps + 10)
+                translate(ensemble.backend, member, inputs, 1, longest, ())
+            else:
+                member(Tape(ensemble.backend), inputs)
 
     @torch.inference_mode()
     def torch_predict():
         for batch in prepared:
             twin.eval()(*batch)
 
-    predict = (
-        greedy if model.kind == "translate" else partial(model.ensemble_.outputs, examples, chosen)
-    )
     return training, seconds({"ours": predict, "torch": torch_predict}, budget=1, rounds=5)
 
 

@@ -26,11 +26,9 @@ class Reader(nn.Module):
 
     def __init__(self, plan, features, outputs, words, per_word=False):
         super().__init__()
-        size, units, self.per_word = (
-            plan.embedding_size if words else features,
-            plan.hidden_size,
-            per_word,
-        )
+        size = plan.embedding_size if words else features
+        units = plan.hidden_size
+        self.per_word = per_word
         self.bag = nn.EmbeddingBag(features, size, mode="sum") if words else None
         self.recurrent = nn.GRU(size, units, plan.layers, batch_first=True, bidirectional=True)
         self.dropout = nn.Dropout(plan.dropout)
@@ -100,11 +98,9 @@ class Translation(nn.Module):
         self.encoder = nn.GRU(size, size // 2, batch_first=True, bidirectional=True)
         self.asking, self.answering = (nn.GRU(size, size, batch_first=True) for _ in range(2))
         self.gist, self.keys, self.output = (nn.Linear(n * size, size) for n in (1, 1, 3))
-        self.bias, self.dropout, self.scale = (
-            nn.Parameter(torch.zeros(targets)),
-            nn.Dropout(plan.dropout),
-            size**0.5 / 2,
-        )
+        self.bias = nn.Parameter(torch.zeros(targets))
+        self.dropout = nn.Dropout(plan.dropout)
+        self.scale = size**0.5 / 2
 
     def prepare(self, sources, targets=None):
         places, real, lengths = layout(sources.sequences)
@@ -163,6 +159,7 @@ def untrained(model, *data):
     runs = []
     model._train = lambda run, *_: runs.append(run)
     model.fit(*data)
+    model.ensemble_.parameters.assign(runs[0].parameters.values)
     return runs[0]
 
 

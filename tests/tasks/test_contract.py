@@ -166,10 +166,8 @@ def test_any_cell_works(case):
 def test_gradients_agree_with_finite_differences(name):
     from greycells.layers.tape import Tape
 
-    model, runs = (
-        clone(CASES[name].task).set_params(hidden_size=6, embedding_size=6, dropout=0.2),
-        [],
-    )
+    model = clone(CASES[name].task).set_params(hidden_size=6, embedding_size=6, dropout=0.2)
+    runs = []
     model._train = lambda run, *_: runs.append(run)
     model.fit(*CASES[name].data)
     examples, which, rng = runs[0].objective.examples, np.arange(5), np.random.default_rng(0)

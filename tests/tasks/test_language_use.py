@@ -103,11 +103,9 @@ def test_text_ends_before_the_first_stop_string(model, stop):
 
 
 def test_a_wide_enough_beam_finds_the_likeliest_text(rough, torch_twin):
-    twin, prompt, size = (
-        torch_twin(rough),
-        list(rough.tokenizer_.encode("a")),
-        rough.tokenizer_.size,
-    )
+    twin = torch_twin(rough)
+    prompt = list(rough.tokenizer_.encode("a"))
+    size = rough.tokenizer_.size
     scores = {}
     for first in range(size):
         rows = twin([*prompt, first])

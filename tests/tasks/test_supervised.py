@@ -54,7 +54,7 @@ def test_a_rare_class_is_not_drowned():
     [
         (Classifier, ["a", "b"], ["x", "x"], "nothing to tell apart"),
         (Classifier, ["a", "b"], ["x"], "same number"),
-        (Classifier, ["a", None], ["x", "y"], "must be a text"),
+        (Classifier, ["a", None], ["x", "y"], "among texts"),
         (Classifier, ["a", "b"], ["x", float("nan")], r"y\[1\]"),
         (Classifier, "ab", ["x", "y"], "a list"),
         (Classifier, [np.ones((2, 3)), np.ones((2, 4))], [0, 1], "Sequence 1"),
@@ -129,10 +129,8 @@ def test_a_tagger_reads_words_that_it_has_never_seen_by_their_letters():
     words = [
         [stem + "ing", stem.title(), stem][kind] for stem, kind in zip(stems, kinds, strict=True)
     ]
-    sentences, tags = (
-        np.reshape(words, (100, 4)),
-        np.array(["B-verb", "B-name", "O"])[kinds].reshape(100, 4),
-    )
+    sentences = np.reshape(words, (100, 4))
+    tags = np.array(["B-verb", "B-name", "O"])[kinds].reshape(100, 4)
     model = Tagger(**QUICK | {"steps": 150}).fit(sentences[:80], tags[:80])
     assert model.evaluate(sentences[80:], tags[80:])["span_f1"] > 0.9
     assert model.predict([[], ["Zork"]]) == [[], ["B-name"]]

@@ -54,10 +54,14 @@ class Sequences:
         """Which sequence each position belongs to, where they lie end to end."""
         return np.repeat(np.arange(self.batch, dtype=np.int32), self.lengths)
 
+    @property
+    def steps_in(self) -> NDArray[np.int64]:
+        """How far into its sequence each position is, where they lie end to end."""
+        return np.arange(self.positions) - np.repeat(self.starts, self.lengths)
+
     def gathered(self, starts: NDArray[np.int64], stride: int = 1) -> NDArray[np.int64]:
         """Where these end-to-end positions come from, if the sequences begin at `starts` there."""
-        steps = np.arange(self.positions) - np.repeat(self.starts, self.lengths)
-        return np.repeat(starts, self.lengths) + steps * stride
+        return np.repeat(starts, self.lengths) + self.steps_in * stride
 
     def shares(self, parts: int) -> tuple[NDArray[np.int64], int]:
         """Bounds that cut `longest_first` into equal shares of steps; and the most rows in one."""

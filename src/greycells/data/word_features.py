@@ -76,10 +76,8 @@ class Words:
         taken = self.sentences.take(which)
         kinds, pairs = taken.values.T
         own = Sequences.end_to_end(self.kinds.sequences.lengths[kinds])
-        entries, paired = (
-            own.gathered(self.kinds.sequences.starts[kinds]),
-            np.flatnonzero(pairs >= 0),
-        )
+        entries = own.gathered(self.kinds.sequences.starts[kinds])
+        paired = np.flatnonzero(pairs >= 0)
         return Bags(
             taken.sequences,
             np.concatenate([own.owners, paired], dtype=np.int32),
@@ -93,27 +91,20 @@ class WordFeatures:
     """The features that a model knows. Pieces are from `shortest` to four characters long."""
 
     def __init__(self, known: Sequence[int] | NDArray[Any], shortest: int, pairs: bool) -> None:
-        self.known, self.shortest, self.pairs = (
-            np.unique(np.asarray(known, np.uint32)),
-            shortest,
-            pairs,
-        )
+        self.known = np.unique(np.asarray(known, np.uint32))
+        self.shortest = shortest
+        self.pairs = pairs
 
     @classmethod
     def learn(cls, sentences: Sequence[Sequence[str]], shortest: int, pairs: bool) -> WordFeatures:
         """Every word and shape; and the pieces and pairs that come more than once."""
         kinds, hashes, pair_hashes = cls([], shortest, pairs)._analyse(sentences)
         uses = np.bincount(kinds.values)[hashes.sequences.owners]
-        is_whole = (
-            np.arange(len(hashes.values)) - hashes.sequences.starts[hashes.sequences.owners]
-            < _WHOLE
-        )
         # A piece of only one word says nothing that the word does not.
-        votes = np.concatenate([np.where(is_whole, uses + 1, 1), np.ones(len(pair_hashes) * pairs)])
-        found, places = np.unique(
-            np.concatenate([hashes.values, pair_hashes[: len(pair_hashes) * pairs]]),
-            return_inverse=True,
-        )
+        votes = np.where(hashes.sequences.steps_in < _WHOLE, uses + 1, 1)
+        pair_hashes = pair_hashes if pairs else pair_hashes[:0]
+        found, places = np.unique(np.append(hashes.values, pair_hashes), return_inverse=True)
+        votes = np.append(votes, np.ones(len(pair_hashes)))
         totals = np.bincount(places, votes)
         best = np.argsort(-totals, kind="stable")[:MOST_FEATURES]
         return cls(found[best[totals[best] >= 2]], shortest, pairs)
@@ -121,7 +112,7 @@ class WordFeatures:
     def encode(self, sentences: Sequence[Sequence[str]]) -> Words:
         kinds, hashes, pair_hashes = self._analyse(sentences)
         features, owners = self._find(hashes.values), hashes.sequences.owners
-        order = np.arange(len(features)) - hashes.sequences.starts[owners]
+        order = hashes.sequences.steps_in
         pieces = np.maximum(hashes.sequences.lengths - _WHOLE, 1)[owners]
         scales, known = np.where(order < _WHOLE, 1, pieces**-0.5).astype(np.float32), features >= 0
         pairs = self._find(pair_hashes) if self.pairs else np.full(len(pair_hashes), -1)

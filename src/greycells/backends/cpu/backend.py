@@ -72,10 +72,8 @@ class CpuBackend(Launcher):
     def add_scaled_rows(
         self, out: Array, rows: Indices, source: Array, source_rows: Indices, scales: Array
     ) -> None:
-        kernel, parts = (
-            self.function(elementwise.add_scaled_rows),
-            self.parts(len(rows) * out.shape[1] / 4),
-        )
+        kernel = self.function(elementwise.add_scaled_rows)
+        parts = self.parts(len(rows) * out.shape[1] / 4)
         self.launch(kernel, parts, out, rows, source, source_rows, scales)
 
     def dot_rows(self, left: Array, left_rows: Indices, right: Array, right_rows: Indices) -> Array:

@@ -35,11 +35,9 @@ def matmul(
         and right.shape[1] % cpu.lanes == 0
     ):
         data, columns, groups = right, right.shape[1], 1  # tiles can read it where it lies
-        panels, panel_stride, panel_step = (
-            -(-columns // cpu.panel),
-            cpu.panel,
-            right.strides[0] // 4,
-        )
+        panels = -(-columns // cpu.panel)
+        panel_stride = cpu.panel
+        panel_step = right.strides[0] // 4
     else:
         return matmul(cpu, left, pack(cpu, right), add, out)
 

@@ -110,10 +110,8 @@ class Pool:
             self._busy.release()
 
     def _review(self) -> None:
-        was_crowded, self._crowded = (
-            self._crowded,
-            self._board[STALLED] > 0.4 * self._board[ELAPSED],
-        )
+        was_crowded = self._crowded
+        self._crowded = self._board[STALLED] > 0.4 * self._board[ELAPSED]
         self._board[STALLED] = self._board[ELAPSED] = 0
         now = time.perf_counter()
         if was_crowded and self._crowded:  # once may be a helper that woke on the caller's core

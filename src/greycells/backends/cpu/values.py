@@ -88,10 +88,10 @@ class Value:
         """`then` where this condition holds. Two Python numbers are taken as integers."""
         if isinstance(then, Value):
             a, b = then.matched(otherwise)
+        elif isinstance(otherwise, Value):
+            b, a = otherwise.matched(then)
         else:
-            b, a = (
-                otherwise if isinstance(otherwise, Value) else self.new(INT64(otherwise))
-            ).matched(then)
+            a, b = self.new(INT64(then)), self.new(INT64(otherwise))
         lanes = max(self.lanes, a.lanes)
         return self.new(self.builder.select(self.ir, a.spread(lanes).ir, b.spread(lanes).ir))
 

@@ -103,9 +103,7 @@ def calibrate(
 def offsets(outputs: Array, spreads: Array, calibration: Array, levels: Array) -> Array:
     """(forecasts, horizon, 1 + levels): from the baseline to the forecast, and to each quantile."""
     corrections, doubts = np.hsplit(np.nan_to_num(outputs).astype(np.float64), 2)
-    trust, distances = (
-        calibration[0],
-        np.append(0, np.interp(levels, LEVELS, NORMAL + calibration[1:])),
-    )
+    trust = calibration[0]
+    distances = np.append(0, np.interp(levels, LEVELS, NORMAL + calibration[1:]))
     widths = spreads * np.exp(trust * np.clip(doubts, -3, 3))
     return trust * corrections[..., None] + widths[..., None] * distances

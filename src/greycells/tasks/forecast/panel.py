@@ -12,11 +12,15 @@ from greycells.data.series import Layout, Series
 from greycells.errors import InputError
 from greycells.tasks.forecast import baseline, selection
 from greycells.tasks.forecast.baseline import LONGEST_LAG, Baseline, Column, Structure, filled
-from greycells.tasks.forecast.windows import Framing, Track
+from greycells.tasks.forecast.windows import Framing, Track, Which, Windows
 from greycells.tasks.supervised.reading import scaled, scaling
 
 FEWEST_ROWS = 12
 LARGEST = 1e100  # so that sums of squares stay finite
+
+
+Record = dict[str, Any]  # all that was learned from one series
+Placed = tuple[Series, Record | None]
 
 
 def observed(series: Series, layout: Layout) -> int:
@@ -51,13 +55,12 @@ class Panel:
         for series in all_series:
             cls._require_values(series, layout)
         period = None if layout.date else selection.strongest_period(longest.values[:, 0])
-        seasons = (
-            layout.calendar.seasons
-        )  # of which one seen less than twice is only a way to memorise
+        # A season that comes round less than twice is only a way to memorise.
+        seasons = [season for season in layout.calendar.seasons if 2 * season <= max(lengths)]
         schema = {
             "layout": layout.to_json(),
             "framing": asdict(Framing.for_rows(horizon, int(np.median(lengths)))),
-            "seasons": [period] if period else [s for s in seasons if 2 * s <= max(lengths)],
+            "seasons": [period] if period else seasons,
             "rows": max(lengths),
             "structures": [],
             "series": [],
@@ -72,23 +75,13 @@ class Panel:
         schema["series"] = [panel.record(s, n) for s, n in zip(all_series, lengths, strict=True)]
         return cls(schema)
 
-    def record(self, series: Series, rows: int) -> dict[str, Any]:
+    def record(self, series: Series, rows: int) -> Record:
         """All that is learned from a series' first rows."""
         self._require_values(replace(series, values=series.values[:rows]), self.layout)
         by, baselines = scaling(series.values[:rows]), []
         for target, structure in enumerate(self.structures):
             if 2 * rows < self.schema["rows"]:  # a shorter series than the structure was chosen for
-                harmonics = (
-                    n * (2 * s <= rows)
-                    for n, s in zip(structure.harmonics, self.seasons, strict=True)
-                )
-                lags = tuple(lag for lag in structure.lags if 6 * lag <= rows)
-                structure = replace(
-                    structure,
-                    harmonics=tuple(harmonics),
-                    lags=lags,
-                    trend=structure.trend and rows >= FEWEST_ROWS,
-                )
+                structure = self._shrunk(structure, rows)
             baselines.append(baseline.fit(self._column(series, target, by, rows), structure))
         kept = max(self.framing.behind + 1, self.naive_period, *(len(b.memory) for b in baselines))
         last = series.values[max(0, rows - kept) :]
@@ -109,7 +102,7 @@ class Panel:
         record = self.records[name]
         return Series(name, record["last_start"], np.array(record["last"], np.float64))
 
-    def placed(self, series: Series) -> tuple[Series, dict[str, Any] | None]:
+    def placed(self, series: Series) -> Placed:
         """A series with its record, if it is one that training saw; and the kept rows before it.
 
         Without dates, it is known by holding those rows in their old place.
@@ -129,11 +122,38 @@ class Panel:
             series = Series(series.name, last.start, np.vstack([before, series.values]))
         return series, record
 
-    def tracks(self, series: Series, record: dict[str, Any], rows: int) -> list[Track]:
-        """For origins up to `rows`."""
-        rows += self.framing.ahead
-        width = len(self.layout.targets) + len(self.layout.inputs)
-        others = self._standard(series, record["scaling"], rows)[:, : width * (width > 1)]
+    def windows(self, chosen: Sequence[tuple[Series, Record, Which]]) -> Windows:
+        """For every target of each series, from the given origins."""
+        tracks, targets = [], len(self.layout.targets)
+        for series, record, _ in chosen:
+            tracks += self._tracks(series, record)
+        origins = [own for _, _, own in chosen for _ in range(targets)]
+        return Windows(self.framing, tracks, origins, targets)
+
+    @property
+    def features(self) -> int:
+        """How many the network reads at each of its steps."""
+        counts = len(self.layout.targets), self._others, len(self.layout.known), len(self.seasons)
+        return Windows.features(self.framing, *counts)
+
+    @property
+    def _others(self) -> int:
+        """The targets and inputs that are read beside a target; a lone target needs no copy."""
+        count = len(self.layout.targets) + len(self.layout.inputs)
+        return count if count > 1 else 0
+
+    def _shrunk(self, structure: Structure, rows: int) -> Structure:
+        pairs = zip(structure.harmonics, self.seasons, strict=True)
+        return replace(
+            structure,
+            harmonics=tuple(count if 2 * season <= rows else 0 for count, season in pairs),
+            lags=tuple(lag for lag in structure.lags if 6 * lag <= rows),
+            trend=structure.trend and rows >= FEWEST_ROWS,
+        )
+
+    def _tracks(self, series: Series, record: Record) -> list[Track]:
+        rows = observed(series, self.layout) + self.framing.ahead
+        others = self._standard(series, record["scaling"], rows)[:, : self._others]
         return [
             Track(
                 self._column(series, target, record["scaling"], rows),
@@ -150,16 +170,10 @@ class Panel:
             phases = self.layout.calendar.phases(steps)[:, : len(self.seasons)]
         else:
             phases = steps[:, None] / np.array(self.seasons) % 1
-        known = slice(len(self.layout.columns) - len(self.layout.known), None)
-        values = _padded(series.values[:, target], rows)
-        return Column(
-            values,
-            steps,
-            phases,
-            self._standard(series, by, rows)[:, known]
-            if self.layout.known
-            else np.zeros((rows, 0)),
-        )
+        known = np.zeros((rows, 0))
+        if self.layout.known:
+            known = self._standard(series, by, rows)[:, -len(self.layout.known) :]
+        return Column(_padded(series.values[:, target], rows), steps, phases, known)
 
     def _standard(self, series: Series, by: dict[str, Any], rows: int) -> Any:
         values = _padded(series.values, rows)

@@ -100,7 +100,8 @@ class Windows:
         self.units = np.sqrt(np.mean(spreads**2, axis=1))
         self.spreads = spreads / self.units[:, None]
 
-        rows = np.concatenate(origins)
+        rows: Any = np.concatenate(origins)
+        self.rows: Which = rows
         self.owners = np.repeat(np.arange(len(tracks)), list(map(len, origins)))
         self.origins: Which = rows + track_starts[self.owners]
         self.series_origins: Which = rows + series_starts[self.owners // targets]

@@ -232,10 +232,8 @@ class LanguageModel(Task):
         }
 
     def _restore(self, description: dict[str, Any], weights: dict[str, Array]) -> None:
-        tokenizer, shape = (
-            tokenizer_from_json(description["tokenizer"]),
-            Shape(**description["shape"]),
-        )
+        tokenizer = tokenizer_from_json(description["tokenizer"])
+        shape = Shape(**description["shape"])
         if tokenizer.size != shape.vocabulary_size:
             raise InputError("Its vocabulary and its weights differ in size.")
         network = Network(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from greycells.backends.protocol import Array
+from greycells.backends.sequences import Sequences
 from greycells.data.batches import Passages, Spans
 from greycells.data.ragged import Ragged
 from greycells.graph.cell import Cell
@@ -39,9 +40,8 @@ class Follower:
     ) -> tuple[Flow, StackState]:
         x = Flow(steps.values)
         outputs, _, state = run_stack(tape, self.stack, x, steps.sequences, state, self.dropout)
-        return tape.sum(
-            self.output(tape, tape.dropout(outputs, self.dropout)), self.skip(tape, x)
-        ), state
+        learned = self.output(tape, tape.dropout(outputs, self.dropout))
+        return tape.sum(learned, self.skip(tape, x)), state
 
     def __call__(self, tape: Tape, steps: Ragged) -> Flow:
         if tape.learns or steps.sequences.steps <= CHUNK:
@@ -65,13 +65,10 @@ def blocks_of(examples: Examples) -> Spans:
 
 
 def as_examples(examples: Examples, blocks: Spans) -> Examples:
-    inputs, answers = (
-        Ragged.of(
-            [side.values[a : a + n] for a, n in zip(blocks.starts, blocks.lengths, strict=True)]
-        )
-        for side in (examples.inputs, examples.answers)
-    )
-    return Examples(inputs, answers)
+    sequences = Sequences.end_to_end(blocks.lengths)
+    places = sequences.gathered(blocks.starts)
+    inputs, answers = examples.inputs.values[places], examples.answers.values[places]
+    return Examples(Ragged(inputs, sequences), Ragged(answers, sequences))
 
 
 class SignalObjective:
@@ -88,10 +85,8 @@ class SignalObjective:
         self.ensemble, self.parameters, self.validate = ensemble, ensemble.parameters, validate
         self.inputs, self.answers = examples.inputs.values, examples.answers.values
         self.passages = Passages(blocks, plan.batch_size, WINDOW, plan.seed, PASSAGE)
-        self.steps_per_epoch, self.positions = (
-            self.passages.steps_per_epoch,
-            plan.batch_size * WINDOW,
-        )
+        self.steps_per_epoch = self.passages.steps_per_epoch
+        self.positions = plan.batch_size * WINDOW
         self.members: list[Follower] = ensemble.members  # type: ignore[assignment]
         self.states = [member.stack.start(plan.batch_size) for member in self.members]
 

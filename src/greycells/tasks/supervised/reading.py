@@ -135,18 +135,15 @@ class WordFront:
         )
 
     def __call__(self, tape: Tape, bags: Bags) -> Flow:
-        count, (_, positions, features, scales, is_identity) = bags.sequences.positions, bags
+        count = bags.sequences.positions
+        positions, features, scales = bags.positions, bags.features, bags.scales
         if tape.rng:
             # Hiding what names a word teaches the network to read those that it has never seen.
-            hidden = tape.rng.random(count, np.float32) < self.dropout / 2
-            kept = ~(is_identity & hidden[positions]) & (
-                tape.rng.random(len(scales), np.float32) >= self.dropout / 2
-            )
-            positions, features, scales = (
-                positions[kept],
-                features[kept],
-                scales[kept] / np.float32(1 - self.dropout / 2),
-            )
+            rate = np.float32(self.dropout / 2)
+            hidden = tape.rng.random(count, np.float32) < rate
+            kept = tape.rng.random(len(scales), np.float32) >= rate
+            kept &= ~(bags.is_identity & hidden[positions])
+            positions, features, scales = positions[kept], features[kept], scales[kept] / (1 - rate)
             self.embedding.note_rows(tape, features)
         return tape.dropout(self.embedding(tape, count, positions, features, scales), self.dropout)
 

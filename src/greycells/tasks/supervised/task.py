@@ -87,17 +87,12 @@ class Supervised(Task):
             checkpoints.insist_on_data(_digest((data, valid)))
         vars(self).pop("training_", None)
         self.cell_: Cell = earlier.cell_ if earlier else find_cell(self.cell or "gru")
-        self._use(
-            resumed.schema_
-            if resumed
-            else self._adapted(earlier.schema_, data)
-            if earlier
-            else self._study(data)
-        )
-        examples, valid_examples = (
-            self._encode(data),
-            None if valid is None else self._encode(valid),
-        )
+        if earlier:
+            self._use(earlier.schema_ if resumed else self._adapted(earlier.schema_, data))
+        else:
+            self._use(self._study(data))
+        examples = self._encode(data)
+        valid_examples = None if valid is None else self._encode(valid)
         self.plan_: Plan = resumed.plan_ if resumed else self._plan(examples, earlier)
 
         learner = self._ensemble(resumed.training_["precision"] if resumed else self.precision)
@@ -128,14 +123,10 @@ class Supervised(Task):
             return replace(plan, **{name: getattr(earlier.plan_, name) for name in kept})
         if self.members:
             return plan
-        positions = examples.inputs.sequences.positions
-        epoch = (
-            self._step_seconds(positions / len(examples) * plan.batch_size)
-            * len(examples)
-            / plan.batch_size
-        )
-        steps = FEWEST_STEPS * plan.batch_size / len(examples)
-        affordable = (self.max_time or self.seconds) / (epoch * max(plan.passes, steps))
+        steps_per_epoch = len(examples) / plan.batch_size
+        step = self._step_seconds(examples.inputs.sequences.positions / steps_per_epoch)
+        one_member = step * max(FEWEST_STEPS, plan.passes * steps_per_epoch)
+        affordable = (self.max_time or self.seconds) / one_member
         return replace(plan, members=int(np.clip(affordable, 1, plan.members)))
 
     def _step_seconds(self, positions: float) -> float:

@@ -104,10 +104,8 @@ class Tagger(Supervised):
         return self._names(Ragged(logits.argmax(axis=1), sequences))
 
     def _names(self, tags: Ragged) -> Sentences:
-        names, bounds = (
-            np.array(self.tags_, object)[tags.values].tolist(),
-            tags.sequences.starts.tolist(),
-        )
+        names = np.array(self.tags_, object)[tags.values].tolist()
+        bounds = tags.sequences.starts.tolist()
         return [names[a:b] for a, b in zip(bounds, [*bounds[1:], len(names)], strict=True)]
 
     def _study(self, data: tuple[Sentences, Sentences]) -> dict[str, Any]:

@@ -53,10 +53,8 @@ class Translator(Supervised):
     def predict(self, sources: Any, beam_size: int = 4) -> list[str]:
         """A blank source gets a blank translation."""
         self._require_fitted()
-        beam_size, sources = (
-            whole_number("beam_size", beam_size, most=64),
-            _sentences(sources, "sources"),
-        )
+        beam_size = whole_number("beam_size", beam_size, most=64)
+        sources = _sentences(sources, "sources")
         distinct, done = sorted(set(sources) - {""}, key=len), {"": ""}
         network, (reading, writing) = self.ensemble_.members[0], self._tokenizers
         assert isinstance(network, TranslationNetwork)

@@ -44,12 +44,10 @@ class TranslationNetwork:
         vocabularies: tuple[int, int],
         start: int,
     ) -> None:
-        size, units, self.dropout, self.start = (
-            plan.embedding_size,
-            plan.hidden_size,
-            plan.dropout,
-            start,
-        )
+        size = plan.embedding_size
+        units = plan.hidden_size
+        self.dropout = plan.dropout
+        self.start = start
         self.source = BagEmbedding(parameters, f"{name}.source", vocabularies[0], size, size**-0.5)
         self.target = BagEmbedding(parameters, f"{name}.target", vocabularies[1], size, size**-0.5)
         self.encoder = Stack(
@@ -94,9 +92,8 @@ class TranslationNetwork:
         return self.encode(tape, sources).values
 
     def loss(self, tape: Tape, sources: Ragged, targets: Ragged) -> float:
-        before = np.roll(
-            targets.values, 1
-        )  # each sentence ends with the token that starts the next
+        # Each sentence ends with the token that starts the next.
+        before = np.roll(targets.values, 1)
         memory = self.encode(tape, sources)
         x, _ = self.decode(
             tape, memory, Ragged(before, targets.sequences), targets.sequences.owners
