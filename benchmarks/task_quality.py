@@ -67,7 +67,7 @@ def forecast(folder, name):
             np.abs(task_peers.holt_winters(values.to_numpy(float), horizon, 12) - truth).mean(),
         )
     else:
-        usual = values.groupby(dates.dt.dayofyear).mean()[future.iloc[:, 0].dt.dayofyear]
+        usual = values.groupby(dates.dt.day_of_year).mean()[future.iloc[:, 0].dt.day_of_year]
         yield "MAE", ours, "day-of-year mean", np.abs(usual.to_numpy() - truth).mean()
         yield "80% interval, horizon 7", coverage, "", None
 

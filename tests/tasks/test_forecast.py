@@ -37,6 +37,12 @@ def test_a_forecast_is_as_good_as_the_true_linear_model(memory, slope, level):
     assert 0.7 < result["coverage"] < 0.9
 
 
+def test_a_level_that_shifts_long_after_training_is_followed():
+    frame = daily(autoregression(3600, 0.5) + 20 * (np.arange(3600) > 2500))
+    model = Forecaster(horizon=10, **QUICK).fit(frame[:2400])
+    assert model.evaluate(frame, after=frame["day"][2800])["mae"] < 1.0  # 0.9 is the least possible
+
+
 def test_the_naive_forecast_repeats_the_last_week():
     y = autoregression(300)
     result = Forecaster(horizon=9, **QUICK).fit(daily(y[:200])).evaluate(daily(y))

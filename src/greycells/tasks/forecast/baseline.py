@@ -37,6 +37,7 @@ class Structure:
     trend: bool = False
     harmonics: tuple[int, ...] = ()  # for each season
     lags: tuple[int, ...] = (1, 2)
+    level_span: int = 0  # residuals return to their mean over so many latest rows; with 0, to zero
 
     def design(self, column: Column, origin: int) -> Array:
         angles = [
@@ -78,6 +79,11 @@ class Baseline:
     def path(self, column: Column) -> Array:
         """The part that depends on no past value."""
         return self.structure.design(column, self.origin) @ self.coefficients
+
+    def levels(self, residuals: Array) -> Array:
+        """What the residuals return to, as it stands after each row."""
+        span = self.structure.level_span
+        return trailing_means(residuals, span) if span else np.zeros(len(residuals))
 
     def propagation(self, horizon: int) -> Array:
         """(horizon, lags): each coming residual as a sum of the latest ones, oldest first."""
@@ -150,6 +156,13 @@ def _regress(design: Array, wanted: Array) -> Array:
 
 def _box_cox(values: Array, power: float) -> Array:
     return values if power == 1 else np.log(values) if power == 0 else (values**power - 1) / power
+
+
+def trailing_means(values: Array, span: int) -> Array:
+    """Of the span that ends at each row, with zeros before the first."""
+    sums = values.cumsum(axis=0, dtype=np.float64)
+    sums[span:] -= sums[:-span].copy()
+    return sums / span
 
 
 def filled(values: Array) -> Array:

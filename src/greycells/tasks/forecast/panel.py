@@ -83,7 +83,8 @@ class Panel:
             if 2 * rows < self.schema["rows"]:  # a shorter series than the structure was chosen for
                 structure = self._shrunk(structure, rows)
             baselines.append(baseline.fit(self._column(series, target, by, rows), structure))
-        kept = max(self.framing.behind + 1, self.naive_period, *(len(b.memory) for b in baselines))
+        needs = [max(len(own.memory), own.structure.level_span) for own in baselines]
+        kept = max(self.framing.behind + 1, self.naive_period, *needs)
         last = series.values[max(0, rows - kept) :]
         return {
             "name": series.name,

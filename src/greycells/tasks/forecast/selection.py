@@ -46,7 +46,9 @@ def choose(columns: Sequence[Column], seasons: Sequence[int], horizon: int) -> S
         choices = product((False, True), (False, True), lag_choices)
         return [replace(start, differenced=d, trend=t, lags=lags) for d, t, lags in choices]
 
-    best = Structure(trend=True, harmonics=(0,) * len(seasons), lags=lag_choices[:3][-1])
+    # Over a long history a level seldom stays where it was, and a long mean costs little if it does.
+    span = min(rows // 12, 1_000) if rows >= 2_000 else 0
+    best = Structure(1.0, False, True, (0,) * len(seasons), lag_choices[:3][-1], span)
     for _ in range(2):
         for index, season in enumerate(seasons):
             counts = [n for n in HARMONICS if 2 * n <= season and (n == 0 or 2 * season <= rows)]
@@ -105,7 +107,9 @@ def _backtest(column: Column, structure: Structure, horizon: int) -> float:
     origins = np.linspace(2 * rows // 3, rows - horizon, 200).astype(int)[:, None]
     latest = residuals[origins + np.arange(-len(baseline.memory), 0)]
     ahead = origins + np.arange(horizon)
-    forecasts = baseline.restored(path[ahead] + latest @ baseline.propagation(horizon).T)
+    level = baseline.levels(residuals)[origins - 1]
+    expected = level + (latest - level) @ baseline.propagation(horizon).T
+    forecasts = baseline.restored(path[ahead] + expected)
     errors = forecasts - column.values[ahead]
     return float(np.nansum(errors**2) / errors.size / (np.nanvar(column.values) or 1))
 

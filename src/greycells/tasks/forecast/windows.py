@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
-from greycells.tasks.forecast.baseline import Baseline, Column, filled
+from greycells.tasks.forecast.baseline import Baseline, Column, filled, trailing_means
 
 Which = NDArray[np.int64]
 
@@ -85,7 +85,10 @@ class Windows:
         ]
         self.paths, track_starts = self._stacked(paths)
         self.actual, _ = self._stacked(actual, np.nan)
-        self.residuals, _ = self._stacked(list(map(filled, actual)))
+        residuals = list(map(filled, actual))
+        self.residuals, _ = self._stacked(residuals)
+        levels = [t.baseline.levels(own) for t, own in zip(tracks, residuals, strict=True)]
+        self.levels, _ = self._stacked(levels)
         self.absent, _ = self._stacked([self._segment_means(np.isnan(a)) for a in actual])
 
         series = tracks[::targets]
@@ -138,7 +141,8 @@ class Windows:
     def _expected(self, which: Which) -> Array:
         """(forecasts, ahead): the residuals that the baseline expects."""
         latest = _runs(self.residuals, self.origins[which] - self.lags, self.lags)
-        return np.einsum("bhl,bl->bh", self.propagation[self.owners[which]], latest)
+        level = self.levels[self.origins[which] - 1, None]
+        return level + np.einsum("bhl,bl->bh", self.propagation[self.owners[which]], latest - level)
 
     def _segments(self, which: Which, line: Array) -> Array:
         count, size, past = len(which), self.framing.segment, self.framing.past
@@ -153,8 +157,8 @@ class Windows:
             last_rows[None, :, None] >= 0,
         ]
         others = self.others.take(ends[:, :past], axis=0)
-        latest = others[:, -1:, : others.shape[2] // 2]
-        others -= np.concatenate([latest / 2, latest], axis=2)  # half the level stays in view
+        usual = others[:, :, others.shape[2] // 2 :].mean(axis=1, keepdims=True)
+        others -= np.tile(usual, 2)  # so that a level that training never saw looks like any other
         absent = self.absent.take(self.origins[which, None] + last_rows[:past])
         in_the_past = [absent[..., None], others]
 
@@ -175,9 +179,7 @@ class Windows:
 
     def _segment_means(self, values: Array) -> Array:
         """Of the segment that ends at each row."""
-        size, sums = self.framing.segment, values.cumsum(axis=0, dtype=np.float64)
-        sums[size:] -= sums[:-size].copy()
-        return (sums / size).astype(np.float32)
+        return trailing_means(values, self.framing.segment).astype(np.float32)
 
     def _described(self, others: Array) -> Array:
         return np.hstack([others, self._segment_means(others)], dtype=np.float32)
