@@ -43,6 +43,13 @@ def test_a_level_that_shifts_long_after_training_is_followed():
     assert model.evaluate(frame, after=frame["day"][2800])["mae"] < 1.0  # 0.9 is the least possible
 
 
+@pytest.mark.parametrize("change", [0.5, 2])
+def test_intervals_follow_a_series_that_grows_calmer_or_wilder(change):
+    frame = daily(autoregression(4000, 0.5) * np.where(np.arange(4000) < 2000, 1, change))
+    model = Forecaster(horizon=96, **QUICK).fit(frame[:2000])
+    assert 0.7 < model.evaluate(frame, after=frame["day"][2700])["coverage"] < 0.9  # not 0.99, 0.48
+
+
 def test_the_naive_forecast_repeats_the_last_week():
     y = autoregression(300)
     result = Forecaster(horizon=9, **QUICK).fit(daily(y[:200])).evaluate(daily(y))

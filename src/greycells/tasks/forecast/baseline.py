@@ -85,6 +85,14 @@ class Baseline:
         span = self.structure.level_span
         return trailing_means(residuals, span) if span else np.zeros(len(residuals))
 
+    def unrest(self, residuals: Array, span: int) -> Array:
+        """After each row, the size of the latest one-step errors, where 1 is usual."""
+        errors = np.convolve(filled(residuals), [1, *-np.array(self.memory)])[: len(residuals)]
+        excess = np.minimum((errors / self.noise) ** 2, 25) - 1
+        excess[np.isnan(residuals)] = excess[: len(self.memory)] = 0
+        # As if there were a hundred usual rows too, so that a short span says little.
+        return np.sqrt(1 + trailing_means(excess, span) * span / (span + 100))
+
     def propagation(self, horizon: int) -> Array:
         """(horizon, lags): each coming residual as a sum of the latest ones, oldest first."""
         lags, memory = len(self.memory), np.array(self.memory[::-1])

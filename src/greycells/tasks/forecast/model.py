@@ -164,7 +164,7 @@ class Forecaster(Supervised):
 
     def _forecasts(self, windows: Windows, levels: Array, which: Which) -> Array:
         outputs = self.ensemble_.outputs(Examples(windows), which)
-        spreads = windows.spreads[windows.owners[which]]
+        spreads = windows.spreads(which)
         offsets = network.offsets(outputs, spreads, self.ensemble_.calibration, levels)
         return windows.restored(which, offsets)
 
@@ -264,7 +264,7 @@ class _Spreads:
     windows: Windows
 
     def take(self, which: Which) -> Array:
-        return self.windows.spreads[self.windows.owners[which]].astype(np.float32)
+        return self.windows.spreads(which).astype(np.float32)
 
 
 def _table(frame: Any) -> Table:

@@ -83,8 +83,9 @@ class Panel:
             if 2 * rows < self.schema["rows"]:  # a shorter series than the structure was chosen for
                 structure = self._shrunk(structure, rows)
             baselines.append(baseline.fit(self._column(series, target, by, rows), structure))
-        needs = [max(len(own.memory), own.structure.level_span) for own in baselines]
-        kept = max(self.framing.behind + 1, self.naive_period, *needs)
+        lags = max(len(own.memory) for own in baselines)
+        spans = (own.structure.level_span for own in baselines)
+        kept = max(self.framing.behind + lags, self.naive_period, *spans)
         last = series.values[max(0, rows - kept) :]
         return {
             "name": series.name,

@@ -46,7 +46,7 @@ def choose(columns: Sequence[Column], seasons: Sequence[int], horizon: int) -> S
         choices = product((False, True), (False, True), lag_choices)
         return [replace(start, differenced=d, trend=t, lags=lags) for d, t, lags in choices]
 
-    # Over a long history a level seldom stays where it was, and a long mean costs little if it does.
+    # Over a long history a level seldom stays put, and a long mean costs little if it does.
     span = min(rows // 12, 1_000) if rows >= 2_000 else 0
     best = Structure(1.0, False, True, (0,) * len(seasons), lag_choices[:3][-1], span)
     for _ in range(2):

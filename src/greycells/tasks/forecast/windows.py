@@ -89,6 +89,8 @@ class Windows:
         self.residuals, _ = self._stacked(residuals)
         levels = [t.baseline.levels(own) for t, own in zip(tracks, residuals, strict=True)]
         self.levels, _ = self._stacked(levels)
+        unrest = [t.baseline.unrest(a, framing.behind) for t, a in zip(tracks, actual, strict=True)]
+        self.unrest, _ = self._stacked(unrest, 1.0)
         self.absent, _ = self._stacked([self._segment_means(np.isnan(a)) for a in actual])
 
         series = tracks[::targets]
@@ -101,7 +103,7 @@ class Windows:
             rows[:, -len(track.baseline.memory) :] = track.baseline.propagation(framing.ahead)
         spreads = np.array([track.baseline.spread(framing.horizon) for track in tracks])
         self.units = np.sqrt(np.mean(spreads**2, axis=1))
-        self.spreads = spreads / self.units[:, None]
+        self._spreads = spreads / self.units[:, None]
 
         rows: Any = np.concatenate(origins)
         self.rows: Which = rows
@@ -128,6 +130,10 @@ class Windows:
         misses = (truth - expected[:, : framing.horizon]) / units
         sequences = Sequences.equal(len(which), framing.past + framing.future)
         return Batch(sequences, self._segments(which, line), line, misses.astype(np.float32))
+
+    def spreads(self, which: Which) -> Array:
+        """(forecasts, horizon): how far off the baseline expects to be, given its latest errors."""
+        return self._spreads[self.owners[which]] * self.unrest[self.origins[which] - 1, None]
 
     def restored(self, which: Which, offsets: Array) -> Array:
         """Forecasts in the series' units, from (forecasts, horizon, n) offsets to the baseline."""
