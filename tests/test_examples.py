@@ -49,14 +49,13 @@ def test_the_manual_of_cells(tmp_path):
     assert all(f"\n| `{name}` |" in manual for name in CELLS)
 
 
-@pytest.mark.parametrize(
-    "page", ["training", "language-models", "classify", "regress", "tag", "forecast", "translate"]
-)
+PAGES = ["training", "language-models", "classify", "regress", "tag", "forecast", "translate"]
+
+
+@pytest.mark.parametrize("page", ["README", *(f"docs/{name}" for name in PAGES)])
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.S
-    )
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"{page}.md").read_text("utf-8"), re.S)
     assert "assert " in blocks[0]
     exec("\n".join(blocks), {})
 

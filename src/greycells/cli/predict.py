@@ -34,13 +34,15 @@ class _Request:
 
         return Corpus.from_paths([self.source], self.encoding).lines()
 
-    def cell(self, text: str) -> str:
-        """One answer as a line, which stays text if it is bound for a spreadsheet."""
+    def line(self, plain: str, **fields: Any) -> str:
+        """One answer, which stays text if it is bound for a spreadsheet; or its fields, as JSON."""
+        if self.json:
+            return as_json(fields) + "\n"
         if self.output and self.output.suffix.lower() in (".csv", ".tsv"):
             from greycells.data.tables import csv_text
 
-            return csv_text([], [[text]]).lstrip("\n")
-        return text + "\n"
+            return csv_text([], [[plain]]).lstrip("\n")
+        return plain + "\n"
 
 
 def predict(
@@ -82,17 +84,11 @@ def predict(
         "quantile": quantile,
         "plot": plot,
     }
-    answer = _ANSWERS[loaded.kind]
-    pieces = answer(
-        loaded,
-        _Request(path, output, encoding, sheet, json),
-        **refuse_unused(own, answer, loaded.kind),
-    )
+    answer, request = _ANSWERS[loaded.kind], _Request(path, output, encoding, sheet, json)
+    pieces = answer(loaded, request, **refuse_unused(own, answer, loaded.kind))
     if output:
-        write_atomically(
-            output,
-            b"".join(p if isinstance(p, bytes) else p.encode(errors="replace") for p in pieces),
-        )
+        data = (p if isinstance(p, bytes) else p.encode(errors="replace") for p in pieces)
+        write_atomically(output, b"".join(data))
     else:
         sys.stdout.writelines(pieces)
 
@@ -107,7 +103,7 @@ def _next_tokens(
         for text, tokens in zip(batch, model.predict(batch, top_k), strict=True):
             listed = [{"token": token, "probability": p} for token, p in tokens]
             plain = "  ".join(f"{token!r} {p:.3f}" for token, p in tokens)
-            yield (as_json({"prompt": text, "next": listed}) if request.json else plain) + "\n"
+            yield request.line(plain, prompt=text, next=listed)
 
 
 def _inputs(model: Any, request: _Request, text: str | None, labels: Any = ()) -> Iterator[Any]:
@@ -124,18 +120,8 @@ def _labels(model: Any, request: _Request, text: str | None = None) -> Iterator[
     for batch in _inputs(model, request, text, list(map(str, classes))):
         for row in model.predict_proba(batch):
             label = classes[row.argmax()]
-            if request.json:
-                yield (
-                    as_json(
-                        {
-                            "label": label,
-                            "probabilities": dict(zip(classes, row.tolist(), strict=True)),
-                        }
-                    )
-                    + "\n"
-                )
-            else:
-                yield request.cell(str(label))
+            probabilities = dict(zip(classes, row.tolist(), strict=True))
+            yield request.line(str(label), label=label, probabilities=probabilities)
 
 
 def _numbers(model: Any, request: _Request, text: str | None = None) -> Iterator[str | bytes]:
@@ -200,11 +186,7 @@ def _translations(model: Any, request: _Request, beam_size: int = 4) -> Iterator
     unread = read_sources(request.source, encoding=request.encoding, sheet=request.sheet)
     while sources := list(islice(unread, AT_ONCE)):
         for source, text in zip(sources, model.predict(sources, beam_size), strict=True):
-            yield (
-                as_json({"source": source, "translation": text}) + "\n"
-                if request.json
-                else request.cell(text)
-            )
+            yield request.line(text, source=source, translation=text)
 
 
 _ANSWERS: dict[str, Any] = {

@@ -13,7 +13,9 @@ from greycells.backends.cpu.wishes import WishList
 
 SLAB, TRANSPOSED_SLAB = 256, 96
 BLOCK = 128 * 1024  # floats
-SCRATCH = 64 * 1024  # floats: a strip of a transposed left factor, and then a wish list
+# Floats for a strip of a transposed left factor, and then a wish list. The list is longest with
+# the narrowest panels: 29,248 pieces, of two floats each.
+SCRATCH = 64 * 1024
 
 
 def matmul(

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -116,9 +117,8 @@ class Writer:
         for prompt in prompts:
             if not isinstance(prompt, str):
                 raise InputError(f"A prompt must be a string, but got a {type(prompt).__name__}.")
-        if unknown := list(
-            dict.fromkeys(u for text in prompts for u in self.tokenizer.unknown(text))
-        ):
+        unknown = list(dict.fromkeys(chain.from_iterable(map(self.tokenizer.unknown, prompts))))
+        if unknown:
             names = ", ".join(map(repr, unknown[:10])) + " and more" * (len(unknown) > 10)
             logger.warning("The prompt has %s, which the model never saw and cannot read.", names)
 
@@ -131,13 +131,10 @@ class Writer:
             rng = np.random.default_rng(options.seed)
             bursts = (burst[:, 0].tolist() for burst in self._drawn(context, 1, options, rng))
         sample = _Sample(self, context, options.stops)
-        for burst in bursts:
-            for token in burst:
-                piece = sample.add(token)
-                if piece or not sample.ended:
-                    yield piece
-                if sample.ended:
-                    break
+        for token in chain.from_iterable(bursts):
+            piece = sample.add(token)
+            if piece or not sample.ended:
+                yield piece
             if sample.ended:
                 break
         if sample.rest():
