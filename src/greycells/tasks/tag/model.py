@@ -150,19 +150,17 @@ class Tagger(Supervised):
         return 2
 
     def _validate(self, held_out: HeldOut) -> float:
-        """Where spans are rare, O is likeliest too often for the best F1: make it bolder."""
+        """F1 is highest if a span is opened at a chance of F1 / 2 (Lipton et al., 2014), not 1/2.
+
+        So O is handicapped by those odds, which is steadier than a search on a few spans.
+        """
         logits, wanted = held_out.outputs(self.ensemble_), held_out.answers()
         loss, temperature = best_temperature(logits, wanted.values)
         boldness = 0.0
         if self._is_bio and np.isfinite(loss):
-            names = self._names(wanted)
-
-            def quality(boldness: float) -> float:
-                return span_f1(
-                    names, self._decode(logits, wanted.sequences, np.log(temperature), boldness)
-                )
-
-            boldness = max((0.0, 0.75, 1.5, 2.25), key=quality)
+            given = self._decode(logits, wanted.sequences, np.log(temperature), 0.0)
+            f1 = max(span_f1(self._names(wanted), given), 0.3)
+            boldness = np.log((2 - f1) / f1)
         self.ensemble_.calibration[:] = np.log(temperature), boldness
         return loss
 
