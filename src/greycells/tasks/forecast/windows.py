@@ -99,8 +99,8 @@ class Windows:
         self.others, _ = self._stacked([self._described(s.others) for s in series])
 
         self.propagation = np.zeros((len(tracks), framing.ahead, self.lags))
-        for rows, track in zip(self.propagation, tracks, strict=True):
-            rows[:, -len(track.baseline.memory) :] = track.baseline.propagation(framing.ahead)
+        for own, track in zip(self.propagation, tracks, strict=True):
+            own[:, -len(track.baseline.memory) :] = track.baseline.propagation(framing.ahead)
         spreads = np.array([track.baseline.spread(framing.horizon) for track in tracks])
         self.units = np.sqrt(np.mean(spreads**2, axis=1))
         self._spreads = spreads / self.units[:, None]
