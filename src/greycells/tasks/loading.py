@@ -1,21 +1,21 @@
 """Open a saved model of any kind."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-import greycells
 from greycells.errors import InputError
 from greycells.storage.model_file import read_model
 
 # By name, so that opening one kind imports nothing that only another needs.
 _CLASSES = {
-    "classify": "Classifier",
-    "forecast": "Forecaster",
-    "language": "LanguageModel",
-    "recurrent": "Recurrent",
-    "regress": "Regressor",
-    "tag": "Tagger",
-    "translate": "Translator",
+    "classify": "greycells.tasks.classify:Classifier",
+    "forecast": "greycells.tasks.forecast.model:Forecaster",
+    "language": "greycells.tasks.language.model:LanguageModel",
+    "recurrent": "greycells.layers.recurrent:Recurrent",
+    "regress": "greycells.tasks.regress.model:Regressor",
+    "tag": "greycells.tasks.tag.model:Tagger",
+    "translate": "greycells.tasks.translate.model:Translator",
 }
 
 
@@ -25,7 +25,7 @@ def load(path: str | Path, threads: int | None = None) -> Any:
     if file.kind not in _CLASSES:
         raise InputError(f"{path} holds a {file.kind!r} model, which this greycells cannot open.")
     try:
-        return getattr(greycells, _CLASSES[file.kind]).from_file(file, threads)
+        return resolve_name(_CLASSES[file.kind]).from_file(file, threads)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         reason = str(error) if isinstance(error, InputError) else repr(error)
         raise InputError(f"Cannot use the model {path}: {reason}") from error
