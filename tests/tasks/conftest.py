@@ -15,7 +15,7 @@ def text():
 
 @pytest.fixture(scope="session")
 def model(text):
-    return LanguageModel(hidden_size=32, steps=150, seed=0).fit(text)
+    return LanguageModel(hidden_size=32, layers=1, steps=150, seed=0).fit(text)
 
 
 @pytest.fixture(scope="session")
@@ -27,12 +27,12 @@ def names():
 
 @pytest.fixture(scope="session")
 def line_model(names):
-    return LanguageModel(hidden_size=32, steps=150, seed=0).fit(names)
+    return LanguageModel(hidden_size=32, layers=1, steps=150, seed=0).fit(names)
 
 
 @pytest.fixture(scope="session")
 def torch_twin():
-    """Gives a function from token ids to float64 log-probabilities, computed by PyTorch alone."""
+    """Gives a one-layer GRU model again in PyTorch: token ids to float64 log-probabilities."""
     torch = pytest.importorskip("torch")
 
     def twin(model):

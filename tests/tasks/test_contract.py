@@ -52,7 +52,9 @@ CASES = {
     "sums": Case(Regressor(members=1, **SMALL), (STEPS, [s.sum() for s in STEPS]), 0.9),
     "steps": Case(Regressor(members=1, **SMALL), (STEPS, [s.cumsum(0) for s in STEPS]), 0.9),
     "tags": Case(
-        Tagger(members=1, **SMALL), (WORDS, [["start", *words[:-1]] for words in WORDS]), 0.9
+        Tagger(members=1, **SMALL | {"steps": 400}),
+        (WORDS, [["start", *words[:-1]] for words in WORDS]),
+        0.9,
     ),
     "series": Case(
         Forecaster(horizon=1, target="y", members=1, **SMALL | {"steps": 300}), (FRAME,), -0.3

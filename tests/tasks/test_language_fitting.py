@@ -64,7 +64,7 @@ def test_what_is_no_text_is_refused(text):
         {"cell": "transformer"},
         {"window": 0},
         {"tied": True, "embedding_size": 7},
-        {"hidden_size": 20_000, "batch_size": 1_000_000},
+        {"hidden_size": 10_000, "batch_size": 1_000_000},
     ],
 )
 def test_a_bad_setting_is_named(text, setting):
@@ -74,12 +74,14 @@ def test_a_bad_setting_is_named(text, setting):
 
 @pytest.mark.parametrize("cell", CELLS)
 def test_every_cell_learns(text, cell):
-    model = LanguageModel(cell=cell, hidden_size=32, steps=80, seed=0).fit(text)
+    model = LanguageModel(cell=cell, hidden_size=32, steps=160, seed=0).fit(text)
     assert model.evaluate(text)["loss"] < 0.8  # from 3.0
 
 
 def test_bfloat16_learns_as_well_and_is_judged_in_float32(text, model):
-    rounded = LanguageModel(hidden_size=32, steps=150, seed=0, precision="bfloat16").fit(text)
+    rounded = LanguageModel(hidden_size=32, layers=1, steps=150, seed=0, precision="bfloat16").fit(
+        text
+    )
     assert rounded.info()["precision"] == "bfloat16"
     assert rounded.network_.backend.precision == "float32"
     assert rounded.evaluate(text)["loss"] == pytest.approx(model.evaluate(text)["loss"], abs=0.01)

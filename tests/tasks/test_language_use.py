@@ -11,7 +11,7 @@ from greycells import InputError, LanguageModel
 @pytest.fixture(scope="module")
 def rough(text):
     """A model that is still unsure, so that every token has a chance."""
-    return LanguageModel(hidden_size=16, steps=6, seed=0).fit(text)
+    return LanguageModel(hidden_size=16, layers=1, steps=6, seed=0).fit(text)
 
 
 def next_tokens(model, **options):

@@ -12,7 +12,7 @@ from greycells.training import loop
 
 RNG = np.random.default_rng(0)
 TEXT = " ".join(RNG.choice(["grey", "cells", "little", "brain.\n", "rely"], 1500))
-WORDS = " ".join(f"w{i}" for i in RNG.integers(1500, size=4000))
+WORDS = " ".join(f"a{i} b{i}" for i in RNG.integers(700, size=6000))
 NOISE = "".join(RNG.choice(list("abcdefgh"), 1500))
 
 
