@@ -19,6 +19,7 @@ from greycells.graph.cell import MAX_SIZE, Cell
 from greycells.graph.serialising import cell_from_json, cell_to_json
 from greycells.graph.widths import Widths
 from greycells.layers.direction import Input
+from greycells.layers.model import Model
 from greycells.layers.noise import Noise
 from greycells.layers.padding import Padding, as_floats, as_numbers
 from greycells.layers.parameters import Parameters
@@ -29,7 +30,7 @@ State = tuple[Array, ...]
 Backward = Callable[..., tuple[Array, State, dict[str, Array]]]
 
 
-class Recurrent:
+class Recurrent(Model):
     """A stack of recurrent layers of any cell.
 
     `dropout` acts between layers, `recurrent_dropout` on the previous output with one mask for a

@@ -16,6 +16,7 @@ from greycells.cells import CELLS, CellLike, find_cell
 from greycells.checks import number, one_of, rate, whole_number
 from greycells.errors import InputError
 from greycells.graph.cell import MAX_SIZE, Cell
+from greycells.layers.model import Model
 from greycells.layers.parameters import Parameters
 from greycells.layers.stack import MAX_LAYERS
 from greycells.storage.model_file import ModelFile, read_model, write_model
@@ -30,7 +31,7 @@ logger = logging.getLogger("greycells")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Task(ABC):
+class Task(Model, ABC):
     """A setting that is None follows from the data. `fit` checks them all."""
 
     kind: ClassVar[str]
