@@ -9,6 +9,7 @@ from greycells.storage.model_file import read_model
 
 # By name, so that opening one kind imports nothing that only another needs.
 _CLASSES = {
+    "chain": "greycells.layers.chain:Chain",
     "classify": "greycells.tasks.classify:Classifier",
     "forecast": "greycells.tasks.forecast.model:Forecaster",
     "language": "greycells.tasks.language.model:LanguageModel",

@@ -1,0 +1,127 @@
+"""Chains: gradients against finite differences, rows against themselves alone, and the file."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from greycells import InputError, Recurrent, load
+from greycells.cells import CELLS
+from greycells.layers.activations import Activation
+from greycells.layers.chain import Chain
+from greycells.layers.links import (
+    AddInput,
+    Affine,
+    FinalOutput,
+    Flip,
+    LastStep,
+    Lookup,
+    Recurrence,
+    Softmax,
+    prefixes,
+)
+
+GRU, LSTM = CELLS["gru"], CELLS["lstm"]
+CHAINS = {
+    "pedal": [Recurrence(LSTM, 5), Affine(2), Activation("elu", (0.7,)), AddInput()],
+    "tagger": [Lookup(7, 3), Recurrence(GRU, 4, 2, "both"), Affine(3), Softmax(log=True)],
+    "mixed": [Flip(), Recurrence(GRU, 4, 1, "reverse"), Recurrence(LSTM, 2), LastStep(), Affine(2)],
+    "classifier": [Lookup(7, 3), Recurrence(GRU, 4, 1, "both"), FinalOutput(), Softmax()],
+}
+LENGTHS = [4, 0, 2]
+
+
+def random_chain(links, **options):
+    rng, shapes, width = np.random.default_rng(0), {}, 3
+    for link, prefix in zip(links, prefixes(links), strict=True):
+        if isinstance(link, Lookup):
+            shapes["embedding.weight"] = link.tokens, link.size
+        elif isinstance(link, Affine):
+            shapes |= {f"{prefix}weight": (link.size, width), f"{prefix}bias": (link.size,)}
+            width = link.size
+        elif isinstance(link, Recurrence):
+            both = link.direction == "both"
+            layer = Recurrent(link.cell, width, link.hidden_size, link.layers, both)
+            shapes |= {prefix + name: array.shape for name, array in layer.state_dict().items()}
+            width = layer.output_size
+    weights = {name: rng.uniform(-0.7, 0.7, shape) for name, shape in shapes.items()}
+    chain = Chain(3, links, weights, **options)
+    return chain, rng.integers(7, size=(3, 4)) if chain.lookup else rng.normal(size=(3, 4, 3))
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_gradients_match_finite_differences(name):
+    chain, x = random_chain(CHAINS[name], precision="float64")
+    rng, weights = np.random.default_rng(1), chain.state_dict()
+    state = [rng.normal(size=part.shape) for part in chain(x)[1]]
+    outputs, final, backward = chain.vjp(x, state, LENGTHS)
+    seeds = [rng.normal(size=array.shape) for array in (outputs, *final)]
+    d_x, d_state, gradients = backward(seeds[0], seeds[1:])
+    fast = chain.with_precision("float32").vjp(x, state, LENGTHS)[2](seeds[0], seeds[1:])
+    for key, gradient in gradients.items():
+        np.testing.assert_allclose(fast[2][key], gradient, atol=1e-5)
+
+    def loss():
+        chain.load_state_dict(weights)
+        outputs, final = chain(x, state, LENGTHS)
+        return sum(np.vdot(a, b) for a, b in zip((outputs, *final), seeds, strict=True))
+
+    pairs = [*zip(state, d_state, strict=True), *((weights[k], gradients[k]) for k in weights)]
+    for array, gradient in pairs if chain.lookup else [(x, d_x), *pairs]:
+        before, step = loss(), 1e-7 * rng.normal(size=array.shape)
+        array += step
+        assert loss() - before == pytest.approx(np.vdot(gradient, step), rel=1e-3, abs=1e-12)
+        array -= step
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_padded_row_is_as_if_alone(name):
+    chain, x = random_chain(CHAINS[name])
+    outputs, final = chain(x, lengths=LENGTHS)
+    alone, its_final = chain(x[2:, :2])
+    np.testing.assert_allclose(outputs[2:, : alone.shape[1]], alone, atol=1e-6)
+    np.testing.assert_allclose(final[-1][:, 2:], its_final[-1], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_survives_a_file_and_a_pickle(name, tmp_path):
+    chain, x = random_chain(CHAINS[name])
+    chain.save(tmp_path / "chain")
+    for twin in load(tmp_path / "chain"), pickle.loads(pickle.dumps(chain)):
+        assert twin.links == chain.links
+        np.testing.assert_array_equal(twin(x)[0], chain(x)[0])
+
+
+def test_a_plain_stack_is_a_layer_in_all_but_name():
+    layer = Recurrent("lstm", 3, 4, 2, True, seed=0)
+    chain = Chain(3, [Recurrence(LSTM, 4, 2, "both")], layer.state_dict())
+    x = np.random.default_rng(0).normal(size=(3, 4, 3))
+    np.testing.assert_equal(chain.trace(x, lengths=LENGTHS), layer.trace(x, lengths=LENGTHS))
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "message"),
+    [
+        ("pedal", np.zeros((1, 2, 4)), "expects 3 features"),
+        ("tagger", np.zeros((1, 2)), "whole numbers"),
+        ("tagger", [[0, 7]], r"x\[0, 1\] is 7"),
+        ("tagger", [[-1]], "from 0 to 6"),
+    ],
+)
+def test_wrong_input_is_refused(name, x, message):
+    with pytest.raises(InputError, match=message):
+        random_chain(CHAINS[name])[0](x)
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        [Affine(2)],
+        [Recurrence(GRU, 2), LastStep(), Recurrence(GRU, 2)],
+        [Recurrence(GRU, 2), Affine(2), FinalOutput()],
+        [Recurrence(GRU, 4), AddInput()],
+    ],
+)
+def test_impossible_chains_are_refused(links):
+    with pytest.raises(InputError, match=r"cannot|no recurrent"):
+        random_chain(links)
