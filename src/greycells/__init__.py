@@ -70,6 +70,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "nn":  # not in __all__, so that a star import needs no PyTorch
+        return import_module("greycells.nn")
     if name not in __all__:
         raise AttributeError(f"module 'greycells' has no attribute {name!r}")
     return getattr(import_module(f"greycells.{_HOMES.get(name, 'graph.operations')}"), name)

@@ -10,7 +10,7 @@ from greycells.layers.recurrent import Recurrent
 
 # PyTorch's mode: our cell, and the linear that each block of its stacked matrices belongs to.
 # Where there are two, the block's input half and its state half are linears of their own.
-_LAYOUTS: dict[str, tuple[str, list[tuple[str, ...]]]] = {
+LAYOUTS: dict[str, tuple[str, list[tuple[str, ...]]]] = {
     "RNN_TANH": ("rnn", [("hidden",)]),
     "RNN_RELU": ("rnn_relu", [("hidden",)]),
     "GRU": ("gru", [("reset",), ("keep",), ("candidate", "recall")]),
@@ -23,12 +23,12 @@ def from_torch(module: Any, **options: Any) -> Recurrent:
 
     The layer is batch first, whatever the module was. `options` go to `Recurrent`.
     """
-    if getattr(module, "mode", None) not in _LAYOUTS:
+    if getattr(module, "mode", None) not in LAYOUTS:
         raise InputError(
             f"from_torch takes a torch.nn.RNN, GRU or LSTM, but got a {type(module).__name__}. "
             "Pass the recurrent module itself, such as model.lstm."
         )
-    cell, blocks = _LAYOUTS[module.mode]
+    cell, blocks = LAYOUTS[module.mode]
     layer = Recurrent(
         *(cell, module.input_size, module.hidden_size, module.num_layers, module.bidirectional),
         **{"projection_size": module.proj_size or None, "dropout": module.dropout} | options,
