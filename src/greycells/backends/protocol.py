@@ -47,7 +47,11 @@ class Sampling:
 
 
 class Backend(Protocol):
-    """Array work. Arguments are not checked: that is the job of whoever takes users' input."""
+    """Array work. Arguments are not checked: that is the job of whoever takes users' input.
+
+    A backend's arrays may lie in a GPU's memory. They can be sliced, reshaped, transposed, copied
+    and assigned to, and `np.asarray` reads them. Every operation takes NumPy's arrays as well.
+    """
 
     dtype: type[np.floating[Any]]
     precision: str
@@ -61,6 +65,9 @@ class Backend(Protocol):
 
     def full(self, value: float, *shape: int) -> Array:
         """A new array, filled."""
+
+    def asarray(self, values: Array) -> Array:
+        """The array itself if it lies where this backend works, and otherwise a copy there."""
 
     def pack(self, matrix: Array, slots: int = 1) -> Packed:
         """Lay out a (depth, columns) matrix, or the transposed view of one, for multiplying by.

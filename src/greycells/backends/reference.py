@@ -28,6 +28,9 @@ class ReferenceBackend:
     def full(self, value: float, *shape: int) -> Array:
         return np.full(shape, float(value))
 
+    def asarray(self, values: Array) -> Array:
+        return np.asarray(values)
+
     def pack(self, matrix: Array, slots: int = 1) -> Packed:
         return matrix.copy()
 

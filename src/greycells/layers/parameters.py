@@ -137,7 +137,7 @@ class Parameters:
 
     def assign(self, values: Array) -> None:
         """Use these values from now on. Call this after changing them in place, too."""
-        self.values, self._derived = values, {}
+        self.values, self._derived = self.backend.asarray(values), {}
 
     def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Something computed from the values, such as a packed matrix, kept until they change."""

@@ -36,6 +36,9 @@ class CpuBackend(Launcher):
             self.apply(fill, array.reshape(-1), value)
         return array
 
+    def asarray(self, values: Array) -> Array:
+        return np.asarray(values)
+
     def pack(self, matrix: Array, slots: int = 1) -> Panels:
         return pack(self, matrix, slots)
 
