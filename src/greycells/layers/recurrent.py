@@ -23,7 +23,9 @@ from greycells.layers.model import Model
 from greycells.layers.noise import Noise
 from greycells.layers.padding import Padding, as_floats, as_numbers
 from greycells.layers.parameters import Parameters
+from greycells.layers.route import Route
 from greycells.layers.stack import MAX_LAYERS, Pass, Stack
+from greycells.layers.stream import Stream
 from greycells.storage.model_file import ModelFile, write_model
 
 State = tuple[Array, ...]
@@ -221,6 +223,12 @@ class Recurrent(Model):
                 f"{expected}, but got {[array.shape for array in arrays]}."
             )
         return arrays
+
+    def stream(self, **options: Any) -> Stream:
+        """Today's weights, to be run a sample or a block at a time. `Stream` has the options."""
+        route = Route(self.input_size)
+        route.recurrent(self._stack)
+        return Stream(route, **options)
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, by names such as "l0.forget.weight"."""

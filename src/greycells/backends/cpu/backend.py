@@ -108,6 +108,10 @@ class CpuBackend(Launcher):
         self.launch(kernel, self.parts(2 * logits.size), logits, targets, losses, float(scale or 0))
         return losses
 
+    def softmax(self, logits: Array) -> None:
+        """Turn each row into probabilities, in place. Only streams need this."""
+        self.launch(self.function(softmax.softmax), self.parts(2 * logits.size), logits)
+
     def draw(self, logits: Array, sampling: Sampling, seeds: Indices, out: Indices) -> None:
         coldness = 1 / max(sampling.temperature, 1e-30) if sampling.temperature else 0.0
         self.launch(

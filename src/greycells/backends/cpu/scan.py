@@ -35,7 +35,7 @@ class _Sized:
         self.results = [(buffer, buffer.columns(sizes)) for buffer in plan.results]
         self.scratch, self.scratch_per_row = scratch_floats(plan, sizes)
         self.planes = len(plan.temporaries) + 2 * len(program.states)
-        widest = max(buffer.columns(sizes) for buffer in (*plan.temporaries, *program.states))
+        widest = max((b.columns(sizes) for b in (*plan.temporaries, *program.states)), default=1)
         self.plane_width = (widest + 15 & -16) | 16  # an odd number of cache lines
 
         weights = {

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from operator import add
 
-from greycells.backends.cpu.code import Kernel
+from greycells.backends.cpu.code import Code, Kernel
 from greycells.backends.cpu.elementwise import uniform
 from greycells.backends.cpu.values import (
     FLOAT,
@@ -42,6 +42,20 @@ def cross_entropy(
             row[target] -= total
             for lanes in code.vectors(0, size):
                 row[lanes] *= scale / total
+
+
+def to_probabilities(code: Code, row: Pointer, size: Value) -> None:
+    largest = _largest(code, row, size)
+    for lanes in code.vectors(0, size):
+        row[lanes] = exp(row[lanes] - largest)
+    scale = 1 / _sum(code, size, row.__getitem__)
+    for lanes in code.vectors(0, size):
+        row[lanes] *= scale
+
+
+def softmax(code: Kernel, logits: Array) -> None:
+    for i in code.range(*code.share(logits.rows)):
+        to_probabilities(code, logits[i], logits.columns)
 
 
 def draw(
@@ -92,14 +106,14 @@ def _keep_largest(
         row[lanes] = (row[lanes] >= threshold.value.bits()).select(row[lanes], 0.0)
 
 
-def _sum(code: Kernel, size: Value, term: Callable[[Lanes], Value]) -> Value:
+def _sum(code: Code, size: Value, term: Callable[[Lanes], Value]) -> Value:
     total = code.variable(code.number(0, code.target.lanes))
     for lanes in code.vectors(0, size):
         total.value += lanes.only(term(lanes), 0.0)
     return total.value.fold(add)
 
 
-def _largest(code: Kernel, row: Pointer, size: Value) -> Value:
+def _largest(code: Code, row: Pointer, size: Value) -> Value:
     best = code.variable(code.number(-math.inf, code.target.lanes))
     for lanes in code.vectors(0, size):
         best.value = best.value.at_least(lanes.only(row[lanes], -math.inf))

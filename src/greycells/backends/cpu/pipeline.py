@@ -1,0 +1,129 @@
+"""Run stages with their state kept from call to call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import copy as shallow_copy
+from typing import Any, Protocol
+
+import numpy as np
+
+from greycells.backends.arrays import copy
+from greycells.backends.cpu.backend import CpuBackend
+from greycells.backends.cpu.stream import FusedPipeline
+from greycells.backends.cpu.target import chosen_target
+from greycells.backends.protocol import Array, Scan
+from greycells.backends.sequences import Sequences
+from greycells.backends.stages import Rounded, Stages
+from greycells.graph.program import Program
+
+CACHED_WEIGHTS = 256 * 1024  # floats that one core's L2 holds; more are worth sharing out
+POSITIONS = 4096  # at a time, which bounds the memory whatever the length of a block
+
+
+class Pipeline(Protocol):
+    backend: CpuBackend
+    states: list[Array]  # (batch, width) for each state of each stage, changed in place
+
+    def run(self, x: Array, out: Array) -> None:
+        """From (batch, time, features), or (batch, time) int32 tokens, to (batch, time, outputs).
+
+        Both are contiguous, and unchecked. A run of one step can be `repeatable`.
+        """
+
+    def shortcut(self, axes: int) -> Callable[[Any, Any], bool] | None:
+        """A `run` on one sample or one block that checks x and out, and says whether it ran."""
+
+    def renewed(self, batch: int) -> Pipeline:
+        """The same weights, with states of their own that are yet to be filled."""
+
+
+def make_pipeline(stages: Stages, weights: str, alone: bool, threads: int | None) -> Pipeline:
+    """For one stream `alone`, or for a batch. Its states come from `renewed`."""
+    backend = CpuBackend(chosen_target(), False, threads)
+    size = sum(matrix.size for stage in stages.stages for matrix in stage.matrices.values())
+    if alone and (backend.threads == 1 or weights != "float32" or size <= CACHED_WEIGHTS):
+        return FusedPipeline(backend, stages, weights)
+    return ScannedPipeline(backend, stages, weights)
+
+
+class ScannedPipeline:
+    """A scan for each stage. Rows share each pass over the weights, so small ones gain nothing."""
+
+    def __init__(self, backend: CpuBackend, stages: Stages, weights: str) -> None:
+        self.backend, self.stages = backend, stages.stages
+        self.states: list[Array] = []
+        self._table = None if stages.table is None else np.array(stages.table, np.float32)
+        self._vectors = [
+            {buffer: np.array(vector, np.float32) for buffer, vector in stage.vectors.items()}
+            for stage in self.stages
+        ]
+        self._matrices = [
+            {
+                matrix: backend.pack(Rounded.of(stage.matrices[matrix], weights).restored(), slots)
+                for matrix, slots in _slots(stage.program).items()
+            }
+            for stage in self.stages
+        ]
+        self._noted: tuple[Array, Array, Callable[[int], None]] | None = None
+
+    def renewed(self, batch: int) -> ScannedPipeline:
+        twin = shallow_copy(self)
+        twin._noted = None
+        twin.states = [
+            np.zeros((batch, state.columns(stage.sizes)), np.float32)
+            for stage in self.stages
+            for state in stage.program.states
+        ]
+        return twin
+
+    def shortcut(self, axes: int) -> None:
+        return None
+
+    def run(self, x: Array, out: Array) -> None:
+        steps = max(1, POSITIONS // len(x))
+        if x.shape[1] == 1 and not self.backend.is_recording:
+            self._repeat_step(x, out)
+        elif x.shape[1] <= steps:
+            self._scan(x, out)
+        else:
+            for first in range(0, x.shape[1], steps):
+                piece = np.ascontiguousarray(x[:, first : first + steps])
+                result = self.backend.empty(*piece.shape[:2], out.shape[2])
+                self._scan(piece, result)
+                out[:, first : first + steps] = result
+
+    def _repeat_step(self, x: Array, out: Array) -> None:
+        if self._noted is None:
+            arrays = np.empty_like(x), np.empty_like(out)
+            self._noted = *arrays, self.backend.repeatable(lambda: self._scan(*arrays))
+        inputs, outputs, repeat = self._noted
+        inputs[...] = x
+        repeat(1)
+        out[...] = outputs
+
+    def _scan(self, x: Array, out: Array) -> None:
+        backend, sequences, states = self.backend, Sequences.equal(*x.shape[:2]), iter(self.states)
+        if self._table is None:
+            values = [x.reshape(sequences.positions, -1)]
+        else:
+            values = [backend.take_rows(self._table, x.reshape(-1))]
+        for stage, vectors, matrices in zip(
+            self.stages, self._vectors, self._matrices, strict=True
+        ):
+            own = dict(zip(stage.program.states, states, strict=False))
+            reads = {buffer: values[source] for buffer, source in stage.sources.items()}
+            found = backend.scan(
+                Scan(stage.program, stage.sizes, sequences, reads | vectors | own, matrices)
+            )
+            for buffer, state in own.items():
+                backend.apply(copy, state, found[buffer])
+            values.append(found[stage.output])
+            if stage.softmax:
+                backend.softmax(values[-1])
+        backend.apply(copy, out.reshape(sequences.positions, -1), values[-1])
+
+
+def _slots(program: Program) -> dict[Any, int]:
+    products = [node.detail for node in program.nodes if node.op == "product"]
+    return {matrix: product.slots for product in products for matrix in product.matrices}

@@ -1,0 +1,163 @@
+"""One stage of one stream, written for its exact sizes, so that a step has nothing to decide.
+
+    multiply the inputs of many steps at once, if the weights are too large for L1
+    for each step
+        for each phase
+            for each block of units
+                sum the block's products in registers, and evaluate the equations on them
+
+Rows are padded to whole blocks. What lies in the padding is computed, and never used.
+"""
+
+from collections.abc import Iterator
+from operator import add
+
+from greycells.backends.cpu.code import Code
+from greycells.backends.cpu.softmax import to_probabilities
+from greycells.backends.cpu.stream_plan import Factor, StreamPlan, Tiling, whole_lines
+from greycells.backends.cpu.stream_products import Weights, multiply
+from greycells.backends.cpu.values import BYTE, INT64, POINTER, Lanes, Pointer, Value
+from greycells.backends.cpu.vector_math import compute
+from greycells.graph.node import Node, ordered
+from greycells.graph.program import Buffer, Rows, Slot
+from greycells.graph.scheduling import Phase
+
+FEWEST_HOISTED = 4  # steps
+
+
+def stage_code(plan: StreamPlan) -> Code:
+    """A function of (addresses, steps). The addresses: weights, memory, outputs, then sources."""
+    code = Code(plan.target, [POINTER, INT64])
+    _StageWriter(code, plan).write()
+    return code
+
+
+class _StageWriter:
+    def __init__(self, code: Code, plan: StreamPlan) -> None:
+        self.code, self.plan = code, plan
+        addresses, self.steps = code.parameters[0].of(POINTER), code.parameters[1]
+        self.weights: Pointer = addresses[0].of(BYTE)
+        self.memory: Pointer = addresses[1]
+        self.rows = {b: addresses[2 + i] for i, b in enumerate([plan.output, *plan.sources])}
+        self.is_hoisting = self.steps >= FEWEST_HOISTED
+
+    def write(self) -> None:
+        code, plan, counter = self.code, self.plan, self.memory.of(INT64)
+        with code.when(self.is_hoisting):
+            for phase, factors in plan.factors.items():
+                for factor in factors:
+                    if factor.ahead is not None:
+                        self.hoist(factor, plan.tilings[phase])
+        before = counter[0]
+        for step in code.range(0, self.steps):
+            for phase in plan.phases:
+                if phase.sums:
+                    self.sum_units(phase, step)
+                else:
+                    self.evaluate_units(phase, step, is_even=((before + step) & 1) == 0)
+            for state, place in plan.waiting.items():
+                for start in code.range(0, plan.stride(state), code.target.lanes):
+                    lanes = Lanes(start, code.target.lanes)
+                    (self.memory + plan.places[state])[lanes] = (self.memory + place)[lanes]
+            if plan.softmax:
+                width = code.integer(plan.output.columns(plan.sizes))
+                to_probabilities(code, self.address(plan.output.slot(), step), width)
+        counter[0] = before + self.steps
+
+    def address(self, slot: Slot, step: Value, writing: bool = False) -> Pointer:
+        plan, buffer = self.plan, slot.buffer
+        if buffer.rows in (Rows.INPUT, Rows.POSITION):
+            columns = buffer.columns(plan.sizes)
+            start = step * whole_lines(columns) + slot.place * columns // buffer.slots
+            return self.rows[buffer] + start
+        places: dict[Buffer, int] = plan.places | plan.waiting if writing else plan.places
+        return self.memory + (places[buffer] + slot.place * plan.stride(buffer))
+
+    def panel(self, factor: Factor, tiling: Tiling, block: Value) -> Weights:
+        columns = len(factor.results) * tiling.span
+        size = factor.depth * columns * self.plan.item_size
+        values = self.weights + (block * size + factor.weights)
+        scales = self.weights + (block * (4 * columns) + factor.scales)
+        return Weights(self.plan.weights, values, scales, factor.depth, columns, tiling.lanes)
+
+    def ahead(self, factor: Factor, tiling: Tiling, block: Value, step: Value) -> Pointer:
+        assert factor.ahead is not None
+        columns = len(factor.results) * tiling.span
+        return self.memory + ((step * tiling.blocks + block) * columns + factor.ahead)
+
+    def hoist(self, factor: Factor, tiling: Tiling) -> None:
+        code, (height, most) = self.code, self.code.target.tile
+        count = len(factor.results) * tiling.vectors
+        vectors = max(n for n in range(1, most + 1) if count % n == 0)
+        for block in code.range(0, tiling.blocks):
+            for start in code.range(0, count * tiling.lanes, vectors * tiling.lanes):
+                weights = self.panel(factor, tiling, block).from_column(start)
+                for top in code.range(0, self.steps, height):
+                    lefts = [self.address(factor.left, top + i) for i in range(height)]
+                    for i, sums in enumerate(multiply(code, lefts, weights, vectors)):
+                        out = self.ahead(factor, tiling, block, top + i) + start
+                        for lanes, total in zip(_vectors(tiling, vectors), sums, strict=True):
+                            out[lanes] = total
+
+    def products(self, phase: Phase, block: Value, step: Value) -> dict[tuple[Node, int], Value]:
+        """Each vector of each `slot` node, for one block."""
+        code, tiling = self.code, self.plan.tilings[phase]
+        totals: dict[tuple[Node, int], Value] = {}
+        for factor in self.plan.factors[phase]:
+            keys = [(slot, v) for slot, _ in factor.results for v in range(tiling.vectors)]
+            sums = [code.variable(code.number(0, tiling.lanes)) for _ in keys]
+            is_ahead = self.is_hoisting & (factor.ahead is not None)
+            for was_done in code.cases(
+                is_ahead.select(1, 0), range(1 + (factor.ahead is not None))
+            ):
+                if was_done:
+                    row = self.ahead(factor, tiling, block, step)
+                    values = [row[lanes] for lanes in _vectors(tiling, len(keys))]
+                else:
+                    left, weights = (
+                        self.address(factor.left, step),
+                        self.panel(factor, tiling, block),
+                    )
+                    (values,) = multiply(code, [left], weights, len(keys))
+                for total, value in zip(sums, values, strict=True):
+                    total.value = value
+            for key, total in zip(keys, sums, strict=True):
+                totals[key] = totals[key] + total.value if key in totals else total.value
+        return totals
+
+    def evaluate_units(self, phase: Phase, step: Value, is_even: Value) -> None:
+        tiling = self.plan.tilings[phase]
+        nodes = [node for node in phase.nodes if node.op != "product"]
+        for onward in self.code.range(0, tiling.blocks):
+            # Walking back and forth starts each step on the weights that were used last.
+            block = is_even.select(onward, tiling.blocks - 1 - onward)
+            products = self.products(phase, block, step)
+            for v in range(tiling.vectors):
+                lanes = Lanes(block * tiling.span + v * tiling.lanes, tiling.lanes)
+                slots = {node: products[node, v] for node in nodes if node.op == "slot"}
+                values = compute(self.code, nodes, self.loaded(nodes, step, lanes) | slots)
+                for slot, node in phase.stores:
+                    self.address(slot, step, writing=True)[lanes] = values[node]
+
+    def sum_units(self, phase: Phase, step: Value) -> None:
+        code, width = self.code, self.code.integer(self.plan.sizes[phase.width])
+        terms = [node.args[0] for _, node in phase.stores]
+        totals = [code.variable(code.number(0, code.target.lanes)) for _ in terms]
+        for lanes in code.vectors(0, width):
+            values = compute(code, ordered(terms), self.loaded(ordered(terms), step, lanes))
+            for total, term in zip(totals, terms, strict=True):
+                total.value += lanes.only(values[term], 0.0)
+        for total, (slot, _) in zip(totals, phase.stores, strict=True):
+            self.address(slot, step, writing=True)[0] = total.value.fold(add)
+
+    def loaded(self, nodes: list[Node], step: Value, lanes: Lanes) -> dict[Node, Value]:
+        known = {n: self.code.number(self.plan.sizes[n.detail]) for n in nodes if n.op == "units"}
+        for node in nodes:
+            if node.op == "load":
+                is_shared = node.detail.buffer.width is None
+                known[node] = self.address(node.detail, step)[0 if is_shared else lanes]
+        return known
+
+
+def _vectors(tiling: Tiling, count: int) -> Iterator[Lanes]:
+    return (Lanes(v * tiling.lanes, tiling.lanes) for v in range(count))

@@ -1,0 +1,194 @@
+"""`Stream`, as users call it: a network that is given its input a sample or a block at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from greycells.backends.cpu.pipeline import make_pipeline
+from greycells.backends.protocol import Array
+from greycells.backends.stages import WEIGHT_FORMATS
+from greycells.checks import one_of, whole_number
+from greycells.errors import InputError
+from greycells.layers.padding import as_numbers
+from greycells.layers.route import Route
+
+MAX_STREAMS = 2**20
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Stream:
+    """It has its own copy of the weights and its own state, and belongs to one thread at a time.
+
+    batch:   how many independent streams advance together; every array then has that axis first
+    weights: "float32"; or "bfloat16" or "int8", which are less exact, and faster where large
+    threads: for a batch, or for weights that one core's cache cannot hold
+    """
+
+    def __init__(
+        self, route: Route, batch: int | None = None, weights: str = "float32", threads: int = 1
+    ) -> None:
+        self.batch = None if batch is None else whole_number("batch", batch, most=MAX_STREAMS)
+        self.weights = one_of("weights", weights, WEIGHT_FORMATS)
+        threads = whole_number("threads", threads)
+        self.input_size, self.output_size = route.widths[0], route.widths[-1]
+        self._tokens = 0 if route.table is None else len(route.table)
+        self._rows = self.batch or 1
+        self._step_shape = (*[self._rows][: batch is not None], self.output_size)
+
+        # The pipeline has its states layer by layer. Users have each one stacked over the layers.
+        self._places: list[range] = []
+        self._starts: list[float] = []
+        for stack in route.stacks:
+            first, count = len(self._starts), len(stack.cell.states)
+            self._starts += [state.start for state in stack.cell.states] * stack.depth
+            self._places += [range(first + i, len(self._starts), count) for i in range(count)]
+
+        self.pipeline = make_pipeline(route.stages(weights), weights, self._rows == 1, threads)
+        self._renew()
+        self.reset()
+
+    def _renew(self) -> None:
+        self.pipeline = self.pipeline.renewed(self._rows)
+        shortcuts = (None if self.batch else self.pipeline.shortcut(axes) for axes in (1, 2))
+        self._step, self._process = (run or (lambda x, out: False) for run in shortcuts)
+
+    def step(self, x: Any, out: Array | None = None) -> Array:
+        """From one sample, (features,) in float32 or a token's id, to its (outputs,)."""
+        result = np.empty(self._step_shape, _FLOAT32) if out is None else out
+        return result if self._step(x, result) else self._advance(x, out, timed=False)
+
+    def process(self, block: Any, out: Array | None = None) -> Array:
+        """From (time, features), or (time,) ids, to (time, outputs): a `step` for each sample."""
+        result = out
+        if out is None and type(block) is np.ndarray and block.shape[1:] == (self.input_size,):
+            result = np.empty((len(block), self.output_size), _FLOAT32)
+        if result is not None and self._process(block, result):
+            return result
+        return self._advance(block, out, timed=True)
+
+    def _advance(self, given: Any, out: Array | None, timed: bool) -> Array:
+        """All that the shortcuts turn down: to be converted, or refused before anything changes."""
+        x, shape = self._shaped(given, timed)
+        out = checked_out(out, shape)
+        if x.size:
+            self.pipeline.run(x, out.reshape(*x.shape[:2], -1))
+        return out
+
+    def _shaped(self, given: Any, timed: bool) -> tuple[Array, tuple[int, ...]]:
+        """The input as the pipeline reads it, and the shape of the result."""
+        x = self._checked_tokens(given) if self._tokens else self._checked_samples(given)
+        axes = (self.batch is not None) + timed
+        features = () if self._tokens else (self.input_size,)
+        is_bare = features == (1,) and x.ndim == axes  # one feature needs no axis
+        outer = x.shape[:axes]
+        if (
+            x.ndim < axes
+            or not (is_bare or x.shape[axes:] == features)
+            or (self.batch and len(x) != self.batch)
+        ):
+            self._refuse_shape(x.shape, timed)
+        shape = outer if is_bare and self.output_size == 1 else (*outer, self.output_size)
+        return x.reshape(self._rows, outer[-1] if timed else 1, *features), shape
+
+    def _checked_samples(self, given: Any) -> Array:
+        x = as_numbers("The sample", given)
+        if hasattr(given, "dtype") and x.dtype != _FLOAT32:
+            scale = " Scale whole-number audio to the range -1 to 1." * (x.dtype.kind in "iu")
+            raise InputError(
+                f"A stream takes float32, but got {x.dtype}. Pass x.astype(np.float32).{scale}"
+            )
+        with np.errstate(all="ignore"):
+            x = np.require(x, _FLOAT32, "CAE")
+            if not math.isfinite(x.sum()):
+                refuse_where(~np.isfinite(x), x, "which would stay in the state. Replace it")
+        return x
+
+    def _checked_tokens(self, given: Any) -> Array:
+        ids = as_numbers("The token", given)
+        if ids.size and ids.dtype.kind not in "iu":
+            raise InputError(f"This stream reads tokens' ids, as integers, but got {ids.dtype}.")
+        wrong = (ids < 0) | (ids >= self._tokens)
+        refuse_where(wrong, ids, f"but ids go from 0 to {self._tokens - 1}. Check the vocabulary")
+        return np.require(ids, np.int32, "CAE")
+
+    def _refuse_shape(self, shape: tuple[int, ...], timed: bool) -> NoReturn:
+        axes = [f"batch={self.batch}"] * bool(self.batch) + ["time"] * timed
+        axes += [f"features={self.input_size}"] * (not self._tokens)
+        raise InputError(
+            f"{'process' if timed else 'step'} expects the shape ({', '.join(axes)}), but got "
+            f"{shape}. Give step one sample, and process a block of them."
+        )
+
+    def reset(self, rows: ArrayLike | None = None) -> None:
+        """Go back to the start; in a batch, only the streams with these numbers, or this mask."""
+        try:
+            chosen = slice(None) if rows is None else np.arange(self._rows)[np.array(rows).tolist()]
+        except (IndexError, ValueError):
+            raise InputError(
+                f"rows must be numbers below {self._rows}, or a mask that long, not {rows!r:.60}."
+            ) from None
+        for state, start in zip(self.pipeline.states, self._starts, strict=True):
+            state[chosen] = start
+
+    @property
+    def state(self) -> tuple[Array, ...]:
+        """A copy, as a layer gives it: a (layers, batch, width) array for each of the states."""
+        return tuple(np.stack([self.pipeline.states[i] for i in own]) for own in self._places)
+
+    @state.setter
+    def state(self, state: Sequence[ArrayLike]) -> None:
+        states = self.pipeline.states
+        parts: Sequence[Any] = state if isinstance(state, tuple | list) else [state]
+        arrays = [as_numbers("state", part) for part in parts]
+        expected = [(len(own), *states[own[0]].shape) for own in self._places]
+        if [array.shape for array in arrays] != expected:
+            raise InputError(
+                f"state must be a tuple of (layers, batch, width) arrays with the shapes "
+                f"{expected}, but got {[array.shape for array in arrays]}."
+            )
+        for own, array in zip(self._places, arrays, strict=True):
+            for place, layer in zip(own, array, strict=True):
+                states[place][...] = layer
+
+    def fork(self) -> Self:
+        """A stream that goes on from here by itself. The two share their weights."""
+        return copy(self)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        twin._renew()
+        twin.state = self.state
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.fork()
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError("A stream cannot be pickled. Pickle its model, and its `state`.")
+
+
+def checked_out(out: Any, shape: tuple[int, ...], dtype: Any = _FLOAT32) -> Array:
+    """The user's array for a result, or a new one."""
+    if out is None:
+        return np.empty(shape, dtype)
+    if type(out) is np.ndarray and (out.shape, out.dtype) == (shape, dtype) and out.flags.carray:
+        return out
+    got = f"{out.dtype} of the shape {out.shape}" if type(out) is np.ndarray else type(out).__name__
+    raise InputError(
+        f"out must be a contiguous, writable {np.dtype(dtype)} array of the shape {shape}, "
+        f"but got {got}."
+    )
+
+
+def refuse_where(wrong: Array, values: Array, reason: str) -> None:
+    if wrong.any():
+        place = np.argwhere(wrong)[0].tolist()
+        at = f" at {place}" if place else ""
+        raise InputError(f"The input{at} is {values[tuple(place)]}, {reason}.")
