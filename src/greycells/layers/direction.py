@@ -44,6 +44,8 @@ class Run:
     extras: Extras = Extras()  # noqa: RUF009  # it is frozen
     masks: Mapping[Buffer, Array] = field(default_factory=dict)  # what the extras read
     traces: Mapping[Buffer, Array] = field(default_factory=dict)  # and what they write
+    to_input: bool = True  # whether the way back leads to x; if not, d_rows has no rows
+    to_weights: bool = True  # and whether it adds to the gradients
 
 
 @cache
@@ -96,7 +98,8 @@ class Direction:
         saved = self._scan(derivative.forward, run)
         # Packed now, so that the way back is true to this pass even if the weights change first.
         transposed = self._packed(derivative.backward)
-        to_input = {m: self._pack(m._replace(transposed=True)) for m in self._of_input(derivative)}
+        of_input = self._of_input(derivative) if run.to_input else []
+        to_input = {m: self._pack(m._replace(transposed=True)) for m in of_input}
 
         def backward(
             d_outputs: Array, d_final: State, gradients: Array, d_rows: Array | None
@@ -109,7 +112,7 @@ class Direction:
                 )
             )
             for buffer, vector in self.vectors.items():
-                if (totals := found.get(gradient_of(buffer))) is not None:
+                if run.to_weights and (totals := found.get(gradient_of(buffer))) is not None:
                     backend.add_rows(vector.of(gradients), totals)
 
             for matrix, operand in derivative.operands.items():
@@ -118,14 +121,17 @@ class Direction:
                 d_result = found[derivative.results[matrix.bank]]
                 if operand is step.input:
                     d_result = self._by_input_row(d_result, run.x)
+                if matrix in to_input:
                     d_rows = backend.matmul(d_result, to_input[matrix], add=d_rows, out=d_rows)
-                weight, columns = self.matrices[matrix]
-                d_weight = weight.of(gradients)[:, columns]
-                backend.matmul(d_result.T, saved[operand], add=d_weight, out=d_weight)
+                if run.to_weights:
+                    weight, columns = self.matrices[matrix]
+                    d_weight = weight.of(gradients)[:, columns]
+                    backend.matmul(d_result.T, saved[operand], add=d_weight, out=d_weight)
 
             if d_rows is None:
-                d_rows = zeros(backend, *run.x.rows.shape)
-            if (direct := found.get(gradient_of(step.input))) is not None:
+                rows, width = run.x.rows.shape
+                d_rows = zeros(backend, rows if run.to_input else 0, width)
+            if run.to_input and (direct := found.get(gradient_of(step.input))) is not None:
                 backend.apply(add, d_rows, self._by_input_row(direct, run.x))
             return d_rows, [found[gradient_of(state)] for state in step.states]
 

@@ -54,7 +54,7 @@ def vjp_in_segments(direction: Direction, whole: Run, steps: int) -> Backward:
             d_x, d_state = direction.vjp(run)(
                 d_segment, d_state, gradients, d_rows if is_table else None
             )
-            if not is_table:
+            if whole.to_input and not is_table:
                 backend.add_rows(d_rows, d_x, positions)
         return d_rows, d_state
 

@@ -71,11 +71,14 @@ class Stack:
         resets: Array | None = None,
         trace: bool = False,
         segment: int | None = None,
+        to_input: bool = True,
+        to_weights: bool = True,
     ) -> Pass:
         """Run every layer. Only a pass that is `saving` can go backward.
 
         `resets` is (positions, 1), and positive where the state starts afresh before the step.
         With `segment`, the way back holds only so many steps at a time and runs them again.
+        Without `to_input` or `to_weights`, it spares itself that gradient.
         """
         backend, width = self.parameters.backend, self.state_widths[0]
         initial = self.start(sequences.batch) if initial is None else initial
@@ -95,6 +98,8 @@ class Stack:
                     [state[place] for state in initial],
                     outputs[:, side * width : (side + 1) * width],
                     [state[place] for state in final],
+                    to_input=to_input or level is not self.layers[0],
+                    to_weights=to_weights,
                 )
                 if noise or trace or resets is not None:
                     run = self._with_extras(direction, run, noise, resets, trace)
