@@ -108,8 +108,13 @@ class Backend(Protocol):
     def sum_of_squares(self, values: Array) -> float:
         """Of a one-dimensional array."""
 
-    def dropout(self, values: Array, rate: float, seed: Changing, salt: int) -> Array:
-        """Zero a share `rate` of the values and scale up the rest. Seed and salt decide which."""
+    def dropout(
+        self, values: Array, rate: float, seed: Changing, salt: int, first_row: int = 0
+    ) -> Array:
+        """Zero a share `rate` of the values and scale up the rest. Seed and salt decide which.
+
+        The values are the rows from `first_row` on of a larger batch.
+        """
 
     def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
         """Each row's loss in nats. With `scale`, `logits` becomes the gradient of scale * loss."""

@@ -105,8 +105,10 @@ class ReferenceBackend:
     def sum_of_squares(self, values: Array) -> float:
         return float(values @ values)
 
-    def dropout(self, values: Array, rate: float, seed: Changing, salt: int) -> Array:
-        kept = _uniform(np.full(len(values), seed.value + salt), values.shape[1]) >= rate
+    def dropout(
+        self, values: Array, rate: float, seed: Changing, salt: int, first_row: int = 0
+    ) -> Array:
+        kept = _uniform(np.full(len(values), seed.value + salt), values.shape[1], first_row) >= rate
         return np.where(kept, values / (1 - rate), 0.0)
 
     def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
@@ -137,7 +139,7 @@ class ReferenceBackend:
         return repeat
 
 
-def _uniform(seeds: Array, columns: int) -> Array:
+def _uniform(seeds: Array, columns: int, first_row: int = 0) -> Array:
     row, column = np.indices((len(seeds), columns), np.uint32, sparse=True)
-    bits: Array = random_bits(seeds.astype(np.uint32)[:, None], row, column)
+    bits: Array = random_bits(seeds.astype(np.uint32)[:, None], row + first_row, column)
     return (bits | 1) / 2**24

@@ -24,7 +24,7 @@ def run_stack(
     dropout: float = 0.0,
 ) -> tuple[Flow, Flow, StackState]:
     """The output at every position; each sequence's last output in each direction; the state."""
-    noise = Noise(tape.rng, dropout) if tape.rng else None
+    noise = Noise(tape.rng, dropout, first_row=tape.first_row) if tape.rng else None
     result = stack(Input(x.value), sequences, state, saving=tape.learns, noise=noise)
     directions = len(stack.layers[-1])
     outputs, ends = Flow(result.outputs), Flow(np.hstack(list(result.final[0][-directions:])))

@@ -18,11 +18,15 @@ class Noise:
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,
         zoneout: float = 0.0,
+        first_row: int = 0,
     ) -> None:
         self.dropout, self.recurrent_dropout, self.zoneout = dropout, recurrent_dropout, zoneout
         self.seed, self._salts = Changing(new_seed(rng)), count()
+        self.first_row = first_row  # among the rows of all ranks
 
     def mask(self, backend: Backend, rate: float) -> Callable[[Array], Array]:
         """A function that drops the same places each time, and other places than any other does."""
         salt = next(self._salts)
-        return lambda values: backend.dropout(values, rate, self.seed, salt) if rate else values
+        if not rate:
+            return lambda values: values
+        return lambda values: backend.dropout(values, rate, self.seed, salt)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,14 @@ class Flow:
     gradient: Array | None = None
 
 
+class Before(NamedTuple):
+    """How much of the batch lies with earlier ranks, so that dropout's masks go on from there."""
+
+    sequences: int = 0
+    inputs: int = 0  # positions
+    answers: int = 0
+
+
 class Tape:
     """One pass through a network. Without `gradients` it only predicts, and remembers nothing."""
 
@@ -33,6 +42,8 @@ class Tape:
         self.backend, self._gradients, self.rng = backend, gradients, rng
         self.learns = gradients is not None
         self.rows: dict[Parameter, Indices] = {}  # of large tables, those that were used
+        self.before = Before()
+        self.first_row = 0  # a network moves this where its rows change their meaning
         self._ways_back: list[Callable[[], None]] = []
 
     @property
@@ -64,7 +75,7 @@ class Tape:
     def dropout(self, x: Flow, rate: float) -> Flow:
         if not (self.rng and rate):
             return x
-        drop = Noise(self.rng).mask(self.backend, rate)
+        drop = Noise(self.rng, first_row=self.first_row).mask(self.backend, rate)
         return self.result(drop(x.value), lambda gradient: self.send(x, drop(gradient)))
 
     def sum(self, first: Flow, *others: Flow) -> Flow:
