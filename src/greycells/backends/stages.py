@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ class Stage:
     sources: Mapping[Buffer, int]
     vectors: Mapping[Buffer, NDArray[Any]] = field(default_factory=dict)  # (1, columns)
     matrices: Mapping[Matrix, NDArray[Any]] = field(default_factory=dict)  # (depth, columns)
-    softmax: bool = False  # whether the output then becomes probabilities
+    softmax: Literal["probabilities", "logarithms"] | None = None  # what the output then becomes
 
     @property
     def output(self) -> Buffer:

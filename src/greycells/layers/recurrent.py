@@ -18,6 +18,7 @@ from greycells.errors import InputError
 from greycells.graph.cell import MAX_SIZE, Cell
 from greycells.graph.serialising import cell_from_json, cell_to_json
 from greycells.graph.widths import Widths
+from greycells.layers.arguments import checked_gradient, checked_input, checked_state
 from greycells.layers.direction import Input
 from greycells.layers.model import Model
 from greycells.layers.noise import Noise
@@ -150,10 +151,8 @@ class Recurrent(Model):
         def backward(
             d_outputs: ArrayLike, d_state: Sequence[ArrayLike] | None = None
         ) -> tuple[Array, State, dict[str, Array]]:
-            d_outputs = as_floats("d_outputs", d_outputs, self._backend)
-            if d_outputs.shape != shape:
-                raise InputError(f"d_outputs has shape {d_outputs.shape}, but the outputs {shape}.")
-            d_final = self._checked_state("d_state", d_state, shape[0])
+            d_outputs = checked_gradient(d_outputs, shape, self._backend)
+            d_final = checked_state("d_state", d_state, [self._stack], shape[0])
             gradients = self._parameters.zeros()
             d_x, d_initial = way_back(padding.strip(d_outputs), d_final, gradients)
             return padding.restore(d_x), tuple(d_initial), self._parameters.named(gradients)
@@ -170,20 +169,9 @@ class Recurrent(Model):
         trace: bool = False,
         saving: bool = False,
     ) -> tuple[Padding, Pass]:
-        x = as_floats("x", x, self._backend)
-        if x.ndim != 3:
-            raise InputError(
-                f"x has shape {x.shape}, but must be (batch, time, features). "
-                "For one sequence, pass x[None]; for one feature, x[..., None]."
-            )
-        if x.shape[2] != self.input_size:
-            raise InputError(
-                f"x has shape {x.shape}, read as (batch, time, features), but this layer expects "
-                f"{self.input_size} features. Pass {self.input_size} features per step, or build "
-                f"the layer with input_size={x.shape[2]}."
-            )
+        x = checked_input(x, self.input_size, self._backend)
         padding = Padding(self._backend, x.shape[0], x.shape[1], lengths)
-        rows, initial = padding.strip(x), self._checked_state("state", state, len(x))
+        rows, initial = padding.strip(x), checked_state("state", state, [self._stack], len(x))
         if resets is not None:
             resets = as_floats("resets", as_numbers("resets", resets) != 0, self._backend)
             if resets.shape != padding.shape:
@@ -207,22 +195,6 @@ class Recurrent(Model):
             trace=trace,
             segment=self.recompute_every,
         )
-
-    def _checked_state(
-        self, name: str, state: Sequence[ArrayLike] | None, batch: int
-    ) -> list[Array] | None:
-        if state is None:
-            return None
-        expected = [(self._stack.depth, batch, width) for width in self._stack.state_widths]
-        parts: Sequence[Any] = state if isinstance(state, tuple | list) else [state]
-        arrays = [as_floats(name, part, self._backend) for part in parts]
-        if [array.shape for array in arrays] != expected:
-            raise InputError(
-                f"{name} must be a tuple with one (layers * directions, batch, width) array for "
-                f"each of {', '.join(s.name for s in self.cell.states)}. Expected the shapes "
-                f"{expected}, but got {[array.shape for array in arrays]}."
-            )
-        return arrays
 
     def stream(self, **options: Any) -> Stream:
         """Today's weights, to be run a sample or a block at a time. `Stream` has the options."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -86,17 +87,29 @@ class Route:
         program = Program(((_OUTPUT.slot(), result),))
         return self._add(Stage(program, (self.widths[sources[0]],), inputs, shared))
 
-    def add_input(self) -> int:
-        return self.elementwise(add, [self.last, 0])
+    def activation(self, function: Callable[[Node], Node]) -> int:
+        return self.elementwise(function)
 
-    def softmax(self) -> int:
+    def add_input(self) -> int:
+        """Add the input to the output; of a wider input, its first features."""
+        width = self.widths[-1]
+        if width == self.widths[0]:
+            return self.elementwise(add, [self.last, 0])
+        both = np.hstack([np.eye(width), np.eye(width, self.widths[0])])
+        return self.dense(both, None, sources=[self.last, 0])
+
+    def softmax(self, log: bool = False) -> int:
+        # A recurrent stage may read its output again, so that must stay as it is.
         if not self._stages or self._stages[-1].softmax or self._stages[-1].program.states:
             self.elementwise(lambda x: x)
-        self._stages[-1] = replace(self._stages[-1], softmax=True)
+        result: Any = "logarithms" if log else "probabilities"
+        self._stages[-1] = replace(self._stages[-1], softmax=result)
         return self.last
 
     def stages(self, weights: str) -> Stages:
-        stages = self._stages or [Stage(*_identity(self.widths[0]))]
+        if not self._stages:
+            self.elementwise(lambda x: x)
+        stages = self._stages
         read_once = sum(source == 0 for s in stages for source in s.sources.values()) == 1
         if self.table is not None and len(self.table) <= MOST_IN_TABLE and read_once:
             first, table = _tabulated(stages[0], self.table, weights)
@@ -114,11 +127,6 @@ def bidirectional(subject: str) -> InputError:
         f"{subject} is bidirectional: it reads each sequence from its end too, so it cannot answer "
         "one sample at a time. Give it whole sequences, or stream a network of one direction."
     )
-
-
-def _identity(width: int) -> tuple[Program, tuple[int], dict[Buffer, int]]:
-    x = Buffer("input", Rows.INPUT, 0)
-    return Program(((_OUTPUT.slot(), x.slot().load()),)), (width,), {x: 0}
 
 
 def _stage_of(direction: Direction, source: int) -> Stage:

@@ -97,9 +97,11 @@ class CpuBackend(Launcher):
         self.launch(self.function(elementwise.sum_of_squares), len(sums), values, sums)
         return sum(sums.tolist())
 
-    def dropout(self, values: Array, rate: float, seed: Changing, salt: int) -> Array:
+    def dropout(
+        self, values: Array, rate: float, seed: Changing, salt: int, first_row: int = 0
+    ) -> Array:
         out, kernel = self.empty(*values.shape), self.function(elementwise.dropout)
-        self.launch(kernel, self.parts(out.size), values, out, float(rate), seed, salt)
+        self.launch(kernel, self.parts(out.size), values, out, float(rate), seed, salt, first_row)
         return out
 
     def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
@@ -108,9 +110,10 @@ class CpuBackend(Launcher):
         self.launch(kernel, self.parts(2 * logits.size), logits, targets, losses, float(scale or 0))
         return losses
 
-    def softmax(self, logits: Array) -> None:
-        """Turn each row into probabilities, in place. Only streams need this."""
-        self.launch(self.function(softmax.softmax), self.parts(2 * logits.size), logits)
+    def softmax(self, logits: Array, logarithms: bool) -> None:
+        """Of each row, in place. Only streams need this."""
+        kernel = self.function(softmax.softmax, logarithms=logarithms)
+        self.launch(kernel, self.parts(2 * logits.size), logits)
 
     def draw(self, logits: Array, sampling: Sampling, seeds: Indices, out: Indices) -> None:
         coldness = 1 / max(sampling.temperature, 1e-30) if sampling.temperature else 0.0

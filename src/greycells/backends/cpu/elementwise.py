@@ -100,11 +100,13 @@ def sum_of_squares(code: Kernel, values: Array, out: Array) -> None:
     out.data[code.part] = total.value.fold(add)
 
 
-def dropout(code: Kernel, values: Array, out: Array, rate: Float, seed: Int, salt: Int) -> None:
+def dropout(
+    code: Kernel, values: Array, out: Array, rate: Float, seed: Int, salt: Int, first_row: Int
+) -> None:
     scale = 1 / (1 - rate)
     for row in code.range(*code.share(out.rows)):
         for lanes in code.vectors(0, out.columns):
-            kept = uniform(code, seed + salt, row, lanes) >= rate
+            kept = uniform(code, seed + salt, first_row + row, lanes) >= rate
             out[row][lanes] = kept.select(values[row][lanes] * scale, 0.0)
 
 

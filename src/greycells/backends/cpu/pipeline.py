@@ -120,7 +120,7 @@ class ScannedPipeline:
                 backend.apply(copy, state, found[buffer])
             values.append(found[stage.output])
             if stage.softmax:
-                backend.softmax(values[-1])
+                backend.softmax(values[-1], stage.softmax == "logarithms")
         backend.apply(copy, out.reshape(sequences.positions, -1), values[-1])
 
 

@@ -44,18 +44,19 @@ def cross_entropy(
                 row[lanes] *= scale / total
 
 
-def to_probabilities(code: Code, row: Pointer, size: Value) -> None:
+def normalise(code: Code, row: Pointer, size: Value, logarithms: bool) -> None:
+    """Turn a row of logits into probabilities, or into their logarithms."""
     largest = _largest(code, row, size)
+    total = _sum(code, size, lambda lanes: exp(row[lanes] - largest))
+    shortfall, scale = log(total), 1 / total
     for lanes in code.vectors(0, size):
-        row[lanes] = exp(row[lanes] - largest)
-    scale = 1 / _sum(code, size, row.__getitem__)
-    for lanes in code.vectors(0, size):
-        row[lanes] *= scale
+        shifted = row[lanes] - largest
+        row[lanes] = shifted - shortfall if logarithms else exp(shifted) * scale
 
 
-def softmax(code: Kernel, logits: Array) -> None:
+def softmax(code: Kernel, logits: Array, *, logarithms: bool) -> None:
     for i in code.range(*code.share(logits.rows)):
-        to_probabilities(code, logits[i], logits.columns)
+        normalise(code, logits[i], logits.columns, logarithms)
 
 
 def draw(

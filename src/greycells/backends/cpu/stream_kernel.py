@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from operator import add
 
 from greycells.backends.cpu.code import Code
-from greycells.backends.cpu.softmax import to_probabilities
+from greycells.backends.cpu.softmax import normalise
 from greycells.backends.cpu.stream_plan import Factor, StreamPlan, Tiling, whole_lines
 from greycells.backends.cpu.stream_products import Weights, multiply
 from greycells.backends.cpu.values import BYTE, INT64, POINTER, Lanes, Pointer, Value
@@ -61,7 +61,8 @@ class _StageWriter:
                     (self.memory + plan.places[state])[lanes] = (self.memory + place)[lanes]
             if plan.softmax:
                 width = code.integer(plan.output.columns(plan.sizes))
-                to_probabilities(code, self.address(plan.output.slot(), step), width)
+                row = self.address(plan.output.slot(), step)
+                normalise(code, row, width, plan.softmax == "logarithms")
         counter[0] = before + self.steps
 
     def address(self, slot: Slot, step: Value, writing: bool = False) -> Pointer:
