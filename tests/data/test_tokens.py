@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from greycells.data import corpus as corpus_module
-from greycells.data import tokens
+from greycells.data import scratch
 from greycells.data.corpus import Corpus
 from greycells.data.tokenizers import learn_tokenizer
 from greycells.data.tokens import TokenStream
@@ -30,8 +30,8 @@ def test_ids_take_the_smallest_type(size, dtype):
 def test_a_large_stream_is_mapped_from_a_nameless_file(monkeypatch, tmp_path):
     corpus = Corpus.from_text("abcab" * 100)
     in_memory = TokenStream.encode(corpus, ABC)
-    monkeypatch.setattr(tokens, "IN_MEMORY_BYTES", 100)
-    monkeypatch.setattr(tokens, "scratch_folder", lambda: tmp_path)
+    monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(scratch, "scratch_folder", lambda: tmp_path)
     mapped = TokenStream.encode(corpus, ABC)
     assert isinstance(mapped.ids, np.memmap)
     assert mapped.ids.tolist() == in_memory.ids.tolist()

@@ -1,10 +1,11 @@
 import errno
 import os
+from pathlib import Path
 
 import pytest
 
 from greycells.errors import InputError
-from greycells.storage.atomic import check_output, write_atomically
+from greycells.storage.atomic import check_output, remove_drafts, replacing, write_atomically
 
 
 @pytest.fixture
@@ -59,3 +60,10 @@ def test_an_input_is_never_an_output(existing, tmp_path, link):
 def test_impossible_outputs_are_refused(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         check_output(tmp_path / name, force=True)
+
+
+def test_drafts_of_killed_writers_are_removed_and_no_others(existing, tmp_path):
+    killed = [replacing(existing), replacing(tmp_path / "other")]
+    drafts = [Path(writer.__enter__().name) for writer in killed]
+    remove_drafts(existing)
+    assert set(tmp_path.iterdir()) == {existing, drafts[1]}

@@ -1,10 +1,51 @@
 """Results go to standard output; progress, notices and errors to standard error."""
 
+import io
 import json
 import logging
+import os
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from greycells.errors import InputError
+
+
+class _Outlet(io.FileIO):
+    """A standard stream that fails at most once. Failing to show progress stops nothing."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            if self.fileno() != 1:
+                return len(data)
+            if isinstance(error, BrokenPipeError):  # the reader has all that it wants
+                sys.exit(0)
+            raise InputError(
+                f"Cannot write to standard output: {error.strerror}. Send it somewhere else."
+            ) from None
+
+
+@contextmanager
+def standard_streams() -> Iterator[None]:
+    """Write UTF-8, and end without a traceback if the results have nowhere to go."""
+    sys.stdout, sys.stderr = _guarded(sys.stdout), _guarded(sys.stderr)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+
+
+def _guarded(stream: Any) -> TextIO:
+    if stream is not None and stream.isatty():
+        stream.reconfigure(encoding="utf-8", errors="replace")
+        return stream
+    outlet = _Outlet(stream.fileno(), "w", closefd=False) if stream else _Outlet(os.devnull, "w")
+    prompt = bool(stream and (stream.line_buffering or stream.write_through))
+    return io.TextIOWrapper(io.BufferedWriter(outlet), "utf-8", "replace", line_buffering=prompt)
 
 
 def say(message: str) -> None:

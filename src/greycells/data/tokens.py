@@ -3,21 +3,18 @@
 import hashlib
 import logging
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import IO, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from greycells.data.corpus import Corpus
-from greycells.data.scratch import scratch_folder
+from greycells.data.scratch import stored
 from greycells.data.tokenizers import Tokenizer
 from greycells.errors import InputError
-
-IN_MEMORY_BYTES = 32 << 20
 
 _BLANK_LINES = re.compile(r"\n\s*\n")
 
@@ -47,54 +44,35 @@ class TokenStream:
                 "The vocabulary has no line end, so it cannot mark examples. Leave out --lines."
             )
         chunks = _examples(corpus.chunks()) if lines else corpus.chunks()
-        folder = scratch_folder()
-        try:
-            with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(folder)) as file:
-                return cls._encode_through(file, chunks, tokenizer, corpus.name)
-        except OSError as error:
-            raise InputError(
-                f"Cannot keep the tokens of {corpus.name} in {folder}: {error.strerror}. "
-                "Make room there."
-            ) from None
-
-    @classmethod
-    def _encode_through(
-        cls, file: IO[bytes], chunks: Iterable[str], tokenizer: Tokenizer, name: str
-    ) -> Self:
         dtype = np.min_scalar_type(tokenizer.size - 1)
         counts = np.zeros(tokenizer.size, np.int64)
         digest = hashlib.sha256()
         characters = dropped = 0
         first_unknown: list[str] = []
-        for chunk in chunks:
-            ids = tokenizer.encode(chunk)
-            counts += np.bincount(ids, minlength=tokenizer.size)
-            packed = ids.astype(dtype).data
-            digest.update(packed)
-            file.write(packed)
 
-            left_out = tokenizer.count_left_out(chunk, ids)
-            characters += len(chunk) - left_out
-            dropped += left_out
-            if left_out and not first_unknown:
-                first_unknown = tokenizer.unknown(chunk)[:5]
+        def pieces() -> Iterator[NDArray[np.unsignedinteger]]:
+            nonlocal counts, characters, dropped, first_unknown
+            for chunk in chunks:
+                ids = tokenizer.encode(chunk)
+                counts += np.bincount(ids, minlength=tokenizer.size)
+                digest.update((packed := ids.astype(dtype)).data)
+                yield packed
+
+                left_out = tokenizer.count_left_out(chunk, ids)
+                characters += len(chunk) - left_out
+                dropped += left_out
+                if left_out and not first_unknown:
+                    first_unknown = tokenizer.unknown(chunk)[:5]
+
+        ids = stored(pieces(), dtype, f"the tokens of {corpus.name}")
         if dropped:
             logger.warning(
                 "Left out %d of the characters of %s, which the vocabulary lacks, such as %s.",
                 dropped,
-                name,
+                corpus.name,
                 ", ".join(map(repr, first_unknown)),
             )
-        return cls(_read_back(file, dtype), counts, characters, dropped, digest.hexdigest())
-
-
-def _read_back(file: IO[bytes], dtype: np.dtype) -> NDArray[np.unsignedinteger]:
-    """The file's contents. A map keeps the nameless file alive after it is closed."""
-    if file.tell() > IN_MEMORY_BYTES:
-        file.flush()
-        return np.memmap(file, dtype, mode="r")
-    file.seek(0)
-    return np.frombuffer(file.read(), dtype)
+        return cls(ids, counts, characters, dropped, digest.hexdigest())
 
 
 def _examples(chunks: Iterable[str]) -> Iterator[str]:

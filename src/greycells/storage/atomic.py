@@ -1,11 +1,13 @@
 """Outputs that are checked before the work starts, and replaced only by a complete successor."""
 
+import hashlib
 import os
 import secrets
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from greycells.errors import InputError
 
@@ -27,11 +29,18 @@ def check_output(path: str | Path, *, inputs: Sequence[Path] = (), force: bool =
 
 def write_atomically(path: str | Path, data: bytes) -> None:
     """Write `data` so that, whatever happens, `path` holds either all of it or what it held."""
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: str | Path) -> Iterator[BinaryIO]:
+    """A file to write bit by bit, which takes the place of `path` if the block ends well."""
     destination = _destination(path)
-    draft = destination.with_name(f".greycells-{secrets.token_hex(8)}.tmp")
+    draft = destination.with_name(f"{_draft_prefix(destination)}{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(destination)
@@ -42,6 +51,18 @@ def write_atomically(path: str | Path, data: bytes) -> None:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def remove_drafts(path: str | Path) -> None:
+    """Delete what killed writers of this path left. The caller must be its only writer."""
+    destination = _destination(path)
+    for draft in destination.parent.glob(f"{_draft_prefix(destination)}*.tmp"):
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _draft_prefix(destination: Path) -> str:
+    return f".greycells-{hashlib.sha256(os.fsencode(destination.name)).hexdigest()[:16]}-"
 
 
 def _check_replaceable(path: Path, inputs: Sequence[Path], force: bool) -> None:

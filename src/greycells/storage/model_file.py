@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from greycells.errors import InputError
 from greycells.storage.atomic import write_atomically
+from greycells.storage.descriptions import fault_in
 
 FORMAT_VERSION = 1
 
@@ -55,7 +56,7 @@ def write_model(
 
 
 def read_model(path: str | Path) -> ModelFile:
-    """Read a file and verify its checksum. Nothing in it is run."""
+    """Read a file and verify its checksum and its description. Nothing in it is run."""
     path = Path(path)
     with _open(path) as file:
         metadata = file.metadata() or {}
@@ -69,10 +70,14 @@ def read_model(path: str | Path) -> ModelFile:
             _check_version(path, header["format_version"])
             model = ModelFile(header["kind"], header["description"], file.get_tensors())
             intact = model.checksum() == header["checksum"]
-        except (json.JSONDecodeError, KeyError, TypeError, RecursionError, SafetensorError):
+        except InputError:
+            raise
+        except (AttributeError, KeyError, RecursionError, SafetensorError, TypeError, ValueError):
             intact = False
     if not (intact and isinstance(model.kind, str) and isinstance(model.description, dict)):
         raise InputError(f"{path} is damaged: it fails its checksum. Restore it from a copy.")
+    if fault := fault_in(model.kind, model.description):
+        raise InputError(f"{path} is not a valid model: {fault}. Restore it from a copy.")
     return model
 
 
