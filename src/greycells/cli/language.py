@@ -37,6 +37,7 @@ def sample(
     beam_size: options.BeamSize = None,
     stop: Annotated[list[str] | None, option("End before this; may be repeated.", "TEXT")] = None,
     novel: Annotated[Path | None, option("Leave out lines that this file has.", "FILE")] = None,
+    weights: Annotated[str, option("float32, or bfloat16 or int8 for speed.", "KIND")] = "float32",
     seed: options.Seed = None,
     threads: options.Threads = None,
     encoding: options.Encoding = None,
@@ -47,7 +48,7 @@ def sample(
     from greycells.data.corpus import Corpus
     from greycells.tasks.language.writing import Options
 
-    names = ("length", "count", "temperature", "top_k", "top_p", "beam_size", "seed")
+    names = ("length", "count", "temperature", "top_k", "top_p", "beam_size", "seed", "weights")
     settings: dict[str, Any] = {name: given[name] for name in names} | {"stop": stop or ()}
     Options(**settings)
     prompt, writer = prompt or "", language_model(model, threads)

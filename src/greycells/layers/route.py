@@ -13,12 +13,12 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.backends.stages import Rounded, Stage, Stages
-from greycells.errors import InputError
 from greycells.graph.lowering import Extras
 from greycells.graph.node import Node, ordered, rebuilt
 from greycells.graph.program import Buffer, Matrix, Product, Program, Rows
 from greycells.layers.direction import Direction
 from greycells.layers.embedding import MOST_IN_TABLE
+from greycells.layers.model import bidirectional
 from greycells.layers.stack import Stack
 
 _OUTPUT = Buffer("output", Rows.POSITION, 0)
@@ -120,13 +120,6 @@ class Route:
         self._stages.append(stage)
         self.widths.append(stage.output_size)
         return self.last
-
-
-def bidirectional(subject: str) -> InputError:
-    return InputError(
-        f"{subject} is bidirectional: it reads each sequence from its end too, so it cannot answer "
-        "one sample at a time. Give it whole sequences, or stream a network of one direction."
-    )
 
 
 def _stage_of(direction: Direction, source: int) -> Stage:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from copy import copy
+from itertools import chain
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -28,10 +29,16 @@ class Stream:
     batch:   how many independent streams advance together; every array then has that axis first
     weights: "float32"; or "bfloat16" or "int8", which are less exact, and faster where large
     threads: for a batch, or for weights that one core's cache cannot hold
+    start:   the state to begin with and to `reset` to, if not the cell's own
     """
 
     def __init__(
-        self, route: Route, batch: int | None = None, weights: str = "float32", threads: int = 1
+        self,
+        route: Route,
+        batch: int | None = None,
+        weights: str = "float32",
+        threads: int = 1,
+        start: Sequence[ArrayLike] | None = None,
     ) -> None:
         self.batch = None if batch is None else whole_number("batch", batch, most=MAX_STREAMS)
         self.weights = one_of("weights", weights, WEIGHT_FORMATS)
@@ -43,7 +50,7 @@ class Stream:
 
         # The pipeline has its states layer by layer. Users have each one stacked over the layers.
         self._places: list[range] = []
-        self._starts: list[float] = []
+        self._starts: list[Array | float] = []
         for stack in route.stacks:
             first, count = len(self._starts), len(stack.cell.states)
             self._starts += [state.start for state in stack.cell.states] * stack.depth
@@ -51,6 +58,8 @@ class Stream:
 
         self.pipeline = make_pipeline(route.stages(weights), weights, self._rows == 1, threads)
         self._renew()
+        if start is not None:
+            self._starts = self._by_layer(start, 1)
         self.reset()
 
     def _renew(self) -> None:
@@ -93,8 +102,11 @@ class Stream:
             or (self.batch and len(x) != self.batch)
         ):
             self._refuse_shape(x.shape, timed)
-        shape = outer if is_bare and self.output_size == 1 else (*outer, self.output_size)
-        return x.reshape(self._rows, outer[-1] if timed else 1, *features), shape
+        steps = outer[-1] if timed else 1
+        return x.reshape(self._rows, steps, *features), self._result_shape(outer, is_bare)
+
+    def _result_shape(self, outer: tuple[int, ...], is_bare: bool) -> tuple[int, ...]:
+        return outer if is_bare and self.output_size == 1 else (*outer, self.output_size)
 
     def _checked_samples(self, given: Any) -> Array:
         x = as_numbers("The sample", given)
@@ -143,18 +155,20 @@ class Stream:
 
     @state.setter
     def state(self, state: Sequence[ArrayLike]) -> None:
-        states = self.pipeline.states
+        for old, new in zip(self.pipeline.states, self._by_layer(state, self._rows), strict=True):
+            old[...] = new
+
+    def _by_layer(self, state: Sequence[ArrayLike], rows: int) -> list[Any]:
         parts: Sequence[Any] = state if isinstance(state, tuple | list) else [state]
-        arrays = [as_numbers("state", part) for part in parts]
-        expected = [(len(own), *states[own[0]].shape) for own in self._places]
+        arrays = [as_numbers("state", part).astype(np.float32) for part in parts]
+        expected = [(len(own), rows, self.pipeline.states[own[0]].shape[1]) for own in self._places]
         if [array.shape for array in arrays] != expected:
             raise InputError(
                 f"state must be a tuple of (layers, batch, width) arrays with the shapes "
                 f"{expected}, but got {[array.shape for array in arrays]}."
             )
-        for own, array in zip(self._places, arrays, strict=True):
-            for place, layer in zip(own, array, strict=True):
-                states[place][...] = layer
+        layers = dict(zip(chain(*self._places), chain(*arrays), strict=True))
+        return [layers[place] for place in sorted(layers)]
 
     def fork(self) -> Self:
         """A stream that goes on from here by itself. The two share their weights."""
@@ -178,7 +192,7 @@ def checked_out(out: Any, shape: tuple[int, ...], dtype: Any = _FLOAT32) -> Arra
     """The user's array for a result, or a new one."""
     if out is None:
         return np.empty(shape, dtype)
-    if type(out) is np.ndarray and (out.shape, out.dtype) == (shape, dtype) and out.flags.carray:
+    if type(out) is np.ndarray and out.shape == shape and out.dtype == dtype and out.flags.carray:
         return out
     got = f"{out.dtype} of the shape {out.shape}" if type(out) is np.ndarray else type(out).__name__
     raise InputError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from greycells.tasks.forecast import network
 from greycells.tasks.forecast.backtest import backtest, later_windows
 from greycells.tasks.forecast.outlook import Outlook
 from greycells.tasks.forecast.panel import Panel, Placed, called, observed
+from greycells.tasks.forecast.stream import ForecastStream
 from greycells.tasks.forecast.windows import Which, Windows
 from greycells.tasks.supervised.ensemble import Ensemble, Examples, ExamplesObjective, HeldOut, Plan
 from greycells.tasks.supervised.task import RunOptions, Supervised
@@ -91,6 +93,16 @@ class Forecaster(Supervised):
         target's quantiles, such as "load_q10".
         """
         return self._outlook(history, quantiles).frame()
+
+    def stream(self, series: str | None = None) -> ForecastStream:  # type: ignore[override]
+        """From each row after the training data to the forecast that follows it."""
+        self._require_fitted()
+        fitted = copy(self)  # so that a later fit does not reach the stream
+        return ForecastStream(
+            fitted._panel,
+            lambda windows, which: fitted._forecasts(windows, np.empty(0), which),
+            series,
+        )
 
     def plot(
         self, path: str | Path, history: Any = None, quantiles: Sequence[float] = QUANTILES

@@ -127,8 +127,9 @@ class Panel:
     def windows(self, chosen: Sequence[tuple[Series, Record, Which]]) -> Windows:
         """For every target of each series, from the given origins."""
         tracks, targets = [], len(self.layout.targets)
-        for series, record, _ in chosen:
-            tracks += self._tracks(series, record)
+        for series, record, own in chosen:
+            rows = max(observed(series, self.layout), int(own.max(initial=0)))
+            tracks += self._tracks(series, record, rows + self.framing.ahead)
         origins = [own for _, _, own in chosen for _ in range(targets)]
         return Windows(self.framing, tracks, origins, targets)
 
@@ -153,8 +154,7 @@ class Panel:
             trend=structure.trend and rows >= FEWEST_ROWS,
         )
 
-    def _tracks(self, series: Series, record: Record) -> list[Track]:
-        rows = observed(series, self.layout) + self.framing.ahead
+    def _tracks(self, series: Series, record: Record, rows: int) -> list[Track]:
         others = self._standard(series, record["scaling"], rows)[:, : self._others]
         return [
             Track(

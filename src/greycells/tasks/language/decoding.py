@@ -7,10 +7,22 @@ import numpy as np
 from greycells.backends.protocol import Indices, Sampling
 from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
+from greycells.layers.route import Route
+from greycells.layers.stream import Stream
 from greycells.tasks.language.network import Network
 from greycells.tasks.language.scoring import log_probabilities, states_after
 
 BURST = 32  # tokens drawn in one call, without a return to Python between them
+
+
+def route_to_logits(network: Network, banned: Sequence[int] = ()) -> Route:
+    values = network.parameters.values
+    bias = network.softmax.bias.of(values).copy()
+    bias[:, list(banned)] = -np.inf
+    route = Route.of_tokens(network.embedding.weight.of(values))
+    route.recurrent(network.stack)
+    route.dense(network.softmax.weight.of(values), bias)
+    return route
 
 
 def drawn(
@@ -21,30 +33,30 @@ def drawn(
     banned: Sequence[int],
     rng: np.random.Generator,
     length: int,
+    weights: str,
 ) -> Iterator[Indices]:
     """Bursts of (steps, count) tokens, `length` steps in all, that continue the context."""
-    backend, sequences = network.backend, Sequences.equal(count, 1)
-    state = [np.repeat(part, count, axis=1) for part in states_after(network, [context[:-1]])]
-    bias = network.softmax.bias.of(network.parameters.values).copy()
-    bias[:, list(banned)] = -np.inf
+    latest: dict[object, Stream] = network.parameters.derived("sampler", dict)
+    if (stream := latest.get((count, weights))) is None:
+        stream = Stream(route_to_logits(network, banned), count, weights, network.backend.threads)
+        latest.clear()  # each holds a copy of the weights
+        latest[count, weights] = stream
+    stream = stream.fork()
+    stream.state = [part.repeat(count, axis=1) for part in states_after(network, [context[:-1]])]
+    pipeline, backend = stream.pipeline, stream.pipeline.backend
     seeds = np.full(count, new_seed(rng), np.int32)
     tokens = np.full((1 + BURST, count), context[-1], np.int32)
+    logits = backend.empty(count, 1, stream.output_size)
 
     def step() -> None:
-        outputs, final = network.read(tokens[0], sequences, state)
-        backend.draw(network.softmax.logits(outputs, bias), sampling, seeds, tokens)
-        network.carry(state, final)
+        pipeline.run(tokens[0].reshape(count, 1), logits)
+        backend.draw(logits[:, 0], sampling, seeds, tokens)
 
-    def latest(steps: int) -> Indices:
-        return tokens[1 + (seeds[0] - steps + np.arange(steps)) % BURST]
-
-    if length:
-        step()  # once as it is, so that packing the weights is not among what is repeated
-        yield latest(1)
     repeat = backend.repeatable(step)
-    for done in range(1, length, BURST):
-        repeat(min(BURST, length - done))
-        yield latest(min(BURST, length - done))
+    for done in range(0, length, BURST):
+        steps = min(BURST, length - done)
+        repeat(steps)
+        yield tokens[1 + (seeds[0] - steps + np.arange(steps)) % BURST]
 
 
 def beam_search(

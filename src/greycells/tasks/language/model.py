@@ -21,6 +21,7 @@ from greycells.tasks.checkpoints import Checkpoints
 from greycells.tasks.language import fitting, queries, scoring
 from greycells.tasks.language.defaults import Plan
 from greycells.tasks.language.network import Network, Shape
+from greycells.tasks.language.stream import TextStream
 from greycells.tasks.language.writing import Options, Writer
 from greycells.tasks.task import Task
 from greycells.training.progress import Callback
@@ -118,6 +119,7 @@ class LanguageModel(Task):
         beam_size:   search for the likeliest continuations, and draw nothing
         stop:        a string or several, before the first of which the text ends
         seed:        the same seed gives the same text
+        weights:     "bfloat16" or "int8", which are less exact, and faster in a large model
         novel:       leave out samples that are lines of this text, or that came before
         """
         samples = list(
@@ -148,6 +150,10 @@ class LanguageModel(Task):
         """As `generate`, but the text of each new token as it comes, without the prompt."""
         checked = Options(length, **options)
         return self._reading(prompt).pieces(prompt, checked)
+
+    def stream(self, **options: Any) -> TextStream:
+        """From each token, as an id or as text, to every token's chance of coming next."""
+        return TextStream(self._reading(), **options)
 
     def predict(self, prompts: str | Iterable[str], top_k: int = 10) -> list[Any]:
         """The likeliest next tokens as (text, probability) pairs; for many prompts, a list each."""

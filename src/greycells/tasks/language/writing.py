@@ -8,7 +8,8 @@ from itertools import chain
 import numpy as np
 
 from greycells.backends.protocol import Indices, Sampling
-from greycells.checks import number, whole_number
+from greycells.backends.stages import WEIGHT_FORMATS
+from greycells.checks import number, one_of, whole_number
 from greycells.data.batches import LONGEST_EXAMPLE
 from greycells.data.tokenizers import Tokenizer
 from greycells.errors import InputError
@@ -34,10 +35,12 @@ class Options:
     stop: str | Sequence[str] = ()
     seed: int | None = None
     count: int = 1
+    weights: str = "float32"
 
     def __post_init__(self) -> None:
         number("temperature", self.temperature, zero=True)
         whole_number("count", self.count, most=10**8)
+        one_of("weights", self.weights, WEIGHT_FORMATS)
         limits = {
             "length": (0, 10**9),
             "top_k": (1, 2**31),
@@ -55,6 +58,8 @@ class Options:
             )
         if self.beam_size and (self.top_k or self.top_p or self.temperature not in (0, 1)):
             raise InputError("Beam search draws nothing: leave out temperature, top_k and top_p.")
+        if self.beam_size and self.weights != "float32":
+            raise InputError("Beam search runs in float32. Leave out weights.")
         if self.beam_size and self.count > self.beam_size:
             raise InputError(f"count is {self.count}, but the beam holds only {self.beam_size}.")
 
@@ -183,7 +188,9 @@ class Writer:
         self, context: Indices, count: int, options: Options, rng: np.random.Generator
     ) -> Iterator[Indices]:
         banned, length = self.tokenizer.unsampleable, self._length(options)
-        return drawn(self.network, context, count, options.sampling, banned, rng, length)
+        return drawn(
+            self.network, context, count, options.sampling, banned, rng, length, options.weights
+        )
 
     def _beams(self, context: Indices, options: Options) -> list[list[int]]:
         recent = 4 * max(map(len, options.stops), default=0) + 1  # tokens that may hold a stop

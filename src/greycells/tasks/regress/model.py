@@ -11,8 +11,10 @@ from greycells.backends.protocol import Array
 from greycells.data.ragged import Ragged
 from greycells.errors import InputError
 from greycells.layers.losses import squared_error
+from greycells.layers.model import bidirectional
 from greycells.layers.parameters import Parameters
 from greycells.tasks.regress import following
+from greycells.tasks.regress.stream import SignalStream
 from greycells.tasks.supervised.ensemble import Ensemble, Examples, HeldOut, Member, Plan
 from greycells.tasks.supervised.judge import Judge, judge_defaults
 from greycells.tasks.supervised.reading import (
@@ -60,6 +62,14 @@ class Regressor(Supervised):
             return values
         each = np.split(values, np.cumsum([len(item) for item in items])[:-1])
         return np.stack(each) if isinstance(X, np.ndarray) and X.dtype != object else each
+
+    def stream(self, **options: Any) -> SignalStream:
+        """From each step's features to its prediction, if y had a value for each step."""
+        self._require_fitted()
+        if not self.schema_["per_step"]:
+            raise bidirectional("A Regressor with one answer for each sequence")
+        members: Any = self.ensemble_.members
+        return SignalStream(members, self.schema_, **options)
 
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
         """`mae`, `mse`, and `r2`, the share of y's variance that is explained."""
