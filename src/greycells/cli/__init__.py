@@ -9,7 +9,7 @@ import sys
 import typer
 
 from greycells.cli import demo, describe, evaluate, language, predict, train
-from greycells.cli.output import say, show_notices
+from greycells.cli.output import say, show_notices, standard_streams
 from greycells.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -34,12 +34,11 @@ for command in (
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     show_notices()
     try:
-        app(prog_name="greycells")
+        with standard_streams():
+            app(prog_name="greycells")
     except InputError as error:
         say(f"Error: {error}")
         sys.exit(2)

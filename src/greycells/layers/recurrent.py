@@ -40,6 +40,7 @@ class Recurrent(Model):
     whole sequence, and `zoneout` keeps units at their previous value; all three only in a call
     with `training=True`. `projection_size` passes the output through one more matrix. With
     `recompute_every`, `vjp` holds only so many steps at a time, and runs them again going back.
+    `weights` is a state dict to start from. On any `device`, arrays come and go as NumPy's.
     """
 
     kind = "recurrent"
@@ -59,7 +60,9 @@ class Recurrent(Model):
         recompute_every: int | None = None,
         threads: int | None = None,
         precision: str = "float32",
+        device: str = "cpu",
         seed: int | None = None,
+        weights: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         self.cell = find_cell(cell)
         self.input_size = whole_number("input_size", input_size, most=MAX_SIZE)
@@ -74,17 +77,20 @@ class Recurrent(Model):
         self.dropout = rate("dropout", dropout)
         self.recurrent_dropout = rate("recurrent_dropout", recurrent_dropout)
         self.zoneout = rate("zoneout", zoneout)
-        self.threads, self.precision = threads, precision
+        self.threads, self.precision, self.device = threads, precision, device
 
         self._rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
-        self._backend = make_backend(precision, threads)
+        self._backend = make_backend(precision, threads, device)
         self._parameters = Parameters(self._backend)
         self._stack = Stack(
             self._parameters,
             self._projected_cell(),
             *(self.input_size, self.hidden_size, self.layers, self.bidirectional),
         )
-        self._parameters.initialise(self._rng)
+        if weights is None:
+            self._parameters.initialise(self._rng)
+        else:
+            self._parameters.load(weights)
         self.output_size = self._stack.output_size
 
     def _projected_cell(self) -> Cell:
@@ -119,7 +125,7 @@ class Recurrent(Model):
         resets:  (batch, time), true where the state starts afresh before the step
         """
         padding, result = self._run(x, state, lengths, resets, training)
-        return padding.restore(result.outputs), tuple(result.final)
+        return np.asarray(padding.restore(result.outputs)), _on_host(result.final)
 
     def trace(
         self,
@@ -132,8 +138,8 @@ class Recurrent(Model):
     ) -> tuple[Array, State, dict[str, Array]]:
         """As a call, and then every gate and state as (batch, time, width): "l0.forget", "l0.c"."""
         padding, result = self._run(x, state, lengths, resets, training, trace=True)
-        traces = {name: padding.restore(values) for name, values in result.traces.items()}
-        return padding.restore(result.outputs), tuple(result.final), traces
+        traces = {name: np.asarray(padding.restore(rows)) for name, rows in result.traces.items()}
+        return np.asarray(padding.restore(result.outputs)), _on_host(result.final), traces
 
     def vjp(
         self,
@@ -155,9 +161,10 @@ class Recurrent(Model):
             d_final = checked_state("d_state", d_state, [self._stack], shape[0])
             gradients = self._parameters.zeros()
             d_x, d_initial = way_back(padding.strip(d_outputs), d_final, gradients)
-            return padding.restore(d_x), tuple(d_initial), self._parameters.named(gradients)
+            named = self._parameters.named(np.asarray(gradients))
+            return np.asarray(padding.restore(d_x)), _on_host(d_initial), named
 
-        return padding.restore(result.outputs), tuple(result.final), backward
+        return np.asarray(padding.restore(result.outputs)), _on_host(result.final), backward
 
     def _run(
         self,
@@ -204,7 +211,7 @@ class Recurrent(Model):
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, by names such as "l0.forget.weight"."""
-        return self._parameters.named(self._parameters.values.copy())
+        return self._parameters.named(np.array(self._parameters.values))
 
     def load_state_dict(self, arrays: Mapping[str, ArrayLike]) -> None:
         """Replace every weight. A missing or stray key, or a wrong shape, changes nothing."""
@@ -220,9 +227,7 @@ class Recurrent(Model):
     @classmethod
     def from_file(cls, file: ModelFile, threads: int | None = None) -> Recurrent:
         cell, settings = cell_from_json(file.description["cell"]), file.description["settings"]
-        layer = cls(cell, **settings, threads=threads)
-        layer.load_state_dict(file.tensors)
-        return layer
+        return cls(cell, **settings, threads=threads, weights=file.tensors)
 
     def _description(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in _SETTINGS}
@@ -235,6 +240,10 @@ class Recurrent(Model):
     def __repr__(self) -> str:
         changed = [f"{name}={getattr(self, name)!r}" for name in _SETTINGS if getattr(self, name)]
         return f"Recurrent({self.cell.name!r}, {', '.join(changed)})"
+
+
+def _on_host(state: Sequence[Array]) -> State:
+    return tuple(map(np.asarray, state))
 
 
 _SETTINGS = (

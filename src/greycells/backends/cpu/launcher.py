@@ -74,9 +74,12 @@ class Launcher:
         words = [_WORD[type(argument)](argument) for argument in arguments]
         job = struct.pack(f"{length}q", length, function, stages, parts, *words)
         if self._recording.jobs is None:
-            pool().run(job, parts)
+            self.run(job, parts)
         else:
             self._recording.jobs.append((job, parts, arguments))
+
+    def run(self, job: bytes, parts: int) -> None:
+        pool().run(job, parts)
 
     @property
     def is_recording(self) -> bool:
