@@ -9,12 +9,12 @@ passed back without a copy where they allow that. PyTorch gets the faster of its
 import argparse
 import itertools
 import statistics
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
-import openvino
 import torch
 from measuring import hardware, keep_to_threads, seconds, table
 from onnx import TensorProto, helper, numpy_helper
@@ -90,6 +90,9 @@ def in_onnx_runtime(module, x):
 
 
 def in_openvino(module, x):
+    sys.modules["openvino.tools.ovc"] = None  # its converter, which sends telemetry on import
+    import openvino
+
     core, (model, states) = openvino.Core(), onnx_model(module, len(x))
     settings = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
     compiled = core.compile_model(core.read_model(model), "CPU", settings)
