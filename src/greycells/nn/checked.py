@@ -1,0 +1,132 @@
+"""What the modules share: from a user's arguments to a checked call of the kernels, and back."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn.utils.rnn import PackedSequence
+
+from greycells.backends import DEVICES
+from greycells.backends.protocol import Backend
+from greycells.errors import InputError
+from greycells.nn.batches import Batch, batch_of
+from greycells.nn.devices import placement_of
+from greycells.nn.function import Call, Rates, Twin
+from greycells.nn.weights import Network
+
+Sequential = Tensor | PackedSequence
+Hidden = Tensor | Sequence[Tensor]  # a tensor if the cell has one state, else one for each
+
+# Beside the modules and not in them, so that those pickle and copy as any other does.
+_networks: WeakKeyDictionary[torch.nn.Module, dict[Hashable, Network]] = WeakKeyDictionary()
+
+
+class Checked:
+    """A module's arguments, once it is sure that the kernels may be given them.
+
+    `build` makes the module's network, and is called again only for another backend.
+    """
+
+    def __init__(
+        self,
+        module: Any,
+        build: Callable[[Backend], Network],
+        x: Sequential,
+        hx: Hidden | None,
+        weights: Sequence[Tensor],
+    ) -> None:
+        _check_eager()
+        x, self.batch = batch_of(x, module.batch_first)
+        state = () if hx is None else hx if isinstance(hx, Sequence) else (hx,)
+        self.autocast = torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+        _check_alike([x, *state, *weights], self.autocast)
+        placement = placement_of(x, self.autocast)
+        networks = _networks.get(module) or _networks.setdefault(module, {})
+        if placement not in networks:
+            networks[placement] = build(placement.backend())
+        self.network = networks[placement]
+
+        if x.shape[-1] != module.input_size:
+            raise InputError(
+                f"input has {x.shape[-1]} features, but this module expects {module.input_size}. "
+                f"Put the features on the last axis, or build it with input_size={x.shape[-1]}."
+            )
+        if hx is not None:
+            _check_state(self.network, self.batch, state)
+        _check_weights(self.network, weights)
+        self.x, self.initial, self.weights = x, list(map(self.batch.initial, state)), weights
+
+    def run(
+        self, rates: Rates, dtype: torch.dtype, twin: Twin | None = None
+    ) -> tuple[Sequential, Hidden]:
+        """The outputs and final state, as `dtype`. `rates` are the kinds of dropout in force."""
+        # From PyTorch's generator, so that manual_seed and activation checkpointing repeat it.
+        seed = int(torch.randint(2**62, (), device="cpu")) if any(rates) else None
+        call = Call(self.network, self.batch, len(self.initial), rates, seed, twin)
+        working = torch.float64 if self.x.dtype is torch.float64 else torch.float32
+        results = call(*_cast([self.x, *self.initial, *self.weights], working))
+        first, *rest = _cast(results, dtype)
+        outputs, final = self.batch.result(first, rest)
+        return outputs, final[0] if len(final) == 1 else tuple(final)
+
+
+def _cast(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
+    return [tensor if tensor.dtype is dtype else tensor.to(dtype) for tensor in tensors]
+
+
+def _check_eager() -> None:
+    if (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._get_tracing_state()
+    ):
+        raise InputError(
+            "The kernels do not run under torch.func, forward-mode differentiation or tracing. "
+            "Call the module directly, and differentiate it with torch.autograd."
+        )
+
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+_SINGLE_OR_LESS = {torch.float32, torch.bfloat16, torch.float16}
+
+
+def _check_alike(tensors: Sequence[Tensor], autocast: bool) -> None:
+    device = tensors[0].device
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN or tensor.layout is not torch.strided:
+            raise InputError(f"The kernels read dense tensors, not this {type(tensor).__name__}.")
+        if tensor.device != device:
+            raise InputError(
+                f"input is on {device}, but the state or a weight is on {tensor.device}. "
+                "Move them to one device."
+            )
+    dtypes = {tensor.dtype for tensor in tensors}
+    if dtypes <= _SINGLE_OR_LESS and (autocast or len(dtypes) == 1) and device.type in DEVICES:
+        return
+    if dtypes == {torch.float64} and device.type == "cpu":
+        return
+    raise InputError(
+        f"The input, state and weights are {' and '.join(sorted(map(str, dtypes)))} on {device}. "
+        "Give them all one floating-point dtype, on the CPU or, but for float64, on CUDA."
+    )
+
+
+def _check_state(network: Network, batch: Batch, state: Sequence[Tensor]) -> None:
+    stack = network.stack
+    expected = [batch.state_shape(stack.depth, width) for width in stack.state_widths]
+    if [part.shape for part in state] != expected:
+        raise InputError(
+            f"hx must have a tensor for each of {', '.join(s.name for s in stack.cell.states)}, "
+            f"with the shapes {expected}, but has {[tuple(part.shape) for part in state]}."
+        )
+
+
+def _check_weights(network: Network, weights: Sequence[Tensor]) -> None:
+    for (name, shape), weight in zip(network.shapes.items(), weights, strict=True):
+        if weight.shape != shape:
+            raise InputError(
+                f"{name} has shape {tuple(weight.shape)}, but the module was built for {shape}."
+            )

@@ -1,0 +1,170 @@
+"""Stacks that own no weights: each call lends them a module's tensors.
+
+Nothing derived from the weights outlives a call, because a change made through `.data` leaves no
+trace by which to notice it.
+"""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from greycells.backends.arrays import add, zeros
+from greycells.backends.protocol import Array, Backend
+from greycells.graph.cell import INPUT, Cell
+from greycells.graph.program import Matrix
+from greycells.layers.direction import Direction
+from greycells.layers.parameters import Parameter, Parameters
+from greycells.layers.stack import Stack
+
+
+class Sizes(NamedTuple):
+    input_size: int
+    hidden_size: int
+    layers: int
+    bidirectional: bool
+
+
+class _Lent(threading.local, Parameters):
+    """Each thread lends its own values."""
+
+    def __init__(self, backend: Backend) -> None:
+        Parameters.__init__(self, backend)
+
+    def assign(self, values: Any) -> None:
+        self.values, self._derived = values, {}
+
+
+class Network(ABC):
+    shapes: dict[str, tuple[int, ...]]  # of the module's weights, in its order
+
+    def __init__(self, backend: Backend, cell: Cell, sizes: Sizes) -> None:
+        self.backend, self.parameters = backend, _Lent(backend)
+        self.stack = Stack(self.parameters, cell, *sizes)
+
+    @abstractmethod
+    def values(self, weights: Sequence[Array]) -> Any:
+        """The module's weights as the stack reads them."""
+
+    @abstractmethod
+    def zeros(self) -> Any:
+        """Gradients for the stack to add to."""
+
+    @abstractmethod
+    def gradients(self, added: Any) -> list[Array]:
+        """What the stack added, for each of the module's weights."""
+
+
+class NamedWeights(Network):
+    """Weights under the names that a layer's state dict has, gathered into its flat buffer."""
+
+    def __init__(self, backend: Backend, cell: Cell, sizes: Sizes) -> None:
+        super().__init__(backend, cell, sizes)
+        self.declared, self.size = self.parameters.declared, self.parameters.size
+        self.shapes = {name: tuple(view.shape) for name, view in self._named(self.zeros()).items()}
+
+    def _named(self, flat: Array) -> dict[str, Array]:
+        return {name: view for p in self.declared for name, view in p.named(flat).items()}
+
+    def values(self, weights: Sequence[Array]) -> Array:
+        flat = self.backend.empty(self.size)
+        for view, weight in zip(self._named(flat).values(), weights, strict=True):
+            view[...] = weight
+        return flat
+
+    def zeros(self) -> Array:
+        return zeros(self.backend, self.size)
+
+    def gradients(self, added: Array) -> list[Array]:
+        return list(self._named(added).values())
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows(Parameter):
+    """Rows of one of PyTorch's arrays. Values and gradients are dicts of those, by name."""
+
+    array: str = ""
+
+    def of(self, flat: Any) -> Array:
+        rows, columns = self.shape
+        if self.is_vector:
+            return flat[self.array][None, self.start : self.start + columns]
+        return flat[self.array][self.start : self.start + rows]
+
+
+class TorchWeights(Network):
+    """Weights as torch.nn stacks them: packed from there, their gradients written in that shape.
+
+    `blocks` names the linear, or the two, that each block of the stacked matrices belongs to.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        cell: Cell,
+        sizes: Sizes,
+        blocks: Sequence[tuple[str, ...]],
+        bias: bool,
+    ) -> None:
+        self._rows = rows = len(blocks) * sizes.hidden_size
+        self._starts = {n: i * sizes.hidden_size for i, names in enumerate(blocks) for n in names}
+        # A bank stacks its linears in the order of the cell's gates, so make that PyTorch's.
+        gates = sorted(cell.gates, key=lambda gate: self._starts[gate[0]])
+        super().__init__(backend, replace(cell, gates=tuple(gates)), sizes)
+        self._summed: list[tuple[str, str, slice]] = []  # where two biases act as one
+        self._absent: list[str] = []
+        self.shapes = {}
+        for level in self.stack.layers:
+            for direction in level:
+                at, widths = direction.name, direction.state_widths
+                biases = [f"bias_ih_{at}", f"bias_hh_{at}"]
+                self.shapes[f"weight_ih_{at}"] = rows, direction.step.input.columns(direction.sizes)
+                self.shapes[f"weight_hh_{at}"] = rows, widths[0]
+                if bias:
+                    self.shapes |= dict.fromkeys(biases, (rows,))
+                else:
+                    self._absent += biases
+                if widths[0] != sizes.hidden_size:
+                    self.shapes[f"weight_hr_{at}"] = widths[0], sizes.hidden_size
+                self._redirect(direction)
+
+    def _redirect(self, direction: Direction) -> None:
+        """Have the direction look for each bank in PyTorch's arrays."""
+        at = direction.name
+        for index, bank in enumerate(direction.step.banks):
+            start = self._starts.get(bank.linears[0].name)
+            halves = [
+                "hr" if start is None else "ih" if a is INPUT else "hh" for a in bank.arguments
+            ]
+            for argument, half in enumerate(halves):
+                whole, _ = direction.matrices[Matrix(index, argument)]
+                name = f"weight_{half}_{at}"
+                shape = whole.shape[0], self.shapes[name][1]
+                block = _Rows(start or 0, shape, whole.pieces, False, array=name)
+                direction.matrices[Matrix(index, argument)] = block, slice(None)
+            if bank.bias and start is not None:
+                whole, names = direction.vectors[bank.bias], [f"bias_{h}_{at}" for h in halves]
+                direction.vectors[bank.bias] = _Rows(
+                    start, whole.shape, whole.pieces, True, array=names[0]
+                )
+                if len(names) == 2:
+                    self._summed.append((names[0], names[1], slice(start, start + whole.shape[1])))
+
+    def values(self, weights: Sequence[Array]) -> dict[str, Array]:
+        values = dict(zip(self.shapes, weights, strict=True))
+        if self._absent:
+            return values | dict.fromkeys(self._absent, zeros(self.backend, self._rows))
+        for first, second, rows in self._summed:
+            values[first] = values[first].copy()
+            self.backend.apply(add, values[first][rows], values[second][rows])
+        return values
+
+    def zeros(self) -> dict[str, Array]:
+        added = {name: zeros(self.backend, *shape) for name, shape in self.shapes.items()}
+        return added | {name: zeros(self.backend, self._rows) for name in self._absent}
+
+    def gradients(self, added: dict[str, Array]) -> list[Array]:
+        for first, second, rows in self._summed:
+            added[second][rows] = added[first][rows]
+        return [added[name] for name in self.shapes]
