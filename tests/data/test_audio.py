@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from greycells.data.audio import is_audio, read_audio, wav_bytes
+from greycells.data.audio import is_audio, read_audio, write_wav
 from greycells.errors import InputError
 
 
 def test_samples_come_back_unclipped(tmp_path):
     samples = np.array([[0.1, -2.0], [1.5, 0.0]], np.float32)
-    (path := tmp_path / "take.WAV").write_bytes(wav_bytes(samples, 8000))
+    write_wav(path := tmp_path / "take.WAV", [samples[:1], samples[1:]], 8000)
     audio = read_audio(path)
     assert is_audio(path)
     assert (audio.rate, audio.samples.tolist()) == (8000, samples.tolist())

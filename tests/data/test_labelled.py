@@ -42,7 +42,7 @@ def test_every_form_gives_the_same_examples(write, text):
     examples = read_examples(write(text))
     assert (examples.inputs, examples.labels) == (TEXTS, LABELS)
     assert read_examples(write(text), layout=examples.layout).labels == LABELS
-    assert read_inputs(write(text), layout=examples.layout, labels=LABELS) == TEXTS
+    assert list(read_inputs(write(text), layout=examples.layout, labels=LABELS)) == TEXTS
 
 
 def test_full_labels_are_remembered(write):
@@ -97,10 +97,10 @@ def test_plain_lines_keep_their_commas_blanks_and_first_words(write, layout):
     inputs = read_inputs(
         write("pos, i say\n\nneg or not, who knows\n"), layout=layout, labels=LABELS
     )
-    assert inputs == ["pos, i say", "", "neg or not, who knows"]
+    assert list(inputs) == ["pos, i say", "", "neg or not, who knows"]
 
 
 def test_a_column_of_texts_alone(write):
     path = write("text\ngood, very good\n\nbad, so bad\n", "new.csv")
     inputs = read_inputs(path, layout={"format": "table", "text": "text"})
-    assert inputs == ["good, very good", "", "bad, so bad"]
+    assert list(inputs) == ["good, very good", "", "bad, so bad"]

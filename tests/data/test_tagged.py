@@ -47,5 +47,6 @@ def test_a_missing_tag_is_placed(write):
     ],
 )
 def test_tags_come_in_the_layout_of_the_input(write, text, expected):
-    document = read_untagged(write(text))
-    assert document.with_tags([["T"] * len(words) for words in document.sentences]) == expected
+    parts = read_untagged(write(text))
+    tagged = [part.with_tags([["T"] * len(words) for words in part.sentences]) for part in parts]
+    assert "".join(tagged) == expected

@@ -1,9 +1,8 @@
 """`greycells predict`: each kind of model reads its own kind of file, and has its own answers."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,8 +10,6 @@ from greycells.cli import options
 from greycells.cli.options import file, option, refuse_unused
 from greycells.cli.output import as_json
 from greycells.errors import InputError
-
-AT_ONCE = 4_096  # inputs
 
 
 @dataclass(frozen=True)
@@ -29,10 +26,13 @@ class _Request:
             raise InputError("There is nothing to predict from. Give a FILE, or pipe one in.")
         return self.path or Path("-")
 
-    def lines(self) -> Iterator[str]:
-        from greycells.data.corpus import Corpus
+    def batches(self, inputs: Iterable[Any]) -> Iterator[list[Any]]:
+        """The answers to one batch go out before the next is read."""
+        from greycells.data.line_stream import batches
 
-        return Corpus.from_paths([self.source], self.encoding).lines()
+        for batch in batches(inputs, lambda item: getattr(item, "size", len(item))):
+            yield batch
+            sys.stdout.flush()
 
     def line(self, plain: str, **fields: Any) -> str:
         """One answer, which stays text if it is bound for a spreadsheet; or its fields, as JSON."""
@@ -66,7 +66,7 @@ def predict(
     json: options.AsJson = False,
 ) -> None:
     """Print each input's label, number, tags, translation or next tokens; or a forecast."""
-    from greycells.storage.atomic import check_output, write_atomically
+    from greycells.storage.atomic import check_output, replacing
     from greycells.tasks.loading import load
 
     if plot and output and plot.resolve() == output.resolve():
@@ -84,22 +84,28 @@ def predict(
         "quantile": quantile,
         "plot": plot,
     }
-    answer, request = _ANSWERS[loaded.kind], _Request(path, output, encoding, sheet, json)
+    request = _Request(path, output, encoding, sheet, json)
+    if loaded.kind == "regress" and (loaded.layout_ or {}).get("format") == "audio":
+        _apply_effect(loaded, request, **refuse_unused(own, _apply_effect, loaded.kind))
+        return
+    answer = _ANSWERS[loaded.kind]
     pieces = answer(loaded, request, **refuse_unused(own, answer, loaded.kind))
-    if output:
-        data = (p if isinstance(p, bytes) else p.encode(errors="replace") for p in pieces)
-        write_atomically(output, b"".join(data))
-    else:
+    if not output:
         sys.stdout.writelines(pieces)
+        return
+    with replacing(output) as written:
+        written.writelines(piece.encode(errors="replace") for piece in pieces)
 
 
 def _next_tokens(
     model: Any, request: _Request, prompt: str | None = None, top_k: int = 10
 ) -> Iterator[str]:
+    from greycells.data.line_stream import LineStream
+
     if request.path and prompt is not None:
         raise InputError("There is both a FILE of prompts and --prompt. Give one of them.")
-    prompts = request.lines() if prompt is None else iter([prompt])
-    while batch := list(islice(prompts, AT_ONCE)):
+    prompts = LineStream.read(request.source, request.encoding) if prompt is None else [prompt]
+    for batch in request.batches(prompts):
         for text, tokens in zip(batch, model.predict(batch, top_k), strict=True):
             listed = [{"token": token, "probability": p} for token, p in tokens]
             plain = "  ".join(f"{token!r} {p:.3f}" for token, p in tokens)
@@ -112,7 +118,7 @@ def _inputs(model: Any, request: _Request, text: str | None, labels: Any = ()) -
     layout = model.layout_ or {"format": "table" if model.info()["input"] == "text" else "ts"}
     reading = {"encoding": request.encoding, "sheet": request.sheet}
     inputs = read_inputs(request.source, layout=layout, text=text, labels=labels, **reading)
-    return (inputs[first : first + AT_ONCE] for first in range(0, len(inputs), AT_ONCE))
+    return request.batches(inputs)
 
 
 def _labels(model: Any, request: _Request, text: str | None = None) -> Iterator[str]:
@@ -124,33 +130,33 @@ def _labels(model: Any, request: _Request, text: str | None = None) -> Iterator[
             yield request.line(str(label), label=label, probabilities=probabilities)
 
 
-def _numbers(model: Any, request: _Request, text: str | None = None) -> Iterator[str | bytes]:
-    if (model.layout_ or {}).get("format") == "audio":
-        from greycells.data.audio import read_audio, wav_bytes
-
-        if not request.output or request.json:
-            raise InputError("An effect writes a WAV file. Name it with -o, and leave out --json.")
-        audio = read_audio(request.source, rate=model.layout_["rate"])
-        yield wav_bytes(model.predict([audio.samples])[0], audio.rate)
-        return
+def _numbers(model: Any, request: _Request, text: str | None = None) -> Iterator[str]:
     for batch in _inputs(model, request, text):
         for value in model.predict(batch):
             plain = ",".join(f"{number:.12g}" for number in value.ravel())
             yield (as_json({"value": value.tolist()}) if request.json else plain) + "\n"
 
 
+def _apply_effect(model: Any, request: _Request) -> None:
+    from greycells.data.audio import audio_blocks, write_wav
+
+    if not request.output or request.json:
+        raise InputError("An effect writes a WAV file. Name it with -o, and leave out --json.")
+    rate, effect = model.layout_["rate"], model.stream()
+    write_wav(request.output, map(effect.process, audio_blocks(request.source, rate)), rate)
+
+
 def _tags(model: Any, request: _Request) -> Iterator[str]:
     from greycells.data.tagged import read_untagged
 
-    document = read_untagged(
-        request.source, label=(model.layout_ or {}).get("label"), encoding=request.encoding
-    )
-    tags = model.predict(document.sentences)
-    if request.json:
-        pairs = zip(document.sentences, tags, strict=True)
-        yield from (as_json({"words": words, "tags": own}) + "\n" for words, own in pairs)
-    else:
-        yield document.with_tags(tags)
+    label = (model.layout_ or {}).get("label")
+    for part in read_untagged(request.source, label=label, encoding=request.encoding):
+        tags = model.predict(sentences := part.sentences)
+        if request.json:
+            pairs = zip(sentences, tags, strict=True)
+            yield from (as_json({"words": words, "tags": own}) + "\n" for words, own in pairs)
+        else:
+            yield part.with_tags(tags)
 
 
 def _forecast(
@@ -184,7 +190,7 @@ def _translations(model: Any, request: _Request, beam_size: int = 4) -> Iterator
     from greycells.data.pairs import read_sources
 
     unread = read_sources(request.source, encoding=request.encoding, sheet=request.sheet)
-    while sources := list(islice(unread, AT_ONCE)):
+    for sources in request.batches(unread):
         for source, text in zip(sources, model.predict(sources, beam_size), strict=True):
             yield request.line(text, source=source, translation=text)
 

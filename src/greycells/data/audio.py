@@ -1,14 +1,23 @@
 """Sound files, read to samples and written back."""
 
-import io
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from greycells.data.text_file import STANDARD_INPUT
 from greycells.errors import InputError
+from greycells.storage.atomic import replacing
 
 _SUFFIXES = {".aif", ".aiff", ".flac", ".mp3", ".ogg", ".wav"}
+_BLOCK = 1 << 16  # samples
+_LARGEST_WAV = 2**32 - 2**16  # bytes of samples
 
 
 @dataclass(frozen=True)
@@ -40,30 +49,63 @@ def read_recordings(dry: Path, wet: Path | None, rate: int | None = None) -> tup
 
 def read_audio(path: str | Path, rate: int | None = None) -> Audio:
     """A sound file, at `rate` if that is given. Whole-number samples are scaled from -1 to 1."""
+    with _recording(path, rate) as sound:
+        return Audio(np.concatenate(list(_blocks(path, sound))), sound.samplerate)
+
+
+def audio_blocks(path: str | Path, rate: int) -> Iterator[np.ndarray]:
+    """The samples of a file, or of WAV on a pipe, a few seconds at a time."""
+    with _recording(path, rate) as sound:
+        yield from _blocks(path, sound)
+
+
+def write_wav(path: str | Path, blocks: Iterable[np.ndarray], rate: int) -> None:
+    """(time, channels) or (time,) blocks, at least one, as 32-bit floats, which do not clip."""
+    import soundfile
+
+    first, written = next(blocks := iter(blocks)), 0
+    with replacing(path) as file:
+        try:
+            with soundfile.SoundFile(
+                file.fileno(), "w", rate, first[0].size, "FLOAT", format="WAV", closefd=False
+            ) as sound:
+                for block in chain([first], blocks):
+                    if (written := written + 4 * block.size) > _LARGEST_WAV:
+                        raise InputError(f"{path} would pass WAV's 4 GB. Split the recording.")
+                    sound.write(block)
+        except (soundfile.LibsndfileError, AssertionError):  # the latter for a short write
+            raise InputError(f"Cannot write {path}. Check that its disk has room.") from None
+
+
+@contextmanager
+def _recording(path: str | Path, rate: int | None) -> Iterator[Any]:
     import soundfile
 
     try:
-        with Path(path).open("rb") as file:
-            samples, own_rate = soundfile.read(file, dtype="float32", always_2d=True)
+        with ExitStack() as stack:
+            is_piped = Path(path) == STANDARD_INPUT
+            file = sys.stdin if is_piped else stack.enter_context(Path(path).open("rb"))
+            # libsndfile closes the descriptor when it fails, whatever it is told.
+            sound = stack.enter_context(soundfile.SoundFile(os.dup(file.fileno())))
+            if rate not in (None, sound.samplerate):
+                found = f"{sound.samplerate:,} Hz"
+                raise InputError(f"{path} has a sample rate of {found}, not {rate:,}. Resample it.")
+            yield sound
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except soundfile.LibsndfileError as error:
         raise InputError(
             f"Cannot read {path} as sound: {error.error_string} Export it again as WAV."
         ) from None
-    if not len(samples):
+
+
+def _blocks(path: str | Path, sound: Any) -> Iterator[np.ndarray]:
+    done = 0
+    while len(block := sound.read(_BLOCK, "float32", always_2d=True)):
+        if not (finite := np.isfinite(block).all(axis=1)).all():
+            place = done + finite.argmin() + 1
+            raise InputError(f"{path}, sample {place}, is not finite. Export it again.")
+        done += len(block)
+        yield block
+    if not done:
         raise InputError(f"{path} holds no samples. Give a recording.")
-    if not (finite := np.isfinite(samples).all(axis=1)).all():
-        raise InputError(f"{path}, sample {finite.argmin() + 1}, is not finite. Export it again.")
-    if rate not in (None, own_rate):
-        raise InputError(f"{path} has a sample rate of {own_rate:,} Hz, not {rate:,}. Resample it.")
-    return Audio(samples, own_rate)
-
-
-def wav_bytes(samples: np.ndarray, rate: int) -> bytes:
-    """(time, channels) samples as a 32-bit float WAV file, which does not clip them."""
-    import soundfile
-
-    file = io.BytesIO()
-    soundfile.write(file, samples, rate, format="WAV", subtype="FLOAT")
-    return file.getvalue()

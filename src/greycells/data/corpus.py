@@ -10,6 +10,7 @@ from greycells.errors import InputError
 
 # A chunk and its arrays stay in cache: encoding ran 1.5 times as fast as with a million.
 CHUNK_CHARACTERS = 1 << 16
+MAX_LINE = 1 << 26  # characters, where text is read by lines
 
 logger = logging.getLogger("greycells")
 
@@ -26,7 +27,7 @@ class Corpus:
         self.name = name
         self.paths = paths
         self._blocks = blocks
-        _refuse_empty(name, blocks())
+        refuse_empty(name, blocks())
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -52,7 +53,7 @@ class Corpus:
         if not paths:
             raise InputError("There is nothing to read. Give at least one file or folder.")
         files = [file for path in paths for file in _text_files(Path(path), encoding)]
-        _state_encodings(files)
+        state_encodings(files)
         name = files[0].name if len(files) == 1 else ", ".join(map(str, paths))
         return cls(name, lambda: _joined(files), [file.path for file in files])
 
@@ -69,12 +70,26 @@ class Corpus:
 
     def lines(self) -> Iterator[str]:
         """Every line, blank ones included, without its line end."""
-        unfinished = ""
-        for chunk in self.chunks():
-            *lines, unfinished = (unfinished + chunk).split("\n")
+        return split_lines(self.name, self._blocks())
+
+
+def split_lines(name: str, blocks: Iterable[str]) -> Iterator[str]:
+    unfinished: list[str] = []
+    done = length = 0
+    for block in blocks:
+        *lines, rest = block.split("\n")
+        if lines:
+            lines[0] = "".join([*unfinished, lines[0]])
+            unfinished, done, length = [], done + len(lines), 0
             yield from lines
-        if unfinished:
-            yield unfinished
+        unfinished.append(rest)
+        if (length := length + len(rest)) > MAX_LINE:
+            raise InputError(
+                f"{name}, line {done + 1}, has more than {MAX_LINE:,} characters, which is the "
+                "limit. Put each example on a line of its own."
+            )
+    if length:
+        yield "".join(unfinished)
 
 
 def _best_cut(text: str) -> int:
@@ -100,7 +115,7 @@ def _as_line(example: object, index: int) -> str:
     return line + "\n"
 
 
-def _refuse_empty(name: str, blocks: Iterable[str]) -> None:
+def refuse_empty(name: str, blocks: Iterable[str]) -> None:
     if all(block.isspace() for block in blocks):
         raise InputError(f"There is nothing to read: {name} is empty or blank. Give some text.")
 
@@ -113,7 +128,7 @@ def _text_files(path: Path, encoding: str | None) -> list[TextFile]:
         reason = error.strerror
         raise InputError(f"Cannot read {error.filename}: {reason}. Check the path.") from None
     file = TextFile(path, encoding)
-    _refuse_empty(file.name, file.blocks())
+    refuse_empty(file.name, file.blocks())
     return [file]
 
 
@@ -138,7 +153,7 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield from _walk(path)
 
 
-def _state_encodings(files: Sequence[TextFile]) -> None:
+def state_encodings(files: Sequence[TextFile]) -> None:
     for encoding in sorted({file.encoding for file in files} - {"utf-8"}):
         names = _first_names([file for file in files if file.encoding == encoding])
         logger.warning("Reading %s as %s. If that is wrong, pass --encoding.", names, encoding)

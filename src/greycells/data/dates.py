@@ -13,7 +13,17 @@ from greycells.data.tables import Table
 from greycells.errors import InputError
 
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\.?)?|\d{1,2}\s?[ap]m"
-_ZONE = r"z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?"
+# Hours east of UTC. CST, IST and others name several zones, unless their winter or summer twin
+# is beside them.
+_ZONE_HOURS = {
+    **{"wet": 0, "west": 1, "cet": 1, "cest": 2, "mez": 1, "mesz": 2, "eet": 2, "eest": 3},
+    **{"msk": 3, "sast": 2, "sgt": 8, "hkt": 8, "jst": 9, "kst": 9, "awst": 8, "acst": 9.5},
+    **{"acdt": 10.5, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13, "brt": -3, "adt": -3},
+    **{"est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7},
+    **{"akst": -9, "akdt": -8, "hst": -10},
+}
+_TWINS = {"cst": ("cdt", -6), "ast": ("adt", -4), "bst": ("gmt", 1), "ist": ("gmt", 1)}
+_ZONE = "|".join([r"z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?", *_ZONE_HOURS, *_TWINS])
 _CLOCK_AND_ZONE = re.compile(rf"[\st]({_CLOCK})\s?({_ZONE})?$")
 _PLAIN_ISO = r"\d{4}-\d\d-\d\d(?:[ T](?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d+)?)?)?"
 _COMPACT = r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)[Tt]?([0-2]\d(?:[0-5]\d){0,2})"
@@ -196,6 +206,15 @@ def _spelled_dates(texts: pd.Series, day_first: bool | None, table: Table, colum
     if not tidy.str.contains(r"\d{4}").any() and not np.isnat(midnights).any():
         midnights = _in_nearest_centuries(midnights)
     local = midnights[day_of] + _times_of_day(pd.Series(clocks, dtype=str))[clock_of]
+    for index, zone in enumerate(zones):
+        if zone in _TWINS and len(zones) == 1:  # whichever it is, the steps are even as written
+            return Dates(local, None, day_first)
+        if zone in _TWINS and _TWINS[zone][0] not in zones:
+            row = int((zone_of == index).argmax())
+            raise InputError(
+                f"{table.place(row, column)}: {zone.upper()} is the name of several time zones. "
+                "Write its offset instead, as in +01:00."
+            )
     offsets = np.array([_zone_minutes(zone) for zone in zones], "timedelta64[m]")
     return Dates(local, local - offsets[zone_of] if any(zones) else None, day_first)
 
@@ -239,6 +258,8 @@ def _times_of_day(clocks: pd.Series) -> np.ndarray:
 
 
 def _zone_minutes(zone: str) -> int:
+    if zone in _ZONE_HOURS or zone in _TWINS:
+        return int(60 * (_TWINS[zone][1] if zone in _TWINS else _ZONE_HOURS[zone]))
     digits = re.sub(r"\D", "", zone).ljust(4, "0")
     return (-1 if "-" in zone else 1) * (60 * int(digits[:2]) + int(digits[2:]))
 

@@ -1,27 +1,29 @@
-"""The cells of delimited text or of a worksheet, before any row is taken for a header."""
+"""The cells of delimited text, before any row is taken for a header."""
 
 import csv
-import io
 import re
-import zipfile
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import Self
 
 import clevercsv
 
-from greycells.data.corpus import Corpus
+from greycells.data.corpus import MAX_LINE, Corpus
 from greycells.data.numerals import is_number
 from greycells.errors import InputError
 
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+Row = tuple[int, tuple[str, ...]]  # the line on which it starts, and its cells
 
+MAX_EMPTY_CELLS, MAX_EMPTY_SHARE = 20_000_000, 0.99  # a table may pass one of these, but not both
 SEPARATORS = [",", ";", "\t", "|"]
 NO_SEPARATOR = "\x1f"
 _SAMPLE_LINES = 50
 _SAMPLE_LINE_LENGTH = 2000
-_DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)
+_DECLARED_SEPARATOR = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
 _SPACED_NUMBERS = re.compile(r" *[-+.\deE]+(?: +[-+.\deE]+)+ *")
-_STRAY_QUOTE = re.compile(r'(?:^|\t) *"(?!(?:[^"\n]|"")*+"(?:\t|$))', re.MULTILINE)
+_STRAY_QUOTE = re.compile(r'(?:^|\t) *"(?!(?:[^"]|"")*+"(?:\t|$))')
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,32 @@ class Grid:
     name: str
     rows: list[tuple[str, ...]]
     lines: list[int]
+
+    @classmethod
+    def of(cls, name: str, rows: Iterable[Row]) -> Self:
+        grid = cls(name, [], [])
+        for line, cells in rows:
+            grid.rows.append(cells)
+            grid.lines.append(line)
+        return grid
+
+    def __iter__(self) -> Iterator[Row]:
+        return zip(self.lines, self.rows, strict=True)
+
+    def padded(self) -> Self:
+        """With every row as long as the longest."""
+        width = max(map(len, self.rows), default=0)
+        check_cells(self.name, width * len(self.rows), sum(map(len, self.rows)))
+        return replace(self, rows=[row + ("",) * (width - len(row)) for row in self.rows])
+
+
+def check_cells(name: str, cells: int, filled: int) -> None:
+    """One cell far to the right makes a small file a huge table."""
+    if cells - filled > max(MAX_EMPTY_CELLS, MAX_EMPTY_SHARE * cells):
+        raise InputError(
+            f"{name} has more than {MAX_EMPTY_CELLS:,} empty cells and little else. "
+            "Delete whatever lies far to the right of the table, or far below it."
+        )
 
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
@@ -43,58 +71,62 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
 
 def delimited_grid(name: str, text: str, separator: str | None = None) -> Grid:
     """The cells of text with commas, semicolons, tabs or bars between them, or of one column."""
-    if declared := _DECLARED_SEPARATOR.match(text):
-        separator, text = declared[1], text[declared.end() :]
-    separator = separator or _separator(text)
-    # The default limit of 128 KB a cell is less than a long document.
-    csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=separator,
-        quoting=csv.QUOTE_NONE if _quotes_are_text(text, separator) else csv.QUOTE_MINIMAL,
-        skipinitialspace=True,
-        strict=True,
+    lines = text.removesuffix("\n").split("\n")
+    return Grid.of(name, delimited_rows(name, iter([lines]), separator))
+
+
+def delimited_rows(
+    name: str, blocks: Iterator[list[str]], separator: str | None = None
+) -> Iterator[Row]:
+    """The rows in some blocks of lines. The first block settles the separator."""
+    block, above = next(blocks), 0
+    if declared := _DECLARED_SEPARATOR.fullmatch(block[0]):
+        separator, block = declared[1], ["", *block[1:]]
+    separator = separator or _separator(block)
+    # Tab-separated text is often written unquoted, and then a quote may open any cell. Until one
+    # is left open, it is not known which way this was written, and each line is a row either way.
+    may_be_unquoted = separator in ("\t", NO_SEPARATOR)
+    while may_be_unquoted and block and not _has_stray_quote(block):
+        yield from _rows(name, block, above, separator, quoted=True)
+        block, above = next(blocks, []), above + len(block)
+    if may_be_unquoted:
+        block = block + next(blocks, [])
+        may_be_unquoted = len({line.count("\t") for line in block if line.strip()}) == 1
+    yield from _rows(
+        name,
+        chain(block, chain.from_iterable(blocks)),
+        above,
+        separator,
+        quoted=not may_be_unquoted,
     )
-    rows, starts = [], [1]
+
+
+def _rows(
+    name: str, lines: Iterable[str], above: int, separator: str, quoted: bool
+) -> Iterator[Row]:
+    # The default limit of 128 KB a cell is less than a long document.
+    csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
+    start = above + 1
     try:
+        reader = csv.reader(
+            (line + "\n" for line in lines),
+            delimiter=separator,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,
+        )
         for row in reader:
-            rows.append(tuple(map(str.strip, row)))
-            starts.append(reader.line_num + 1)
+            yield start, tuple(map(str.strip, row))
+            start = above + reader.line_num + 1
     except csv.Error:
         raise InputError(
-            f"{name}, line {starts[-1]}: a cell opens with a quote but does not end with one. "
+            f"{name}, line {start}: a cell opens with a quote but does not end with one. "
             'Put the whole cell in quotes, and write a quote inside it as "".'
         ) from None
-    return Grid(name, rows, starts[:-1])
 
 
-def worksheet_grid(path: Path, sheet: str | None) -> Grid:
-    """The cells of the named sheet, or of the only one that is not empty."""
-    import pandas as pd
-
-    try:
-        sheets = pd.read_excel(
-            path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl"
-        )
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (zipfile.BadZipFile, KeyError, ValueError):
-        raise InputError(f"{path} is not an Excel workbook. Save it as .xlsx or CSV.") from None
-    filled = [title for title, cells in sheets.items() if not cells.empty]
-    if not filled:
-        raise InputError(f"There is nothing to read: {path} is empty. Give a file with rows.")
-    chosen = [title for title in filled if sheet is None or title.lower() == sheet.lower()]
-    if len(chosen) != 1:
-        raise InputError(
-            f"{path} has data in these sheets: {', '.join(filled)}. Choose one with --sheet."
-        )
-    rows = [tuple(map(str.strip, row)) for row in sheets[chosen[0]].fillna("").to_numpy()]
-    return Grid(f"{path}, sheet {chosen[0]}", rows, list(range(1, len(rows) + 1)))
-
-
-def _separator(text: str) -> str:
-    opening = text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-    lines = [line[:_SAMPLE_LINE_LENGTH] for line in opening if line.strip()]
+def _separator(opening: list[str]) -> str:
+    lines = [line[:_SAMPLE_LINE_LENGTH] for line in opening[:_SAMPLE_LINES] if line.strip()]
     if _is_column_of_numbers(lines):
         return NO_SEPARATOR
     if all(map(_SPACED_NUMBERS.fullmatch, lines)):
@@ -110,8 +142,5 @@ def _is_column_of_numbers(lines: list[str]) -> bool:
     return one_name and all(is_number(line.strip()) for line in lines[1:])
 
 
-def _quotes_are_text(text: str, separator: str) -> bool:
-    """Tab-separated text is often written unquoted, and then a quote may open any cell."""
-    if separator not in ("\t", NO_SEPARATOR) or '"' not in text or not _STRAY_QUOTE.search(text):
-        return False
-    return len({line.count("\t") for line in text.split("\n") if line.strip()}) == 1
+def _has_stray_quote(lines: list[str]) -> bool:
+    return any('"' in line and _STRAY_QUOTE.search(line) for line in lines)

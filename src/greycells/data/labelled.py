@@ -4,7 +4,7 @@ import csv
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,18 +16,14 @@ from numpy.typing import NDArray
 from greycells.data import labelled_lines
 from greycells.data.corpus import Corpus
 from greycells.data.example_columns import has_header, label_column, text_column
-from greycells.data.grids import (
-    NO_SEPARATOR,
-    SEPARATORS,
-    Grid,
-    delimited_grid,
-    read_text,
-    worksheet_grid,
-)
+from greycells.data.grids import NO_SEPARATOR, SEPARATORS, Grid, delimited_grid, read_text
+from greycells.data.line_stream import LineStream
 from greycells.data.numerals import parse_numbers
-from greycells.data.tables import Table, is_json_lines, is_workbook
+from greycells.data.table_stream import delimited_column, json_column, worksheet_column
+from greycells.data.tables import Table, is_json_lines
 from greycells.data.text_file import TextFile
-from greycells.data.ts_files import is_ts, parse_ts
+from greycells.data.ts_files import is_ts, ts_cases
+from greycells.data.workbooks import is_workbook, worksheet_grid
 from greycells.errors import InputError
 
 Inputs = list[str] | list[NDArray[np.float32]]
@@ -91,32 +87,32 @@ def read_inputs(
     labels: Collection[str] = (),
     encoding: str | None = None,
     sheet: str | None = None,
-) -> Inputs:
-    """What to predict for, in order. `layout` and `labels` are those of the training file."""
+) -> Iterator[Any]:
+    """What to predict for, as it is read. `layout` and `labels` are those of the training file."""
     path = Path(path)
     reader = _Reader(text, None, False, layout)
     if is_workbook(path, sheet):
-        return reader.texts(reader.to_table(worksheet_grid(path, sheet))[0])
+        return worksheet_column(path, sheet, reader.to_table, reader.text_column)
     if path.is_dir():
-        return list(_documents(path, encoding).values())
-    name, content = read_text(path, encoding)
-    if is_ts(content):
-        return parse_ts(name, content).sequences
+        return (_document(file, encoding) for file in Corpus.from_paths([path], encoding).paths)
+    lines = LineStream.read(path, encoding)
+    name, opening = lines.name, "\n".join(lines.opening)
+    if is_ts(opening):
+        return (case.sequence for case in ts_cases(name, lines))
     if layout.get("format") == "ts":
         raise InputError(f"The model reads numeric sequences, but {name} is no .ts file. Give one.")
-    if is_json_lines(content):
-        return reader.texts(Table.from_json_lines(name, content))
-    lines = content.removesuffix("\n").split("\n")
-    if labelled_lines.is_fasttext(content):
-        return list(map(labelled_lines.without_fasttext_labels, lines))
+    if is_json_lines(opening):
+        return json_column(lines, reader.text_column)
+    if labelled_lines.is_fasttext(opening):
+        return map(labelled_lines.without_fasttext_labels, lines)
     column = text or layout.get("text")
-    if _is_name(lines[0], column):
-        return reader.texts(Table.from_grid(delimited_grid(name, content, NO_SEPARATOR)))
-    if text is not None or _is_table_of_inputs(path, content, column):
-        return reader.texts(reader.to_table(delimited_grid(name, content))[0])
+    if _is_name(lines.opening[0], column):
+        return delimited_column(lines, Table.from_grid, reader.text_column, NO_SEPARATOR)
+    if text is not None or _is_table_of_inputs(path, opening, column):
+        return delimited_column(lines, reader.to_table, reader.text_column)
     if layout.get("format") == "lines":
-        return labelled_lines.without_known_labels(name, lines, labels)
-    return lines
+        return labelled_lines.without_known_labels(lines, labels)
+    return iter(lines)
 
 
 @dataclass(frozen=True)
@@ -129,8 +125,9 @@ class _Reader:
     layout: Layout
 
     def grid(self, grid: Grid) -> Examples:
-        table, header = self.to_table(grid)
-        return self.table(table, {"format": "table", "header": header})
+        return self.table(
+            self.to_table(grid), {"format": "table", "header": self._has_header(grid)}
+        )
 
     def table(self, table: Table, layout: Layout) -> Examples:
         label = self._column(table, "label", self.label)
@@ -161,41 +158,43 @@ class _Reader:
         return self._examples(table.texts("text"), table, "label", layout)
 
     def ts(self, name: str, content: str) -> Examples:
-        file = parse_ts(name, content)
-        if file.labels is None:
+        lines, sequences, labels = zip(*ts_cases(name, content.split("\n")), strict=True)
+        if labels[0] is None:
             raise InputError(f"{name} has no labels. Add them, and @classLabel or @targetLabel.")
-        table = Table(name, pd.DataFrame({"label": file.labels}), file.lines)
-        return self._examples(file.sequences, table, "label", {"format": "ts"})
+        table = Table(name, pd.DataFrame({"label": labels}), lines)
+        return self._examples(list(sequences), table, "label", {"format": "ts"})
 
     def folder(self, folder: Path, encoding: str | None) -> Examples:
-        documents = _documents(folder, encoding)
+        documents = Corpus.from_paths([folder], encoding).paths
         files = [file for file in documents if file.parent != folder]
         if not files:
             raise InputError(f"{folder} has no folders of texts. Make one for each class.")
         if outside := len(documents) - len(files):
             logger.warning("Skipping the files of %s outside class folders: %d.", folder, outside)
-        texts = [documents[file] for file in files]
+        texts = [_document(file, encoding) for file in files]
         labels = [file.relative_to(folder).parts[0] for file in files]
         if not self.numeric:
             return Examples(texts, labels, None, {"format": "folder"})
         values = _values(labels, lambda row: str(files[row].parent))
         return Examples(texts, None, values, {"format": "folder"})
 
-    def to_table(self, grid: Grid) -> tuple[Table, bool]:
-        names = (self.text, self.label, self.layout.get("text"), self.layout.get("label"))
-        header = has_header(grid, names, expected=self.layout.get("header", True))
-        if not header:
+    def to_table(self, grid: Grid) -> Table:
+        if not (header := self._has_header(grid)):
             logger.info("%s has no header, so its columns are numbered from 1.", grid.name)
-        return Table.from_grid(grid, header=header), header
+        return Table.from_grid(grid, header=header)
 
-    def texts(self, table: Table) -> list[str]:
-        return table.texts(self._column(table, "text", self.text) or text_column(table))
+    def text_column(self, table: Table) -> str:
+        return self._column(table, "text", self.text) or text_column(table)
+
+    def _has_header(self, grid: Grid) -> bool:
+        names = (self.text, self.label, self.layout.get("text"), self.layout.get("label"))
+        return has_header(grid, names, expected=self.layout.get("header", True))
 
     def _column(self, table: Table, role: str, asked: str | None) -> str | None:
         """The column that was asked for, or else the one used in training if it is here."""
         if asked is not None:
             return table.find(asked, f"--{role}")
-        if role in self.layout and table.matching(self.layout[role]):
+        if self.layout.get(role) and table.matching(self.layout[role]):
             return table.find(self.layout[role], f"--{role}")
         return None
 
@@ -221,10 +220,8 @@ def _values(labels: list[str], place: Callable[[int], str]) -> NDArray[np.float6
     return values
 
 
-def _documents(folder: Path, encoding: str | None) -> dict[Path, str]:
-    """The text of each file below a folder, in the order of their names."""
-    paths = Corpus.from_paths([folder], encoding).paths
-    return {path: "".join(TextFile(path, encoding).blocks()).strip() for path in paths}
+def _document(path: Path, encoding: str | None) -> str:
+    return "".join(TextFile(path, encoding).blocks()).strip()
 
 
 def _is_named_as_table(path: Path) -> bool:

@@ -2,10 +2,11 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import pandas as pd
 
+from greycells.data.line_stream import LineStream
 from greycells.data.tables import Table
 from greycells.errors import InputError
 
@@ -64,14 +65,18 @@ def without_fasttext_labels(line: str) -> str:
     return _FASTTEXT_LABEL.sub("", line).strip()
 
 
-def without_known_labels(name: str, lines: list[str], labels: Collection[str]) -> list[str]:
-    """The lines without their first words if all of those are labels, or else as they are."""
-    pairs = [_split_first_word(line) for line in lines]
-    words = {word for word, _ in pairs if word}
-    if not all(word in labels or coarse_label(word) in labels for word in words):
-        return lines
-    logger.info("Every line of %s starts with a label, which is left out of its text.", name)
-    return [rest for _, rest in pairs]
+def without_known_labels(lines: LineStream, labels: Collection[str]) -> Iterator[str]:
+    """The lines without their labels, if all the opening ones start with one; or as they are."""
+    known = {*labels, ""}
+
+    def is_labelled(line: str) -> bool:
+        word = _split_first_word(line)[0]
+        return word in known or coarse_label(word) in labels
+
+    if not all(map(is_labelled, lines.opening)):
+        return iter(lines)
+    logger.info("The lines of %s start with labels, which are left out of their texts.", lines.name)
+    return (_split_first_word(line)[1] if is_labelled(line) else line for line in lines)
 
 
 def _split_first_word(line: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Numbers as people write them: decimal commas, grouped digits and words for "missing"."""
+"""Numbers as people write them: decimal commas, grouped digits, units and words for "missing"."""
 
 import logging
 import re
@@ -14,6 +14,8 @@ _MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "na", "n/a", "n.a.", "#
 _MISSING |= {"nan", "null", "none", "nil", "missing"}
 _PLAIN_CHARACTERS = re.compile(r"[-+.0-9eE]*")
 _GAPS = " '’\u00a0\u2009\u202f"
+_CURRENCY = r"[A-Z]{0,2}\$|[€£¥￥₹₽₩₪₺₫₴₱₦฿元円]|USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|INR|kr\.?|zł|Kč|Ft"
+_UNIT = re.compile(rf"\s?(%|{_CURRENCY})\s*")
 
 logger = logging.getLogger("greycells")
 
@@ -41,6 +43,11 @@ def is_number(cell: str) -> bool:
     return bool(_POINT.fits(cell) or _COMMA.fits(cell))
 
 
+def is_amount(cell: str) -> bool:
+    """Whether a cell is a number, with or without a currency or a percent sign."""
+    return is_number(_without_unit(cell))
+
+
 def present_rows(cells: Sequence[str], missing: Sequence[str] = ()) -> list[int]:
     """The rows whose cell is neither a usual word for "missing" nor one of the given ones."""
     words = _MISSING | {word.strip().lower() for word in missing}
@@ -66,6 +73,8 @@ def parse_numbers(
 
 def _parse_present(cells: list[str], place: Callable[[int], str]) -> list[float]:
     joined = "".join(cells)
+    if not _PLAIN_CHARACTERS.fullmatch(joined) and (_UNIT.search(joined) or "(" in joined):
+        joined = "".join(cells := _without_units(cells, place))
     marked = "." in joined or "," in joined
     if marked and all(map(_COMMA.fits, cells)) and all(map(_POINT.fits, cells)):
         _question_marks(cells, place)
@@ -84,6 +93,35 @@ def _parse_present(cells: list[str], place: Callable[[int], str]) -> list[float]
             "Write all its numbers one way."
         )
     raise InputError(f"{place(index)}: {cell!r} is not a finite number. Correct that cell.")
+
+
+def _without_unit(cell: str) -> str:
+    """Accountants put a loss in brackets, and a dash for nothing."""
+    before, *unit_and_after = _UNIT.split(cell, maxsplit=1)
+    after = "".join(unit_and_after[1:])
+    if before.strip("(-+−") and after.strip(")"):  # in the middle, as in 3€50
+        return cell
+    bare = before + after
+    if bare.startswith("(") and bare.endswith(")"):
+        return "-" + bare[1:-1]
+    return "0" if bare == "-" != cell else bare
+
+
+def _without_units(cells: list[str], place: Callable[[int], str]) -> list[str]:
+    """Numbers as they are shown, so 12% is 12. All of a column must be in one unit."""
+    bare = [_without_unit(cell) if is_amount(cell) else cell for cell in cells]
+    marked = [i for i, cell in enumerate(cells) if cell != bare[i] and _UNIT.search(cell)]
+    units = {_UNIT.findall(cells[i])[0]: i for i in reversed(marked)}
+    if len(units) > 1 or ("%" in units and len(marked) < len(cells)):
+        plain = (i for i, cell in enumerate(cells) if "%" not in cell)
+        other = sorted(units.values())[1] if len(units) > 1 else next(plain)
+        raise InputError(
+            f"{place(other)}: {cells[other]!r} may not be in the unit of {cells[marked[0]]!r}. "
+            "Write all the column's numbers in one unit."
+        )
+    if marked:
+        logger.info("%s: reading %r as %s.", place(marked[0]), cells[marked[0]], bare[marked[0]])
+    return bare
 
 
 def _question_marks(cells: list[str], place: Callable[[int], str]) -> None:

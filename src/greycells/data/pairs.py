@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from greycells.data.corpus import Corpus
-from greycells.data.tables import Table, read_table
+from greycells.data.line_stream import LineStream
+from greycells.data.table_stream import delimited_column, json_column, worksheet_column
+from greycells.data.tables import Table, is_json_lines, read_table
+from greycells.data.workbooks import WORKBOOK_SUFFIXES, is_workbook
 from greycells.errors import InputError
 
 Pairs = tuple[list[str], list[str]]
 
-_TABLE_SUFFIXES = (".csv", ".csv.gz", ".xlsx")
+_TABLE_SUFFIXES = (".csv", ".csv.gz", *WORKBOOK_SUFFIXES)
+_TITLE_LINES = 10
 
 logger = logging.getLogger("greycells")
 
@@ -38,11 +42,19 @@ def read_sources(
     path: str | Path, *, encoding: str | None = None, sheet: str | None = None
 ) -> Iterator[str]:
     """What to translate: a table's first column, or each line up to any tab."""
+    if is_workbook(Path(path), sheet):
+        return worksheet_column(Path(path), sheet, Table.from_grid, _source_column)
+    lines = LineStream.read(path, encoding)
     if not _is_table(path, sheet):
-        return (line.partition("\t")[0] for line in Corpus.from_paths([path], encoding).lines())
-    table = read_table(path, encoding=encoding, sheet=sheet)
+        return (line.partition("\t")[0] for line in lines)
+    if is_json_lines("\n".join(lines.opening)):
+        return json_column(lines, _source_column)
+    return delimited_column(lines, Table.from_grid, _source_column)
+
+
+def _source_column(table: Table) -> str:
     logger.info("Translating from column %r.", table.columns[0])
-    return iter(table.texts(table.columns[0]))
+    return table.columns[0]
 
 
 def _is_table(path: str | Path, sheet: str | None) -> bool:
@@ -81,7 +93,9 @@ def _first_columns(table: Table) -> Pairs:
 def _tab_separated(corpus: Corpus) -> Pairs:
     """Quotation marks belong to the sentences, so a line is cut at its tabs and nothing else."""
     sources, targets = [], []
-    for number, line in enumerate(corpus.lines(), start=1):
+    lines = list(corpus.lines())
+    title = _title_lines(corpus.name, lines)
+    for number, line in enumerate(lines[title:], start=title + 1):
         if not line.strip():
             continue
         if "\t" not in line:
@@ -93,3 +107,25 @@ def _tab_separated(corpus: Corpus) -> Pairs:
         sources.append(source.strip())
         targets.append(target.strip())
     return sources, targets
+
+
+def _title_lines(name: str, lines: list[str]) -> int:
+    """How many lines stand above the pairs.
+
+    Those before an early blank line do, if one of them has no translation or if the pairs below
+    are never parted so. A first line does if it has a tab and nothing after it.
+    """
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    top = [
+        number for place, number in enumerate(filled[:_TITLE_LINES]) if number == filled[0] + place
+    ]
+    below = filled[len(top) :]
+    is_parted = bool(below) and below[0] > top[-1] + 1
+    is_unbroken = len(below) >= _TITLE_LINES and below[-1] - below[0] < len(below)
+    if not (is_parted and (is_unbroken or any("\t" not in lines[i].strip() for i in top))):
+        first = lines[filled[0]]
+        top = top[: len(filled) > 1 and "\t" in first and "\t" not in first.rstrip()]
+    if not top:
+        return 0
+    logger.warning("Skipping the title of %s, to line %d: %.60r.", name, top[-1] + 1, lines[top[0]])
+    return top[-1] + 1

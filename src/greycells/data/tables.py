@@ -15,26 +15,38 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from greycells.data.grids import WORKBOOK_SUFFIXES, Grid, delimited_grid, read_text, worksheet_grid
-from greycells.data.numerals import is_number, parse_numbers, present_rows, without_markers
+from greycells.data.grids import Grid, Row, delimited_grid, read_text
+from greycells.data.numerals import (
+    is_amount,
+    is_number,
+    parse_numbers,
+    present_rows,
+    without_markers,
+)
+from greycells.data.workbooks import is_workbook, worksheet_grid
 from greycells.errors import InputError
 
 _SAMPLE_ROWS = 1000
 _STARTS_WITH_DIGIT = re.compile(r"[-+−]?[.,]?\d")
 # An array, or objects below a stray line, also count: they are refused, not read as something else.
 _JSON_OPENING = re.compile(r'\s*+(?:\[\s*|.*\n)?\{\s*"')
-_UNITS = " $€£¥%"
 
 logger = logging.getLogger("greycells")
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns with distinct names. `lines` has each row's line, if the table is from a file."""
+    """Columns with distinct names. `lines` has each row's line, if the table is from a file.
+
+    If it is from a grid, `places` has each column's place in a row, and `first_line` is the line
+    of the header, or else of the first row.
+    """
 
     name: str
     frame: pd.DataFrame
     lines: Sequence[int] | None = None
+    places: Sequence[int] = ()
+    first_line: int = 0
 
     @classmethod
     def from_frame(cls, frame: "pd.DataFrame | pd.Series[Any]") -> Self:
@@ -54,7 +66,9 @@ class Table:
         cells = _filled_cells(grid)
         if header:
             cells = _below_title(grid, cells)
-        _refuse_ragged(grid, cells)
+        first, *others = [(grid.lines[row], grid.rows[row]) for row in cells.index.tolist()]
+        for row in others:
+            refuse_ragged(grid.name, first, row)
         names = cells.iloc[0].tolist()
         if header and not _is_data(names):
             cells = cells.iloc[1:]
@@ -75,13 +89,13 @@ class Table:
             logger.warning(
                 "%s, line %d, looks like a total. If so, remove it.", grid.name, lines[-1]
             )
-        return cls(grid.name, frame, lines)
+        return cls(grid.name, frame, lines, cells.columns[used].tolist(), first[0])
 
     @classmethod
     def from_json_lines(cls, name: str, text: str) -> Self:
         """One object a line, with a column for every key."""
         lines = {i: line for i, line in enumerate(text.split("\n"), 1) if line.strip()}
-        records = [_json_cells(f"{name}, line {i}", line) for i, line in lines.items()]
+        records = [json_cells(f"{name}, line {i}", line) for i, line in lines.items()]
         return cls(name, pd.DataFrame(records).fillna(""), list(lines))
 
     @property
@@ -134,7 +148,7 @@ class Table:
         cells = self.texts(column)
         rows = present_rows(cells, missing)
         sample = rows[:: len(rows) // _SAMPLE_ROWS + 1]
-        return 2 * sum(is_number(cells[row].strip(_UNITS)) for row in sample) > len(sample)
+        return 2 * sum(is_amount(cells[row].strip()) for row in sample) > len(sample)
 
 
 def read_table(path: str | Path, *, encoding: str | None = None, sheet: str | None = None) -> Table:
@@ -146,14 +160,6 @@ def read_table(path: str | Path, *, encoding: str | None = None, sheet: str | No
     if is_json_lines(text):
         return Table.from_json_lines(name, text)
     return Table.from_grid(delimited_grid(name, text))
-
-
-def is_workbook(path: Path, sheet: str | None) -> bool:
-    """Whether the file is a workbook, as it must be if a sheet is asked for."""
-    workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
-    if sheet is not None and not workbook:
-        raise InputError(f"{path} is not an .xlsx workbook, so it has no sheets. Drop --sheet.")
-    return workbook
 
 
 def is_json_lines(text: str) -> bool:
@@ -181,8 +187,7 @@ def _filled_cells(grid: Grid) -> pd.DataFrame:
 
     An empty row within a single column stays: it is a missing value or an empty text.
     """
-    width = max(map(len, grid.rows), default=0)
-    cells = pd.DataFrame([row + ("",) * (width - len(row)) for row in grid.rows], dtype=object)
+    cells = pd.DataFrame(grid.padded().rows, dtype=object)
     filled = cells.to_numpy() != ""
     rows, columns = np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0))
     if not len(rows):
@@ -210,19 +215,18 @@ def _below_title(grid: Grid, cells: pd.DataFrame) -> pd.DataFrame:
     return cells.iloc[start:]
 
 
-def _refuse_ragged(grid: Grid, cells: pd.DataFrame) -> None:
-    """Every row must reach the first row's last filled cell, and have nothing beyond its end."""
-    first, *others = cells.index.tolist()
-    width = len(grid.rows[first])
-    least = max(i for i, cell in enumerate(grid.rows[first], 1) if cell)
-    for index in others:
-        row = grid.rows[index]
-        if len(row) != width and any(row) and (len(row) < least or any(row[width:])):
+def refuse_ragged(name: str, first: Row, row: Row) -> Row:
+    """A row must reach the first row's last filled cell, and have nothing beyond its end."""
+    (first_line, header), (line, cells) = first, row
+    if len(cells) != len(header) and any(cells):
+        shorter = min(len(cells), len(header))
+        if any(header[shorter:] + cells[shorter:]):
             raise InputError(
-                f"{grid.name}, line {grid.lines[index]}: expected {width} cells, as on line "
-                f"{grid.lines[first]}, but found {len(row)}. Give every row a cell for each "
-                "column, and put quotes around a cell that holds the separator."
+                f"{name}, line {line}: expected {len(header)} cells, as on line {first_line}, but "
+                f"found {len(cells)}. Give every row a cell for each column, and put quotes "
+                "around a cell that holds the separator."
             )
+    return row
 
 
 def _is_data(row: list[str]) -> bool:
@@ -236,7 +240,7 @@ def _distinct(table_name: str, names: list[str]) -> list[str]:
     return names
 
 
-def _json_cells(place: str, line: str) -> dict[str, str]:
+def json_cells(place: str, line: str) -> dict[str, str]:
     try:
         record = json.loads(line)
     except json.JSONDecodeError as error:
@@ -244,6 +248,8 @@ def _json_cells(place: str, line: str) -> dict[str, str]:
             f"{place}, column {error.colno}, is not valid JSON ({error.msg}). "
             "Write one whole object on each line."
         ) from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{place} is nested too deeply, or has too long a number.") from None
     if not isinstance(record, dict):
         raise InputError(f"{place} is not a JSON object. Write one object on each line.")
     return {

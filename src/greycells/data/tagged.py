@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -12,12 +12,14 @@ from conllu.exceptions import ParseException
 from conllu.parser import DEFAULT_FIELDS, parse_id_value
 
 from greycells.data.corpus import Corpus
+from greycells.data.line_stream import LineStream, batches
 from greycells.errors import InputError
 
 _CONLLU_ROW = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
 _BIO_TAG = re.compile(r"O|[BIES]-\S+")
 _WORD = re.compile(r"https?://\S*[\w/]|[@#]?\w+(?:(?:[-'’.@]|(?<=\d)[,:](?=\d))\w+)*|\.{2,}|\S")
 _MOST_SPACED_COLUMNS = 4  # as in CoNLL-2003; longer lines are taken for sentences
+_LONGEST_SENTENCE = 50_000  # lines; a longer one is tagged in parts
 
 logger = logging.getLogger("greycells")
 
@@ -86,7 +88,10 @@ def read_tagged(
     corpus = Corpus.from_paths([path], encoding)
     name, lines = corpus.name, list(corpus.lines())
     is_conllu = _is_conllu(name, lines)
-    document = (_conllu if is_conllu else _token_per_line)(name, lines, label)
+    if is_conllu:
+        document = _conllu(name, lines, label)
+    else:
+        document = _token_per_line(name, lines, label, *_usual_cells(lines))
     tags = document.column(document.tag_column)
     for rows, sentence_tags in zip(document.rows, tags, strict=True):
         if "" in sentence_tags:
@@ -108,17 +113,31 @@ def read_tagged(
 
 def read_untagged(
     path: str | Path, *, label: str | None = None, encoding: str | None = None
-) -> Document:
-    """Text to tag, which has `sentences` and gives its own layout back through `with_tags`."""
-    corpus = Corpus.from_paths([path], encoding)
-    name, lines = corpus.name, list(corpus.lines())
-    if _is_conllu(name, lines):
-        return _conllu(name, lines, label)
-    if _is_token_per_line(lines):
+) -> Iterator[Document]:
+    """Text to tag, a part at a time. Each has `sentences`, and its own layout in `with_tags`."""
+    lines = LineStream.read(path, encoding)
+    name, opening = lines.name, lines.opening
+    if _is_conllu(name, opening):
+        return (_conllu(name, part, label, above) for above, part in _whole_sentences(lines))
+    if _is_token_per_line(opening):
         logger.info("Reading %s as one word a line.", name)
-        return _token_per_line(name, lines, label)
+        usual, parts = _usual_cells(opening), _whole_sentences(lines)
+        return (_token_per_line(name, part, label, *usual, above) for above, part in parts)
     logger.info("Reading %s as one sentence a line.", name)
-    return _RawText([_WORD.findall(line) for line in lines])
+    return (_RawText([_WORD.findall(line) for line in part]) for part in batches(lines))
+
+
+def _whole_sentences(lines: LineStream) -> Iterator[tuple[int, list[str]]]:
+    """The lines in parts that end between sentences, each with the number of lines above it."""
+    above, held = 0, []
+    for batch in batches(lines):
+        held += batch
+        ends = (i for i in range(len(held), 0, -1) if not _holds_token(held[i - 1]))
+        if end := next(ends, len(held) * (len(held) >= _LONGEST_SENTENCE)):
+            yield above, held[:end]
+            above, held = above + end, held[end:]
+    if held:
+        yield above, held
 
 
 def _is_conllu(name: str, lines: list[str]) -> bool:
@@ -142,7 +161,7 @@ def _is_token_per_line(lines: list[str]) -> bool:
     return max(widths) <= _MOST_SPACED_COLUMNS and capitals and letters
 
 
-def _conllu(name: str, lines: list[str], label: str | None) -> _Columns:
+def _conllu(name: str, lines: list[str], label: str | None, above: int = 0) -> _Columns:
     fields = DEFAULT_FIELDS[2:]
     field = (label or "upos").lower()
     if field not in fields:
@@ -150,7 +169,7 @@ def _conllu(name: str, lines: list[str], label: str | None) -> _Columns:
             f"{name} is CoNLL-U, which has no tag column {label!r}. "
             f"Give --label one of {', '.join(fields)}."
         )
-    blocks = ([i for i in block if _is_word(name, i, lines[i])] for block in _blocks(lines))
+    blocks = ([i for i in block if _is_word(name, above + i, lines[i])] for block in _blocks(lines))
     rows = [block for block in blocks if block]
     return _Columns(lines, rows, "\t", DEFAULT_FIELDS.index("form"), DEFAULT_FIELDS.index(field))
 
@@ -162,9 +181,9 @@ def _is_word(name: str, row: int, line: str) -> bool:
     cells = _split(line, "\t")
     try:
         identifier = parse_id_value(cells[0])
-    except ParseException:
+    except (ParseException, ValueError):  # the latter for thousands of digits
         identifier = None
-    if identifier is None or len(cells) != len(DEFAULT_FIELDS):
+    if identifier is None or len(cells) != len(DEFAULT_FIELDS) or not cells[1]:
         raise InputError(
             f"{name}, line {row + 1}, is not CoNLL-U: {line[:60]!r}. "
             "Give each word its number and nine more columns, with tabs between them."
@@ -172,24 +191,33 @@ def _is_word(name: str, row: int, line: str) -> bool:
     return isinstance(identifier, int)
 
 
-def _token_per_line(name: str, lines: list[str], label: str | None) -> _Columns:
+def _usual_cells(lines: list[str]) -> tuple[str, int]:
+    """What lies between the columns, and how many most lines have."""
+    filled = list(filter(_holds_token, lines))
+    separator = "\t" if any("\t" in line.strip() for line in filled) else " "
+    counts = Counter(len(_split(line, separator)) for line in filled)
+    return separator, max(counts, key=counts.__getitem__, default=1)
+
+
+def _token_per_line(
+    name: str, lines: list[str], label: str | None, separator: str, width: int, above: int = 0
+) -> _Columns:
     rows = _blocks(lines)
-    filled = [i for block in rows for i in block]
-    separator = "\t" if any("\t" in lines[i].strip() for i in filled) else " "
-    widths = {i: len(_split(lines[i], separator)) for i in filled}
-    width = max(counts := Counter(widths.values()), key=counts.__getitem__, default=1)
-    for i in filled:
-        if lines[i].startswith("\t"):
-            raise InputError(f"{name}, line {i + 1}, has no word in column 1. Mend that line.")
-        if widths[i] != width:
+    for number, line in enumerate(lines, above + 1):
+        if not _holds_token(line):
+            continue
+        cells = _split(line, separator)
+        if line.startswith("\t") or not cells[0]:
+            raise InputError(f"{name}, line {number}, has no word in column 1. Mend that line.")
+        if len(cells) != width:
             raise InputError(
-                f"{name}, line {i + 1}, has {widths[i]} column(s) where most have {width}: "
-                f"{lines[i][:60]!r}. Give a word and its tag on each line, and a blank line "
+                f"{name}, line {number}, has {len(cells)} column(s) where most have {width}: "
+                f"{line[:60]!r}. Give a word and its tag on each line, and a blank line "
                 "after each sentence."
             )
     if label is None or width == 1:
         return _Columns(lines, rows, separator if width > 1 else "\t", 0, max(width - 1, 1))
-    if not (label.isdecimal() and 2 <= int(label) <= width):
+    if not (label.isdecimal() and 2 <= float(label) <= width):
         raise InputError(
             f"{name} has no tag column {label!r}. Give --label a number from 2 to {width}."
         )

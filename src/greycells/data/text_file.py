@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import shutil
 import sys
 import tempfile
@@ -10,7 +11,8 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -19,35 +21,54 @@ from greycells.errors import InputError
 
 STANDARD_INPUT = Path("-")
 
+MAX_EXPANSION, ALWAYS_UNPACKED = 200, 128 << 20  # times an archive's size; and bytes
+
 _BLOCK_BYTES = 1 << 16
 _DETECTION_BYTES = 16 << 20
+_PIPE_DETECTION_BYTES = 1 << 18  # no answer can come before these have
 _GZIP_MAGIC = b"\x1f\x8b"
+_TERMINAL_CODE = re.compile(rb"\x1b(?:\(B\x1b)?\[[0-9;:?]*[A-Za-z]")
 
 
 class TextFile:
-    """The text at `path`, in the given encoding or else in the one that its bytes suggest."""
+    """The text at `path`, in the given encoding or else in the one that its bytes suggest.
 
-    def __init__(self, path: Path, encoding: str | None = None) -> None:
+    If it is to be read only `once`, a pipe is read as it comes.
+    """
+
+    def __init__(self, path: Path, encoding: str | None = None, *, once: bool = False) -> None:
         self.path = path
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
         self._given_encoding = _codec_name(encoding) if encoding else None
         self._stored_at = path
+        self._pipe: io.BufferedIOBase | None = None
         with self._explaining_failure():
+            if path != STANDARD_INPUT and path.is_file():
+                return
             if path == STANDARD_INPUT:
-                self._spool(sys.stdin.buffer)
-            elif not path.is_file():
-                with path.open("rb") as pipe:
-                    self._spool(pipe)
+                pipe = io.BufferedReader(sys.stdin.buffer)  # type: ignore[type-var]
+                weakref.finalize(self, pipe.detach)
+            else:
+                pipe = path.open("rb")
+                weakref.finalize(self, pipe.close)
+            if once:
+                self._pipe = gzip.open(pipe) if pipe.peek(2)[:2] == _GZIP_MAGIC else pipe  # noqa: SIM115
+                self._opening = self._pipe.read(_PIPE_DETECTION_BYTES)
+            else:
+                self._spool(pipe)
 
     @cached_property
     def detected_encoding(self) -> str | None:
         """The codec that the bytes suggest, or None if they do not look like text."""
         import chardet
 
-        with self._explaining_failure(), self._open() as file:
-            opening = file.read(_DETECTION_BYTES)
+        if self._pipe:
+            opening = self._opening
+        else:
+            with self._explaining_failure(), self._open() as file:
+                opening = file.read(_DETECTION_BYTES)
         guess = chardet.detect(
-            opening,
+            _TERMINAL_CODE.sub(b" ", opening),  # a coloured log would pass for binary
             max_bytes=_DETECTION_BYTES,
             compat_names=False,
             # Short plain ASCII can pass for EBCDIC, HZ or UTF-7.
@@ -71,13 +92,11 @@ class TextFile:
         """The text in blocks, none empty, without a byte order mark and with "\\n" ending lines."""
         decoder = codecs.getincrementaldecoder(self.encoding)()
         translator = io.IncrementalNewlineDecoder(decoder, translate=True)
-        line, at_start, at_end = 1, True, False
-        with self._explaining_failure(), self._open() as file:
-            while not at_end:
-                data = file.read(_BLOCK_BYTES)
-                at_end = not data
+        line, at_start = 1, True
+        with self._explaining_failure():
+            for data in chain(self._bytes(), [b""]):
                 try:
-                    block = translator.decode(data, final=at_end)
+                    block = translator.decode(data, final=not data)
                 except UnicodeError as error:
                     raise self._undecodable(error, line) from None
                 if at_start:
@@ -85,6 +104,18 @@ class TextFile:
                 if block:
                     line += block.count("\n")
                     yield block
+
+    def _bytes(self) -> Iterator[bytes]:
+        if self._pipe:
+            yield from filter(None, [self._opening])
+            yield from iter(partial(self._pipe.read1, _BLOCK_BYTES), b"")
+            return
+        with self._open() as file:
+            packed = self._stored_at.stat().st_size if isinstance(file, gzip.GzipFile) else None
+            while data := file.read(_BLOCK_BYTES):
+                if packed:
+                    check_unpacked(self.name, file.tell(), packed)
+                yield data
 
     def _open(self) -> IO[bytes] | gzip.GzipFile:
         with self._stored_at.open("rb") as file:
@@ -114,6 +145,15 @@ class TextFile:
         return InputError(
             f"{self.name}, line {line}, is not valid {self.encoding}. "
             "Name the file's encoding with --encoding, or mend that line."
+        )
+
+
+def check_unpacked(name: str, unpacked: int, packed: int) -> None:
+    """Refuse an archive that grows as no real data does, before it fills the memory or the disk."""
+    if unpacked > max(ALWAYS_UNPACKED, MAX_EXPANSION * packed):
+        raise InputError(
+            f"{name} unpacks to more than {MAX_EXPANSION} times its size, which is the limit. "
+            "If it really holds that much, give it as plain text or CSV."
         )
 
 

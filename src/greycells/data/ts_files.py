@@ -1,7 +1,9 @@
 """Labelled numeric sequences in the .ts format of sktime and the UEA archive."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,67 +11,57 @@ from numpy.typing import NDArray
 from greycells.errors import InputError
 
 _OPENING = re.compile(r"(?:\s*+[#%].*+)*+\s*+@(?:problemname|timestamps|data)\b", re.IGNORECASE)
+_TAGS = ("timestamps", "classlabel", "targetlabel")
+_MOST_PADDED, _MOST_PADDING = 1 << 20, 100  # values of a sequence; and times those that it gives
 
 
-@dataclass(frozen=True)
-class TsFile:
-    """Sequences of shape (time, channels), NaN where missing, with their labels and lines."""
-
-    sequences: list[NDArray[np.float32]]
-    labels: list[str] | None
-    lines: list[int]
+class Case(NamedTuple):
+    line: int
+    sequence: NDArray[np.float32]  # (time, channels), NaN where missing
+    label: str | None
 
 
 def is_ts(text: str) -> bool:
     return bool(_OPENING.match(text))
 
 
-def parse_ts(name: str, text: str) -> TsFile:
+def ts_cases(name: str, lines: Iterable[str]) -> Iterator[Case]:
     """One sequence a line: commas between steps, colons between channels, and the label last."""
-    tags, cases = _sections(text)
-    if not cases:
-        raise InputError(f"{name} has no sequences. Put them below a line that says @data.")
+    stripped = enumerate(map(str.strip, lines), 1)
+    filled = ((number, line) for number, line in stripped if line[:1] not in "#%")
+    tags = _tags(line for _, line in filled)
     if _is_set(tags, "timestamps"):
         raise InputError(
             f"{name} has @timestamps true, which is not supported. "
             "Save the values alone, at even steps."
         )
     labelled = _is_set(tags, "classlabel") or _is_set(tags, "targetlabel")
-    classes = {word.lower() for word in tags.get("classlabel", [])[1:]}
-    sequences: list[NDArray[np.float32]] = []
-    labels = []
-    for line, case in cases.items():
-        place = f"{name}, line {line}"
-        channels = case.split(":")
+    classes = set(tags.get("classlabel", [])[1:])
+    width = None
+    for number, line in filled:
+        place, channels, label = f"{name}, line {number}", line.split(":"), None
         if labelled:
-            labels.append(_label(place, channels, classes))
+            label = _label(place, channels, classes)
             channels.pop()
-        if sequences and len(channels) != sequences[0].shape[1]:
+        if len(channels) != (width := width or len(channels)):
             raise InputError(
-                f"{place}: expected {sequences[0].shape[1]} channels, as in the first sequence, "
+                f"{place}: expected {width} channels, as in the first sequence, "
                 f"but found {len(channels)}. Give every sequence the same channels."
             )
-        sequences.append(_sequence(place, channels))
-    return TsFile(sequences, labels if labelled else None, list(cases))
+        yield Case(number, _sequence(place, channels), label)
+    if width is None:
+        raise InputError(f"{name} has no sequences. Put them below a line that says @data.")
 
 
-def _sections(text: str) -> tuple[dict[str, list[str]], dict[int, str]]:
-    """The words after each @tag, and the lines below @data by their numbers."""
-    tags: dict[str, list[str]] = {}
-    cases = {}
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        if not line or line.startswith(("#", "%")):
-            continue
-        if "data" in tags:
-            cases[number] = line
-        else:
-            tag, *words = line.split()
-            tags[tag.removeprefix("@").lower()] = words
-    return tags, cases
+def _tags(lines: Iterator[str]) -> dict[str, list[str]]:
+    """The words after each @tag. This reads the lines up to @data."""
+    entries = (line.removeprefix("@").lower().split() for line in lines)
+    above = takewhile(lambda words: words[:1] != ["data"], entries)
+    return {words[0]: words[1:] for words in above if words and words[0] in _TAGS}
 
 
 def _is_set(tags: dict[str, list[str]], tag: str) -> bool:
-    return [word.lower() for word in tags.get(tag, [])[:1]] == ["true"]
+    return tags.get(tag, [])[:1] == ["true"]
 
 
 def _label(place: str, fields: list[str], classes: set[str]) -> str:
@@ -84,7 +76,13 @@ def _label(place: str, fields: list[str], classes: set[str]) -> str:
 def _sequence(place: str, channels: list[str]) -> NDArray[np.float32]:
     """(time, channels). A channel that ends early is missing from there on."""
     columns = [_channel(f"{place}, channel {i}", text) for i, text in enumerate(channels, 1)]
-    sequence = np.full((max(map(len, columns)), len(columns)), np.nan, np.float32)
+    lengths = list(map(len, columns))
+    if max(lengths) * len(columns) > max(_MOST_PADDED, _MOST_PADDING * sum(lengths)):
+        raise InputError(
+            f"{place} has {len(columns):,} channels of {min(lengths):,} to {max(lengths):,} steps. "
+            "Put commas between steps, and colons only between channels."
+        )
+    sequence = np.full((max(lengths), len(columns)), np.nan, np.float32)
     for index, column in enumerate(columns):
         sequence[: len(column), index] = column
     return sequence
@@ -94,7 +92,9 @@ def _channel(place: str, text: str) -> NDArray[np.float64]:
     try:
         values = np.array(text.replace("?", "nan").split(","), np.float64)
     except ValueError as error:
-        raise InputError(f"{place}: {error}. Write a number, or ? if it is missing.") from None
+        raise InputError(
+            f"{place}: {error!s:.100}. Write a number, or ? if it is missing."
+        ) from None
     if (np.abs(values) > np.finfo(np.float32).max).any():
         raise InputError(f"{place}: a value is too large for float32. Rescale it, or write ?.")
     return values

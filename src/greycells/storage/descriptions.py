@@ -114,7 +114,7 @@ _BASELINE = {
 }
 _PANEL = {
     "layout": {
-        **dict.fromkeys(("targets", "inputs", "known", "date", "missing"), [str]),
+        **{key: [str] for key in ("targets", "inputs", "known", "date", "missing")},
         **dict.fromkeys(("series", "every"), optional(str)),
         "aggregate": optional(among("sum", "mean", "count", "last", "min", "max")),
         "day_first": optional(bool),

@@ -1,6 +1,10 @@
 """Refuse a run that cannot fit in memory, before the system kills it."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
@@ -8,16 +12,42 @@ from greycells.layers.parameters import Parameters
 
 def check_memory(parameters: Parameters, positions: int) -> None:
     """`positions` is the number in a batch. The estimate is a floor: what fits is never refused."""
-    if not hasattr(os, "sysconf"):
-        return
     # The weights, their gradients, Adam's two means, the best weights, and two packed copies.
     weights = 7 * parameters.size
     # Every row of a recurrent matrix has its result and its gradient saved at every position.
     rows = sum(p.shape[0] for p in parameters.declared if not (p.by_token or p.is_vector))
     needed = 4 * (weights + 2 * rows * positions)
-    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if needed > installed:
-        raise InputError(
-            f"Training would need at least {needed / 1e9:,.0f} GB of memory, and this machine has "
-            f"{installed / 1e9:,.0f}. Choose a smaller hidden_size, batch_size or window."
-        )
+    for limit, holder in sorted(memory_limits())[:1]:
+        if needed > limit:
+            raise InputError(
+                f"Training would need at least {needed / 1e9:,.1f} GB of memory, and {holder} has "
+                f"{limit / 1e9:,.1f}. Choose a smaller hidden_size, batch_size or window."
+            )
+
+
+def memory_limits(root: Path = Path("/")) -> Iterator[tuple[int, str]]:
+    """Each bound on this process's memory, in bytes, and whose it is."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    yield os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), "this machine"
+    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield limit, "this process, by its ulimit,"
+    for file in _cgroup_files(root):
+        with suppress(OSError, ValueError):  # "max" is no limit
+            yield int(file.read_text()), "this container"
+
+
+def _cgroup_files(root: Path) -> Iterator[Path]:
+    """Of this process's control group and those above it, in either version of their layout."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            group = PurePosixPath(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                if not controllers:
+                    yield root / "sys/fs/cgroup" / folder / "memory.max"
+                elif "memory" in controllers.split(","):
+                    yield root / "sys/fs/cgroup/memory" / folder / "memory.limit_in_bytes"

@@ -2,6 +2,7 @@
 
 A cache entry is named by a hash of everything that its code depends on, and starts with a hash
 of that name and the code. So a damaged, misplaced or half-written entry is never run.
+An entry's date is that of its last use, so those of earlier versions grow old and are removed.
 """
 
 import contextlib
@@ -20,6 +21,8 @@ from llvmlite import binding
 from greycells.backends.cpu.code import ENTRY, Code
 from greycells.backends.cpu.target import Target
 
+KEPT_SECONDS, KEPT_BYTES = 30 * 86_400, 200 << 20
+
 logger = logging.getLogger("greycells")
 durations: list[float] = []  # of every compilation so far, in seconds
 _addresses: dict[str, int] = {}
@@ -32,7 +35,7 @@ if hasattr(os, "register_at_fork"):
 
 def native_function(target: Target, identity: str, write: Callable[[], Code]) -> int:
     """The address of the function that `write` emits. `identity` tells it from all others."""
-    name = hashlib.sha256(f"{_emitter_version()} {target} {identity}".encode()).hexdigest()
+    name = hashlib.sha256(f"{_EMITTER_VERSION} {target} {identity}".encode()).hexdigest()
     with _lock:
         if name not in _addresses:
             _addresses[name] = _load(target, _cached(name, lambda: machine_code(write())))
@@ -48,22 +51,43 @@ def cache_folder() -> Path:
 
 
 def _cached(name: str, build: Callable[[], bytes]) -> bytes:
-    def seal(code: bytes) -> bytes:
-        return hashlib.sha256(name.encode() + code).digest()
-
     path = cache_folder() / name
-    with contextlib.suppress(OSError):
-        entry = path.read_bytes()
-        if entry[:32] == seal(entry[32:]):
-            return entry[32:]
+    if code := _code_in(path):
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return code
     _announce()
     start = time.perf_counter()
     code = build()
     durations.append(time.perf_counter() - start)
     with contextlib.suppress(OSError):  # a read-only cache only costs time
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.write_bytes(seal(code) + code)
+        path.write_bytes(_seal(name, code) + code)
+        _prune(path.parent)
     return code
+
+
+def _code_in(path: Path) -> bytes | None:
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if entry[:32] == _seal(path.name, entry[32:]):
+            return entry[32:]
+    return None
+
+
+def _seal(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+@cache  # once in a process
+def _prune(folder: Path) -> None:
+    """Remove the entries used longest ago. The folder may be the user's, so nothing else goes."""
+    entries = {path: path.stat() for path in folder.glob("[0-9a-f]" * 64)}
+    total = 0
+    for path, status in sorted(entries.items(), key=lambda entry: -entry[1].st_mtime):
+        total += status.st_size
+        if (total > KEPT_BYTES or status.st_mtime < time.time() - KEPT_SECONDS) and _code_in(path):
+            path.unlink()
 
 
 @cache
@@ -71,13 +95,16 @@ def _announce() -> None:
     logger.info("Compiling kernels for this CPU. They are kept, so this happens only once.")
 
 
-@cache
 def _emitter_version() -> str:
     package = Path(__file__).parents[2]
     digest = hashlib.sha256(f"{llvmlite.__version__} {object.__basicsize__}".encode())
     for path in sorted([*package.glob("graph/*.py"), *package.glob("backends/**/*.py")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+# Taken now: after an upgrade, the files on disk are no longer the code that this process runs.
+_EMITTER_VERSION = _emitter_version()
 
 
 def machine_code(code: Code) -> bytes:

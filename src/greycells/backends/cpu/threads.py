@@ -140,7 +140,7 @@ def _lead(code: Code) -> Code:
     jobs, board = jobs.of(INT64), board.of(INT64)
     alone = Value(code.builder, code.builder.ptrtoint(board.ir, INT64)) == 0
     start = _ticks(code)
-    with _subnormals_flushed(code):
+    with subnormals_flushed(code):
         for _ in code.range(0, times):
             at = code.variable(0)
             with code.while_(lambda at=at: at.value < words):
@@ -149,7 +149,7 @@ def _lead(code: Code) -> Code:
                 for stage in code.range(0, job[STAGES]):
                     with code.when(alone):
                         for part in code.range(0, job[PARTS]):
-                            _work(code, job, stage, part)
+                            work(code, job, stage, part)
                     with code.when(~alone):
                         _share_out(code, board, job, stage)
     with code.when(~alone):
@@ -162,7 +162,7 @@ def _share_out(code: Code, board: Pointer, job: Pointer, stage: Value) -> None:
         line = board + part * LINE
         line.of(POINTER)[JOB], line[STAGE], line[PART] = job, stage, part
         _set_status(code, line, POSTED)
-    _work(code, job, stage, code.integer(0))
+    work(code, job, stage, code.integer(0))
     for part in code.range(1, job[PARTS]):
         _take_if_posted(code, board + part * LINE)
     for part in code.range(1, job[PARTS]):
@@ -186,7 +186,7 @@ def _ticks(code: Code) -> Value:
 def _assist(code: Code) -> Code:
     line = code.parameters[0].of(INT64)
     spins = code.variable(0)
-    with _subnormals_flushed(code), code.while_(lambda: spins.value < SPINS_BEFORE_SLEEPING):
+    with subnormals_flushed(code), code.while_(lambda: spins.value < SPINS_BEFORE_SLEEPING):
         spins.value = _take_if_posted(code, line).select(0, spins.value + 1)
         _wait(code, line, spins.value)
     line[ASLEEP] = 1
@@ -198,12 +198,12 @@ def _take_if_posted(code: Code, line: Pointer) -> Value:
     with code.when(posted):
         swap = code.builder.cmpxchg(_status_address(line), INT64(POSTED), INT64(TAKEN), "acquire")
         with code.when(Value(code.builder, code.builder.extract_value(swap, 1))):
-            _work(code, line.of(POINTER)[JOB].of(INT64), line[STAGE], line[PART])
+            work(code, line.of(POINTER)[JOB].of(INT64), line[STAGE], line[PART])
             _set_status(code, line, DONE)
     return posted
 
 
-def _work(code: Code, job: Pointer, stage: Value, part: Value) -> None:
+def work(code: Code, job: Pointer, stage: Value, part: Value) -> None:
     code.call(job[FUNCTION], job + ARGUMENTS, stage, part, job[PARTS])
 
 
@@ -229,7 +229,7 @@ def _wait(code: Code, line: Pointer, spins: Value) -> None:
 
 
 @contextmanager
-def _subnormals_flushed(code: Code) -> Iterator[None]:
+def subnormals_flushed(code: Code) -> Iterator[None]:
     """Treat subnormal numbers, which can be very slow, as zero; then restore the caller's mode."""
     builder = code.builder
     if code.target.is_x86:
@@ -246,3 +246,6 @@ def _subnormals_flushed(code: Code) -> Iterator[None]:
         call(builder, "llvm.aarch64.set.fpcr", VOID, [mode.ir])
     else:
         yield
+
+
+_subnormals_flushed = subnormals_flushed

@@ -1,0 +1,101 @@
+"""The rows of an Excel worksheet, as the text that its cells show."""
+
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from greycells.data.grids import Grid, Row, check_cells
+from greycells.data.text_file import check_unpacked
+from greycells.errors import InputError
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+MAX_ROWS = 1 << 20  # as in Excel
+
+
+def is_workbook(path: Path, sheet: str | None) -> bool:
+    """Whether the file is a workbook, as it must be if a sheet is asked for."""
+    workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
+    if sheet is not None and not workbook:
+        raise InputError(f"{path} is not an .xlsx workbook, so it has no sheets. Drop --sheet.")
+    return workbook
+
+
+def worksheet_grid(path: Path, sheet: str | None) -> Grid:
+    name, rows = worksheet_rows(path, sheet)
+    return Grid.of(name, rows).padded()
+
+
+def worksheet_rows(path: Path, sheet: str | None) -> tuple[str, Iterator[Row]]:
+    """The named sheet, or the only one that is not empty. Rows end at their last filled cell."""
+    with _workbook(path) as book:
+        filled = [s for s in book.worksheets if any(cells for _, cells in _rows(str(path), s))]
+    if not filled:
+        raise InputError(f"There is nothing to read: {path} is empty. Give a file with rows.")
+    if sheet is None:
+        chosen = [s.title for s in filled if s.sheet_state == "visible"]
+    else:
+        chosen = [s.title for s in filled if s.title.lower() == sheet.lower()]
+    if len(chosen) != 1:
+        titles = ", ".join(s.title for s in filled)
+        raise InputError(f"{path} has data in these sheets: {titles}. Choose one with --sheet.")
+    name = f"{path}, sheet {chosen[0]}"
+
+    def rows() -> Iterator[Row]:
+        with _workbook(path) as book:
+            yield from _rows(name, book[chosen[0]])
+
+    return name, rows()
+
+
+@contextmanager
+def _workbook(path: Path) -> Iterator[Any]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:  # which never gives more than a part says it has
+            unpacked = sum(part.file_size for part in archive.infolist())
+        check_unpacked(str(path), unpacked, path.stat().st_size)
+        with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
+            book = openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
+        with closing(book):
+            yield book
+    except InputError:
+        raise
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        LookupError,
+        OSError,
+        SyntaxError,
+        TypeError,
+        ValueError,
+    ):
+        raise InputError(f"{path} is not an Excel workbook. Save it as .xlsx or CSV.") from None
+
+
+def _rows(name: str, sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # which some programs write wrongly
+    read = filled = 0
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        if number > MAX_ROWS:
+            raise InputError(f"{name} has more than {MAX_ROWS:,} rows. Save it as CSV.")
+        shown = {place: _shown(cell) for place, cell in enumerate(row) if cell.value is not None}
+        read, filled = read + len(row), filled + len(shown)
+        check_cells(name, read, filled)
+        yield number, tuple(shown.get(place, "") for place in range(max(shown, default=-1) + 1))
+
+
+def _shown(cell: Any) -> str:
+    if cell.data_type == "e":  # such as #DIV/0!
+        return ""
+    if cell.data_type != "n":
+        return str(cell.value).strip()
+    if cell.number_format.endswith("0%"):  # as the same sheet has it in CSV
+        return f"{100 * cell.value:.15g}%"
+    return str(int(cell.value) if float(cell.value).is_integer() else cell.value)
