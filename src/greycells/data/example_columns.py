@@ -9,7 +9,7 @@ from greycells.data.numerals import is_number
 from greycells.data.tables import Table
 from greycells.errors import InputError
 
-_TEXT_NAMES = ("text", "sentence", "review", "message", "comment", "tweet", "content", "body")
+TEXT_NAMES = ("text", "sentence", "review", "message", "comment", "tweet", "content", "body")
 _LABEL_NAMES = ("label", "labels", "class", "category", "target", "sentiment", "intent", "y")
 _VALUE_NAMES = ("label", "target", "score", "rating", "value", "y")
 
@@ -31,7 +31,7 @@ def has_header(grid: Grid, names: Iterable[str | None], *, expected: bool = True
         return True
     start = widths.index(max(statistics.multimode(widths)))
     given = {name.strip().casefold() for name in names if name and not name.isdigit()}
-    known = given.union(_TEXT_NAMES, _LABEL_NAMES, _VALUE_NAMES)
+    known = given.union(TEXT_NAMES, _LABEL_NAMES, _VALUE_NAMES)
     repeated = {cell for row in rows[start + 1 :] for cell in row}
     opening = {cell for row in rows[: start + 1] for cell in row if cell} - repeated
     if any(cell.casefold() in known for cell in opening):
@@ -47,7 +47,7 @@ def text_column(table: Table, label: str | None = None) -> str:
     """The column with a usual name for texts, or the only one that could hold them."""
     others = [column for column in table.columns if column != label]
     wordy = [column for column in others if not table.is_numeric(column)]
-    named = [column for column in table.matching(*_TEXT_NAMES) if column != label]
+    named = [column for column in table.matching(*TEXT_NAMES) if column != label]
     prose = [column for column in wordy if _is_prose(_sample(table, column))]
     if len(table.columns) == 2 and not named:
         unnamed = [column for column in wordy if column not in table.matching(*_LABEL_NAMES)]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from greycells.data import labelled_lines
 from greycells.data.corpus import Corpus
-from greycells.data.example_columns import has_header, label_column, text_column
+from greycells.data.example_columns import TEXT_NAMES, has_header, label_column, text_column
 from greycells.data.grids import NO_SEPARATOR, SEPARATORS, Grid, delimited_grid, read_text
 from greycells.data.line_stream import LineStream
 from greycells.data.numerals import parse_numbers
@@ -106,7 +106,8 @@ def read_inputs(
     if labelled_lines.is_fasttext(opening):
         return map(labelled_lines.without_fasttext_labels, lines)
     column = text or layout.get("text")
-    if _is_name(lines.opening[0], column):
+    names = (column, *TEXT_NAMES) if _is_named_as_table(path) else (column,)
+    if any(_is_name(lines.opening[0], name) for name in names):
         return delimited_column(lines, Table.from_grid, reader.text_column, NO_SEPARATOR)
     if text is not None or _is_table_of_inputs(path, opening, column):
         return delimited_column(lines, reader.to_table, reader.text_column)
