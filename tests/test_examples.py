@@ -49,15 +49,38 @@ def test_the_manual_of_cells(tmp_path):
     assert all(f"\n| `{name}` |" in manual for name in CELLS)
 
 
-PAGES = ["training", "language-models", "classify", "regress", "tag", "forecast", "translate"]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text("utf-8") and page.stem not in ("cells", "tutorial", "inspect")
+]
 
 
-@pytest.mark.parametrize("page", ["README", *(f"docs/{name}" for name in PAGES)])
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"{page}.md").read_text("utf-8"), re.S)
-    assert "assert " in blocks[0]
-    exec("\n".join(blocks), {})
+    program = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+    assert "assert" in program
+    Path("page.py").write_text(program, "utf-8")
+    runpy.run_path("page.py")
+
+
+def test_the_command_reference_is_up_to_date():
+    """To bring it up to date: cog -r docs/commands.md"""
+    command = [sys.executable, "-m", "cogapp", "--check", ROOT / "docs" / "commands.md"]
+    subprocess.run(command, check=True)
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+                anchors = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+                assert anchor in anchors, f"{page.name} links to {path}#{anchor}"
 
 
 def test_gates_learn_the_first_of_200_symbols_and_their_gradient_reaches_it():

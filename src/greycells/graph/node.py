@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -106,6 +107,13 @@ class Node:
         return self._refuse_branch() if IN_USER_CODE.get() else self is other
 
     __hash__ = object.__hash__
+
+
+if hasattr(os, "register_at_fork"):  # or a child might inherit the lock from a thread that it lacks
+    _release = Node._lock.release
+    os.register_at_fork(
+        before=Node._lock.acquire, after_in_parent=_release, after_in_child=_release
+    )
 
 
 def lift(value: object) -> Node:

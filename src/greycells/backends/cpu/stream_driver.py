@@ -4,7 +4,7 @@ import math
 
 from greycells.backends.cpu.code import Code, Kernel
 from greycells.backends.cpu.target import Target
-from greycells.backends.cpu.threads import _subnormals_flushed as subnormals_flushed
+from greycells.backends.cpu.threads import subnormals_flushed
 from greycells.backends.cpu.values import (
     BYTE,
     INT32,
