@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from greycells.backends.arrays import fill, zeros
+from greycells.backends.arrays import zeros
 from greycells.backends.protocol import Array, Backend
 from greycells.errors import InputError
 
@@ -46,11 +46,13 @@ class Parameter:
         rows, columns = self.shape
         return flat[self.start : self.start + rows * columns].reshape(rows, columns)
 
+    @property
+    def piece_shape(self) -> tuple[int, ...]:
+        (rows, columns), count = self.shape, len(self.pieces)
+        return (columns // count,) if self.is_vector else (rows // count, columns)
+
     def named(self, flat: Array) -> dict[str, Array]:
-        count, whole = len(self.pieces), self.of(flat)
-        stacked = (
-            whole.reshape(count, -1) if self.is_vector else whole.reshape(count, -1, self.shape[1])
-        )
+        stacked = self.of(flat).reshape(len(self.pieces), *self.piece_shape)
         return dict(zip(self.pieces, stacked, strict=True))
 
 
@@ -110,10 +112,10 @@ class Parameters:
         self.assign(self.flattened(arrays))
 
     def flattened(self, arrays: Mapping[str, ArrayLike]) -> Array:
-        flat = self.backend.empty(self.size)
-        views = self.named(flat)
-        missing = [name for name in views if name not in arrays]
-        stray = [name for name in arrays if name not in views]
+        """Nothing is allocated until all has been checked: a small file may claim huge sizes."""
+        shapes = {name: p.piece_shape for p in self.declared for name in p.pieces}
+        missing = [name for name in shapes if name not in arrays]
+        stray = [name for name in arrays if name not in shapes]
         if missing or stray:
             problems = [
                 f"{verb} {', '.join(map(repr, names[:5]))}{' and more' * (len(names) > 5)}"
@@ -124,14 +126,14 @@ class Parameters:
                 f"The weights do not fit: this network {' and '.join(problems)}. "
                 "Check the cell, the number of layers and the directions."
             )
-        for name, view in views.items():
-            if np.shape(arrays[name]) != view.shape:
+        for name, shape in shapes.items():
+            if np.shape(arrays[name]) != shape:
                 raise InputError(
                     f"{name} has shape {tuple(np.shape(arrays[name]))}, but this network expects "
-                    f"{view.shape}. Check the sizes that it was built with."
+                    f"{shape}. Check the sizes that it was built with."
                 )
-        self.backend.apply(fill, flat, 0.0)
-        for name, view in views.items():
+        flat = self.zeros()
+        for name, view in self.named(flat).items():
             view[...] = np.asarray(arrays[name])
         return flat
 
