@@ -1,19 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo test lint
+.PHONY: demo test lint chromium
 
 demo: .venv/installed
 	$(BIN)/greycells demo
 
-test: .venv/installed-dev
-	$(BIN)/pytest
+test: .venv/installed-dev chromium
+	$(BIN)/pytest -n 2 --dist loadfile -rs
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) check --error-on-warnings
+
+# For the tests of the inspector's page: the system's own, or else Playwright's.
+chromium: .venv/installed-dev
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| $(BIN)/playwright install chromium \
+		|| echo "Chromium is missing and could not be downloaded: the browser tests will be skipped."
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -24,6 +24,7 @@ from greycells.tasks.translate.search import translate
 
 LONGEST_SENTENCE = 5_000  # characters; attention's cost grows with the square of the length
 SENTENCES_AT_ONCE = 128
+BEAM_SIZE = 4
 
 Pairs = tuple[list[str], list[str]]
 
@@ -50,26 +51,21 @@ class Translator(Supervised):
     ) -> Self:
         return self._fit(_pairs(sources, targets), read_valid(valid, _pairs), options)
 
-    def predict(self, sources: Any, beam_size: int = 4) -> list[str]:
+    def predict(self, sources: Any, beam_size: int = BEAM_SIZE) -> list[str]:
         """A blank source gets a blank translation."""
         self._require_fitted()
         beam_size = whole_number("beam_size", beam_size, most=64)
         sources = _sentences(sources, "sources")
         distinct, done = sorted(set(sources) - {""}, key=len), {"": ""}
-        network, (reading, writing) = self.ensemble_.members[0], self._tokenizers
-        assert isinstance(network, TranslationNetwork)
+        reading, writing = self._tokenizers
         for first in range(0, len(distinct), SENTENCES_AT_ONCE):
             batch = distinct[first : first + SENTENCES_AT_ONCE]
-            ids = _encoded(reading, batch)
-            longest = 2 * self.schema_["growth"] * ids.sequences.lengths + 10
-            found = translate(
-                self.ensemble_.backend, network, ids, beam_size, longest, writing.unsampleable
-            )
+            found = self._search(encoded(reading, batch), beam_size)
             for source, tokens in zip(batch, found, strict=True):
                 done[source] = "".join(filter(str.isprintable, writing.decode(tokens))).strip()
         return [done[source] for source in sources]
 
-    def evaluate(self, sources: Any, targets: Any, beam_size: int = 4) -> dict[str, Any]:
+    def evaluate(self, sources: Any, targets: Any, beam_size: int = BEAM_SIZE) -> dict[str, Any]:
         """sacreBLEU's `bleu` and `chrf`, from 0 to 100."""
         from sacrebleu.metrics.bleu import BLEU
         from sacrebleu.metrics.chrf import CHRF
@@ -84,6 +80,12 @@ class Translator(Supervised):
     def score(self, sources: Any, targets: Any) -> float:
         return self.evaluate(sources, targets)["chrf"]
 
+    def _search(self, sources: Ragged, beam_size: int = BEAM_SIZE) -> list[list[int]]:
+        network, banned = self.ensemble_.members[0], self._tokenizers[1].unsampleable
+        assert isinstance(network, TranslationNetwork)
+        longest = 2 * self.schema_["growth"] * sources.sequences.lengths + 10
+        return translate(self.ensemble_.backend, network, sources, beam_size, longest, banned)
+
     def _study(self, data: Pairs) -> dict[str, Any]:
         tokenizers = []
         for side in data:
@@ -94,7 +96,7 @@ class Translator(Supervised):
                 learn_tokenizer("subword", Corpus.from_text(text), vocabulary_size=size, lines=True)
             )
         lengths = [
-            len(_encoded(t, side[:2000]).values) for t, side in zip(tokenizers, data, strict=True)
+            len(encoded(t, side[:2000]).values) for t, side in zip(tokenizers, data, strict=True)
         ]
         return {"tokenizers": [t.to_json() for t in tokenizers], "growth": lengths[1] / lengths[0]}
 
@@ -104,7 +106,7 @@ class Translator(Supervised):
 
     def _encode(self, data: Pairs) -> Examples:
         """A source with several translations is one group, so validation never shares it."""
-        sources, targets = map(_encoded, self._tokenizers, data)
+        sources, targets = map(encoded, self._tokenizers, data)
         return Examples(sources, targets, groups_of([source.lower() for source in data[0]]))
 
     def _defaults(self, examples: Examples) -> Plan:
@@ -138,7 +140,7 @@ class Translator(Supervised):
         return {"source_vocabulary": reading.size, "target_vocabulary": writing.size}
 
 
-def _encoded(tokenizer: Tokenizer, sentences: list[str]) -> Ragged:
+def encoded(tokenizer: Tokenizer, sentences: list[str]) -> Ragged:
     """With a space before each, so that a first word is like any other; and a line end after."""
     ids = tokenizer.encode("".join(f" {sentence}\n" for sentence in sentences))
     return Ragged(

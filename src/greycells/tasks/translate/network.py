@@ -95,6 +95,7 @@ class TranslationNetwork:
         # Each sentence ends with the token that starts the next.
         before = np.roll(targets.values, 1)
         memory = self.encode(tape, sources)
+        tape.first_row = tape.before.answers
         x, _ = self.decode(
             tape, memory, Ragged(before, targets.sequences), targets.sequences.owners
         )

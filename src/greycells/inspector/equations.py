@@ -1,0 +1,75 @@
+"""A cell's equations, written out again from its graph."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from greycells.graph.cell import INPUT, Cell
+from greycells.graph.node import Node
+
+OPERATORS = {"add": "+", "subtract": "−", "multiply": "⊙", "divide": "/"}
+FUNCTIONS = {"sigmoid": "σ", "maximum": "max", "minimum": "min", "layer_norm": "norm"}
+SUM, PRODUCT, ATOM = range(3)  # how tightly an expression holds together
+
+
+class Piece(NamedTuple):
+    text: str
+    role: str = "plain"  # or "input", "gate", "state", "weight" or "part"
+    subscript: str = ""
+
+
+class Expression(NamedTuple):
+    pieces: list[Piece]
+    binding: int = ATOM
+
+
+def equations(cell: Cell) -> list[tuple[Piece, list[Piece]]]:
+    """Left and right sides: of each gate and state, and of each other value that is used twice."""
+    known = {INPUT: Expression([Piece("x", "input", "t")])}
+    for old, state in zip(cell.old_states, cell.states, strict=True):
+        known[old] = Expression([Piece(state.name, "state", "t−1")])
+    named = [(state.new, Piece(state.name, "state", "t")) for state in cell.states]
+    states = {state.new for state in cell.states}
+    named += [(gate, Piece(name, "gate")) for name, gate in cell.gates if gate not in states]
+    uses = Counter(arg for node in cell.nodes for arg in node.args)
+
+    lines, parts = [], 0
+    for node in cell.nodes:
+        expression = known.get(node) or _written(node, [known[arg] for arg in node.args])
+        names = [name for value, name in named if value is node]
+        if not names and node.args and uses[node] > 1:
+            parts += 1
+            names = [Piece("a", "part", str(parts))]
+        lines += [(name, expression.pieces) for name in names]
+        known.setdefault(node, Expression(names[:1]) if names else expression)
+    return lines
+
+
+def _written(node: Node, args: list[Expression]) -> Expression:
+    if node.op == "constant":
+        text = f"{node.detail:g}".replace("-", "−")
+        return Expression([Piece(text)], SUM if node.detail < 0 else ATOM)
+    if node.op == "vector":
+        return Expression([Piece("v", "weight", node.detail.name)])
+    if node.op == "linear":
+        weight = [Piece("W", "weight", node.detail.name), *_listed("[", args, "]")]
+        if node.detail.bias is None:
+            return Expression(weight)
+        return Expression([*weight, Piece(" + "), Piece("b", "weight", node.detail.name)], SUM)
+    if node.op in OPERATORS:
+        binding = SUM if node.op in ("add", "subtract") else PRODUCT
+        left = _bracketed(args[0], binding)
+        right = _bracketed(args[1], binding + (node.op != "add"))
+        return Expression([*left, Piece(f" {OPERATORS[node.op]} "), *right], binding)
+    call = _listed(f"{FUNCTIONS.get(node.op, node.op)}(", args, ")")
+    if node.op == "layer_norm" and len(args) > 1:
+        call[-1] = Piece(")", subscript=str(node.detail + 1))
+    return Expression(call)
+
+
+def _listed(opening: str, args: list[Expression], closing: str) -> list[Piece]:
+    pieces = [piece for arg in args for piece in (Piece(", "), *arg.pieces)]
+    return [Piece(opening), *pieces[1:], Piece(closing)]
+
+
+def _bracketed(expression: Expression, binding: int) -> list[Piece]:
+    return expression.pieces if expression.binding >= binding else _listed("(", [expression], ")")

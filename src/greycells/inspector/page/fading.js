@@ -1,0 +1,61 @@
+// What is left of one changed input: by distance, and unit by unit.
+import { Chart } from "./chart.js";
+import { button, byId, html, largest, nearest, range, refill, visible } from "./dom.js";
+import { choose, follow, state } from "./state.js";
+
+export function showFading() {
+  const chart = new Chart(byId("fading"), "The effect of one changed input, by distance");
+  follow(["layer", "step"], () => {
+    const { tokens, layers, fading, cell } = state.layer.strand;
+    const index = nearest(fading.places, state.step);
+    const [place, donor] = [fading.places[index], fading.donors[index]];
+    const series = layers.map(({ name, effects }) => {
+      const ys = effects.row(index).filter(Number.isFinite);
+      return { name, xs: range(ys.length), ys };
+    });
+    chart.show({ series, include: [0], xLabel: "steps since the change" });
+    const change = donor === place ? "had 1 added" : `became “${visible(tokens[donor])}”`;
+    const among =
+      fading.places.length < tokens.length
+        ? `, the nearest of ${fading.places.length} that were tried`
+        : "";
+    byId("fading-note").textContent =
+      `At step ${place}${among}, “${visible(tokens[place])}” ${change}. ` +
+      `The lines are how far that moved ${cell.states[0].name}.`;
+  });
+}
+
+export function showSpans() {
+  const chart = new Chart(byId("spans"), "The number of units, by how long they remember");
+  follow(["signal", "unit"], () => {
+    const { layer, signal, unit } = state;
+    const states = layer.strand.cell.states.map(({ name }) => name);
+    const name = states.includes(signal.name) ? signal.name : states[0];
+    const spans = layer.spans[name];
+    const counts = range(largest(spans) + 1).map(
+      (span) => spans.filter((own) => own === span).length,
+    );
+    const series = [{ name: `units of ${name}`, xs: range(counts.length), ys: counts, bars: true }];
+    chart.show({
+      series,
+      include: [0],
+      whole: true,
+      xLabel: "steps remembered",
+      marker: spans[unit],
+    });
+    byId("spans-note").textContent =
+      "A unit has forgotten once its mean change stays below a tenth of its largest; " +
+      `${layer.effects.columns} steps were followed. The longest memories:`;
+    const longest = range(spans.length).sort((a, b) => spans[b] - spans[a]);
+    const choices = longest.slice(0, 4).map((own) => {
+      const pick = () => choose({ signal: layer.signals.get(name), unit: own });
+      return button(
+        pick,
+        { "aria-pressed": own === unit },
+        `unit ${own}`,
+        html("small", {}, spans[own]),
+      );
+    });
+    refill(byId("longest"), choices);
+  });
+}

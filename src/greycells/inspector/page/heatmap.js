@@ -1,0 +1,87 @@
+// Units by time, a pixel for each value.
+import { colourKey, NEGATIVE, POSITIVE } from "./colour.js";
+import { byId, clamp, html, onResize, range, visible } from "./dom.js";
+import { choose, follow, state } from "./state.js";
+
+const COLUMN = 12; // pixels, when the map shows only some of the steps
+
+function paintHeat(canvas, signal, first, count) {
+  const { codes, low, step, units, scale } = signal;
+  const image = new ImageData(count, units);
+  const pixels = image.data;
+  for (let t = 0; t < count; t++) {
+    for (let unit = 0; unit < units; unit++) {
+      const value = low[unit] + codes[(first + t) * units + unit] * step[unit];
+      const colour = value < 0 ? NEGATIVE : POSITIVE;
+      const at = 4 * (unit * count + t);
+      pixels[at] = colour[0];
+      pixels[at + 1] = colour[1];
+      pixels[at + 2] = colour[2];
+      pixels[at + 3] = (255 * Math.abs(value)) / scale;
+    }
+  }
+  Object.assign(canvas, { width: count, height: units });
+  canvas.getContext("2d").putImageData(image, 0, 0);
+  canvas.style.height = `${clamp(4 * units, Math.min(28 * units, 200), 512)}px`;
+}
+
+// Every token that has room, or else some of the steps' numbers.
+function timeLabels(first, count, width) {
+  const tokens = state.layer.strand.tokens.slice(first, first + count).map((t) => visible(t, 12));
+  const fits = tokens.every((token) => 7.5 * [...token].length <= width / count);
+  const upright = !fits && width / count >= COLUMN;
+  const every = fits || upright ? 1 : Math.ceil(count / (width / 70) / 10) * 10;
+  return range(Math.ceil(count / every)).map((i) => {
+    const style = `width: ${(100 * Math.min(every, count - i * every)) / count}%`;
+    const kind = fits ? "" : upright ? "upright" : "counted";
+    return html("span", { style, class: kind }, kind === "counted" ? first + i * every : tokens[i]);
+  });
+}
+
+export function showHeatmap() {
+  const [host, whole] = [byId("heat"), byId("whole")];
+  const canvas = html("canvas");
+  const [column, row] = [html("i", { class: "column" }), html("i", { class: "row" })];
+  const [times, units] = [html("div", { class: "times" }), html("div", { class: "units" })];
+  const area = html("div", { class: "area" }, canvas, column, row);
+  host.append(units, area, times);
+  let width = area.clientWidth;
+  let shown = {};
+
+  function draw() {
+    const { signal, step, unit } = state;
+    const room = Math.max(1, Math.floor(width / COLUMN));
+    const count = whole.checked ? signal.steps : Math.min(signal.steps, room);
+    const first = Math.min(step - (step % count), signal.steps - count);
+    const stays = shown.count === count && step >= shown.first && step < shown.first + count;
+    if (!stays || shown.signal !== signal || shown.width !== width) {
+      shown = { signal, first, count, width };
+      paintHeat(canvas, signal, first, count);
+      times.replaceChildren(...timeLabels(first, count, width));
+      units.replaceChildren(...[0, "unit", signal.units - 1].map((text) => html("span", {}, text)));
+      byId("heat-key").replaceChildren(colourKey(signal.signed ? -signal.scale : 0, signal.scale));
+      byId("whole-label").hidden = signal.steps <= room;
+    }
+    column.style.cssText = `left: ${(100 * (step - shown.first)) / count}%; width: ${100 / count}%`;
+    row.style.cssText = `top: ${(100 * unit) / signal.units}%; height: ${100 / signal.units}%`;
+  }
+
+  follow(["signal", "step", "unit"], draw);
+  whole.addEventListener("change", draw);
+  onResize(area, () => {
+    width = area.clientWidth;
+    draw();
+  });
+  canvas.addEventListener("click", (event) =>
+    choose({
+      step: shown.first + Math.floor((event.offsetX / canvas.clientWidth) * canvas.width),
+      unit: Math.floor((event.offsetY / canvas.clientHeight) * canvas.height),
+    }),
+  );
+  host.addEventListener("keydown", (event) => {
+    const change = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (!change) return;
+    event.preventDefault();
+    choose({ unit: state.unit + change });
+  });
+}

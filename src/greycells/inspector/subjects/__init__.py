@@ -1,0 +1,1 @@
+"""For each kind of model: how it reads one input, and what it answers."""
