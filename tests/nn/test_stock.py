@@ -84,9 +84,8 @@ def test_random_configurations_match(data):
         return data.draw(st.booleans())
 
     kind = data.draw(st.sampled_from(KINDS))
-    inputs, hidden, layers, batch, steps = (
-        data.draw(st.integers(1, most)) for most in (20, 80, 3, 9, 7)
-    )
+    inputs, hidden, layers, batch = (data.draw(st.integers(1, most)) for most in (20, 80, 3, 9))
+    steps = data.draw(st.integers(2, 7))
     options = {"bias": flag(), "batch_first": flag(), "bidirectional": flag()}
     if kind == "RNN":
         options["nonlinearity"] = "relu" if flag() else "tanh"
@@ -104,6 +103,7 @@ def test_random_configurations_match(data):
         x = torch.randn(inputs, *axes[::-1], requires_grad=flag()).permute(2, 1, 0)
     if form.endswith("sorted"):
         lengths = torch.randint(1, steps + 1, (batch,))
+        lengths[batch // 2] = steps
         lengths = lengths.sort(descending=True).values if form == "sorted" else lengths
         x = pack_padded_sequence(x, lengths, options["batch_first"], form == "sorted")
     state = [torch.randn_like(s).requires_grad_(flag()) for s in floats(theirs(x)[1])]
@@ -306,6 +306,14 @@ def test_other_dtypes_get_pytorchs_result(x, dtype):
     same(*(answers(m, x.to(dtype)) for m in pair("GRU", dtype=dtype)), 0)
 
 
+def test_a_loop_of_single_steps_is_left_to_pytorch(x, calls):
+    module, state = nn.LSTM(5, 7), None
+    for step in x:
+        _, state = module(step[None], state)
+    assert not calls["scan"]
+    same(state, module(x)[1])
+
+
 def test_an_empty_batch_and_the_meta_device_give_shapes():
     assert nn.LSTM(5, 7)(torch.zeros(6, 0, 5))[0].shape == (6, 0, 7)
     assert nn.GRU(5, 7, device="meta")(torch.zeros(6, 3, 5, device="meta"))[0].shape == (6, 3, 7)
@@ -452,6 +460,26 @@ def test_two_ranks_reach_the_weights_of_one_process(tmp_path, monkeypatch):
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(run, range(2)))
+
+
+FORKING = """
+import os, signal, torch, greycells
+
+torch.set_num_threads(2)
+torch.set_grad_enabled(False)
+module, x = greycells.nn.GRU(32, 64), torch.randn(20, 16, 32)
+expected = module(x)[0]
+if not os.fork():
+    signal.alarm(20)
+    os._exit(0 if torch.equal(module(x)[0], expected) else 1)
+assert os.wait()[1] == 0
+assert torch.equal(module(x)[0], expected) and torch.get_num_threads() == 2
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_child_has_threads_of_its_own():
+    subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=180)
 
 
 def test_without_pytorch_the_import_says_what_to_install():

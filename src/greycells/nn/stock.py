@@ -45,7 +45,8 @@ class _Kernels(torch.nn.RNNBase):
             checked = Checked(self, self._network, input, hx, weights)
         except InputError:
             return None
-        return checked if checked.batch.sequences.positions else None
+        # A single step would not repay packing the weights.
+        return checked if checked.batch.sequences.steps > 1 else None
 
     def _network(self, backend: Backend) -> TorchWeights:
         name, blocks = LAYOUTS[self.mode]

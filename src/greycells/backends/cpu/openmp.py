@@ -5,6 +5,7 @@ of our own would have to share the cores with them, so we hand the work to those
 """
 
 import ctypes
+import os
 from collections.abc import Callable
 from functools import cache
 
@@ -22,6 +23,7 @@ Team = Callable[[bytes], None]  # runs a job
 # A region's data is the addresses of these functions, and then the job.
 _CALLED = ("omp_get_thread_num", "omp_get_num_threads", "GOMP_barrier")
 MEMBER, MEMBERS, BARRIER, JOB = range(4)
+_SOFTLY = 1  # omp_pause_soft, which keeps the runtime's settings
 
 
 class OpenMpBackend(CpuBackend):
@@ -42,9 +44,11 @@ def team_of(library: str) -> Team | None:
     try:
         runtime = ctypes.CDLL(library)
         called = [ctypes.cast(runtime[name], ctypes.c_void_p) for name in _CALLED]
-        parallel = runtime["GOMP_parallel"]
+        parallel, pause = runtime["GOMP_parallel"], runtime["omp_pause_resource_all"]
     except (OSError, AttributeError):
         return None
+    if hasattr(os, "register_at_fork"):  # a child would wait for ever for its parent's threads
+        os.register_at_fork(before=lambda: pause(_SOFTLY))
     parallel.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_uint]
     parallel.restype = None
     target, header = host_target(), b"".join(map(bytes, called))
