@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from greycells.cli import demo, describe, evaluate, language, predict, train
+from greycells.cli import demo, describe, evaluate, inspect, language, predict, train
 from greycells.cli.output import say, show_notices, standard_streams
 from greycells.errors import InputError, TrainingError
 
@@ -26,6 +26,7 @@ for command in (
     language.sample,
     predict.predict,
     evaluate.evaluate,
+    inspect.inspect,
     language.neighbours,
     describe.info,
     describe.tokens,
