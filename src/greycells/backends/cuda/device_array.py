@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ def upload(values: ArrayLike, device: torch.device, dtype: DTypeLike | None = No
 
 
 class DeviceArray(NDArrayOperatorsMixin):
-    """A float32 tensor. Views, copies and assignment stay on the device.
+    """A float32 tensor. Views, copies, `hstack` and assignment stay on the device.
 
     Any other NumPy function or operator waits for the GPU, and works on a copy on the host.
     """
@@ -61,6 +61,10 @@ class DeviceArray(NDArrayOperatorsMixin):
         return DeviceArray(self.tensor[self._index(index)])
 
     def __setitem__(self, index: Any, values: Any) -> None:
+        if isinstance(values, list) and isinstance(index, slice):
+            for part, value in zip(self[index], values, strict=True):
+                part[...] = value
+            return
         if isinstance(values, DeviceArray):
             values = values.tensor
         elif not isinstance(values, int | float):
@@ -83,12 +87,18 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         (out,) = options.pop("out", (None,))
-        inputs = tuple(np.asarray(x) if isinstance(x, DeviceArray) else x for x in inputs)
-        result = getattr(ufunc, method)(*inputs, **options)
+        result = getattr(ufunc, method)(*_on_the_host(inputs), **options)
         if out is None:
             return result
         out[...] = result
         return out
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
+        if function in _ON_THE_DEVICE and not options:
+            return _ON_THE_DEVICE[function](self, *arguments)
+        if function is np.copyto or "out" in options:
+            return NotImplemented
+        return function(*_on_the_host(arguments), **options)
 
     def __float__(self) -> float:
         return float(self.tensor)
@@ -102,5 +112,23 @@ class DeviceArray(NDArrayOperatorsMixin):
         return f"DeviceArray({self.tensor})"
 
 
+def _on_the_host(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_on_the_host, value))
+    return np.asarray(value) if isinstance(value, DeviceArray) else value
+
+
+def _side_by_side(like: DeviceArray, parts: Any) -> DeviceArray:
+    device = like.tensor.device
+    tensors = [p.tensor if isinstance(p, DeviceArray) else upload(p, device, "f4") for p in parts]
+    return DeviceArray(torch.hstack(tensors))
+
+
+_ON_THE_DEVICE: dict[Any, Callable[..., Any]] = {
+    np.shape: lambda _, array: array.shape,
+    np.broadcast_to: lambda _, array, shape: DeviceArray(array.tensor.expand(shape)),
+    np.hsplit: lambda _, array, parts: list(map(DeviceArray, array.tensor.hsplit(parts))),
+    np.hstack: _side_by_side,
+}
 # Only what changes nothing: a change to the copy would be lost.
 _ON_THE_HOST = frozenset({"all", "any", "argmax", "astype", "max", "mean", "min", "sum", "tolist"})

@@ -1,0 +1,123 @@
+"""Call kernels from Python: bring the arguments to the device, and run now or note for later."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+import triton
+from torch import Tensor
+
+from greycells.backends.cpu.compiler import durations
+from greycells.backends.cuda.device_array import DeviceArray, upload
+from greycells.backends.cuda.recording import Recording
+from greycells.backends.cuda.replay import Graphs, current
+from greycells.backends.cuda.scan_plan import Chip
+from greycells.backends.protocol import Changing
+from greycells.backends.sequences import Sequences
+
+_compiled: set[str] = set()
+
+
+class _Noting(threading.local):
+    recording: Recording | None = None
+
+
+class Launcher:
+    """What every kernel's Python half needs: the device, its memory, and a way to run."""
+
+    def __init__(self, precision: str, device: str) -> None:
+        self.precision = precision
+        if triton.knobs.runtime.interpret:
+            # The interpreter runs one block after another, so none can wait for the rest.
+            self.device, self.chip = torch.device("cpu"), Chip(processors=0)
+        else:
+            index = torch.device(device).index
+            self.device = torch.device(
+                "cuda", torch.cuda.current_device() if index is None else index
+            )
+            gpu = torch.cuda.get_device_properties(self.device)
+            self.chip = Chip(
+                gpu.multi_processor_count, gpu.shared_memory_per_block_optin, gpu.L2_cache_size
+            )
+        self.graphs = Graphs(self.device)
+        self._noting = _Noting()
+        self._orders: WeakKeyDictionary[Sequences, Tensor] = WeakKeyDictionary()
+
+    def new(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.device)
+
+    def filled(self, value: float, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        tensor = self.new(*shape, dtype=dtype)
+        self.run(tensor.fill_, value)
+        return tensor
+
+    def copied(self, source: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        tensor = self.new(*source.shape, dtype=dtype or source.dtype)
+        self.run(tensor.copy_, source)
+        return tensor
+
+    def tensor(self, array: Any) -> Tensor:
+        """An array of the device or of the host, as a tensor with any strides."""
+        if isinstance(array, DeviceArray):
+            return array.tensor
+        if recording := self._noting.recording:
+            return recording.twin(array)
+        return upload(array, self.device, np.float32 if array.dtype.kind == "f" else np.int32)
+
+    def rows(self, array: Any) -> Tensor:
+        """As `tensor`, but with each row contiguous, as kernels need."""
+        tensor = self.tensor(array)
+        return tensor if tensor.stride(-1) == 1 or tensor.shape[-1] <= 1 else self.copied(tensor)
+
+    def settle(self, array: Any, written: Tensor) -> None:
+        """Bring what was written to an array's tensor back to the array, if that was a copy."""
+        if isinstance(array, DeviceArray):
+            if written is not array.tensor:
+                self.run(array.tensor.copy_, written)
+        elif recording := self._noting.recording:
+            recording.note_written(array)
+        else:
+            array[...] = written.cpu().numpy()
+
+    def number(self, number: Changing) -> Any:
+        """Its value; or, in work that will be repeated, a tensor to read it from."""
+        recording = self._noting.recording
+        return recording.number(number) if recording else number.value
+
+    def longest_first(self, sequences: Sequences) -> Tensor:
+        if sequences not in self._orders:
+            self._orders[sequences] = upload(sequences.longest_first, self.device)
+        return self._orders[sequences]
+
+    def run(self, operation: Callable[..., object], *arguments: Any, **options: Any) -> None:
+        """Every operation on the device goes through here. None may wait for the GPU."""
+        if recording := self._noting.recording:
+            recording.operations.append(partial(operation, *arguments, **options))
+        else:
+            with current(self.device):
+                operation(*arguments, **options)
+
+    def repeatable(self, work: Callable[[], object]) -> Callable[[int], None]:
+        recording = self._noting.recording = Recording(self.device)
+        try:
+            work()
+        finally:
+            self._noting.recording = None
+        return recording
+
+
+def launch(kernel: Any, blocks: int, *arguments: Any, **options: Any) -> None:
+    if not blocks:
+        return
+    start = time.perf_counter()
+    compiled = kernel.run(
+        *arguments, grid=(blocks,), warmup=False, enable_fp_fusion=True, **options
+    )
+    if compiled and compiled.hash not in _compiled:
+        _compiled.add(compiled.hash)
+        durations.append(time.perf_counter() - start)

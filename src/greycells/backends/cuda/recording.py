@@ -1,0 +1,62 @@
+"""Operations that are noted down once, and then repeated as one CUDA graph."""
+
+import numpy as np
+import torch
+
+from greycells.backends.cuda.device_array import upload
+from greycells.backends.cuda.replay import Graphs, Work, current
+from greycells.backends.protocol import Array, Changing
+
+
+class Recording:
+    """A graph cannot read the host. So each host array and changing number has a twin on the
+    device, which is brought up to date before the repeats, and read back after if it was written.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.operations: list[Work] = []  # which keep their tensors alive
+        self._arrays: dict[int, tuple[Array, torch.Tensor]] = {}
+        self._written: set[int] = set()
+        self._numbers: dict[int, tuple[Changing, torch.Tensor]] = {}
+        self._graphs = Graphs(device)
+
+    def twin(self, array: Array) -> torch.Tensor:
+        """Views that overlap on the host do so on the device too."""
+        whole = _whole(array)
+        if id(whole) not in self._arrays:
+            self._arrays[id(whole)] = whole, upload(whole, self.device)
+        strides = [stride // array.itemsize for stride in array.strides]
+        offset = (array.ctypes.data - whole.ctypes.data) // array.itemsize
+        return self._arrays[id(whole)][1].as_strided(array.shape, strides, offset)
+
+    def note_written(self, array: Array) -> None:
+        self._written.add(id(_whole(array)))
+
+    def number(self, number: Changing) -> torch.Tensor:
+        if id(number) not in self._numbers:
+            dtype = torch.float32 if isinstance(number.value, float) else torch.int32
+            self._numbers[id(number)] = number, torch.empty(1, dtype=dtype, device=self.device)
+        return self._numbers[id(number)][1]
+
+    def __call__(self, times: int) -> None:
+        with current(self.device):
+            for array, twin in self._arrays.values():
+                twin.copy_(upload(array, self.device))
+            for number, twin in self._numbers.values():
+                twin.fill_(number.value)
+            for _ in range(times):
+                self._graphs.run(None, self._once)
+        for array, twin in map(self._arrays.__getitem__, self._written):
+            array[...] = twin.cpu().numpy()
+
+    def _once(self) -> None:
+        for operation in self.operations:
+            operation()
+
+
+def _whole(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    assert array.flags.c_contiguous
+    return array

@@ -1,0 +1,141 @@
+"""What both kinds of scan kernel share: their arguments, and where a slot's values lie.
+
+A kernel works on tiles, whose rows it describes in these variables, each of the shape (rows, 1):
+
+    live       whether the row has this step
+    sequence   its index in the batch
+    position   the step's row in the buffers
+    token      the input's row
+"""
+
+from collections.abc import Hashable
+from functools import cache
+from typing import Any, NamedTuple
+
+from greycells.backends.cuda.source import Source, constant
+from greycells.graph.linearity import is_input
+from greycells.graph.node import Node
+from greycells.graph.program import Matrix, Program, Rows, Slot
+from greycells.graph.scheduling import schedule
+
+_ROW = {Rows.INPUT: "token", Rows.POSITION: "position", Rows.SEQUENCE: "sequence"}
+_NUMBERS = ("batch", "stride", "step", "stage")
+
+
+class Argument(NamedTuple):
+    """An array that a kernel takes: a buffer or a matrix, in one of the roles that `scan` knows."""
+
+    role: str
+    of: Any
+
+
+class ScanKernel(NamedTuple):
+    function: Any
+    arguments: list[Argument]
+    tiles: int  # across the widest value
+    stages: int = 1  # of a step
+    meets: bool = False  # whether blocks wait for each other, and so must all run at once
+
+
+class Columns(NamedTuple):
+    """A tile's units: an expression, and a number that they all lie below."""
+
+    units: str
+    end: int
+
+    def mask(self, width: int) -> str:
+        return "live" if width >= self.end else f"live & ({self.units} < {width})"
+
+
+class ScanSource(Source):
+    def __init__(self, program: Program, sizes: tuple[int, ...], has_tokens: bool) -> None:
+        super().__init__()
+        self.program, self.sizes, self.has_tokens = program, sizes, has_tokens
+        self._arguments: dict[Argument, str] = {}
+
+    def array(self, role: str, of: Hashable) -> str:
+        return self._arguments.setdefault(Argument(role, of), f"a{len(self._arguments)}")
+
+    def row_of(self, role: str, of: Hashable, row: str) -> str:
+        """The address of a row. Row numbers are 64-bit."""
+        name = self.array(role, of)
+        return f"{name} + {row} * {name}_stride"
+
+    def find_positions(self, step: str) -> None:
+        self.line(f"position = start + {step}.to(tl.int64) * stride")
+        token = "tl.load(tokens + position, live, 0).to(tl.int64)"
+        self.line(f"token = {token if self.has_tokens else 'position'}")
+
+    def width(self, slot: Slot) -> int:
+        return slot.buffer.columns(self.sizes) // slot.buffer.slots
+
+    def rows(self, slot: Slot, storing: bool) -> str:
+        """The addresses at which the slot's rows begin."""
+        buffer = slot.buffer
+        role = "result" if buffer in self.program.written else "given"
+        return self.row_of(role, buffer, _ROW.get(buffer.rows, "0 * sequence"))
+
+    def place(self, slot: Slot, columns: Columns, storing: bool = False) -> tuple[str, str]:
+        """The addresses of a tile of a slot, and which of them to touch."""
+        start = f"{self.rows(slot, storing)} + {slot.place * self.width(slot)}"
+        if slot.buffer.width is None:
+            return start, "live"
+        return f"{start} + {columns.units}", columns.mask(self.width(slot))
+
+    def leaf(self, node: Node, columns: Columns) -> str:
+        if node.op == "units":
+            return constant(self.sizes[node.detail])
+        return "tl.load({}, {}, 0.0)".format(*self.place(node.detail, columns))
+
+    def store(self, slot: Slot, value: str, columns: Columns) -> None:
+        addresses, mask = self.place(slot, columns, storing=True)
+        self.line(f"tl.store({addresses}, {value}, {mask})")
+
+    def from_input(self, slot: Node, columns: Columns) -> list[str]:
+        """The terms of a product's slot that were multiplied out before the scan."""
+        (product,) = slot.args
+        width = self.sizes[product.detail.width]
+        offset = f"{slot.detail * width} + {columns.units}"
+        mask = columns.mask(width)
+        return [
+            self.let(f"tl.load({self.row_of('table', m, 'token')} + {offset}, {mask}, 0.0)")
+            for arg, m in zip(product.args, product.detail.matrices, strict=True)
+            if is_input(arg)
+        ]
+
+    def start_totals(self, rows: int, units: int) -> dict[Slot, str]:
+        slots = (slot for slot, _ in self.program.stores if slot.buffer.rows is Rows.TOTAL)
+        return {slot: self.let(f"tl.full([{rows}, {units}], 0.0, tl.float32)") for slot in slots}
+
+    def add_to_total(self, total: str, slot: Slot, value: str, columns: Columns) -> None:
+        self.line(f"{total} += tl.where({columns.mask(self.width(slot))}, {value}, 0.0)")
+
+    def finish_totals(self, totals: dict[Slot, str], units: str) -> None:
+        """Each group of rows has its own row of totals, so that no two blocks add to one place."""
+        for slot, total in totals.items():
+            start = self.row_of("result", slot.buffer, "group.to(tl.int64)")
+            at = self.let(f"{start} + {slot.place * self.width(slot)} + {units}")
+            mask = f"{units} < {self.width(slot)}"
+            self.line(
+                f"tl.store({at}, tl.load({at}, {mask}) + tl.sum({total}, 0)[None, :], {mask})"
+            )
+
+    def finished(self, name: str, tiles: int, stages: int = 1, meets: bool = False) -> ScanKernel:
+        arrays = [part for a in self._arguments.values() for part in (a, f"{a}_stride")]
+        parameters = [*_NUMBERS, "order", "tokens", "arrivals", *arrays]
+        function = self.kernel(name, parameters, varying=_NUMBERS)
+        return ScanKernel(function, list(self._arguments), tiles, stages, meets)
+
+
+def widest(program: Program, sizes: tuple[int, ...]) -> int:
+    """The most units in any value that a step stores, be it only for a later phase."""
+    return max(sizes[phase.width] for phase in phases_of(program))
+
+
+phases_of = cache(schedule)
+
+
+def in_the_loop(product: Node) -> list[tuple[Node, Matrix]]:
+    """The arguments of a product that must wait for their step, with their matrices."""
+    pairs = zip(product.args, product.detail.matrices, strict=True)
+    return [(arg, matrix) for arg, matrix in pairs if not is_input(arg)]
