@@ -35,6 +35,8 @@ def test_cell_graphs(fuzz, changed_json):
     def attempt(rng):
         cell = cell_from_json(rng.choice([changed_json, rewired])(rng, rng.choice(GRAPHS)))
         assert cell_from_json(cell_to_json(cell)) == cell
+        if any((getattr(node.detail, "size", 0) or 0) > 100 for node in cell.nodes):
+            Recurrent(cell, 3, 3, weights={})  # as a file would, which must not allocate for them
         x, results = np.random.default_rng(0).normal(size=(2, 3, rng.choice([3, 5]))), []
         for precision in ["float64"] + ["float32"] * (rng.random() < COMPILED):
             layer = Recurrent(cell, x.shape[2], 3, precision=precision, seed=0)

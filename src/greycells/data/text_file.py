@@ -11,13 +11,14 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO
 
 from greycells.data.scratch import scratch_folder
 from greycells.errors import InputError
+from greycells.forking import cached_property
 
 STANDARD_INPUT = Path("-")
 

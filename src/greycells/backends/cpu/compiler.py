@@ -9,7 +9,6 @@ import contextlib
 import hashlib
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable
 from functools import cache
@@ -20,17 +19,14 @@ from llvmlite import binding
 
 from greycells.backends.cpu.code import ENTRY, Code
 from greycells.backends.cpu.target import Target
+from greycells.forking import lock_for_forks
 
 KEPT_SECONDS, KEPT_BYTES = 30 * 86_400, 200 << 20
 
 logger = logging.getLogger("greycells")
 durations: list[float] = []  # of every compilation so far, in seconds
 _addresses: dict[str, int] = {}
-_lock = threading.RLock()  # a forked child must not inherit LLVM in the middle of a compilation
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+_lock = lock_for_forks()  # a child must not inherit LLVM in the middle of a compilation
 
 
 def native_function(target: Target, identity: str, write: Callable[[], Code]) -> int:

@@ -246,6 +246,3 @@ def subnormals_flushed(code: Code) -> Iterator[None]:
         call(builder, "llvm.aarch64.set.fpcr", VOID, [mode.ir])
     else:
         yield
-
-
-_subnormals_flushed = subnormals_flushed

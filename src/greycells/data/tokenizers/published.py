@@ -2,12 +2,12 @@
 
 import codecs
 import json
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from greycells.data.tokenizers.base import Decoder, Ids, Tokenizer, without_surrogates
+from greycells.forking import cached_property
 
 
 class PublishedTokenizer(Tokenizer):
