@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property
 from linecache import getline
 
+from greycells.forking import cached_property
 from greycells.graph.node import CellError, Node, ordered
 
 MAX_NODES = 2_000  # the largest built-in cell has 62

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
 import sys
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from numbers import Real
@@ -14,6 +12,7 @@ from typing import Any, ClassVar, NoReturn, Self
 from weakref import WeakValueDictionary
 
 from greycells.errors import InputError
+from greycells.forking import lock_for_forks
 
 _THIS_FOLDER = str(Path(__file__).parent)
 _LARGEST_FLOAT32 = (2 - 2**-23) * 2.0**127
@@ -40,7 +39,7 @@ class Node:
     origin: tuple[str, int]  # the file and line that last wrote it, for error messages
 
     _interned: ClassVar[WeakValueDictionary[object, Any]] = WeakValueDictionary()
-    _lock: ClassVar = threading.RLock()
+    _lock: ClassVar = lock_for_forks()
 
     def __new__(cls, op: str, *args: Node | float, detail: Any = None) -> Self:
         nodes = tuple(map(lift, args))
@@ -107,13 +106,6 @@ class Node:
         return self._refuse_branch() if IN_USER_CODE.get() else self is other
 
     __hash__ = object.__hash__
-
-
-if hasattr(os, "register_at_fork"):  # or a child might inherit the lock from a thread that it lacks
-    _release = Node._lock.release
-    os.register_at_fork(
-        before=Node._lock.acquire, after_in_parent=_release, after_in_child=_release
-    )
 
 
 def lift(value: object) -> Node:

@@ -6,8 +6,8 @@ it starts. Everything elementwise is fused into the phase of the latest thing th
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 
+from greycells.forking import cached_property
 from greycells.graph.node import Node, ordered, substitute
 from greycells.graph.program import Buffer, Program, Rows, Slot, Store, width_classes, worth_storing
 
