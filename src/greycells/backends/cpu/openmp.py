@@ -15,7 +15,7 @@ from greycells.backends.cpu.backend import CpuBackend
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.compiler import native_function
 from greycells.backends.cpu.target import Target, host_target
-from greycells.backends.cpu.threads import PARTS, STAGES, _subnormals_flushed, _work
+from greycells.backends.cpu.threads import PARTS, STAGES, subnormals_flushed, work
 from greycells.backends.cpu.values import INT32, INT64, POINTER, Value
 
 Team = Callable[[bytes], None]  # runs a job
@@ -61,12 +61,12 @@ def _region(code: Code) -> Code:
     data = code.parameters[0].of(INT64)
     job = data + JOB
     member, members = _ask(code, data[MEMBER]), _ask(code, data[MEMBERS])
-    with _subnormals_flushed(code):
+    with subnormals_flushed(code):
         for stage in code.range(0, job[STAGES]):
             with code.when(stage > 0):
                 code.call(data[BARRIER])
             for part in code.range(member, job[PARTS], members):
-                _work(code, job, stage, part)
+                work(code, job, stage, part)
     return code
 
 
