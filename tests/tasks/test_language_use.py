@@ -199,3 +199,9 @@ def test_neighbours_are_the_nearest_embeddings(model, metric):
     assert found == pytest.approx(np.sort(distances)[1:5], rel=1e-4)
     with pytest.raises(InputError, match="not one token"):
         model.neighbours("grey")
+
+
+def test_numpys_numbers_serve_as_options(model):
+    plain = model.generate("the", 20, temperature=0.75, top_k=5, top_p=0.875, seed=1)
+    options = {"temperature": np.float32(0.75), "top_k": np.int8(5), "top_p": np.float64(0.875)}
+    assert model.generate("the", np.int64(20), seed=np.int32(1), **options) == plain

@@ -116,7 +116,7 @@ class CpuBackend(Launcher):
         self.launch(kernel, self.parts(2 * logits.size), logits)
 
     def draw(self, logits: Array, sampling: Sampling, seeds: Indices, out: Indices) -> None:
-        coldness = 1 / max(sampling.temperature, 1e-30) if sampling.temperature else 0.0
+        coldness = 1 / max(float(sampling.temperature), 1e-30) if sampling.temperature else 0.0
         self.launch(
             self.function(softmax.draw),
             min(len(logits), self.parts(4 * logits.size)),
