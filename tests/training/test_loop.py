@@ -70,7 +70,7 @@ def test_resuming_is_refused_without_a_checkpoint_or_with_changes(tmp_path):
     assert LanguageModel(hidden_size=8, steps=30).fit(TEXT, **resume).training_["steps"] == 30
 
 
-def test_a_full_disk_leaves_the_checkpoint_before_it_whole(tmp_path, monkeypatch):
+def test_a_full_disk_leaves_the_checkpoint_before_it_whole(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(loop, "CHECKPOINT_SHARE", 1e9)
 
@@ -82,8 +82,8 @@ def test_a_full_disk_leaves_the_checkpoint_before_it_whole(tmp_path, monkeypatch
             monkeypatch.setattr(os, "fsync", no_space)
 
     model = LanguageModel(hidden_size=8, steps=20)
-    with pytest.raises(InputError, match="No space left"):
-        model.fit(TEXT, callback=fill_the_disk, checkpoint=tmp_path / "c")
+    model.fit(TEXT, callback=fill_the_disk, checkpoint=tmp_path / "c")
+    assert model.training_["finished"] and "No space left" in caplog.text
     assert load(tmp_path / "c").training_["steps"] == 7
     assert os.listdir(tmp_path) == ["c"]  # noqa: PTH208
 

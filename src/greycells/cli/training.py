@@ -1,17 +1,18 @@
 """What every `train` command shares: its options, its checks on outputs, and how it ends."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from functools import wraps
-from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
 from greycells.cli import options
 from greycells.cli.options import option
 from greycells.cli.output import say
-from greycells.errors import InputError, TrainingError
+from greycells.errors import TrainingError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +32,26 @@ class Training:
     seed: options.Seed = None
     threads: options.Threads = None
     precision: Annotated[str, option("auto, float32 or bfloat16.", "KIND")] = "auto"
+    device: Annotated[str, option("cpu or cuda.", "KIND")] = "cpu"
     init: Annotated[Path | None, option("Start from this model's weights.", "MODEL")] = None
     resume: Annotated[bool, option("Go on from MODEL.checkpoint.", None, "--resume")] = False
     log: Annotated[Path | None, option("Write the history as JSON Lines.", "FILE")] = None
     encoding: options.Encoding = None
     force: options.Force = False
+
+    @contextmanager
+    def started(self) -> Iterator[None]:
+        """Meet the other ranks, if there are any. The first takes the output and reports."""
+        from greycells.cli.keeping import claimed
+        from greycells.training.torchrun import joined_ranks
+
+        with joined_ranks() as ranks:
+            if ranks.leads:
+                with claimed(self.output):
+                    yield
+            else:
+                logging.getLogger("greycells").setLevel(logging.ERROR)
+                yield
 
     def model(self, task: Any, own: dict[str, Any]) -> Any:
         """The task, with these settings and the command's own, checked before any file is read."""
@@ -43,53 +59,47 @@ class Training:
         model.set_params(
             **{name: given[name] for name in given.keys() & model.get_params()}
         ).check()
+        if self.device != "cpu":
+            model._backend(self.precision)  # which says so if the GPU or the extra is missing
         return model
 
     def run(
         self, model: Any, data: Sequence[Any], valid: Any, inputs: Sequence[Path | str | None]
     ) -> None:
         """Check every output first. However training ends, keep the best model that it found."""
+        from greycells.cli.keeping import Outputs, checkpoint_of, is_checkpoint_of
         from greycells.cli.progress import showing_progress
+        from greycells.training.ranks import current_ranks
+        from greycells.training.signals import interrupts_deferred
+        from greycells.training.torchrun import LostRankError
 
-        output, checkpoint = self.output, Path(f"{self.output}.checkpoint")
-        # An output that is not this run's own gives way only to a finished model.
-        is_ours = not output.exists() or (self.resume and _is_unfinished(output))
-        self._check_outputs(checkpoint, inputs, is_ours)
+        ranks, checkpoint = current_ranks.get(), checkpoint_of(self.output)
+        # torchrun starts the very same command again, so a restart needs no --resume.
+        goes_on = ranks.leads and ranks.restarted and is_checkpoint_of(model, checkpoint)
+        resume = ranks.leaders(self.resume or goes_on)
+        outputs = Outputs(self.output, self.log, self.force, resume)
+        if ranks.leads:
+            cell_file = (self.cell or "").rpartition(":")[0]
+            names = *inputs, self.valid, self.init, cell_file
+            outputs.check([Path(name) for name in names if name])
+
+        def keep() -> None:
+            with interrupts_deferred():
+                if ranks.leads and hasattr(model, "training_"):
+                    outputs.keep(model)
+
         try:
-            with showing_progress(model) as callback:
+            with showing_progress(model) if ranks.leads else nullcontext() as callback:
                 run = {"callback": callback, "log": self.log, "checkpoint": checkpoint}
-                model.fit(*data, valid=valid, resume=self.resume, **run)
+                model.fit(*data, valid=valid, resume=resume, **run)
+        except LostRankError:
+            raise  # the checkpoint has the best model, and a restart must find no output
         except (KeyboardInterrupt, TrainingError) as error:
-            if hasattr(model, "training_"):
-                place = output if is_ours else _free_name(output)
-                model.save(place)
-                say(f"Stopped. The best model so far is in {place}: {_summary(model.training_)}.")
-            if checkpoint.exists() and isinstance(error, KeyboardInterrupt):
+            keep()
+            if ranks.leads and checkpoint.exists() and isinstance(error, KeyboardInterrupt):
                 say("To go on, run the same command with --resume.")
             raise
-        model.save(output)
-        checkpoint.unlink(missing_ok=True)
-        say(f"Saved {output}: {_summary(model.training_)}.")
-
-    def _check_outputs(
-        self, checkpoint: Path, inputs: Sequence[Path | str | None], is_ours: bool
-    ) -> None:
-        from greycells.storage.atomic import check_output
-
-        if checkpoint.exists() and not (self.resume or self.force):
-            raise InputError(
-                f"{checkpoint} holds an unfinished run. Pass --resume to go on, "
-                "or --force to start again."
-            )
-        if self.log and self.log.resolve() in (self.output.resolve(), checkpoint.resolve()):
-            raise InputError(
-                f"The log and the model would both be {self.log}. Choose another name."
-            )
-        cell_file = (self.cell or "").rpartition(":")[0]
-        read = [Path(name) for name in (*inputs, self.valid, self.init, cell_file) if name]
-        check_output(self.output, inputs=read, force=self.force or is_ours)
-        for path in filter(None, (checkpoint, self.log)):
-            check_output(path, inputs=read, force=self.force or self.resume)
+        keep()
 
 
 def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -98,7 +108,9 @@ def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def spread(**given: Any) -> None:
-        command(Training(**{name: given.pop(name) for name in shared}), **given)
+        training = Training(**{name: given.pop(name) for name in shared})
+        with training.started():
+            command(training, **given)
 
     parameters = [
         *list(inspect.signature(command).parameters.values())[1:],
@@ -107,23 +119,3 @@ def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
     spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return spread
-
-
-def _free_name(output: Path) -> Path:
-    names = (Path(f"{output}.best{number or ''}") for number in count())
-    return next(name for name in names if not name.exists())
-
-
-def _is_unfinished(path: Path) -> bool:
-    from greycells.storage.model_file import read_model
-
-    try:
-        return not read_model(path).description["training"]["finished"]
-    except (InputError, KeyError):
-        return False
-
-
-def _summary(training: dict[str, Any]) -> str:
-    loss, steps = training["valid_loss"], f"{training['best_step']:,} of {training['steps']:,}"
-    shown = "no finite loss" if loss is None else f"loss {loss:#.4g}"
-    return f"{shown} at step {steps}, in {training['seconds']:.0f} s"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from greycells.backends.protocol import Indices
 from greycells.backends.sequences import Sequences
+from greycells.data.scratch import stored
 from greycells.data.shuffling import shuffled
 
 Ids = NDArray[Any]
@@ -17,6 +19,7 @@ Places = NDArray[np.int64]
 
 PASSAGE = 512  # tokens that a row reads on for, with its state carried, before it starts elsewhere
 LONGEST_EXAMPLE = 2048  # tokens; a longer line is learned in pieces
+_PART = 1 << 18  # spans or tokens at a time, so that the index of a large corpus stays on disk
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,18 @@ class Batch:
     targets: Indices
     sequences: Sequences
     carries: NDArray[np.bool_] | None = None  # the rows that go on from the batch before
+
+    def rows(self, which: slice) -> Batch:
+        """A run of the rows, which lie end to end."""
+        lengths = self.sequences.lengths[which]
+        if len(lengths) == self.sequences.batch:
+            return self
+        first = self.sequences.starts[which.start]
+        own = slice(first, first + lengths.sum())
+        if self.carries is None:
+            return Batch(self.tokens[own], self.targets[own], Sequences.end_to_end(lengths))
+        sequences = Sequences.equal(len(lengths), self.sequences.steps)
+        return Batch(self.tokens[own], self.targets[own], sequences, self.carries[which])
 
 
 class Batches(Protocol):
@@ -61,6 +76,12 @@ class Spans:
         """The same tokens, in spans no longer than that."""
         if self.lengths.max() <= longest:
             return self
+        return self._joined(part._cut(longest) for _, part in self._parts())
+
+    def without(self, chosen: NDArray[np.bool_]) -> Spans:
+        return self._joined(part[~chosen[which]] for which, part in self._parts())
+
+    def _cut(self, longest: int) -> Spans:
         pieces = -(-self.lengths.astype(np.int64) // longest)
         owners = np.repeat(np.arange(len(self)), pieces)
         offsets = (np.arange(len(owners)) - (np.cumsum(pieces) - pieces)[owners]) * longest
@@ -74,6 +95,15 @@ class Spans:
         chosen[((np.arange(count) + 0.5) * len(self) / count).astype(np.int64)] = True
         return chosen
 
+    def _parts(self) -> Iterator[tuple[slice, Spans]]:
+        for first in range(0, len(self), _PART):
+            yield (which := slice(first, first + _PART)), self[which]
+
+    def _joined(self, parts: Iterable[Spans]) -> Spans:
+        pairs = (np.stack([part.starts, part.lengths], axis=1) for part in parts)
+        index = stored(pairs, self.starts.dtype, "the index of the lines")
+        return Spans(self.ids, index[::2], index[1::2])
+
 
 def whole(ids: Ids) -> Spans:
     """All of a stream as one span. Its last token is only a target."""
@@ -82,14 +112,13 @@ def whole(ids: Ids) -> Spans:
 
 def lines_of(ids: Ids, newline: int) -> Spans:
     """Each line, from the line end before it up to its own, in the narrowest type that serves."""
-    kind, piece = np.int32 if len(ids) < 2**31 else np.int64, 1 << 22
-    ends = np.concatenate(
-        [
-            (np.flatnonzero(ids[at : at + piece] == newline) + at).astype(kind)
-            for at in range(0, len(ids), piece)
-        ]
+    kind = np.int32 if len(ids) < 2**31 else np.int64
+    found = (
+        np.flatnonzero(ids[at : at + _PART] == newline) + at for at in range(0, len(ids), _PART)
     )
-    return Spans(ids, ends[:-1], np.diff(ends))
+    ends = stored(found, kind, "the index of the lines")
+    lengths = (np.diff(ends[at : at + _PART + 1]) for at in range(0, len(ends), _PART))
+    return Spans(ids, ends[:-1], stored(lengths, kind, "the index of the lines"))
 
 
 def windows_of(spans: Spans, window: int, stride: int) -> Spans:

@@ -29,4 +29,4 @@ class Noise:
         salt = next(self._salts)
         if not rate:
             return lambda values: values
-        return lambda values: backend.dropout(values, rate, self.seed, salt)
+        return lambda values: backend.dropout(values, rate, self.seed, salt, self.first_row)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
+import os
+import secrets
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -11,18 +13,21 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from greycells.backends.protocol import Array
+from greycells.backends import DEVICES, make_backend
+from greycells.backends.protocol import Array, Backend
 from greycells.cells import CELLS, CellLike, find_cell
 from greycells.checks import number, one_of, rate, whole_number
 from greycells.errors import InputError
 from greycells.graph.cell import MAX_SIZE, Cell
+from greycells.graph.serialising import cell_to_json
 from greycells.layers.model import Model
 from greycells.layers.parameters import Parameters
 from greycells.layers.stack import MAX_LAYERS
 from greycells.storage.model_file import ModelFile, read_model, write_model
 from greycells.tasks.checkpoints import Checkpoints
 from greycells.training.loop import Run
-from greycells.training.progress import Callback, Progress, append_to_log
+from greycells.training.progress import Callback, Log, Progress
+from greycells.training.ranks import current_ranks
 from greycells.training.schedule import Schedule
 
 FLOPS_A_SECOND = 2e11  # about what two cores do; it sizes a run, and never ends one
@@ -52,6 +57,7 @@ class Task(Model, ABC):
     seed: int | None = None
     threads: int | None = None
     precision: str = "auto"
+    device: str = "cpu"
     init: str | Path | Task | None = None
 
     def check(self) -> None:
@@ -66,6 +72,7 @@ class Task(Model, ABC):
         rate("dropout", self.dropout or 0)
         whole_number("seed", self.seed or 0, least=0)
         one_of("precision", self.precision, ("auto", "float32", "bfloat16"))
+        one_of("device", self.device, DEVICES)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -104,6 +111,7 @@ class Task(Model, ABC):
         task._adopt(file)
         task.check()
         task.info()  # fails if the file lacks a figure
+        Schedule(**task.training_["schedule"])  # or has a stray one
         if task.cell is not None and CELLS.get(task._cell().name) != task._cell():
             task.cell = task._cell()  # the user's own, whose file may be gone
         return task
@@ -129,13 +137,29 @@ class Task(Model, ABC):
             raise InputError(f"This {type(self).__name__} has not been trained. Call fit first.")
 
     def _plain_settings(self) -> dict[str, Any]:
-        """The given settings as JSON holds them. Paths and threads belong to one machine."""
-        local = ("threads", "init", "tokenizer", "cell")
+        """The given settings as JSON holds them. Paths, threads and device are one machine's."""
+        local = ("threads", "device", "init", "tokenizer", "cell")
         plain = {k: np.asarray(v).tolist() for k, v in self.given().items() if k not in local}
         return plain | ({} if self.cell is None else {"cell": find_cell(self.cell).name})
 
+    def _backend(self, precision: str, device: str | None = None) -> Backend:
+        """For training. Ranks on one machine divide its cores, and each has its own GPU."""
+        ranks, threads, device = current_ranks.get(), self.threads, device or self.device
+        if ranks.on_this_machine > 1:
+            threads = threads or max(1, make_backend().threads // ranks.on_this_machine)
+        if ranks.link and device == "cuda":
+            device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+        return make_backend(precision, threads, device)
+
+    def _seed(self) -> int:
+        """The given seed, or a new one that all ranks share."""
+        if self.seed is not None:
+            return int(self.seed)
+        return current_ranks.get().leaders(secrets.randbits(31))
+
     def _earlier(self, checkpoints: Checkpoints) -> Self | None:
         """The model to go on from, once it is sure that no setting contradicts it."""
+        checkpoints.ranks.insist_on_same(self._plain_settings() | {"init": self.init is not None})
         if checkpoints.resumed:
             earlier = type(self).from_file(checkpoints.resumed)
             checkpoints.insist_on(self._plain_settings(), earlier.info())
@@ -145,6 +169,8 @@ class Task(Model, ABC):
         file = self.init.to_file() if isinstance(self.init, Task) else read_model(self.init)
         if file.kind != self.kind:
             raise InputError(f"init must be a {self.kind} model, but it is a {file.kind} model.")
+        if checkpoints.ranks.link:
+            checkpoints.ranks.insist_on_same({"the init model, by its checksum": file.checksum()})
         earlier = type(self).from_file(file)
         used = earlier.info()
         for name, value in self._plain_settings().items():
@@ -178,9 +204,9 @@ class Task(Model, ABC):
         """Run the loop. However that ends, this task is left with the best weights."""
         self._saved_settings = checkpoints.settings | self._plain_settings()
         checkpoints.restore(run)
-        logged = len(run.tally.history)
-        if log:
-            append_to_log(Path(log), run.tally.history, afresh=True)
+        history_log = Log(log) if log and run.ranks.leads else None
+        plans = {"the cell's equations": cell_to_json(self._cell()), **asdict(run.schedule)}
+        run.ranks.insist_on_same(plans | {"the number of weights": run.parameters.count})
 
         def keep(values: Array) -> None:
             self._parameters().assign(values)
@@ -199,10 +225,8 @@ class Task(Model, ABC):
             }
 
         def report(progress: Progress) -> bool | None:
-            nonlocal logged
-            if log and len(run.tally.history) > logged:
-                append_to_log(Path(log), run.tally.history[logged:])
-                logged = len(run.tally.history)
+            if history_log:
+                history_log.follow(run.tally.history)
             if callback is None:
                 return None
             keep(run.parameters.values)  # so that the callback can use the model as it is now

@@ -1,23 +1,22 @@
 """The training loop: steps, validation, the best weights, early stopping and checkpoints."""
 
-import logging
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from greycells.backends.protocol import Array, Indices
+from greycells.backends.protocol import Array
 from greycells.errors import TrainingError
-from greycells.layers.parameters import Parameter, Parameters
+from greycells.training.objective import Lesson, Objective
 from greycells.training.optimiser import LONGEST_GRADIENT, AdamW
+from greycells.training.pooling import Pool
 from greycells.training.progress import Callback, Progress
+from greycells.training.ranks import current_ranks
 from greycells.training.schedule import Schedule
+from greycells.training.signals import interrupts_deferred
 
 HISTORY = 100  # entries for a whole run
 PATIENCE = 3  # validations without a better loss, after which the run winds down early
@@ -25,34 +24,13 @@ WIND_DOWN = 0.15  # of the run so far, over which the learning rate then falls t
 BAD_STEPS = 25  # in a row, after which training has diverged for good
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 3.0, 0.02  # as often as both allow
 
-logger = logging.getLogger("greycells")
 
+class Wishes(NamedTuple):
+    """What is wanted between two steps. It holds for all ranks if one wants it."""
 
-class Lesson(NamedTuple):
-    """What came of one batch."""
-
-    loss: float
-    items: int
-    rows: Mapping[Parameter, Indices] = {}  # of large tables, the only rows with a gradient
-
-
-class Objective(Protocol):
-    """A task's side of training."""
-
-    parameters: Parameters
-    steps_per_epoch: float
-
-    def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
-        """Add the gradients of the batch that belongs to this step."""
-
-    def validate(self) -> float:
-        """The loss by which the best weights are chosen."""
-
-    def carried(self) -> dict[str, Array]:
-        """Views of what one step leaves for the next, for checkpoints."""
-
-    def forget(self) -> None:
-        """Drop what was carried, since it may not be finite."""
+    pause: bool = False
+    interrupt: bool = False
+    checkpoint: bool = False
 
 
 @dataclass
@@ -79,52 +57,68 @@ class Run:
 
     def __init__(self, objective: Objective, schedule: Schedule, seed: int) -> None:
         self.objective, self.schedule, self.parameters = objective, schedule, objective.parameters
+        self.ranks = current_ranks.get()
         self.optimiser = AdamW(self.parameters, schedule.weight_decay, schedule.rotate_up_to)
+        self._pool = Pool(self.ranks, self.optimiser)
         self.rng = np.random.default_rng([seed, 1])
         self.tally = Tally()
-        self.best = self.parameters.values.copy()
+        self.best = np.array(self.parameters.values)
         self.finished = False
         self._origin = 0.0
         self._reserve = 0.0  # seconds, for the last validation
+        self._pace = 0.0  # seconds that the latest step took
 
     def train(self, callback: Callback, checkpoint: Callable[[], None]) -> None:
         """Run until the schedule ends, the callback pauses it, or Ctrl-C, which is raised again."""
         self._origin += self._clock() - self.tally.seconds
-        if self.tally.best_loss is None:
-            self._validate()
-        next_checkpoint = self._clock() + CHECKPOINT_SECONDS
-        with _interrupts_deferred() as interrupted:
-            while not self.finished:
-                paused = callback(self._step()) or interrupted.is_set()
-                if not self.finished and (paused or self._clock() > next_checkpoint):
+        wanted = agreed = Wishes()
+        with interrupts_deferred() as interrupted:
+            if self.tally.best_loss is None:
+                self._validate()
+            if self.ranks.link:  # so that a restart always has something to go on from
+                checkpoint()
+            next_checkpoint = self._clock() + CHECKPOINT_SECONDS
+            while not (agreed.pause or agreed.interrupt):
+                progress, heard = self._step(wanted)
+                is_due = self.ranks.leads and self._clock() > next_checkpoint
+                wanted = Wishes(bool(callback(progress)), interrupted.is_set(), is_due)
+                if self.finished:
+                    return
+                # Wishes travel with the next step's gradients, so ranks heed them one step later.
+                agreed = heard if self.ranks.link else wanted
+                if any(agreed):
                     start = self._clock()
                     checkpoint()
                     took = self._clock() - start
                     next_checkpoint = start + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
-                if paused and not self.finished:
-                    self._validate()  # after the checkpoint, so that resuming is as if unpaused
-                    break
-        if interrupted.is_set() and not self.finished:
+                    wanted = wanted._replace(checkpoint=False)
+            self._validate()  # after the checkpoint, so that resuming is as if unpaused
+        if agreed.interrupt or (interrupted.is_set() and not self.ranks.link):
             raise KeyboardInterrupt
 
     def _clock(self) -> float:
         """Seconds of training so far, which leaves out compiling."""
         return time.perf_counter() - self.parameters.backend.seconds_compiling() - self._origin
 
-    def _step(self) -> Progress:
+    def _step(self, wanted: Wishes) -> tuple[Progress, Wishes]:
+        """Every decision rests on numbers that all ranks share, so they never part ways."""
         tally, schedule, start = self.tally, self.schedule, self._clock()
-        rate = self._rate(schedule.done(tally.step + 0.5, start))
         lesson = self.objective.learn(tally.step, self.rng, self.optimiser.gradients)
+        next_end = start + 2 * max(self._pace, self._clock() - start) + self._reserve
+        times = (start, next_end) if self.ranks.leads else (0.0, 0.0)
+        lesson, (began, next_end, *wishes) = self._pool.gradients(lesson, (*times, *wanted))
+        rate = self._rate(schedule.done(tally.step + 0.5, began))
         if math.isfinite(lesson.loss):
             norm = self.optimiser.step(rate, lesson.rows)
+            self._pool.complete(self.parameters.values)
         else:
             norm = math.nan
             self.optimiser.discard()
         tally.step += 1
         self._count(lesson, norm)
 
-        now, before = self._clock(), tally.done
-        tally.done = min(1.0, schedule.done(tally.step, now + self._reserve + (now - start)))
+        self._pace, before = self._clock() - start, tally.done
+        tally.done = min(1.0, schedule.done(tally.step, next_end))
         self.finished = tally.done >= min(1.0, (tally.winding_down or 1) * (1 + WIND_DOWN))
         if tally.bad_steps >= (min(5, tally.step) if self.finished else BAD_STEPS):
             self.finished = False
@@ -143,7 +137,7 @@ class Run:
         if valid_loss is not None or int(tally.done * HISTORY) > int(before * HISTORY):
             tally.history.append(progress.record())
             tally.since_entry = {}
-        return progress
+        return progress, Wishes(*map(bool, wishes))
 
     def _rate(self, done: float) -> float:
         began = self.tally.winding_down
@@ -191,24 +185,30 @@ class Run:
 
     def _validate(self) -> float | None:
         tally, start = self.tally, self._clock()
-        loss = self.objective.validate()
+        loss = self.ranks.leaders(float(self.objective.validate()))
         self._reserve = self._clock() - start
         tally.stale += 1
         if math.isfinite(loss) and (tally.best_loss is None or loss < tally.best_loss):
             tally.best_loss, tally.best_step, tally.stale = loss, tally.step, 0
-            self.best[...] = self.parameters.values
+            self.best[...] = np.asarray(self.parameters.values)
         if tally.stale >= PATIENCE and tally.winding_down is None and tally.done > 0.2:
             tally.winding_down = tally.done
         return loss if math.isfinite(loss) else None
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """All that `restore` needs, beside the best weights, to go on bit for bit."""
+        """All that `restore` needs, beside the best weights, to go on bit for bit.
+
+        Every rank takes part.
+        """
         numbers = {
             "tally": asdict(self.tally),
             "rng": self.rng.bit_generator.state,
             "updates": self.optimiser.steps,
         }
-        return numbers, self._arrays()
+        self._pool.complete(self.optimiser.means)
+        self._pool.complete(self.optimiser.squares)
+        carried = {f"carried/{name}": array for name, array in self.objective.carried().items()}
+        return numbers, {name: np.asarray(a) for name, a in (self._arrays() | carried).items()}
 
     def restore(self, numbers: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
         """Go on from a snapshot. The run must have been made with that snapshot's best weights."""
@@ -216,6 +216,8 @@ class Run:
         self.rng.bit_generator.state = numbers["rng"]
         for name, view in self._arrays().items():
             view[...] = arrays[name].reshape(view.shape)
+        carried = (name for name in arrays if name.startswith("carried/"))
+        self.objective.carry({name.removeprefix("carried/"): arrays[name] for name in carried})
         self.optimiser.restored(numbers["updates"])
         self.parameters.assign(self.parameters.values)
 
@@ -223,30 +225,7 @@ class Run:
         groups = {
             "latest": self.parameters.named(self.parameters.values),
             "optimiser": self.optimiser.arrays(),
-            "carried": self.objective.carried(),
         }
         return {
             f"{group}/{name}": a for group, arrays in groups.items() for name, a in arrays.items()
         }
-
-
-@contextmanager
-def _interrupts_deferred() -> Iterator[threading.Event]:
-    """Turn a first Ctrl-C into a flag, so that it never lands in the middle of an update."""
-    interrupted = threading.Event()
-
-    def note(*_: object) -> None:
-        interrupted.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    ours = (
-        threading.current_thread() is threading.main_thread()
-        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    )
-    if ours:
-        signal.signal(signal.SIGINT, note)
-    try:
-        yield interrupted
-    finally:
-        if ours:
-            signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -8,29 +8,29 @@ of the steps.
 """
 
 import math
-import threading
 from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any
 
-import numpy as np
-
-from greycells.backends.arrays import zeros
-from greycells.backends.protocol import Array, Backend, Changing, Indices
+from greycells.backends.arrays import fill
+from greycells.backends.protocol import Array, Changing, Indices
 from greycells.graph.formula import formula
 from greycells.graph.node import Node
 from greycells.graph.operations import sqrt
 from greycells.layers.parameters import Parameter, Parameters
+from greycells.training.basis import Basis
 
 MEAN_DECAY, SQUARE_DECAY = 0.9, 0.99
 LONGEST_GRADIENT = 1.0
+EPSILON = 1e-8
+ROUNDING = 1e-5  # of the gradient's norm; along an axis with less, Adam would only magnify noise
 
 
-def _adam(gradient: Node, mean: Node, square: Node, rate: Node, unbias: Node) -> tuple[Node, ...]:
+def _adam(
+    gradient: Node, mean: Node, square: Node, rate: Node, unbias: Node, floor: Node | float
+) -> tuple[Node, ...]:
     """The change to make, and the new running means of the gradient and its square."""
     mean = MEAN_DECAY * mean + (1 - MEAN_DECAY) * gradient
     square = SQUARE_DECAY * square + (1 - SQUARE_DECAY) * gradient * gradient
-    return -rate * mean / (sqrt(square * unbias) + 1e-8), mean, square
+    return -rate * mean / (sqrt(square * unbias) + floor), mean, square
 
 
 @formula
@@ -45,7 +45,7 @@ def _plain_update(
     unbias: Node,
     keep: Node,
 ) -> tuple[Node | float, ...]:
-    change, mean, square = _adam(gradient * clip, mean, square, rate, unbias)
+    change, mean, square = _adam(gradient * clip, mean, square, rate, unbias, EPSILON)
     return keep * weight + change, 0.0, mean, square
 
 
@@ -61,9 +61,10 @@ def _rotated_update(
     rate: Node,
     unbias: Node,
     keep: Node,
+    floor: Node,
 ) -> tuple[Node | float, ...]:
     """As `_plain_update`, but the change is left in `rotated`, to be turned back and added."""
-    change, mean, square = _adam(rotated * clip, mean, square, rate, unbias)
+    change, mean, square = _adam(rotated * clip, mean, square, rate, unbias, floor)
     return keep * weight, 0.0, mean, square, change
 
 
@@ -75,7 +76,7 @@ class AdamW:
         self.gradients, self.means, self.squares = (parameters.zeros() for _ in range(3))
         self.steps = 0
         self._bases = {
-            parameter: _Basis(parameters.backend, parameter.shape[1])
+            parameter: Basis(parameters.backend, parameter.shape[1])
             for parameter in parameters.declared
             if not parameter.is_vector
             and max(parameter.shape[1], parameter.by_token * parameter.shape[0]) <= rotate_up_to
@@ -83,8 +84,14 @@ class AdamW:
         flat = (parameters.values, self.gradients, self.means, self.squares)
         self._views = {p: [p.of(buffer) for buffer in flat] for p in parameters.declared}
         self._clip, self._rate, self._unbias, self._keep = (Changing(1.0) for _ in range(4))
+        self._floor = Changing(1.0)
         self._dense: Callable[[int], None] | None = None
         self._sparse: set[Parameter] = set()
+        self.own_rows: dict[Parameter, slice] = {}  # of rotated matrices that other ranks help with
+
+    @property
+    def rotated(self) -> list[Parameter]:
+        return list(self._bases)
 
     def step(self, learning_rate: float, rows: Mapping[Parameter, Indices] = {}) -> float:
         """Apply `gradients` and clear them. Returns their norm; unless it is finite, nothing moves.
@@ -98,6 +105,7 @@ class AdamW:
             return norm
         self.steps += 1
         self._clip.value = LONGEST_GRADIENT / max(norm, LONGEST_GRADIENT)
+        self._floor.value = EPSILON + ROUNDING * min(norm, LONGEST_GRADIENT)
         self._rate.value = float(learning_rate) / (1 - MEAN_DECAY**self.steps)
         self._unbias.value = 1 / (1 - SQUARE_DECAY**self.steps)
         self._keep.value = max(0.0, 1 - float(learning_rate) * self.weight_decay)
@@ -123,10 +131,15 @@ class AdamW:
         backend, views = self.parameters.backend, self._views[parameter]
         numbers = self._clip, self._rate, self._unbias, 1.0 if parameter.is_vector else self._keep
         if basis := self._bases.get(parameter):
-            weight, gradient, _, _ = views
+            own = self.own_rows.get(parameter, slice(None))
+            weight, gradient, mean, square = (view[own] for view in views)
             change = backend.matmul(gradient, basis.forth)
-            backend.apply(_rotated_update, *views, change, *numbers)
+            backend.apply(
+                _rotated_update, weight, gradient, mean, square, change, *numbers, self._floor
+            )
             backend.matmul(change, basis.back, add=weight, out=weight)
+            if parameter in self.own_rows:
+                backend.apply(fill, views[1], 0.0)
         else:
             backend.apply(_plain_update, *views, *numbers, rows=rows)
 
@@ -157,49 +170,3 @@ class AdamW:
         self.steps, self._dense = steps, None
         for basis in self._bases.values():
             basis.pack()
-
-
-class _Basis:
-    """The axes, one in each column, along which a matrix's gradients are uncorrelated."""
-
-    def __init__(self, backend: Backend, size: int) -> None:
-        self.backend = backend
-        self.covariance = zeros(backend, size, size)
-        self.axes = np.eye(size, dtype=backend.dtype)
-        self.pack()
-
-    def pack(self) -> None:
-        self.forth, self.back = self.backend.pack(self.axes), self.backend.pack(self.axes.T)
-
-    def follow(self, step: int, gradient: Array, mean: Array, square: Array) -> bool:
-        """Take in a gradient. Now and then turn the axes, and Adam's means too, and say so."""
-        backend = self.backend
-        if step < 20 or step % 4 == 0:
-            backend.matmul(gradient.T, gradient, add=self.covariance, out=self.covariance)
-        # The axes settle as training goes on: at steps 1, 2, 4, ... and then at a steady pace.
-        if (step & (step - 1) == 0 or step % 64 == 0) and np.isfinite(self.covariance).all():
-            axes = _eigenvectors(self.covariance)
-            turn = backend.matmul(self.axes.T, axes)
-            mean[...] = backend.matmul(mean, turn)
-            square[...] = backend.matmul(square, turn * turn)
-            self.axes[...] = axes
-            self.covariance *= 0.5
-            self.pack()
-            return True
-        return False
-
-
-_blas_lock = threading.Lock()
-
-
-def _eigenvectors(matrix: Array) -> Array:
-    """On one BLAS thread: more would spin against ours afterwards, and change the last bits."""
-    with _blas_lock, _blas().limit(limits=1, user_api="blas"):
-        return np.ascontiguousarray(np.linalg.eigh(matrix).eigenvectors)
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

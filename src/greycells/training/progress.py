@@ -1,12 +1,15 @@
 """What a run tells the world as it goes: a callback's argument, the history, and the log."""
 
 import json
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from greycells.errors import InputError
+from greycells.storage.atomic import check_output
+
+logger = logging.getLogger("greycells")
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,29 @@ class Progress:
 Callback = Callable[[Progress], bool | None]
 
 
-def append_to_log(path: Path, records: list[dict[str, Any]], afresh: bool = False) -> None:
-    """One JSON object a line."""
-    try:
-        with path.open("w" if afresh else "a", encoding="utf-8") as file:
-            file.writelines(json.dumps(record) + "\n" for record in records)
-    except OSError as error:
-        raise InputError(f"Cannot write the log {path}: {error.strerror}.") from None
+class Log:
+    """The history, one JSON object a line. A log that cannot be written never ends a run."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._entries = 0  # that it has been given
+        self._is_whole, self._has_warned = False, False
+        if not self.path.exists() or self.path.is_dir():
+            check_output(self.path)
+
+    def follow(self, history: Sequence[dict[str, Any]]) -> None:
+        """Add the new entries. After a failure, which may have cut a line short, write them all."""
+        if len(history) == self._entries:
+            return
+        mode, new = ("a", history[self._entries :]) if self._is_whole else ("w", history)
+        self._entries, self._is_whole = len(history), True
+        try:
+            with self.path.open(mode, encoding="utf-8") as file:
+                file.writelines(json.dumps(record) + "\n" for record in new)
+        except OSError as error:
+            if not self._has_warned:
+                logger.warning(
+                    f"Cannot write the log {self.path}: {error.strerror}. Training goes on, and "
+                    "the model will hold the history."
+                )
+            self._is_whole, self._has_warned = False, True

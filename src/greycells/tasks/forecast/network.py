@@ -51,6 +51,7 @@ class Corrector:
         x = tape.dropout(Flow(batch.segments), self.dropout / 2)
         outputs = run_stack(tape, self.stack, x, batch.sequences, dropout=self.dropout)[0]
         future = (batch.sequences.starts[:, None] + f.past + np.arange(f.future)).astype(np.int32)
+        tape.first_row = tape.before.sequences * f.future
         states = tape.dropout(tape.take(outputs, future.ravel()), self.dropout)
         correction, doubt = self.correction(tape, states), self.doubt(tape, states)
         skip = self.skip(tape, Flow(batch.line / np.float32(f.behind**0.5)))

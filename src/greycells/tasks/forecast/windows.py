@@ -131,15 +131,25 @@ class Windows:
         sequences = Sequences.equal(len(which), framing.past + framing.future)
         return Batch(sequences, self._segments(which, line), line, misses.astype(np.float32))
 
+    def answer_counts(self, which: Which) -> Which:
+        """For each forecast, how many steps have a known truth."""
+        return (~np.isnan(_runs(self.actual, self.origins[which], self.framing.horizon))).sum(
+            axis=1
+        )
+
     def spreads(self, which: Which) -> Array:
         """(forecasts, horizon): how far off the baseline expects to be, given its latest errors."""
         return self._spreads[self.owners[which]] * self.unrest[self.origins[which] - 1, None]
 
+    def baselines(self, which: Which) -> Array:
+        """(forecasts, horizon): the baseline's own forecast, still transformed."""
+        horizon = self.framing.horizon
+        return self._expected(which)[:, :horizon] + _runs(self.paths, self.origins[which], horizon)
+
     def restored(self, which: Which, offsets: Array) -> Array:
         """Forecasts in the series' units, from (forecasts, horizon, n) offsets to the baseline."""
-        horizon, owners = self.framing.horizon, self.owners[which]
-        base = self._expected(which)[:, :horizon] + _runs(self.paths, self.origins[which], horizon)
-        values = base[..., None] + offsets * self.units[owners, None, None]
+        owners = self.owners[which]
+        values = self.baselines(which)[..., None] + offsets * self.units[owners, None, None]
         for track in np.unique(owners):
             values[owners == track] = self.tracks[track].baseline.restored(values[owners == track])
         return values

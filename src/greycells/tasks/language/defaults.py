@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import secrets
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -88,7 +87,7 @@ def choose_plan(
     epochs = model.epochs or flops / flops_per_token(network, sampled) / tokens
     dropout = float(np.clip(0.06 * math.log2(epochs / 1.5), 0, 0.12)) * (holds_out or has_valid)
     return Plan(
-        seed=secrets.randbits(31) if model.seed is None else int(model.seed),
+        seed=model._seed(),
         lines=lines,
         batch_size=int(model.batch_size or batch_size),
         window=window,

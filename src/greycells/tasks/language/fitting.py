@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from greycells.backends import make_backend
 from greycells.backends.protocol import Array
 from greycells.cells import find_cell
 from greycells.data.batches import Spans, lines_of, whole
@@ -23,6 +22,7 @@ from greycells.tasks.language.objective import LanguageObjective, hold_out
 from greycells.tasks.language.writing import Writer
 from greycells.training.loop import Run
 from greycells.training.memory import check_memory
+from greycells.training.ranks import current_ranks
 
 if TYPE_CHECKING:
     from greycells.tasks.checkpoints import Checkpoints
@@ -83,15 +83,16 @@ def prepare(
         cell = earlier.network_.cell
         shape = replace(earlier.network_.shape, vocabulary_size=tokenizer.size)
     precision = resumed.training_["precision"] if resumed else model.precision
-    network = Network(cell, shape, make_backend(precision, model.threads))
-    judge = Network(cell, shape, make_backend("float32", model.threads))
+    network = Network(cell, shape, model._backend(precision))
+    judge = Network(cell, shape, model._backend("float32"))
     plan = (
         resumed.plan_
         if resumed
         else defaults.choose_plan(model, network, spans, lines, bool(valid))
     )
     train, held_out = hold_out(spans, valid_spans, plan)
-    check_memory(network.parameters, plan.batch_size * min(plan.window, train.tokens // len(train)))
+    positions = plan.batch_size * min(plan.window, train.tokens // len(train))
+    check_memory(network.parameters, positions // checkpoints.ranks.size)
     _first_weights(network, plan.seed, stream.counts, earlier)
 
     objective = LanguageObjective(network, judge, train, held_out, plan, stream.counts)
@@ -102,8 +103,11 @@ def prepare(
 
     has_lines = tokenizer.newline is not None and stream.counts[tokenizer.newline] > 0
     opening = tokenizer.newline if has_lines else stream.ids[0]
-    writer = Writer(judge, tokenizer, lines, int(opening or 0))
-    _announce(network, plan, spans.tokens)
+    on_cpu = (
+        judge if model.device == "cpu" else Network(cell, shape, model._backend("float32", "cpu"))
+    )
+    writer = Writer(on_cpu, tokenizer, lines, int(opening or 0))
+    _announce(network, plan, spans.tokens, model.device)
     return Fitting(writer, plan, Run(objective, schedule, plan.seed), spans.tokens)
 
 
@@ -122,12 +126,13 @@ def _first_weights(
             views[name][: len(weights)] = weights  # new tokens come last
 
 
-def _announce(network: Network, plan: Plan, tokens: int) -> None:
-    shape = network.shape
+def _announce(network: Network, plan: Plan, tokens: int, device: str) -> None:
+    shape, backend, ranks = network.shape, network.backend, current_ranks.get().size
+    where = f"{backend.threads} thread(s)" if device == "cpu" else device
     logger.info(
         f"{tokens + 1:,} tokens of {shape.vocabulary_size:,} kinds; {network.cell.name}, "
         f"{shape.layers} x {shape.hidden_size} units, {network.parameters.count:,} parameters; "
-        f"{network.backend.precision} on {network.backend.threads} thread(s)."
+        f"{backend.precision} on {where}{f' in each of {ranks} ranks' * (ranks > 1)}."
     )
     if not plan.held_out and plan.dropout == 0 and tokens < defaults.FEWEST_TO_HOLD_OUT:
         logger.info("The text is too short to hold any out, so the model learns it by heart.")

@@ -105,10 +105,11 @@ class Drill:
         state: StackState,
         gradients: Array,
         dropout: float,
+        first_row: int = 0,
     ) -> None:
         tokens, targets = np.zeros((2, sequences.positions), np.int32)
         self._batch = Batch(tokens, targets, sequences)
-        self._noise = Noise(np.random.default_rng(0), dropout)
+        self._noise = Noise(np.random.default_rng(0), dropout, first_row=first_row)
         parameters = network.parameters
 
         def work() -> None:

@@ -1,5 +1,6 @@
 """The language model's side of training: what is held out, the batches, and one step."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from greycells.backends.protocol import Array, Indices
 from greycells.data.batches import (
     LONGEST_EXAMPLE,
+    Batch,
     Batches,
     Examples,
     Passages,
@@ -16,11 +18,14 @@ from greycells.data.batches import (
 from greycells.layers.embedding import MOST_IN_TABLE
 from greycells.layers.encoding import restart
 from greycells.layers.noise import Noise
+from greycells.layers.parameters import Parameter
 from greycells.layers.softmax import Candidates
 from greycells.tasks.language.defaults import Plan
 from greycells.tasks.language.network import Drill, Network
 from greycells.tasks.language.scoring import span_losses
-from greycells.training.loop import Lesson
+from greycells.training.carrying import OwnRows
+from greycells.training.objective import Lesson
+from greycells.training.ranks import current_ranks
 
 VALIDATION_BLOCK = 256  # tokens
 
@@ -38,7 +43,7 @@ def hold_out(spans: Spans, valid: Spans | None, plan: Plan) -> tuple[Spans, Span
         return spans, valid[valid.spread(plan.validated)]
     if plan.lines:
         chosen = spans.spread(plan.held_out)
-        return spans[~chosen], spans[chosen].cut(block)
+        return spans.without(chosen), spans[chosen].cut(block)
     count = max(1, plan.held_out // block)
     starts = ((np.arange(count) + 0.5) * spans.tokens / count).astype(np.int64) - block // 2
     rest = np.append(0, starts + block)
@@ -72,49 +77,74 @@ class LanguageObjective:
         self.parameters = network.parameters
         self.batches = batches_of(train, plan)
         self.steps_per_epoch = self.batches.steps_per_epoch
-        self.state = network.stack.start(
-            plan.batch_size if isinstance(self.batches, Passages) else 0
-        )
+        self.ranks = current_ranks.get()
+        self.own = OwnRows(self.ranks, plan.batch_size)
+        self.state = network.stack.start(self.own.count * isinstance(self.batches, Passages))
         self.sampler = CandidateSampler(counts, plan.sampled) if plan.sampled else None
         self._drill: Drill | None = None
 
     def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
-        network, batch = self.network, self.batches[step]
-        if batch.carries is not None:
-            restart(self.network.stack, self.state, ~batch.carries)
-            if network.shape.vocabulary_size <= MOST_IN_TABLE and not self.sampler:
-                self._drill = self._drill or Drill(
-                    network, batch.sequences, self.state, gradients, self.plan.dropout
-                )
-                return Lesson(float(self._drill(batch, rng).mean()), len(batch.tokens))
-
-        candidates = None
-        if self.sampler:
-            candidates = self.sampler.draw(batch.targets, rng)
-            batch = replace(
-                batch, targets=candidates.tokens.searchsorted(batch.targets).astype(np.int32)
-            )
-        state = None if batch.carries is None else self.state
-        losses, state = network.learn(
-            batch, state, gradients, Noise(rng, self.plan.dropout), candidates
+        whole = self.batches[step]
+        lengths = whole.sequences.lengths
+        share = self.ranks.share(lengths) if whole.carries is None else self.own.share
+        candidates = self.sampler.draw(whole.targets, rng) if self.sampler else None
+        batch, weight = whole.rows(share.rows), share.weight(lengths)
+        losses = self._learn(batch, share.before(lengths), candidates, rng, gradients)
+        return Lesson(
+            weight * float(losses.mean()),
+            len(whole.tokens),
+            self._rows_used(batch, candidates),
+            dict.fromkeys(self.parameters.declared, weight),
         )
-        if batch.carries is not None:
-            self.state = state
 
-        embedding, softmax = network.embedding.weight, network.softmax.weight
+    def _learn(
+        self,
+        batch: Batch,
+        first_row: int,
+        candidates: Candidates | None,
+        rng: np.random.Generator,
+        gradients: Array,
+    ) -> Array:
+        network, dropout = self.network, self.plan.dropout
+        if batch.carries is not None:
+            restart(network.stack, self.state, ~batch.carries)
+            if network.shape.vocabulary_size <= MOST_IN_TABLE and not candidates:
+                self._drill = self._drill or Drill(
+                    network, batch.sequences, self.state, gradients, dropout, first_row
+                )
+                return self._drill(batch, rng)
+
+        if candidates:
+            places = candidates.tokens.searchsorted(batch.targets)
+            batch = replace(batch, targets=places.astype(np.int32))
+        noise = Noise(rng, dropout, first_row=first_row)
+        if batch.carries is None:
+            return network.learn(batch, None, gradients, noise, candidates)[0]
+        losses, self.state = network.learn(batch, self.state, gradients, noise, candidates)
+        return losses
+
+    def _rows_used(self, batch: Batch, candidates: Candidates | None) -> dict[Parameter, Indices]:
+        embedding, softmax = self.network.embedding.weight, self.network.softmax.weight
         rows = {softmax: candidates.tokens} if candidates else {}
         if embedding.shape[0] > MOST_IN_TABLE and (embedding is not softmax or candidates):
             rows[embedding] = np.union1d(batch.tokens, rows.get(embedding, batch.tokens[:0]))
-        return Lesson(float(losses.mean()), len(batch.tokens), rows)
+        return rows
 
     def validate(self) -> float:
         self.judge.parameters.assign(self.parameters.values)
-        return float(span_losses(self.judge, self.valid).sum()) / self.valid.tokens
+        share = self.ranks.share(self.valid.lengths)
+        nats = span_losses(self.judge, self.valid[share.rows]).sum() if share.counts else 0.0
+        return self.ranks.total(nats) / self.valid.tokens
 
     def carried(self) -> dict[str, Array]:
-        return {
-            s.name: array for s, array in zip(self.network.cell.states, self.state, strict=True)
-        }
+        return self.own.whole(self._named_state())
+
+    def carry(self, arrays: Mapping[str, Array]) -> None:
+        self.own.fill(self._named_state(), arrays)
+
+    def _named_state(self) -> dict[str, Array]:
+        names = (state.name for state in self.network.cell.states)
+        return {name: a for name, a in zip(names, self.state, strict=True) if a.size}
 
     def forget(self) -> None:
         restart(self.network.stack, self.state, slice(None))

@@ -1,6 +1,6 @@
 """Numbers for every step: a causal network, and training on long signals with the state carried."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from greycells.layers.parameters import Parameters
 from greycells.layers.stack import Stack, StackState
 from greycells.layers.tape import Flow, Tape
 from greycells.tasks.supervised.ensemble import Ensemble, Examples, Plan
-from greycells.training.loop import Lesson
+from greycells.training.carrying import OwnRows
+from greycells.training.objective import Lesson
+from greycells.training.ranks import current_ranks
 
 LONG = 2_048  # steps; a longer sequence is a signal, learned a window at a time
 WINDOW, PASSAGE, BLOCK, CHUNK = 256, 8_192, 2_048, 16_384
@@ -88,20 +90,31 @@ class SignalObjective:
         self.steps_per_epoch = self.passages.steps_per_epoch
         self.positions = plan.batch_size * WINDOW
         self.members: list[Follower] = ensemble.members  # type: ignore[assignment]
-        self.states = [member.stack.start(plan.batch_size) for member in self.members]
+        self.own = OwnRows(current_ranks.get(), plan.batch_size)
+        self.states = [member.stack.start(self.own.count) for member in self.members]
 
     def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
+        rows, weight = self.own.share.rows, self.own.weight
         places, carries = self.passages.places(step)
-        steps, wanted = Ragged(self.inputs[places], self.passages.sequences), self.answers[places]
+        places, carries = places.reshape(-1, WINDOW)[rows].ravel(), carries[rows]
+        steps = Ragged(self.inputs[places], Sequences.equal(self.own.count, WINDOW))
         tape, total = Tape(self.ensemble.backend, gradients, rng), 0.0
+        tape.first_row = rows.start * WINDOW
         for index, member in enumerate(self.members):
             restart(member.stack, self.states[index], ~carries)
             predicted, self.states[index] = member.follow(tape, steps, self.states[index])
-            total += squared_error(tape, predicted, wanted)
+            total += squared_error(tape, predicted, self.answers[places])
             tape.backward()
-        return Lesson(total / len(self.members), len(places))
+        weights = dict.fromkeys(self.parameters.declared, weight)
+        return Lesson(weight * total / len(self.members), self.positions, weights=weights)
 
     def carried(self) -> dict[str, Array]:
+        return self.own.whole(self._named_states())
+
+    def carry(self, arrays: Mapping[str, Array]) -> None:
+        self.own.fill(self._named_states(), arrays)
+
+    def _named_states(self) -> dict[str, Array]:
         return {
             f"m{i}.{j}": part for i, state in enumerate(self.states) for j, part in enumerate(state)
         }

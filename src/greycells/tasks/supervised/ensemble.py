@@ -6,7 +6,7 @@ each member holds out another tenth, so that between them they learn from it all
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,12 +15,14 @@ from numpy.typing import NDArray
 
 from greycells.backends.protocol import Array, Backend
 from greycells.checks import rate, whole_number
+from greycells.data.ragged import Ragged
 from greycells.data.shuffling import shuffled
 from greycells.graph.cell import MAX_SIZE
-from greycells.layers.parameters import Parameters, uniform
+from greycells.layers.parameters import Parameter, Parameters, uniform
 from greycells.layers.stack import MAX_LAYERS
-from greycells.layers.tape import Flow, Tape
-from greycells.training.loop import Lesson
+from greycells.layers.tape import Before, Flow, Tape
+from greycells.training.objective import Lesson
+from greycells.training.ranks import ALONE, current_ranks
 
 FOLDS = 10
 MOST_HELD_OUT = 2_000  # examples, for each member
@@ -73,10 +75,21 @@ class Examples:
             else self.answers.take(which)
         )
 
+    def lengths(self, which: Which) -> Which:
+        return self.inputs.sequences.lengths[which]
+
+    def answer_counts(self, which: Which) -> Which:
+        """How many terms each example has in a mean loss. Inputs that hold their answers say."""
+        if isinstance(self.answers, Ragged):
+            return self.answers.sequences.lengths[which]
+        if isinstance(self.answers, np.ndarray):
+            return np.ones_like(which)
+        return self.inputs.answer_counts(which)
+
     def pieces(self, which: Which | None = None) -> Iterator[Which]:
         """In order, few enough at a time to bound the memory."""
         which = np.arange(len(self)) if which is None else which
-        piece = np.cumsum(self.inputs.sequences.lengths[which]) // POSITIONS
+        piece = np.cumsum(self.lengths(which)) // POSITIONS
         yield from np.split(which, np.flatnonzero(np.diff(piece)) + 1)
 
 
@@ -99,7 +112,13 @@ class Ensemble:
         calibration: int,
     ) -> None:
         self.backend, self.parameters = backend, Parameters(backend)
-        self.members = [build(self.parameters, f"m{index}") for index in range(members)]
+        self.members: list[Member] = []
+        self.owned: list[list[Parameter]] = []  # by each member
+        for index in range(members):
+            first = len(self.parameters.declared)
+            self.members.append(build(self.parameters, f"m{index}"))
+            self.owned.append(self.parameters.declared[first:])
+        self.ranks = ALONE  # who share the work of `outputs`; several only while they validate
         self._calibration = self.parameters.vector({"calibration": uniform(0, 0)}, calibration)
 
     @property
@@ -111,11 +130,14 @@ class Ensemble:
     ) -> Array:
         """The mean of the members' raw outputs."""
         chosen, results = self.members[members], []
-        for piece in examples.pieces(which):
+        which = np.arange(len(examples)) if which is None else which
+        share = self.ranks.share(examples.lengths(which))
+        for piece in examples.pieces(which[share.rows]):
             inputs = examples.inputs.take(piece)
             each = [member(Tape(self.backend), inputs).value for member in chosen]
             results.append(each[0] if len(each) == 1 else np.mean(each, axis=0))
-        return np.concatenate(results)
+        own = np.concatenate(results)
+        return self.ranks.concatenated(own if share.counts else own[:0])
 
 
 def groups_of(items: Sequence[Hashable]) -> Which:
@@ -157,6 +179,16 @@ class HeldOut:
         )
         return np.concatenate(list(each))
 
+    def mean_loss(self, ensemble: Ensemble) -> float:
+        """Of the first member, for a task whose outputs would be too many to hold."""
+        examples, which, total = self.examples, self.which[0], 0.0
+        share = ensemble.ranks.share(examples.lengths(which))
+        for piece in examples.pieces(which[share.rows]):
+            batch = examples.inputs.take(piece), examples.answers_of(piece)
+            loss = ensemble.members[0].loss(Tape(ensemble.backend), *batch)
+            total += share.counts * loss * int(examples.answer_counts(piece).sum())
+        return ensemble.ranks.total(total) / int(examples.answer_counts(which).sum())
+
     def answers(self) -> Any:
         return self.examples.answers_of(np.concatenate(self.which))
 
@@ -174,6 +206,7 @@ class ExamplesObjective:
     ) -> None:
         self.ensemble, self.examples, self.shares, self.seed = ensemble, examples, shares, plan.seed
         self.parameters, self.validate = ensemble.parameters, validate
+        self.ranks = current_ranks.get()
         self.batch_size = min(plan.batch_size, *map(len, shares))
         self.steps_per_epoch = len(shares[0]) / self.batch_size
         self.positions = self.batch_size * examples.inputs.sequences.positions / len(examples)
@@ -181,18 +214,33 @@ class ExamplesObjective:
     def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
         tape, total = Tape(self.ensemble.backend, gradients, rng), 0.0
         draws = step * self.batch_size + np.arange(self.batch_size)
+        weights: dict[Parameter, float] = {}
         for index, (member, share) in enumerate(
             zip(self.ensemble.members, self.shares, strict=True)
         ):
-            which = share[shuffled(draws, len(share), self.seed + index)]
-            total += member.loss(
+            which, weight = share[shuffled(draws, len(share), self.seed + index)], 1.0
+            if self.ranks.link:
+                which, weight = self._own_part(which, tape)
+                weights |= dict.fromkeys(self.ensemble.owned[index], weight)
+            total += weight * member.loss(
                 tape, self.examples.inputs.take(which), self.examples.answers_of(which)
             )
             tape.backward()
-        return Lesson(total / len(self.shares), self.batch_size, tape.rows)
+        return Lesson(total / len(self.shares), self.batch_size, tape.rows, weights)
+
+    def _own_part(self, which: Which, tape: Tape) -> tuple[Which, float]:
+        """This rank's examples, and their weight. The tape learns where in the batch they lie."""
+        lengths, counts = self.examples.lengths(which), self.examples.answer_counts(which)
+        share = self.ranks.share(lengths)
+        tape.before = Before(share.rows.start, share.before(lengths), share.before(counts))
+        tape.first_row = tape.before.inputs
+        return which[share.rows], share.weight(counts)
 
     def carried(self) -> dict[str, Array]:
         return {}
+
+    def carry(self, arrays: Mapping[str, Array]) -> None:
+        pass
 
     def forget(self) -> None:
         pass

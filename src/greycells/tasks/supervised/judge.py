@@ -36,6 +36,7 @@ class Judge:
 
     def __call__(self, tape: Tape, inputs: Any) -> Flow:
         summary = self.summary(tape, self.front(tape, inputs), inputs.sequences, self.dropout)
+        tape.first_row = tape.before.sequences
         return self.output(tape, tape.dropout(summary, self.dropout))
 
     def loss(self, tape: Tape, inputs: Any, answers: Any) -> float:

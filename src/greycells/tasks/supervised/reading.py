@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.protocol import Array
+from greycells.backends.randomness import new_seed, random_bits
 from greycells.data.ragged import Ragged
 from greycells.data.word_features import Bags, WordFeatures, Words, words_of
 from greycells.errors import InputError
@@ -140,8 +141,11 @@ class WordFront:
         if tape.rng:
             # Hiding what names a word teaches the network to read those that it has never seen.
             rate = np.float32(self.dropout / 2)
-            hidden = tape.rng.random(count, np.float32) < rate
-            kept = tape.rng.random(len(scales), np.float32) >= rate
+            # A draw follows from the position in the whole batch, whichever rank holds it.
+            seed = np.array([new_seed(tape.rng)], np.uint32)
+            places = np.arange(tape.first_row, tape.first_row + count, dtype=np.uint32)
+            hidden = random_bits(seed + 1, places, 0) < rate * 2**24
+            kept = random_bits(seed, places[positions], features.astype(np.uint32)) >= rate * 2**24
             kept &= ~(bags.is_identity & hidden[positions])
             positions, features, scales = positions[kept], features[kept], scales[kept] / (1 - rate)
             self.embedding.note_rows(tape, features)
@@ -156,7 +160,8 @@ class NumberFront:
 
     def __call__(self, tape: Tape, steps: Ragged) -> Flow:
         if tape.rng and self.noise:
-            return Flow(
-                steps.values + self.noise * tape.rng.standard_normal(steps.values.shape, np.float32)
-            )
+            # Earlier ranks' noise is drawn too, and dropped.
+            shape = tape.first_row + len(steps.values), self.output_size
+            noise = np.random.default_rng(new_seed(tape.rng)).standard_normal(shape, np.float32)
+            return Flow(steps.values + self.noise * noise[tape.first_row :])
         return Flow(steps.values.astype(tape.backend.dtype, copy=False))

@@ -6,7 +6,6 @@ import hashlib
 import logging
 import math
 import pickle
-import secrets
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
@@ -38,6 +37,7 @@ from greycells.tasks.task import FLOPS_A_SECOND, Task
 from greycells.training.loop import Run
 from greycells.training.memory import check_memory
 from greycells.training.progress import Callback
+from greycells.training.ranks import ALONE, current_ranks
 from greycells.training.schedule import Schedule
 
 FEWEST_STEPS = 300
@@ -83,7 +83,7 @@ class Supervised(Task):
         )
         earlier = self._earlier(checkpoints)
         resumed = earlier if checkpoints.resumed else None
-        if checkpoints.path:
+        if checkpoints.path or checkpoints.ranks.link:
             checkpoints.insist_on_data(_digest((data, valid)))
         vars(self).pop("training_", None)
         self.cell_: Cell = earlier.cell_ if earlier else find_cell(self.cell or "gru")
@@ -95,10 +95,12 @@ class Supervised(Task):
         valid_examples = None if valid is None else self._encode(valid)
         self.plan_: Plan = resumed.plan_ if resumed else self._plan(examples, earlier)
 
-        learner = self._ensemble(resumed.training_["precision"] if resumed else self.precision)
+        precision = resumed.training_["precision"] if resumed else self.precision
+        learner = self._ensemble(precision, self.device)
         self.ensemble_ = self._ensemble("float32")
         objective = self._objective(learner, examples, valid_examples)
-        check_memory(learner.parameters, int(objective.positions) // self.plan_.members)
+        positions = int(objective.positions) // self.plan_.members // checkpoints.ranks.size
+        check_memory(learner.parameters, positions)
         if earlier:
             learner.parameters.assign(earlier._parameters().values.copy())
         else:
@@ -116,7 +118,7 @@ class Supervised(Task):
 
     def _plan(self, examples: Examples, earlier: Self | None) -> Plan:
         given = {f.name: self.given()[f.name] for f in fields(Plan) if f.name in self.given()}
-        given = {"seed": secrets.randbits(31)} | {k: np.asarray(v).item() for k, v in given.items()}
+        given = {k: np.asarray(v).item() for k, v in given.items()} | {"seed": self._seed()}
         self.plan_ = plan = replace(self._defaults(examples), **given)
         if earlier:
             kept = ("hidden_size", "embedding_size", "layers", "members")
@@ -163,12 +165,18 @@ class Supervised(Task):
     def _validator(self, learner: Ensemble, held_out: HeldOut) -> Callable[[], float]:
         def validate() -> float:
             self.ensemble_.parameters.assign(learner.parameters.values)
-            return self._validate(held_out)
+            self.ensemble_.ranks = current_ranks.get()
+            try:
+                loss = self._validate(held_out)
+            finally:
+                self.ensemble_.ranks = ALONE
+            learner.calibration[...] = self.ensemble_.calibration  # on a GPU, it has its own
+            return loss
 
         return validate
 
-    def _ensemble(self, precision: str) -> Ensemble:
-        backend = make_backend(precision, self.threads)
+    def _ensemble(self, precision: str, device: str = "cpu") -> Ensemble:
+        backend = self._backend(precision, device)
         return Ensemble(backend, self._member, self.plan_.members, self._calibration_size())
 
     def _description(self) -> dict[str, Any]:

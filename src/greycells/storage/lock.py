@@ -1,0 +1,48 @@
+"""One writer for a path. The system drops a dead process's lock, so a stale one never blocks."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from greycells.errors import InputError
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    lock = Path(f"{os.path.realpath(path)}.lock")
+    try:
+        descriptor = _acquire(lock)
+    except (BlockingIOError, FileExistsError):
+        raise InputError(
+            f"Another run is writing {path}. Wait for it to end, or choose another name."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write {lock}: {error.strerror}. Choose another place.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if not os.fstat(descriptor).st_size:  # or it is someone's file of that name
+                lock.unlink()
+        os.close(descriptor)
+
+
+def _acquire(lock: Path) -> int:
+    if sys.platform == "win32":  # which deletes such a file when its process ends
+        return os.open(lock, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+    import fcntl
+
+    while True:
+        descriptor = os.open(lock, os.O_CREAT | os.O_RDWR, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise
+        except OSError:  # a file system without locks must not stop a run
+            return descriptor
+        if os.fstat(descriptor).st_nlink:  # or its last holder has deleted it meanwhile
+            return descriptor
+        os.close(descriptor)
