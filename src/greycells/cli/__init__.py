@@ -35,7 +35,7 @@ for command in (
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     show_notices()
     try:
         with standard_streams():
