@@ -19,8 +19,12 @@ if TYPE_CHECKING:
         tanh,
     )
     from greycells.graph.tracing import cell
-    from greycells.interop.pytorch import from_torch
+    from greycells.interop.feeding import onnx_inputs
+    from greycells.interop.importing import import_model, onnx_nodes
+    from greycells.interop.pytorch import from_torch, to_torch
+    from greycells.layers.chain import Chain
     from greycells.layers.recurrent import Recurrent
+    from greycells.layers.stream import Stream
     from greycells.tasks.classify import Classifier
     from greycells.tasks.forecast.model import Forecaster
     from greycells.tasks.language.model import LanguageModel
@@ -30,42 +34,54 @@ if TYPE_CHECKING:
     from greycells.tasks.translate.model import Translator
 
 __all__ = [
+    "Chain",
     "Classifier",
     "Forecaster",
     "InputError",
     "LanguageModel",
     "Recurrent",
     "Regressor",
+    "Stream",
     "Tagger",
     "TrainingError",
     "Translator",
     "cell",
     "exp",
     "from_torch",
+    "import_model",
     "layer_norm",
     "load",
     "log",
     "maximum",
     "minimum",
+    "onnx_inputs",
+    "onnx_nodes",
     "relu",
     "sigmoid",
     "softplus",
     "sqrt",
     "tanh",
+    "to_torch",
 ]
 
 # Names are imported at first use, so that the command line starts without NumPy or LLVM.
 _HOMES = {
+    "Chain": "layers.chain",
     "Classifier": "tasks.classify",
     "Forecaster": "tasks.forecast.model",
     "LanguageModel": "tasks.language.model",
     "Recurrent": "layers.recurrent",
     "Regressor": "tasks.regress.model",
+    "Stream": "layers.stream",
     "Tagger": "tasks.tag.model",
     "Translator": "tasks.translate.model",
     "cell": "graph.tracing",
     "from_torch": "interop.pytorch",
+    "import_model": "interop.importing",
     "load": "tasks.loading",
+    "onnx_inputs": "interop.feeding",
+    "onnx_nodes": "interop.importing",
+    "to_torch": "interop.pytorch",
 }
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from greycells import InputError, from_torch
+from greycells import InputError, Recurrent, from_torch, to_torch
 
 KINDS = {
     "rnn": (torch.nn.RNN, {}),
@@ -73,3 +73,27 @@ def test_agrees_with_pytorch(kind, seed):
 def test_other_modules_are_refused(module):
     with pytest.raises(InputError, match=type(module).__name__):
         from_torch(module)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_layer_becomes_the_stock_module(kind, agree):
+    make, options = KINDS[kind]
+    layer = from_torch(make(3, 5, 2, bidirectional=True, dropout=0.5, **options))
+    module, x = to_torch(layer), torch.randn(2, 6, 3)
+    assert (type(module), module.dropout) == (make, 0.5)
+    agree(layer(x)[0], module(x)[0].detach())
+
+
+@pytest.mark.parametrize(
+    ("layer", "reason"),
+    [
+        (lambda: Recurrent("gru_classic", 3, 5), "resets the state before the product"),
+        (lambda: Recurrent("lstm_peephole", 3, 5), "has only rnn, rnn_relu, gru, lstm"),
+        (lambda: Recurrent("rnn", 3, 5, projection_size=2), "projects only an LSTM"),
+        (lambda: Recurrent("lstm", 3, 5, projection_size=5), "only to fewer units"),
+        (lambda: "lstm", "no one module for a str"),
+    ],
+)
+def test_a_layer_without_a_stock_module_is_refused(layer, reason):
+    with pytest.raises(InputError, match=reason):
+        to_torch(layer())

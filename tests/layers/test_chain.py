@@ -125,3 +125,27 @@ def test_wrong_input_is_refused(name, x, message):
 def test_impossible_chains_are_refused(links):
     with pytest.raises(InputError, match=r"cannot|no recurrent"):
         random_chain(links)
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        CHAINS["pedal"],
+        [Lookup(7, 3), Recurrence(GRU, 4, 2), Activation("tanh"), Recurrence(LSTM, 2), Softmax()],
+        [Affine(2), Recurrence(GRU, 4), FinalOutput(), Affine(2), Softmax(log=True)],
+    ],
+)
+def test_a_stream_gives_what_a_call_does(links):
+    chain, x = random_chain(links)
+    x, stream = x if chain.lookup else x.astype(np.float32), chain.stream(batch=3)
+    found = np.hstack([stream.process(x[:, :1]), stream.process(x[:, 1:])])
+    outputs, final = chain(x)
+    np.testing.assert_allclose(found[:, -1] if chain.last_step_only else found, outputs, atol=1e-5)
+    for ours, theirs in zip(stream.state, final, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["tagger", "mixed"])
+def test_a_chain_that_reads_backwards_cannot_stream(name):
+    with pytest.raises(InputError, match=r"cannot stream: '(flip time|.*bidirectional\))'"):
+        random_chain(CHAINS[name])[0].stream()

@@ -1,21 +1,38 @@
-"""Take the weights of torch.nn.RNN, GRU and LSTM."""
+"""To and from torch.nn.RNN, GRU and LSTM."""
 
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from greycells.backends.protocol import Array
+from greycells.cells import CELLS
 from greycells.errors import InputError
+from greycells.graph.cell import Cell
+from greycells.interop.blocks import Blocks, Order, Weights, stacked, unstacked
+from greycells.interop.draft import links_of
+from greycells.interop.extras import require
+from greycells.interop.variants import stock_name
+from greycells.layers.chain import Chain
+from greycells.layers.links import Recurrence, outline
 from greycells.layers.recurrent import Recurrent
 
-# PyTorch's mode: our cell, and the linear that each block of its stacked matrices belongs to.
-# Where there are two, the block's input half and its state half are linears of their own.
-LAYOUTS: dict[str, tuple[str, list[tuple[str, ...]]]] = {
+# For each of PyTorch's modes, our cell and the order of its gates.
+LAYOUTS: dict[str, tuple[str, Order]] = {
     "RNN_TANH": ("rnn", [("hidden",)]),
     "RNN_RELU": ("rnn_relu", [("hidden",)]),
     "GRU": ("gru", [("reset",), ("keep",), ("candidate", "recall")]),
     "LSTM": ("lstm", [("input",), ("forget",), ("candidate",), ("output",)]),
 }
+ORDERS = dict(LAYOUTS.values())
+BLOCK_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
+
+def direction_weights(cell: str, tensors: Mapping[str, Array], at: str) -> Weights:
+    """Ours, from PyTorch's tensors whose names end with `at`, such as "_l0_reverse"."""
+    first, second, *biases = (name + at for name in BLOCK_NAMES)
+    blocks = Blocks(tensors[first], tensors[second], *map(tensors.get, biases))
+    projection = tensors.get(f"weight_hr{at}")
+    weights = unstacked(ORDERS[cell], blocks)
+    return weights if projection is None else weights | {"projection.weight": projection}
 
 
 def from_torch(module: Any, **options: Any) -> Recurrent:
@@ -28,29 +45,76 @@ def from_torch(module: Any, **options: Any) -> Recurrent:
             f"from_torch takes a torch.nn.RNN, GRU or LSTM, but got a {type(module).__name__}. "
             "Pass the recurrent module itself, such as model.lstm."
         )
-    cell, blocks = LAYOUTS[module.mode]
+    cell = LAYOUTS[module.mode][0]
     layer = Recurrent(
         *(cell, module.input_size, module.hidden_size, module.num_layers, module.bidirectional),
         **{"projection_size": module.proj_size or None, "dropout": module.dropout} | options,
     )
-
-    def split(name: str) -> list[Array]:
-        if name.startswith("bias") and not module.bias:
-            return [np.zeros(module.hidden_size)] * len(blocks)
-        tensor = getattr(module, name).detach().cpu().double().numpy()
-        return [tensor] if name.startswith("weight_hr") else np.split(tensor, len(blocks))
-
-    weights: dict[str, Array] = {}
-    for index in range(module.num_layers):
-        for at in [f"l{index}", f"l{index}_reverse"][: 1 + module.bidirectional]:
-            for kind, merge in (("weight", np.hstack), ("bias", np.add.reduce)):
-                halves = zip(
-                    blocks, split(f"{kind}_ih_{at}"), split(f"{kind}_hh_{at}"), strict=True
-                )
-                for names, *pair in halves:
-                    arrays = pair if len(names) == 2 else [merge(pair)]
-                    weights |= {f"{at}.{n}.{kind}": a for n, a in zip(names, arrays, strict=True)}
-            if module.proj_size:
-                (weights[f"{at}.projection.weight"],) = split(f"weight_hr_{at}")
+    weights: Weights = {}
+    for at in _directions(module.num_layers, module.bidirectional):
+        # By attribute, since a pruned or normalised weight has another name in the state dict.
+        names = [f"{name}_{at}" for name in (*BLOCK_NAMES, "weight_hr")]
+        tensors = {
+            name: getattr(module, name).detach().cpu().double().numpy()
+            for name in names
+            if hasattr(module, name)
+        }
+        weights |= {f"{at}.{k}": a for k, a in direction_weights(cell, tensors, f"_{at}").items()}
     layer.load_state_dict(weights)
     return layer
+
+
+def to_torch(layer: Recurrent | Chain) -> Any:
+    """The stock torch.nn module with a copy of the weights: batch first, and in evaluation mode."""
+    link, weights = _only_link(layer), layer.state_dict()
+    projection = len(weights.get("l0.projection.weight", ()))
+    cell = _torch_cell(link.cell, projection, link.hidden_size)
+    torch, both = require("torch", "torch"), link.direction == "both"
+    options: dict[str, Any] = {"proj_size": projection} if projection else {}
+    options |= {"nonlinearity": "relu"} if cell == "rnn_relu" else {}
+    module = getattr(torch.nn, cell.removesuffix("_relu").upper())(
+        *(layer.input_size, link.hidden_size, link.layers),
+        batch_first=True,
+        bidirectional=both,
+        dropout=getattr(layer, "dropout", 0.0) if link.layers > 1 else 0.0,
+        dtype=torch.float64 if layer.precision == "float64" else torch.float32,
+        **options,
+    )
+    tensors: dict[str, Any] = {}
+    for at in _directions(link.layers, both):
+        blocks = stacked(ORDERS[cell], weights, at, getattr(module, f"weight_ih_{at}").shape[1])
+        tensors |= {f"{name}_{at}": a for name, a in zip(BLOCK_NAMES, blocks, strict=True)}
+        if projection:
+            tensors[f"weight_hr_{at}"] = weights[f"{at}.projection.weight"]
+    module.load_state_dict({name: torch.tensor(array) for name, array in tensors.items()})
+    return module.eval()
+
+
+def _only_link(layer: Any) -> Recurrence:
+    links = links_of(layer) if isinstance(layer, Recurrent | Chain) else ()
+    if len(links) == 1 and isinstance(links[0], Recurrence) and links[0].direction != "reverse":
+        return links[0]
+    raise InputError(
+        f"torch.nn has no one module for {outline(links) or 'a ' + type(layer).__name__}. "
+        "Give to_torch a Recurrent, or export the whole network as ONNX."
+    )
+
+
+def _torch_cell(cell: Cell, projection: int, hidden_size: int) -> str:
+    if 0 < projection < hidden_size and cell.states == CELLS["lstm"].projected(projection).states:
+        return "lstm"
+    if (name := stock_name(cell)) in ORDERS:
+        return str(name)
+    reason = f"torch.nn has only {', '.join(ORDERS)}"
+    if projection:
+        reason = "torch.nn projects only an LSTM, and only to fewer units"
+    elif name == "gru_classic":
+        reason = "it resets the state before the product, and torch.nn.GRU after it"
+    raise InputError(
+        f"The cell {cell.name} has no torch.nn module: {reason}. "
+        "Use greycells.nn.Recurrent, which takes any cell, or export it as ONNX."
+    )
+
+
+def _directions(layers: int, both: bool) -> list[str]:
+    return [f"l{index}{side}" for index in range(layers) for side in ["", "_reverse"][: 1 + both]]

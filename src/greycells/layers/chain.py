@@ -24,10 +24,12 @@ from greycells.layers.links import (
     AddInput,
     Affine,
     FinalOutput,
+    Flip,
     LastStep,
     Link,
     Lookup,
     Recurrence,
+    Softmax,
     check_order,
     link_from_json,
     link_to_json,
@@ -37,7 +39,9 @@ from greycells.layers.links import (
 from greycells.layers.model import Model
 from greycells.layers.padding import Padding, as_numbers
 from greycells.layers.parameters import Parameters
+from greycells.layers.route import Route
 from greycells.layers.stack import Stack
+from greycells.layers.stream import Stream
 from greycells.layers.tape import Flow, Tape
 from greycells.storage.model_file import ModelFile, write_model
 
@@ -198,11 +202,11 @@ class Chain(Model):
                 f"x has shape {x.shape} and dtype {x.dtype}, but this network starts with an "
                 "embedding. Pass (batch, time) token ids, as whole numbers."
             )
-        padding = Padding(self._backend, *x.shape, lengths)
+        padding = Padding(self._backend, len(x), x.shape[1], lengths)
         real = np.arange(x.shape[1]) < padding.sequences.lengths[:, None]
         if lookup.skips_zero:
             real &= x != 0
-            padding = Padding(self._backend, *x.shape, real.sum(axis=1))
+            padding = Padding(self._backend, *padding.shape, real.sum(axis=1))
         if (wrong := np.argwhere(real & ((x < 0) | (x >= lookup.tokens)))).size:
             raise InputError(
                 f"x{wrong[0].tolist()} is {x[tuple(wrong[0])]}, but this network's tokens run "
@@ -218,6 +222,35 @@ class Chain(Model):
         rows = done.outputs.value
         outputs = rows if self.last_step_only else batch.padding.restore(rows)
         return outputs, tuple(flow.value for flow in done.final)
+
+    def stream(self, **options: Any) -> Stream:
+        """Today's weights, to be run a sample or a block at a time. `Stream` has the options.
+
+        If it is `last_step_only`, each step gives the result for the sequence so far.
+        """
+        values, route = self._parameters.values, Route(self.input_size)
+        for stage in self.stages:
+            match stage.link:
+                case Lookup(skips_zero=True):
+                    raise InputError("A stream cannot skip token 0. Import it without mask_zero.")
+                case Lookup():
+                    route = Route.of_tokens(stage.layer.weight.of(values))
+                case Recurrence(direction="forward"):
+                    route.recurrent(stage.layer)
+                case Recurrence() | Flip():
+                    raise InputError(
+                        f"This network cannot stream: '{stage.link}' reads each sequence from its "
+                        "end. Give it whole sequences, or use a network that reads only forward."
+                    )
+                case Affine():
+                    route.dense(stage.layer.weight.of(values), stage.layer.bias.of(values))
+                case Activation():
+                    route.activation(stage.link)
+                case Softmax(log):
+                    route.softmax(log)
+                case AddInput():
+                    route.add_input()
+        return Stream(route, **options)
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, by names such as "l0.forget.weight" and "dense.bias"."""

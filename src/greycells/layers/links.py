@@ -151,8 +151,8 @@ def check_order(links: Sequence[Link]) -> None:
         raise InputError(f"There is no recurrent layer in {outline(links) or 'the network'}.")
     if has_time and isinstance(links[0], Lookup) and links[0].skips_zero:
         raise InputError(
-            "An embedding that masks token 0 (mask_zero) is honoured only in a network that gives "
-            "one result for each sequence. Save it without the mask, and pass lengths."
+            "An embedding can skip token 0 only in a network that gives one result for each "
+            "sequence. Pass lengths instead."
         )
 
 
@@ -166,5 +166,5 @@ def link_to_json(link: Link) -> dict[str, Any]:
 
 
 def link_from_json(data: dict[str, Any]) -> Link:
-    fields = {key: cell_from_json(value) if key == "cell" else value for key, value in data.items()}
+    fields = data | ({"cell": cell_from_json(data["cell"])} if "cell" in data else {})
     return {name: kind for kind, name in _KINDS.items()}[fields.pop("kind")](**fields)

@@ -1,0 +1,71 @@
+"""`greycells import` and `greycells export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from greycells.cli import options
+from greycells.cli.options import file, option
+from greycells.cli.output import print_fields, print_table
+from greycells.errors import InputError
+
+
+def import_(
+    path: Annotated[Path, file("A state dict (.pt, .safetensors, .json), .keras or .onnx.")],
+    output: Annotated[Path | None, option("The model to write.", "MODEL", "-o", "--output")] = None,
+    cell: Annotated[str | None, option("Of a state dict's RNN: rnn or rnn_relu.", "NAME")] = None,
+    skip: Annotated[
+        bool, option("Add a state dict's input to its output.", None, "--skip")
+    ] = False,
+    activation: Annotated[
+        str | None, option("Between a state dict's dense layers.", "NAME")
+    ] = None,
+    order: Annotated[str | None, option("A state dict's modules, first to last.", "A,B,C")] = None,
+    last_step: Annotated[
+        bool, option("A state dict gives one result for each sequence.", None, "--last-step")
+    ] = False,
+    listing: Annotated[
+        bool, option("List an ONNX file's recurrent nodes.", None, "--list")
+    ] = False,
+    node: Annotated[str | None, option("Take only this ONNX node.", "NAME")] = None,
+    force: options.Force = False,
+) -> None:
+    """Make a model from a PyTorch, Keras or ONNX file, and print the chain that was built."""
+    from greycells.interop.importing import import_model, onnx_nodes
+    from greycells.storage.atomic import check_output
+
+    if listing:
+        if any((output, cell, skip, activation, order, last_step, node)):
+            raise InputError("--list only lists. Leave out the other options.")
+        if not (nodes := onnx_nodes(path)):
+            raise InputError(f"{path} has no RNN, GRU or LSTM node.")
+        print_table([key.replace("_", " ") for key in nodes[0]], [[*n.values()] for n in nodes])
+        return
+    if output is None:
+        raise InputError("There is no model to write. Name one with -o MODEL.")
+    check_output(output, inputs=[path, path.with_name(f"{path.name}.data")], force=force)
+    chain = import_model(
+        path,
+        cell=cell,
+        skip=skip,
+        activation=activation,
+        order=None if order is None else [name.strip() for name in order.split(",")],
+        last_step=last_step,
+        node=node,
+    )
+    chain.save(output)
+    print_fields(chain.info())
+
+
+def export(
+    model: options.Model,
+    output: Annotated[Path, option("The file to write.", "FILE.onnx", "-o", "--output")],
+    force: options.Force = False,
+) -> None:
+    """Write a model's network as ONNX, with its vocabulary, scaling and labels as metadata."""
+    from greycells.storage.atomic import check_output
+    from greycells.tasks.loading import load
+
+    if output.suffix.lower() != ".onnx":
+        raise InputError(f"Cannot write {output}: an export is ONNX. End its name with .onnx.")
+    check_output(output, inputs=[model], force=force)
+    load(model).export(output)

@@ -1,0 +1,102 @@
+"""A chain in the making, to which every importer adds the layers that it finds."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from greycells.backends.protocol import Array
+from greycells.errors import InputError
+from greycells.graph.cell import Cell
+from greycells.interop.blocks import Weights
+from greycells.interop.limits import check_count
+from greycells.layers.activations import Activation
+from greycells.layers.chain import MAX_LINKS, Chain
+from greycells.layers.links import Affine, Link, Lookup, Recurrence, prefixes
+from greycells.layers.recurrent import Recurrent
+
+WIDEST_SCALING = 2_048  # features; scaling that has no dense layer to join becomes a matrix
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Say in which layer or node a refusal arose."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {place}: {error}") from error
+
+
+def links_of(layer: Recurrent | Chain) -> Sequence[Link]:
+    """A `Recurrent` is a chain of one link, down to the names of its weights."""
+    if isinstance(layer, Chain):
+        return layer.links
+    cell = layer.cell.projected(layer.projection_size) if layer.projection_size else layer.cell
+    direction = "both" if layer.bidirectional else "forward"
+    return [Recurrence(cell, layer.hidden_size, layer.layers, direction)]
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.links: list[Link] = []
+        self.weights: list[Weights] = []
+        self.input_size = self.width = 0  # until a layer says
+
+    def add(self, link: Link, weights: Weights | None = None) -> None:
+        check_count("layers", len(self.links) + 1, MAX_LINKS)
+        if link != Activation("linear"):
+            self.links.append(link)
+            self.weights.append(weights or {})
+
+    def embedding(self, table: Array, skips_zero: bool = False) -> None:
+        tokens, size = table.shape
+        self.add(Lookup(tokens, size, skips_zero), {"weight": table})
+        self.input_size = self.width = size
+
+    def dense(self, weight: Array, bias: Array | None = None) -> None:
+        """`weight` is (outputs, inputs)."""
+        outputs, inputs = weight.shape
+        self._resize(inputs, outputs)
+        bias = np.zeros(outputs) if bias is None else bias
+        self.add(Affine(outputs), {"weight": weight, "bias": bias})
+
+    def scale(self, factor: Array, offset: Array) -> None:
+        """Multiply and then shift each feature."""
+        self._resize(len(factor), len(factor))
+        if not (self.links and isinstance(self.links[-1], Affine)):
+            check_count("features to scale", len(factor), WIDEST_SCALING)
+            self.dense(np.eye(len(factor), dtype=np.float32))
+        last = self.weights[-1]
+        last |= {"weight": last["weight"] * factor[:, None], "bias": last["bias"] * factor + offset}
+
+    def recurrent(
+        self, cell: Cell, sides: Sequence[Weights], input_size: int, reverse: bool = False
+    ) -> None:
+        """One layer, with weights for each direction. It joins a like layer before it."""
+        hidden_size = len(next(a for name, a in sides[0].items() if name.endswith(".bias")))
+        output_size = len(sides[0].get("projection.weight", range(hidden_size)))
+        self._resize(input_size, output_size * len(sides))
+        direction = "both" if len(sides) == 2 else "reverse" if reverse else "forward"
+        link = Recurrence(cell, hidden_size, 1, direction)
+        last = self.links[-1] if self.links else None
+        if isinstance(last, Recurrence) and replace(last, layers=1) == link:
+            self.links[-1] = link = replace(last, layers=last.layers + 1)
+        else:
+            self.add(link)
+        for suffix, weights in zip(("", "_reverse"), sides, strict=False):
+            self.weights[-1] |= {f"l{link.layers - 1}{suffix}.{k}": a for k, a in weights.items()}
+
+    def _resize(self, inputs: int, outputs: int) -> None:
+        if self.width not in (0, inputs):
+            raise InputError(f"It reads {inputs} features, but the layer before has {self.width}.")
+        self.input_size, self.width = self.input_size or inputs, outputs
+
+    def chain(self, **options: Any) -> Chain:
+        named = zip(prefixes(self.links), self.weights, strict=True)
+        weights = {prefix + name: array for prefix, own in named for name, array in own.items()}
+        for name, array in weights.items():
+            if not (np.abs(array) <= np.finfo(np.float32).max).all():
+                raise InputError(f"The weight {name} is not finite. Save the model again.")
+        return Chain(self.input_size, self.links, weights, **options)

@@ -1,0 +1,108 @@
+"""Open another library's file as a `Chain`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from greycells.errors import InputError
+from greycells.interop import state_dicts, tensor_files
+from greycells.interop.draft import Draft
+from greycells.interop.extras import require
+from greycells.interop.limits import MAX_BYTES, check_count
+from greycells.interop.state_dicts import Answers
+from greycells.layers.chain import Chain
+
+_STATE_DICTS = {
+    **dict.fromkeys((".pt", ".pth", ".ckpt", ".bin"), tensor_files.read_pickle),
+    ".safetensors": tensor_files.read_safetensors,
+    ".json": tensor_files.read_json,
+}
+_SUFFIXES = (*_STATE_DICTS, ".keras", ".onnx")
+
+
+def import_model(
+    path: str | Path,
+    *,
+    cell: str | None = None,
+    skip: bool = False,
+    activation: str | None = None,
+    order: Sequence[str] | None = None,
+    last_step: bool = False,
+    node: str | None = None,
+    threads: int | None = None,
+    precision: str = "float32",
+) -> Chain:
+    """The network in a PyTorch state dict, a .keras file or an ONNX file. Nothing in it is run.
+
+    For a state dict, which does not say:
+    cell:       "rnn" or "rnn_relu"
+    skip:       whether the input is added to the output
+    activation: what comes between two dense layers
+    order:      the modules' names, from the input to the output
+    last_step:  whether the dense layers read only the final output of each direction
+
+    For ONNX, `node` takes one recurrent node by name; `onnx_nodes` lists them.
+    """
+    path, answers = Path(path), Answers(cell, skip, activation, order, last_step)
+    with _reading(path):
+        return _draft(path, answers, node).chain(threads=threads, precision=precision)
+
+
+def onnx_nodes(path: str | Path) -> list[dict[str, Any]]:
+    """Each recurrent node's `name`, `operator`, `direction`, `input_size` and `hidden_size`."""
+    with _reading(path := Path(path)):
+        if path.suffix.lower() != ".onnx":
+            raise InputError("Only an .onnx file has nodes to list.")
+        require("onnx", "onnx")
+        from greycells.interop.from_onnx import listed
+
+        return listed(path)
+
+
+def _draft(path: Path, answers: Answers, node: str | None) -> Draft:
+    suffix = path.suffix.lower()
+    if node is not None and suffix != ".onnx":
+        raise InputError("Only an .onnx file has nodes. Leave out --node.")
+    if suffix in _STATE_DICTS:
+        return state_dicts.draft_of(_STATE_DICTS[suffix](path), answers)
+    if given := [name.replace("_", "-") for name, value in vars(answers).items() if value]:
+        raise InputError(f"It describes its whole network. Leave out --{given[0]}.")
+    if suffix == ".keras":
+        require("h5py", "keras")
+        from greycells.interop import from_keras
+
+        return from_keras.draft_of(path)
+    require("onnx", "onnx")
+    from greycells.interop import from_onnx
+
+    return from_onnx.draft_of(path, node)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Five libraries parse these files, and each fails in ways of its own."""
+    try:
+        if not path.is_file():
+            raise InputError("There is no such file. Check the path.")
+        if path.suffix.lower() not in _SUFFIXES:
+            raise InputError(f"Its name must end with one of {', '.join(_SUFFIXES)}.")
+        check_count("bytes", path.stat().st_size, MAX_BYTES)
+        with np.errstate(all="ignore"):  # a weight that is not finite is refused by name
+            yield
+    except InputError as error:
+        raise InputError(f"Cannot import {path}. {_printable(error)}") from error
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except Exception as error:
+        raise InputError(
+            f"Cannot import {path}. It is damaged, or is not the {path.suffix} file that its name "
+            f"says ({type(error).__name__}: {_printable(error):.120}). Check it, or save it again."
+        ) from error
+
+
+def _printable(error: Exception) -> str:
+    """Messages quote the file, which must not get to write to a terminal."""
+    return "".join(c if c.isprintable() else " " for c in str(error)[:1_000])

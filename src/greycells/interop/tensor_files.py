@@ -1,0 +1,102 @@
+"""The files that hold a PyTorch state dict: pickles, safetensors and JSON."""
+
+import json
+import logging
+import pickle
+import re
+import warnings
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+
+from greycells.errors import InputError
+from greycells.interop.blocks import Weights
+from greycells.interop.extras import require
+from greycells.interop.limits import MAX_JSON_BYTES, Budget, check_count, checked_archive
+
+_WRAPPERS = ("state_dict", "model_state_dict", "model")  # where training checkpoints keep it
+_FLOATS = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
+
+logger = logging.getLogger("greycells")
+
+
+class StateDict(NamedTuple):
+    tensors: Weights
+    is_ordered: bool = True  # whether they come as the module declared them
+    model_data: dict[str, Any] | None = None  # what a GuitarML file says of its network
+
+
+def read_pickle(path: Path) -> StateDict:
+    torch = require("torch", "torch")
+    if zipfile.is_zipfile(path):
+        checked_archive(path).close()
+    try:
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            loaded = torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        if not (code := re.search(r"GLOBAL (\S+)", str(error))):
+            raise ValueError("it is not a pickle of tensors") from error
+        raise InputError(
+            f"It holds code ({code[1]}), which greycells never runs. "
+            "Save only the weights: torch.save(model.state_dict(), path)."
+        ) from error
+    budget, tensors = Budget(path.stat().st_size), {}
+    for name, tensor in _unwrapped(loaded).items():
+        if not (isinstance(tensor, torch.Tensor) and tensor.is_floating_point()):
+            raise _not_weights(name)
+        budget.spend(name, tensor.shape)
+        wide = tensor.dtype == torch.float64
+        tensors[name] = (tensor if wide else tensor.float()).detach().numpy()
+    return StateDict(tensors)
+
+
+def read_safetensors(path: Path) -> StateDict:
+    with safetensors.safe_open(path, framework="numpy") as file:
+        check_count("tensors", len(file.keys()))
+        if "greycells" in (file.metadata() or {}):
+            raise InputError("It is a greycells model already. Use it as it is.")
+    tensors = {}
+    for name, entry in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
+        if entry["dtype"] == "BF16":  # the upper half of a float32, for which NumPy has no type
+            flat = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
+        elif entry["dtype"] in _FLOATS:
+            flat = np.frombuffer(entry["data"], _FLOATS[entry["dtype"]])
+        else:
+            raise _not_weights(name)
+        tensors[name] = flat.reshape(entry["shape"])
+    return StateDict(dict(sorted(tensors.items())), is_ordered=False)
+
+
+def read_json(path: Path) -> StateDict:
+    check_count("bytes", path.stat().st_size, MAX_JSON_BYTES)
+    loaded = json.loads(path.read_bytes())
+    model_data = dict(loaded.pop("model_data")) if "model_data" in loaded else None
+    tensors = {name: np.array(values) for name, values in _unwrapped(loaded).items()}
+    for name, tensor in tensors.items():
+        if tensor.dtype.kind not in "fi":
+            raise _not_weights(name)
+    return StateDict(tensors, model_data=model_data)
+
+
+def _unwrapped(loaded: Any) -> Mapping[str, Any]:
+    if not isinstance(loaded, Mapping):
+        raise InputError(
+            f"It holds a {type(loaded).__name__}, not a state dict. Save one of those."
+        )
+    key = next((key for key in _WRAPPERS if isinstance(loaded.get(key), Mapping)), None)
+    if key and len(loaded) > 1:
+        others = ", ".join(repr(other) for other in loaded if other != key)
+        logger.warning("The network is read from %r, and not from %.200s.", key, others)
+    found: Mapping[str, Any] = loaded[key] if key else loaded
+    check_count("tensors", len(found))
+    return found
+
+
+def _not_weights(name: str) -> InputError:
+    return InputError(
+        f"The key {name!r} does not hold floating-point numbers, so no layer has a place for it."
+    )

@@ -1,0 +1,1 @@
+"""Write networks as ONNX graphs. Within a graph, sequences are (time, batch, features)."""

@@ -1,0 +1,93 @@
+"""The classifier's, the regressor's and the tagger's ensembles."""
+
+from typing import Any
+
+import numpy as np
+
+from greycells.interop.blocks import Weights
+from greycells.interop.to_onnx import stacks
+from greycells.interop.to_onnx.graph import Export, Graph
+from greycells.interop.to_onnx.padding import Steps
+
+
+class _Ensemble:
+    """The inputs that these tasks share: numbers, or bags of word features."""
+
+    def __init__(self, model: Any) -> None:
+        self.graph = graph = Graph()
+        self.weights: Weights = model.to_file().tensors
+        self.members = {f"m{i}": member for i, member in enumerate(model.ensemble_.members)}
+        self.reads_words = "words" in model.schema_
+        if self.reads_words:
+            self.facts = {"words": model.schema_["words"]}
+            x = graph.input("x", ["batch", "time", "features"], np.int64)
+            scales = graph.input("scales", ["batch", "time", "features"])
+            self._scales = graph("Unsqueeze", graph.swap(scales), [2])
+        else:
+            self.facts = {"scaling": model.schema_["numbers"]}
+            x = graph.input("x", ["batch", "time", len(self.facts["scaling"]["centre"])])
+        self.steps, self._x = Steps.with_lengths(graph, x), graph.swap(x)
+
+    def front(self, name: str) -> str:
+        """What a member's first recurrent layer reads."""
+        if not self.reads_words:
+            return self._x
+        rows = self.graph.lookup(self._x, f"{name}.embedding", self.weights)
+        return self.graph("Squeeze", self.graph("MatMul", self._scales, rows), [2])
+
+    def judged(self) -> str:
+        """(batch, outputs): the mean of the members' answers for each sequence."""
+        graph, answers = self.graph, []
+        for name, judge in self.members.items():
+            result = stacks.run(self.steps, judge.summary.stack, self.weights, self.front(name))
+            real = self.steps.masked(result.outputs, judge.summary.pool.cell.states[0].start)
+            summary = graph(
+                "Concat", graph("ReduceMax", real, axes=[0], keepdims=0), result.ends, axis=1
+            )
+            answers.append(graph.dense(summary, f"{name}.output", self.weights))
+        return graph("Mean", *answers)
+
+    def give(self, outputs: str, width: int, per_step: bool) -> None:
+        outputs = self.graph.swap(self.steps.masked(outputs)) if per_step else outputs
+        self.graph.output("outputs", outputs, ["batch", *["time"] * per_step, width])
+
+
+def classifier(model: Any) -> Export:
+    ensemble, counts = _Ensemble(model), np.array(model.schema_["counts"])
+    graph, (cooling, lift) = ensemble.graph, model.ensemble_.calibration
+    logits = graph("Mul", ensemble.judged(), np.exp(-cooling))
+    logits = graph("Add", logits, (lift * np.log(counts.max() / counts)).tolist())
+    ensemble.give(graph("Softmax", logits), len(counts), per_step=False)
+    return graph, ensemble.facts | {"labels": model.schema_["classes"]}
+
+
+def regressor(model: Any) -> Export:
+    ensemble, per_step, by = _Ensemble(model), model.schema_["per_step"], model.schema_["targets"]
+    graph, weights, answers, results = ensemble.graph, ensemble.weights, [], []
+    for name, follower in ensemble.members.items() if per_step else ():
+        x = ensemble.front(name)
+        result = stacks.run(ensemble.steps, follower.stack, weights, x, f"{name}.")
+        learned = graph.dense(result.outputs, f"{name}.output", weights)
+        answers.append(graph("Add", learned, graph.dense(x, f"{name}.skip", weights)))
+        results.append((follower.stack, result, f"{name}."))
+    standard = graph("Mean", *answers) if per_step else ensemble.judged()
+    outputs = graph("Add", graph("Mul", standard, by["spread"]), by["centre"])
+    ensemble.give(outputs, len(by["centre"]), per_step)
+    for states in results:
+        stacks.give_states(graph, *states)
+    rate = (getattr(model, "layout_", None) or {}).get("rate")
+    return graph, ensemble.facts | ({"sample_rate": rate} if rate else {})
+
+
+def tagger(model: Any) -> Export:
+    ensemble, answers = _Ensemble(model), []
+    graph, (cooling, boldness) = ensemble.graph, model.ensemble_.calibration
+    for name, network in ensemble.members.items():
+        x = ensemble.front(name)
+        context = stacks.run(ensemble.steps, network.stack, ensemble.weights, x).outputs
+        both = graph("Concat", x, context, axis=2)
+        answers.append(graph.dense(both, f"{name}.output", ensemble.weights))
+    scores = graph("LogSoftmax", graph("Mul", graph("Mean", *answers), np.exp(-cooling)))
+    scores = graph("Sub", scores, [float(boldness) * (tag == "O") for tag in model.tags_])
+    ensemble.give(scores, len(model.tags_), per_step=True)
+    return graph, ensemble.facts | {"labels": model.tags_}

@@ -1,0 +1,219 @@
+"""Exported graphs in ONNX Runtime against the library itself, at sizes that export never saw."""
+
+import base64
+import json
+import re
+import zlib
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+import sentencepiece
+
+import greycells
+from greycells import InputError, Recurrent, cell, import_model, onnx_inputs
+from greycells.cells import CELLS
+from greycells.graph.operations import exp, layer_norm, log, minimum, softplus, sqrt, tanh
+
+NATIVE = {"rnn": "RNN", "rnn_relu": "RNN", "gru": "GRU", "gru_classic": "GRU"}
+NATIVE |= {"lstm": "LSTM", "lstm_peephole": "LSTM"}
+BRIEFLY = {"steps": 25, "hidden_size": 8, "seed": 0, "threads": 1}
+TEXTS = ["a good film", "a very bad plot", "good", "Bad, bad acting in 2 films", "fine and good"]
+
+
+@cell
+def odd(p, x, h, narrow=0.5, fixed=0.0):
+    """Every operation, two widths, a state that is a constant, and a linear of a vector."""
+    a, b = layer_norm(p.linear("a", x, h), p.linear("b", narrow, size=3, bias=None))
+    c = p.linear("c", p.vector("v", init=(0.0, 1.0)), b, fixed)
+    h = tanh(minimum(a, c) / sqrt(1 + abs(h)) - log(1 + softplus(c)))
+    return h, exp(-abs(b)), 2.0
+
+
+@pytest.fixture
+def exported(runtime, tmp_path):
+    def export(model):
+        model.export(path := tmp_path / "model.onnx")
+        onnx.checker.check_model(proto := onnx.load(path), full_check=True)
+        return runtime(path), {e.key: json.loads(e.value) for e in proto.metadata_props}, path
+
+    return export
+
+
+def random_layer(*arguments, **options):
+    layer, rng = Recurrent(*arguments, **options), np.random.default_rng(0)
+    layer.load_state_dict(
+        {k: rng.uniform(-0.6, 0.6, a.shape) for k, a in layer.state_dict().items()}
+    )
+    return layer
+
+
+@pytest.mark.parametrize("both", [False, True])
+@pytest.mark.parametrize("name", [*CELLS, "projected", "odd"])
+def test_a_layer(name, both, exported, agree):
+    chosen = {"projected": "lstm", "odd": odd}.get(name, name)
+    projection = 2 if name == "projected" else None
+    layer = random_layer(chosen, 3, 5, 2, both, projection_size=projection, precision="float64")
+    run, _, path = exported(layer)
+    operators = {node.op_type for node in onnx.load(path).graph.node}
+    assert operators & {"RNN", "GRU", "LSTM", "Scan"} == {NATIVE.get(name, "Scan")}
+
+    rng, names = np.random.default_rng(1), [state.name for state in layer.cell.states]
+    for shape in (1, 1, 3), (4, 9, 3):
+        x = rng.standard_normal(shape, np.float32)
+        outputs, final = layer(x)
+        for ours, theirs in zip([outputs, *final], run(x=x).values(), strict=True):
+            agree(ours, theirs)
+    lengths, state = np.array([9, 0, 4, 1]), [part.astype(np.float32) for part in final]
+    x[2, 4:] = np.nan
+    outputs, final = layer(x, state, lengths)
+    results = run(
+        x=x, lengths=lengths, **{f"initial_{n}": s for n, s in zip(names, state, strict=True)}
+    )
+    for key, ours in zip(
+        ["outputs", *(f"final_{n}" for n in names)], [outputs, *final], strict=True
+    ):
+        agree(ours, results[key])
+    agree(import_model(path, precision="float64")(x, state, lengths)[0], outputs)
+
+
+def test_an_edited_export_is_not_taken_at_its_word(exported):
+    path = exported(random_layer("mingru", 3, 5))[2]
+    model = onnx.load(path)
+    (scan,) = [node for node in model.graph.node if node.op_type == "Scan"]
+    body = onnx.helper.get_node_attr_value(scan, "body")
+    next(node for node in body.node if node.op_type == "Sigmoid").op_type = "Tanh"
+    onnx.save(model, path)
+    with pytest.raises(InputError, match="no RNN, GRU or LSTM"):
+        import_model(path)
+
+
+@pytest.mark.parametrize("options", [{"cell": "lstm"}, {"tied": True, "embedding_size": 8}])
+def test_a_language_model(options, exported, agree):
+    model = greycells.LanguageModel(**BRIEFLY, **options).fit(" ".join(TEXTS) * 5)
+    run, facts, _ = exported(model)
+    for prompts in ["a"], ["a go", "very bad p", "f"]:
+        feed = onnx_inputs(model, prompts)
+        assert feed["x"][0].tolist()[: len(prompts[0])] == [
+            *map(facts["vocabulary"].index, prompts[0])
+        ]
+        logits = run(**feed)["outputs"][range(len(prompts)), feed["lengths"] - 1]
+        for row, likeliest in zip(np.exp(logits), model.predict(prompts), strict=True):
+            chances = dict(zip(facts["vocabulary"], row / row.sum(), strict=True))
+            agree([chances[token] for token, _ in likeliest], [p for _, p in likeliest])
+
+
+def test_a_classifier_of_texts(exported, agree):
+    labels = ["+", "-", "+", "?", "+"] + ["+"] * 5
+    model = greycells.Classifier(members=2, **BRIEFLY).fit(TEXTS * 2, labels)
+    model.ensemble_.calibration[:] = 0.3, 0.5
+    run, facts, _ = exported(model)
+    assert facts["labels"] == model.classes_.tolist()
+    for texts in ["good"], ["", "an unheard-of good plot", *TEXTS]:
+        agree(run(**onnx_inputs(model, texts))["outputs"], model.predict_proba(texts))
+
+
+def test_a_tagger_from_its_metadata_alone(exported):
+    """The features are made as the manual says, with no help from the library."""
+    sentences = [text.split() for text in TEXTS]
+    tags = [["B-x" if len(word) > 3 else "O" for word in words] for words in sentences]
+    model = greycells.Tagger(members=2, **BRIEFLY).fit(sentences, tags)
+    run, facts, _ = exported(model)
+    known = {number: place for place, number in enumerate(facts["words"]["known"])}
+
+    def bag(word):
+        shape = "".join(
+            "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word
+        )
+        marked, sizes = f"<{word.lower()}>", range(facts["words"]["shortest"], 5)
+        pieces = [marked[i : i + n] for n in sizes for i in range(len(marked) - n + 1)]
+        whole = ["\0", "\1" + re.sub(r"(.)\1+", r"\1\1", shape), "\2" + word.lower()]
+        found = [(name, 1) for name in whole] + [(name, len(pieces) ** -0.5) for name in pieces]
+        hashed = [(zlib.crc32(name.encode()), scale) for name, scale in found]
+        pairs = [(known[number], scale) for number, scale in hashed if number in known]
+        return pairs + [(0, 0)] * (40 - len(pairs))
+
+    words = ["A", "goodish", "plot", "in", "3", "films"]
+    x, scales = np.moveaxis(np.array([[bag(word) for word in words]]), -1, 0)
+    scores = run(x=x.astype(np.int64), scales=scales.astype(np.float32))["outputs"]
+    assert [[facts["labels"][i] for i in scores[0].argmax(axis=1)]] == model.predict([words])
+    together = run(**onnx_inputs(model, [["a"], words, []]))["outputs"]
+    np.testing.assert_allclose(together[1], scores[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("per_step", "name"), [(False, "gru"), (True, "lstm"), (True, "mingru")])
+def test_a_regressor(per_step, name, exported, agree):
+    rng = np.random.default_rng(0)
+    X = [3 + 2 * rng.normal(size=(steps, 2)) for steps in (3, 8, 5, 1, 6, 7)]
+    y = [x.cumsum(axis=0) if per_step else x.sum(axis=0, keepdims=True)[0, :1].item() for x in X]
+    model = greycells.Regressor(members=2, cell=name, **BRIEFLY).fit(X, y)
+    run, facts, _ = exported(model)
+    outputs = run(**onnx_inputs(model, X))["outputs"]
+    for found, expected, x in zip(outputs, model.predict(X), X, strict=True):
+        agree(found[: len(x)] if per_step else found[0], expected)
+    x = ((X[1] - facts["scaling"]["centre"]) / facts["scaling"]["spread"]).astype(np.float32)[None]
+    agree(run(x=x)["outputs"][0], outputs[1])
+    if per_step:
+        state = {k.replace("final", "initial"): v for k, v in run(x=x[:, :3]).items() if "." in k}
+        agree(run(x=x[:, 3:], **state)["outputs"][0], outputs[1, 3:])
+
+
+def test_a_forecaster(exported):
+    steps, rng = np.arange(150), np.random.default_rng(0)
+    wave = np.sin(steps * 2 * np.pi / 7) + 0.3 * rng.normal(size=150)
+    frame = pd.DataFrame(
+        {"growth": np.exp(steps / 30 + wave / 5), "level": 1e9 + wave},
+        pd.date_range("2020-01-01", periods=150),
+    )
+    model = greycells.Forecaster(horizon=7, members=2, **BRIEFLY).fit(frame)
+    weights = model.ensemble_.parameters
+    weights.assign(weights.values + rng.normal(0, 0.1, weights.size).astype(np.float32))
+    model.ensemble_.calibration[0] = 0.7
+    run, facts, _ = exported(model)
+    assert len({own["structure"]["power"] for own in facts["series"][0]["baselines"]}) == 2
+    assert "last" not in facts["series"][0]
+    for history in None, frame[:100]:
+        results, expected = run(**onnx_inputs(model, history)), model.predict(history)
+        high = results["quantiles"][..., facts["levels"].index(0.9)]
+        found = np.vstack([results["outputs"], high]).T - [0, 1e9, 0, 1e9]
+        wanted = expected[["growth", "level", "growth_q90", "level_q90"]] - [0, 1e9, 0, 1e9]
+        np.testing.assert_allclose(found, wanted, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["gru", "lstm_norm"])
+def test_a_translator_cut_into_encoder_and_decoder(name, exported, runtime):
+    targets = [" ".join(text.upper().split()[::-1]) for text in TEXTS]
+    settings = BRIEFLY | {"steps": 120, "hidden_size": 24, "embedding_size": 16, "dropout": 0.0}
+    model = greycells.Translator(cell=name, learning_rate=0.02, **settings).fit(TEXTS, targets)
+    run, facts, path = exported(model)
+    feed = onnx_inputs(model, TEXTS)
+    pieces = sentencepiece.SentencePieceProcessor(
+        model_proto=base64.b64decode(facts["source_tokenizer"]["model"])
+    )
+    assert len(pieces) == len(facts["source_vocabulary"])
+
+    memory, whole = ["keys", "values", "mask", "gist"], onnx.load(path)
+    finals = [output.name for output in whole.graph.output if "final" in output.name]
+    initials = [final.replace("final", "initial") for final in finals]
+    cutter = onnx.utils.Extractor(whole)
+    encoder = runtime(cutter.extract_model(["x", "lengths"], memory))
+    decoder = runtime(cutter.extract_model([*memory, "written", *initials], ["outputs", *finals]))
+
+    read, written, state = encoder(x=feed["x"], lengths=feed["lengths"]), feed["written"], {}
+    for _ in range(30):
+        results = decoder(written=written[:, -1:], **read, **state)
+        state = dict(zip(initials, map(results.get, finals), strict=True))
+        at_once = run(**feed | {"written": written})["outputs"]
+        np.testing.assert_allclose(results["outputs"][:, 0], at_once[:, -1], atol=1e-4)
+        results["outputs"][..., facts["target_banned"]] = -np.inf
+        written = np.hstack([written, results["outputs"].argmax(axis=2)])
+    texts = ["".join(facts["target_vocabulary"][token] for token in row[1:]) for row in written]
+    assert [text.split("\n")[0].strip() for text in texts] == model.predict(TEXTS, beam_size=1)
+    assert len(set(texts)) > 1
+
+
+def test_a_model_that_is_not_fitted_is_refused(tmp_path):
+    with pytest.raises(InputError, match="fit"):
+        greycells.Classifier().export(tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())

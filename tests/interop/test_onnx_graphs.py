@@ -1,0 +1,179 @@
+"""Whole graphs as torch.onnx.export writes them, against the modules that they came from."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import helper, numpy_helper
+from torch import nn
+
+from greycells import InputError, import_model
+
+pytestmark = pytest.mark.filterwarnings("ignore")  # the exporters have much to say
+
+
+class Net(nn.Module):
+    """`head(self, x, y, h)` gets the input, the outputs and the final h."""
+
+    def __init__(self, rnn, head, width=4, front=None):
+        super().__init__()
+        self.front, self.rnn, self.head = front or nn.Identity(), rnn, head
+        self.first, self.second = nn.Linear(width, 3), nn.Linear(3, 2)
+
+    def forward(self, x, *state):
+        y, final = self.rnn(self.front(x), (state[0] if len(state) == 1 else state) or None)
+        final = final if isinstance(final, tuple) else (final,)
+        return (self.head(self, x, y, final[0]), *final[: len(state)])
+
+
+def gru(**options):
+    return nn.GRU(3, 4, **{"batch_first": True} | options)
+
+
+CHAINS = {
+    "embedding(9 x 3) -> lstm(4, 2 layers, bidirectional) -> final output -> dense(3) -> softmax": (
+        lambda: Net(
+            nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True),
+            lambda m, x, y, h: m.first(torch.cat([h[-2], h[-1]], 1)).softmax(1),
+            8,
+            nn.Embedding(9, 3),
+        )
+    ),
+    "gru(4, 2 layers) -> last step -> dense(3) -> relu -> dense(2) -> log_softmax": lambda: Net(
+        gru(num_layers=2), lambda m, x, y, h: m.second(m.first(y[:, -1]).relu()).log_softmax(-1)
+    ),
+    "gru(4, bidirectional) -> dense(3) -> last step": lambda: Net(
+        gru(bidirectional=True), lambda m, x, y, h: m.first(y)[:, -1, :], 8
+    ),
+    "gru(4) -> final output": lambda: Net(gru(), lambda m, x, y, h: h[-1]),
+    "gru(4) -> final output -> dense(3)": lambda: Net(
+        gru(), lambda m, x, y, h: m.first(h.squeeze(0))
+    ),
+    "gru(4) -> dense(3) -> add input": lambda: Net(gru(), lambda m, x, y, h: x + m.first(y)),
+    "dense(3) -> rnn_relu(4) -> tanh -> dense(3) -> clip(-0.5, 0.25)": lambda: Net(
+        nn.RNN(3, 4, nonlinearity="relu", bias=False, batch_first=True),
+        lambda m, x, y, h: (
+            (1 - 2 * m.first(y.tanh().reshape(-1, 4))).clamp(-0.5, 0.25).view(x.shape[0], -1, 3)
+        ),
+        front=nn.Linear(3, 3),
+    ),
+}
+
+
+def example(net, batch, time):
+    is_text = isinstance(net.front, nn.Embedding)
+    return torch.randint(9, (batch, time)) if is_text else torch.randn(batch, time, 3)
+
+
+def export(net, path, *arguments, free=True):
+    axes = {"x": {0: "first", 1: "second"}} if free else None
+    torch.onnx.export(
+        net.eval(), arguments, path, input_names=["x"], dynamic_axes=axes, dynamo=False
+    )
+    return path
+
+
+@pytest.mark.parametrize("free", [False, True])
+@pytest.mark.parametrize("outline", CHAINS)
+def test_a_chain_imports_whole(outline, free, agree, runtime, tmp_path):
+    torch.manual_seed(0)
+    net = CHAINS[outline]()
+    chain = import_model(export(net, tmp_path / "net.onnx", example(net, 1, 6), free=free))
+    assert chain.info()["chain"] == outline
+    x = example(net, 3, 8)
+    agree(chain(x.numpy())[0], net(x)[0].detach())
+    chain.export(path := tmp_path / "again.onnx")
+    lengths = np.array([8, 0, 3])
+    agree(runtime(path)(x=x.numpy(), lengths=lengths)["outputs"], chain(x, lengths=lengths)[0])
+    assert import_model(path).links == chain.links
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (2, 2, 3), (5, 2, 3)])
+def test_time_first_with_the_state_as_inputs(shape, agree, tmp_path):
+    net = Net(nn.LSTM(3, 4, 2), lambda m, x, y, h: m.first(y))
+    state = torch.zeros(2, 2, shape[1], 4).unbind()
+    chain = import_model(export(net, tmp_path / "net.onnx", torch.zeros(shape), *state, free=False))
+    x, state = torch.randn(7, 3, 3), torch.randn(2, 2, 3, 4).unbind()
+    outputs, final = chain(x.transpose(0, 1), state)
+    for ours, theirs in zip([outputs.swapaxes(0, 1), *final], net(x, *state), strict=True):
+        agree(ours, theirs.detach())
+
+
+def test_the_newer_exporter_with_weights_in_a_second_file(agree, tmp_path):
+    """At this size it leaves the reordering of the gates in the graph."""
+    rnn = nn.LSTM(3, 64, 2, batch_first=True)
+    net = Net(rnn, lambda m, x, y, h: m.first(y[:, -1]), 64, nn.Embedding(9, 3)).eval()
+    torch.onnx.export(net, (example(net, 2, 4),), path := tmp_path / "net.onnx", verbose=False)
+    x = example(net, 3, 8)
+    agree(import_model(path)(x.numpy())[0], net(x)[0].detach())
+    (tmp_path / "net.onnx.data").unlink()
+    with pytest.raises(InputError, match=r"net.onnx.data', which is missing"):
+        import_model(path)
+
+
+@pytest.mark.parametrize(
+    ("head", "named"),
+    [
+        (lambda m, x, y, h: m.first(y.mean(1)), "ReduceMean"),
+        (lambda m, x, y, h: m.first(y[:, 0]), "Gemm"),
+        (lambda m, x, y, h: m.first(y[:, 4]), "Gemm|Gather"),
+        (lambda m, x, y, h: m.first(y[:, :100]), "Slice"),
+        (lambda m, x, y, h: m.first(y.flip(2)), "MatMul"),
+        (lambda m, x, y, h: m.second(y[..., :3]), "MatMul"),
+        (lambda m, x, y, h: m.first(y).softmax(1), "axis=1"),
+        (lambda m, x, y, h: m.first(y) * x, "Mul"),
+        (lambda m, x, y, h: m.first(y) + x.flip(1), "Add"),
+        (lambda m, x, y, h: m.first(y).flip(1), "output"),
+        (lambda m, x, y, h: m.first(y) / x.shape[1], "size or length"),
+        (lambda m, x, y, h: (m.first(y), y), "output"),
+        (lambda m, x, y, h: m.rnn(x, h)[0], "GRU"),
+    ],
+)
+def test_what_is_no_chain_is_refused_by_name(head, named, tmp_path):
+    path = export(Net(gru(), head), tmp_path / "net.onnx", torch.zeros(1, 5, 3))
+    with pytest.raises(InputError, match=rf"({named}).*--node"):
+        import_model(path)
+
+
+@pytest.fixture
+def plain(tmp_path):
+    net = Net(gru(), lambda m, x, y, h: y)
+    return onnx.load(export(net, tmp_path / "net.onnx", torch.zeros(1, 5, 3)))
+
+
+def refused(model, path, message):
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match=message):
+        import_model(path)
+
+
+@pytest.mark.parametrize("name", ["../outside.data", "notes.txt", "link.data", "{}/outside.data"])
+def test_only_a_data_file_beside_the_model_is_read(name, plain, tmp_path):
+    (folder := tmp_path / "inner").mkdir()
+    tensor = plain.graph.initializer[0]
+    for file in tmp_path / "outside.data", folder / "notes.txt":
+        file.write_bytes(tensor.raw_data)
+    (folder / "link.data").symlink_to(tmp_path / "outside.data")
+    onnx.external_data_helper.set_external_data(tensor, name.format(tmp_path))
+    refused(plain, folder / "net.onnx", "Only a plain file beside the model")
+
+
+def test_a_huge_declared_tensor_is_refused(plain, tmp_path):
+    plain.graph.initializer[0].dims[1] = 2**40
+    refused(plain, tmp_path / "net.onnx", "past the limit")
+
+
+def test_a_huge_declared_input_is_refused(plain, tmp_path):
+    plain.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 2**40
+    refused(plain, tmp_path / "net.onnx", "past the limit")
+
+
+def test_a_huge_computed_tensor_is_refused(plain, tmp_path):
+    plain.graph.initializer.append(numpy_helper.from_array(np.array([2**20, 2**20]), "shape"))
+    plain.graph.node.insert(0, helper.make_node("ConstantOfShape", ["shape"], ["huge"]))
+    refused(plain, tmp_path / "net.onnx", "past the limit")
+
+
+def test_too_many_nodes_are_refused(plain, tmp_path):
+    plain.graph.node.extend([helper.make_node("Identity", ["x"], ["y"])] * 20_000)
+    refused(plain, tmp_path / "net.onnx", "nodes, and the limit is 20,000")

@@ -1,0 +1,206 @@
+"""State dicts in each kind of file, against the modules that they came from."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+from greycells import InputError, Recurrent, import_model
+
+WRITERS = {
+    ".pt": torch.save,
+    ".safetensors": safetensors.torch.save_file,
+    ".json": lambda state, path: path.write_text(
+        json.dumps({k: t.tolist() for k, t in state.items()})
+    ),
+}
+
+
+@pytest.fixture
+def imported(tmp_path):
+    def through_a_file(state, suffix=".pt", **answers):
+        state = state.state_dict() if isinstance(state, nn.Module) else state
+        WRITERS[suffix](state, path := tmp_path / f"model{suffix}")
+        return import_model(path, **answers)
+
+    return through_a_file
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize(
+    ("make", "cell"),
+    [
+        (lambda: nn.RNN(3, 5, 2), "rnn"),
+        (lambda: nn.RNN(3, 5, nonlinearity="relu", bias=False), "rnn_relu"),
+        (lambda: nn.GRU(3, 5, 11, bidirectional=True), None),
+        (lambda: nn.LSTM(3, 5, 2, bidirectional=True, proj_size=2), "lstm"),
+    ],
+)
+def test_a_bare_module(make, cell, suffix, imported, agree):
+    module, x = make(), torch.randn(6, 2, 3)
+    outputs, final = imported(module, suffix, cell=cell)(x.transpose(0, 1))
+    with torch.no_grad():
+        expected, state = module(x)
+    agree(outputs.swapaxes(0, 1), expected)
+    for ours, theirs in zip(final, state if len(final) == 2 else [state], strict=True):
+        agree(ours, theirs)
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_chain_whose_modules_are_declared_in_any_order(suffix, imported, agree):
+    net = nn.ModuleDict(
+        {
+            "answer": nn.Linear(7, 9, bias=False),
+            "second": nn.GRUCell(8, 6),
+            "words": nn.Embedding(9, 3),
+            "first": nn.LSTM(3, 4, batch_first=True, bidirectional=True),
+            "hidden": nn.Linear(6, 7),
+        }
+    )
+    x, h = torch.randint(9, (2, 5)), None
+    for step in net.first(net.words(x))[0].unbind(1):
+        h = net.second(step, h)
+    with pytest.raises(InputError, match=r"'hidden', 'answer'.*--activation"):
+        imported(net, suffix)
+    chain = imported(net, suffix, activation="relu", last_step=True)
+    agree(chain(x)[0], net.answer(net.hidden(h).relu()).detach())
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_dense_layer_that_would_fit_on_either_side(suffix, imported):
+    net = nn.ModuleDict({"rec": nn.GRU(1, 4), "lin": nn.Linear(4, 1)})
+    assert imported(net, suffix, skip=True).info()["chain"] == "gru(4) -> dense(1) -> add input"
+    assert imported(net, suffix, order=["lin", "rec"]).info()["chain"] == "dense(1) -> gru(4)"
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_an_embedding_is_told_from_a_dense_layer_without_bias(suffix, imported):
+    net = nn.ModuleDict({"rnn": nn.GRU(4, 4), "decoder": nn.Linear(4, 9, bias=False)})
+    assert imported(net, suffix).info()["chain"] == "gru(4) -> dense(9)"
+    net["encoder"] = nn.Embedding(9, 4)
+    table = imported(net, suffix).state_dict()["embedding.weight"]
+    np.testing.assert_array_equal(table, net.encoder.weight.detach())
+
+
+def test_a_tied_embedding(imported):
+    net = nn.ModuleDict(
+        {"encoder": nn.Embedding(9, 4), "rnn": nn.GRU(4, 4), "decoder": nn.Linear(4, 9)}
+    )
+    net.decoder.weight = net.encoder.weight
+    assert imported(net).info()["chain"] == "embedding(9 x 4) -> gru(4) -> dense(9)"
+
+
+@pytest.mark.parametrize("suffix", [".pt", ".safetensors"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+def test_other_precisions(dtype, suffix, imported, agree):
+    module, x = nn.GRU(3, 5, batch_first=True).to(dtype), torch.randn(2, 6, 3)
+    agree(imported(module, suffix)(x)[0], module.float()(x)[0].detach())
+
+
+def test_a_training_checkpoint_says_what_was_not_read(imported, caplog):
+    imported({"epoch": 3, "model_state_dict": nn.GRU(3, 5).state_dict()})
+    assert "'epoch'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rec.weight_hh_l1": None}, "lacks 'rec.weight_hh_l1'"),
+        ({"rec.bias_ih_l0": None}, "lacks 'rec.bias_ih_l0'"),
+        ({"lin.weight": None}, "lacks 'lin.weight'"),
+        ({"rec.weight_ih_l3": torch.ones(15, 5)}, "lacks 'rec.bias_hh_l2'"),
+        ({"rec.gain": torch.ones(5)}, "place for 'rec.gain'"),
+        ({"scale": torch.ones(1)}, "place for 'scale'"),
+        ({"norm.weight": torch.ones(5)}, "'norm.weight' has the shape"),
+        ({"steps": torch.tensor(3)}, "'steps' does not hold floating"),
+        ({"rec.weight_ih_l1": torch.ones(15, 4)}, "'rec.weight_ih_l1' has the shape"),
+        ({"lin.bias": torch.full((2,), torch.nan)}, "dense.bias is not finite"),
+        ({"other.weight": torch.ones(7, 7)}, "do not make one chain.*'other'"),
+        ({"lin.weight": torch.ones(1).expand(2**20, 2**20)}, "past the limit"),
+    ],
+)
+def test_a_wrong_key_is_named(change, message, imported):
+    state = nn.ModuleDict({"rec": nn.GRU(3, 5, 2), "lin": nn.Linear(5, 2)}).state_dict() | change
+    with pytest.raises(InputError, match=message):
+        imported({key: tensor for key, tensor in state.items() if tensor is not None})
+
+
+@pytest.mark.parametrize(
+    ("module", "answers", "message"),
+    [
+        (nn.RNN(3, 5), {}, "tanh or ReLU.*--cell"),
+        (nn.GRU(3, 5), {"cell": "lstm"}, "those of gru"),
+        (nn.GRU(3, 5), {"cell": "gru_classic"}, "those of gru"),
+        (nn.GRU(3, 5), {"skip": True}, "cannot be added"),
+        (nn.GRU(3, 5), {"node": "GRU_1"}, "Leave out --node"),
+        (nn.GRU(3, 5), {"order": ["a"]}, "must name each"),
+        (nn.Linear(3, 5), {}, "no RNN, GRU or LSTM"),
+    ],
+)
+def test_wrong_answers_are_refused(module, answers, message, imported):
+    with pytest.raises(InputError, match=message):
+        imported(module, **answers)
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_pickle_that_holds_code_is_not_run(zipped, tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    torch.save({"weight": Touch()}, tmp_path / "model.pt", _use_new_zipfile_serialization=zipped)
+    with pytest.raises(InputError, match="holds code"):
+        import_model(tmp_path / "model.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("suffix", [".pt", ".safetensors", ".json", ".keras", ".onnx"])
+def test_a_file_that_is_not_what_its_name_says(suffix, tmp_path):
+    path = tmp_path / f"model{suffix}"
+    writers = [write for own, write in WRITERS.items() if own != suffix]
+    writers += [lambda _, path, data=data: path.write_bytes(data) for data in (b"", b"Hello.\n")]
+    for write in writers:
+        write(nn.GRU(3, 5).state_dict(), path)
+        with pytest.raises(InputError, match=f"is not the {suffix} file that its name says"):
+            import_model(path)
+
+
+def test_our_own_file_needs_no_import(tmp_path):
+    Recurrent("gru", 3, 5).save(tmp_path / "layer.safetensors")
+    with pytest.raises(InputError, match="greycells model already"):
+        import_model(tmp_path / "layer.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "extra"),
+    [("a.pt", "torch", "torch"), ("a.keras", "h5py", "keras"), ("a.onnx", "onnx", "onnx")],
+)
+def test_a_missing_extra_is_named(name, module, extra, monkeypatch, tmp_path):
+    (tmp_path / name).touch()
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError, match=rf'pip install ".\[{extra}\]"'):
+        import_model(tmp_path / name)
+
+
+def test_guitarml_says_whether_the_input_is_added(agree, tmp_path):
+    """A model with a knob has two inputs, of which only the first is added."""
+    net = nn.ModuleDict({"rec": nn.LSTM(2, 4, batch_first=True), "lin": nn.Linear(4, 1)})
+    state, x = {k: t.tolist() for k, t in net.state_dict().items()}, torch.randn(1, 9, 2)
+
+    def imported(**model_data):
+        path = tmp_path / "pedal.json"
+        path.write_text(json.dumps({"model_data": model_data, "state_dict": state}))
+        return import_model(path)
+
+    wet = net.lin(net.rec(x)[0]).detach()
+    agree(imported(skip=0)(x)[0], wet)
+    agree(imported(skip=1)(x)[0], wet + x[..., :1])
+    agree(imported(skip=1).stream().process(np.asarray(x[0])), (wet + x[..., :1])[0])
+    for wrong in {"unit_type": "GRU"}, {"hidden_size": 5}, {"skip": 2}, {"oversample": 2}:
+        with pytest.raises(InputError, match=next(iter(wrong))):
+            imported(**wrong)
