@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from greycells.cli import demo, describe, evaluate, inspect, language, predict, train
+from greycells.cli import demo, describe, evaluate, exchange, inspect, language, predict, train
 from greycells.cli.output import say, show_notices, standard_streams
 from greycells.errors import InputError, TrainingError
 
@@ -32,6 +32,8 @@ for command in (
     describe.tokens,
 ):
     app.command()(command)
+app.command("import")(exchange.import_)
+app.command()(exchange.export)
 
 
 def main() -> None:

@@ -138,18 +138,22 @@ class Forecaster(Supervised):
         self._require_fitted()
         return self._panel.layout
 
-    def _outlook(self, history: Any, quantiles: Sequence[float]) -> Outlook:
-        levels = np.array([number("A quantile", level, below=1) for level in np.ravel(quantiles)])
+    def coming_windows(self, history: Any = None) -> tuple[list[Series], Windows]:
+        """Each series, and what the network reads to forecast each of its targets from its end."""
         layout, chosen = self.layout, []
         for series, record in self._placed(history):
             if not (rows := observed(series, layout)):
                 raise InputError(f"{called(series)} has no value to go on from. Give its history.")
             self._require_known(series, rows)
             chosen.append((series, record or self._panel.record(series, rows), np.array([rows])))
-        windows = self._panel.windows(chosen)
+        return [series for series, _, _ in chosen], self._panel.windows(chosen)
+
+    def _outlook(self, history: Any, quantiles: Sequence[float]) -> Outlook:
+        levels = np.array([number("A quantile", level, below=1) for level in np.ravel(quantiles)])
+        series, windows = self.coming_windows(history)
         values = self._forecasts(windows, levels, np.arange(len(windows.rows)))
-        values = values.reshape(len(chosen), len(layout.targets), *values.shape[1:])
-        return Outlook(layout, [series for series, _, _ in chosen], levels, values)
+        values = values.reshape(len(series), len(self.layout.targets), *values.shape[1:])
+        return Outlook(self.layout, series, levels, values)
 
     def _step_of(self, after: Any) -> int:
         if not self.layout.date:
