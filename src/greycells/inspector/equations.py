@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from greycells.graph.cell import INPUT, Cell
-from greycells.graph.node import Node
+from greycells.graph.node import Node, ordered
 
 OPERATORS = {"add": "+", "subtract": "−", "multiply": "⊙", "divide": "/"}
 FUNCTIONS = {"sigmoid": "σ", "maximum": "max", "minimum": "min", "layer_norm": "norm"}
@@ -33,7 +33,8 @@ def equations(cell: Cell) -> list[tuple[Piece, list[Piece]]]:
     uses = Counter(arg for node in cell.nodes for arg in node.args)
 
     lines, parts = [], 0
-    for node in cell.nodes:
+    # The output last, and each gate just before what it acts on.
+    for node in ordered([*(state.new for state in reversed(cell.states)), *cell.nodes]):
         expression = known.get(node) or _written(node, [known[arg] for arg in node.args])
         names = [name for value, name in named if value is node]
         if not names and node.args and uses[node] > 1:

@@ -61,7 +61,7 @@ export class Chart {
       svg("line", { class: name, x1: MARGIN.left, x2: this.x(last), y1: y, y2: y });
     this.cursor = svg("line", { class: "cursor", y1: MARGIN.top, y2: MARGIN.top + up });
     this.plot.replaceChildren(
-      ...roundTicks(bottom, top, up / 32, log || options.whole ? 1 : 0).flatMap((tick) => [
+      ...roundTicks(bottom, top, up / 26, log || options.whole ? 1 : 0).flatMap((tick) => [
         rule(atLevel(tick), "grid"),
         svg("text", { class: "end", x: MARGIN.left - 8, y: atLevel(tick) + 4 }, yFormat(tick)),
       ]),
@@ -127,12 +127,14 @@ export class Chart {
     const { series, valueFormat = figure } = this.options;
     const inside = at >= this.domain[0] && at <= this.domain[1];
     this.cursor.setAttribute("transform", `translate(${inside ? this.x(at) : -10})`);
-    const entries = series.map(({ name, xs, ys }, index) => {
+    const entries = series.map(({ name, xs, ys, bars }, index) => {
       const has = inside && at >= xs[0] && at <= xs.at(-1);
       const swatch = svg(
         "svg",
         { class: `series-${index % 6}` },
-        svg("path", { class: "line", d: "M1 5H23" }),
+        bars
+          ? svg("rect", { x: 12, width: 10, height: 10, rx: 2 })
+          : svg("path", { class: "line", d: "M1 5H23" }),
       );
       return html("span", {}, swatch, name, html("b", {}, has && valueFormat(ys[nearest(xs, at)])));
     });

@@ -13,6 +13,7 @@ import {
   svg,
   visible,
 } from "./dom.js";
+import { state } from "./state.js";
 
 const [MOST_LABELS, MOST_MATCHES, MAP_MARGIN] = [150, 6, 30];
 
@@ -35,7 +36,7 @@ function mapLabels(tokens, places, width, classOf) {
   const boxes = [];
   for (const token of new Set(tokens)) {
     const half = 4 * shownAs(token).length + 2;
-    const [x, y] = [Math.max(half, Math.min(width - half, places[token].x)), places[token].y - 7];
+    const [x, y] = [Math.max(half, Math.min(width - half, places[token].x)), places[token].y - 9];
     const isClear = boxes.every((b) => Math.abs(b.x - x) > b.half + half || Math.abs(b.y - y) > 14);
     if (isClear) boxes.push({ token, x, y, half });
     if (boxes.length === MOST_LABELS) break;
@@ -50,10 +51,8 @@ export function showEmbeddings() {
   const { labels, points, neighbours, distances, vocabulary } = data.embeddings;
   const [host, search] = [byId("map"), byId("search")];
   const mapped = range(points.rows);
-  let chosen = Math.max(
-    0,
-    labels.slice(0, points.rows).findIndex((label) => /\p{L}/u.test(label)),
-  );
+  const read = data.strands[0].tokens.slice(state.step).find((token) => /\p{L}/u.test(token));
+  let chosen = Math.max(0, labels.slice(0, points.rows).indexOf(read));
 
   function draw() {
     const width = host.clientWidth;
@@ -122,7 +121,7 @@ export function showEmbeddings() {
   const scope = data.embeddings.of_input
     ? "This model keeps no list of words, so the map has those of the input."
     : points.rows < vocabulary && `The map has ${points.rows} of the ${vocabulary} tokens.`;
-  byId("map-note").textContent = `Distances are 1 less the cosine. ${scope || ""}`;
+  byId("map-note").textContent = `The figures are cosine distances. ${scope || ""}`;
   draw();
   onResize(host, draw);
 }

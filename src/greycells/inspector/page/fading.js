@@ -9,8 +9,13 @@ export function showFading() {
     const { tokens, layers, fading, cell } = state.layer.strand;
     const index = nearest(fading.places, state.step);
     const [place, donor] = [fading.places[index], fading.donors[index]];
-    const series = layers.map(({ name, effects }) => {
-      const ys = effects.row(index).filter(Number.isFinite);
+    const rows = layers.map(({ effects }) => effects.row(index).filter(Number.isFinite));
+    // Leave out the tail that would lie flat on the axis.
+    const ends = rows.map((row) =>
+      largest(row.map((size, i) => (size > largest(row) / 200 ? i : 0))),
+    );
+    const series = layers.map(({ name }, layer) => {
+      const ys = rows[layer].subarray(0, Math.max(16, largest(ends) + 4));
       return { name, xs: range(ys.length), ys };
     });
     chart.show({ series, include: [0], xLabel: "steps since the change" });
@@ -44,16 +49,17 @@ export function showSpans() {
       marker: spans[unit],
     });
     byId("spans-note").textContent =
+      (unit < spans.length ? `Unit ${unit} remembers for ${spans[unit]} steps. ` : "") +
       "A unit has forgotten once its mean change stays below a tenth of its largest; " +
       `${layer.effects.columns} steps were followed. The longest memories:`;
     const longest = range(spans.length).sort((a, b) => spans[b] - spans[a]);
-    const choices = longest.slice(0, 4).map((own) => {
+    const choices = longest.slice(0, 3).map((own) => {
       const pick = () => choose({ signal: layer.signals.get(name), unit: own });
       return button(
         pick,
         { "aria-pressed": own === unit },
         `unit ${own}`,
-        html("small", {}, spans[own]),
+        html("small", {}, `${spans[own]} steps`),
       );
     });
     refill(byId("longest"), choices);

@@ -3,7 +3,7 @@ import { decimals } from "./cell.js";
 import { button, byId, figure, html, range, refill } from "./dom.js";
 import { choose, follow, state } from "./state.js";
 
-const [RESPONDERS, PLACES, CONTEXT] = [8, 5, 8];
+const [RESPONDERS, PLACES, CONTEXT] = [9, 5, 14];
 
 // Each unit's mean and deviation over some steps, in its own codes.
 function moments({ codes, units }, first, last) {
@@ -29,6 +29,9 @@ function responses(signal, { first, last }) {
     (mean, u) => (mean - means[u]) / deviations[u] || 0,
   );
 }
+
+const strongestFirst = (scores) =>
+  range(scores.length).sort((a, b) => Math.abs(scores[b]) - Math.abs(scores[a]));
 
 // The spans of the same length where the unit goes furthest the same way, none overlapping.
 function otherPlaces(signal, unit, sign, { first, last }) {
@@ -69,21 +72,25 @@ export function showSpan() {
     choose({ span: null });
     document.querySelector("#unit-text .text").focus();
   });
+  follow(["span"], () => {
+    if (state.span) choose({ unit: strongestFirst(responses(state.signal, state.span))[0] });
+  });
   follow(["signal", "unit", "span"], () => {
     const { signal, unit, span } = state;
     byId("span").hidden = !span;
     if (!span) return;
     const scores = responses(signal, span);
-    const strongest = range(signal.units).sort((a, b) => Math.abs(scores[b]) - Math.abs(scores[a]));
-    const responders = strongest.slice(0, RESPONDERS).map((own) => {
-      const score = html("small", {}, `${scores[own] > 0 ? "+" : ""}${figure(scores[own], 2)}σ`);
-      return button(
-        () => choose({ unit: own }),
-        { "aria-pressed": own === unit },
-        `unit ${own}`,
-        score,
-      );
-    });
+    const responders = strongestFirst(scores)
+      .slice(0, RESPONDERS)
+      .map((own) => {
+        const score = html("small", {}, `${scores[own] > 0 ? "+" : ""}${figure(scores[own], 2)}σ`);
+        return button(
+          () => choose({ unit: own }),
+          { "aria-pressed": own === unit },
+          `unit ${own}`,
+          score,
+        );
+      });
     refill(byId("responders"), responders);
     const sign = scores[unit] < 0 ? -1 : 1;
     byId("places-title").textContent = `Where else unit ${unit} is ${sign < 0 ? "low" : "high"}`;

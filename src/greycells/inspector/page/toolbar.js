@@ -29,12 +29,15 @@ export function showToolbar() {
   }
 
   follow(["layer", "signal", "unit", "step"], () => {
-    const { tokens } = state.layer.strand;
+    const { tokens, style } = state.layer.strand;
     layer.selectedIndex = layers.indexOf(state.layer);
     Object.assign(unit, { max: state.signal.units - 1, value: state.unit });
     Object.assign(step, { max: tokens.length - 1, value: state.step });
+    const before = tokens.slice(Math.max(0, state.step - 16), state.step);
+    const context = style === "numbers" ? "" : before.join(style === "words" ? " " : "");
     byId("position").replaceChildren(
       html("span", {}, `${state.step} / ${tokens.length - 1}`),
+      html("code", { class: "context" }, context.replaceAll("\n", "↵")),
       html("code", {}, visible(tokens[state.step], 10)),
     );
   });

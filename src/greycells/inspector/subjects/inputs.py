@@ -21,7 +21,7 @@ def texts(given: Any) -> list[str]:
     return items
 
 
-def numeric_sequences(given: Any, features: int) -> list[Array]:
+def numeric_sequences(given: Any, features: int, gaps: bool = False) -> list[Array]:
     """As (time, features) arrays. A text has a step on each line, or a number for each step."""
     if isinstance(given, str):
         rows = [line.replace(",", " ").split() for line in given.splitlines() if line.strip()]
@@ -40,6 +40,8 @@ def numeric_sequences(given: Any, features: int) -> list[Array]:
                 f"The input has shape {steps.shape}, read as (time, features), but the model "
                 f"expects {features} feature(s) at each step."
             )
+        if not gaps and np.isnan(steps).any():
+            raise InputError("The input has missing values, which this network cannot read.")
     return sequences
 
 

@@ -36,7 +36,7 @@ class _Sequence(Subject):
                 self.notes.append("A longer text is cut: the model reads its two ends.")
             text = Text(self.steps, "words")
         else:
-            sequences = numeric_sequences(self.given, self.reader.facts()["features"])
+            sequences = numeric_sequences(self.given, self.reader.facts()["features"], gaps=True)
             self.steps = self.cut(self.one_of(sequences), self.watch.stack)
             text = Text.of_numbers(self.steps)
         self.encoded = self.reader.encode([self.beginning(len(self.steps))])
