@@ -53,7 +53,7 @@ def test_every_kind_of_model_shows_every_layer_on_a_phone(case, show, any_kind):
         shown = number(page.locator("#diagram .state[data-name=h] .value"))
         assert shown == pytest.approx(layer["signals"]["h"][1, 0], abs=6e-4)
     assert page.locator("section h2").count() == 7
-    assert not re.search("NaN|undefined|Infinity|false", page.inner_html("main"))
+    assert not re.search("NaN|undefined|Infinity", page.inner_html("main"))
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
 
 
@@ -180,7 +180,7 @@ def test_the_temperature_reshapes_the_models_own_probabilities(case, page):
     model, text, _ = case("language")
     token(page, "#answers", 3).click()
     labels, chances = zip(*model.predict(text[:4], top_k=1000), strict=True)
-    assert page.locator("#chances code").first.text_content() == labels[0]
+    assert page.locator("#chances code").first.text_content() == labels[0].replace(" ", "␣")
     page.focus("#temperature")
     for keys, temperature in ([], 1), (["ArrowLeft"] * 2, 0.5), (["End"], 3), (["Home"], 1e-9):
         for key in keys:

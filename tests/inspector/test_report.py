@@ -148,7 +148,7 @@ def test_the_command_writes_the_page_that_python_does(case, tmp_path, kind, name
     saved, source, page = tmp_path / "m.safetensors", tmp_path / name, tmp_path / "r.html"
     model.save(saved)
     if kind == "forecast":
-        given = usual.round(2)
+        given = usual.round({"load": 2})
         given.to_csv(source, index=False)
     elif kind == "layer":
         np.save(source, given := usual)

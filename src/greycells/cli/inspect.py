@@ -80,7 +80,8 @@ def _sentences(model: Any, path: Path, encoding: str | None) -> Any:
     from greycells.data.tagged import read_untagged
 
     label = (model.layout_ or {}).get("label")
-    return read_untagged(path, label=label, encoding=encoding).sentences
+    parts = read_untagged(path, label=label, encoding=encoding)
+    return (sentence for part in parts for sentence in part.sentences if sentence)
 
 
 def _history(model: Any, path: Path, encoding: str | None, sheet: str | None = None) -> Any:
@@ -92,7 +93,7 @@ def _history(model: Any, path: Path, encoding: str | None, sheet: str | None = N
 def _sources(model: Any, path: Path, encoding: str | None, sheet: str | None = None) -> Any:
     from greycells.data.pairs import read_sources
 
-    return list(read_sources(path, encoding=encoding, sheet=sheet))
+    return read_sources(path, encoding=encoding, sheet=sheet)
 
 
 def _numbers(model: Any, path: Path, encoding: str | None) -> Any:

@@ -31,7 +31,7 @@ def fading(strand: Strand) -> dict[str, Any]:
     sequences = Sequences.end_to_end(np.minimum(steps - firsts, rerun))
     rows, changes = x[sequences.gathered(firsts)], sequences.starts + places - firsts
     rows[changes] = x[donors] + (donors == places)[:, None]
-    changed = strand.trace(rows, sequences, _states_before(strand, firsts))
+    changed = strand.trace(rows, sequences, strand.states_before(firsts))
 
     layers = []
     for before, after in zip(strand.layers, changed, strict=True):
@@ -56,14 +56,6 @@ def _donor(x: Array, place: int) -> int:
     """The first step whose input differs, looking from half the sequence away."""
     steps = ((place + len(x) // 2 + offset) % len(x) for offset in range(len(x)))
     return next((step for step in steps if (x[step] != x[place]).any()), place)
-
-
-def _states_before(strand: Strand, steps: Array) -> list[Array]:
-    states = list(strand.stack.start(len(steps)))
-    for state, array in zip(strand.stack.cell.states, states, strict=True):
-        for place, layer in enumerate(strand.layers):
-            array[place, steps > 0] = layer.signals[state.name][steps[steps > 0] - 1]
-    return states
 
 
 def _spans(differences: Array, inside: Array) -> list[int]:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.sequences import Sequences
-from greycells.inspector.strand import NO_GRADIENTS, Strand, in_precision, spread
+from greycells.inspector.strand import NO_GRADIENTS, Strand, flops, in_precision, spread
 from greycells.layers.direction import Input
 
-STEPS, WINDOWS = 100, 4
+STEPS, MOST_WINDOWS = 100, 8
+WORK = 8e6  # floating-point operations in a step, since float64 runs on the slow reference
 VANISHING, EXPLODING = 1e-3, 1e3
 
 
@@ -19,7 +20,7 @@ def by_distance(strand: Strand) -> dict[str, Any]:
     output's units are summed with random signs, since a plain sum may be constant.
     """
     stack = in_precision(strand.source, "float64")
-    starts = spread(max(1, len(strand.x) - STEPS + 1), WINDOWS)
+    starts = spread(max(1, len(strand.x) - STEPS + 1), min(WORK / flops(stack), MOST_WINDOWS))
     sequences = Sequences.equal(len(starts), STEPS)
     x = strand.x.take(sequences.gathered(starts), axis=0, mode="wrap").astype(np.float64)
     result = stack(Input(x), sequences, saving=True, to_weights=False)

@@ -17,7 +17,7 @@ from greycells.layers.direction import Backward, Input, Run
 from greycells.layers.stack import Pass, Stack
 from greycells.layers.tape import Flow, Tape
 
-WORK = 2.4e11  # floating-point operations, a second or two
+WORK = 2e11  # floating-point operations, a second or two
 SHORTEST_REACH, LONGEST_REACH = 4, 100
 POSITIONS = 8_192  # at a time
 
@@ -42,7 +42,7 @@ def in_windows(strand: Strand, questions: Questions) -> dict[str, Any]:
     affordable = WORK / flops(strand.stack)
     reach = min(affordable / steps, (affordable / 12) ** 0.5)  # few windows make a slow batch
     reach = min(steps, int(np.clip(reach, SHORTEST_REACH, LONGEST_REACH)))
-    layers, sizes = _forward(strand), np.zeros((steps, reach), np.float32)
+    layers, sizes = _forward(strand, reach), np.zeros((steps, reach), np.float32)
     for offset in range(reach):
         ends = np.arange(offset, steps, reach)
         windows = Sequences.end_to_end(np.diff(np.union1d(ends, [steps - 1]), prepend=-1))
@@ -58,13 +58,19 @@ def in_windows(strand: Strand, questions: Questions) -> dict[str, Any]:
     return _result(questions, np.arange(steps), np.arange(steps) + 1 - reach, sizes, limit)
 
 
-def _forward(strand: Strand) -> list[tuple[Run, Backward]]:
+def _forward(strand: Strand, piece: int) -> list[tuple[Run, Backward]]:
+    """The states are known already, so pieces of the input can run side by side as a batch."""
     stack, x, layers = strand.stack, strand.x, []
-    backend, start = stack.parameters.backend, [state[0] for state in stack.start(1)]
-    for (direction,) in stack.layers:
-        outputs = backend.empty(len(x), stack.output_size)
-        final = [backend.empty(*state.shape) for state in start]
-        run = Run(Input(x), Sequences.equal(1, len(x)), start, outputs, final, to_weights=False)
+    starts = np.arange(0, len(x), piece)
+    pieces, states = (
+        Sequences(starts, np.diff(starts, append=len(x)), 1),
+        strand.states_before(starts),
+    )
+    for level, (direction,) in enumerate(stack.layers):
+        outputs = stack.parameters.backend.empty(len(x), stack.output_size)
+        initial = [state[level] for state in states]
+        final = list(map(np.empty_like, initial))
+        run = Run(Input(x), pieces, initial, outputs, final, to_weights=False)
         layers.append((run, direction.vjp(run)))
         x = outputs
     return layers

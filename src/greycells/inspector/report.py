@@ -1,8 +1,9 @@
 """`inspect`, as users call it, and the report that it returns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from html import escape
+from itertools import islice
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -20,6 +21,8 @@ from greycells.inspector.strand import Strand
 from greycells.inspector.subject import Request, Subject
 from greycells.layers.model import Model
 from greycells.storage.atomic import write_atomically
+
+MORE_EXAMPLES = 5_000  # are read from a stream, to put their words on the map
 
 # By name, so that inspecting one kind of model imports nothing that only another needs.
 _SUBJECTS = {
@@ -82,9 +85,10 @@ def inspect(
     given = [item for item in (*inputs, prompt) if not (item is None or isinstance(item, Model))]
     if len(given) > 1:
         raise InputError(f"inspect reads one input, but got {len(given)}. Pass only one.")
+    example, source = whole_number("example", example, least=0), given[0] if given else None
     request = Request(
-        given[0] if given else None,
-        example=whole_number("example", example, least=0),
+        list(islice(source, example + MORE_EXAMPLES)) if isinstance(source, Iterator) else source,
+        example=example,
         member=whole_number("member", member, least=0),
         seed=whole_number("seed", seed, least=0),
     )

@@ -66,6 +66,14 @@ class Strand:
     def is_one_way(self) -> bool:
         return len(self.source.layers[0]) == 1
 
+    def states_before(self, steps: Array) -> list[Array]:
+        """A batch of states from which a one-way stack can go on at each of these steps."""
+        states = list(self.stack.start(len(steps)))
+        for state, array in zip(self.stack.cell.states, states, strict=True):
+            for place, layer in enumerate(self.layers):
+                array[place, steps > 0] = layer.signals[state.name][steps[steps > 0] - 1]
+        return states
+
     def trace(
         self, x: Array, sequences: Sequences, initial: Sequence[Array] | None = None
     ) -> list[Layer]:

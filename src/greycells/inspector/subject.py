@@ -87,7 +87,7 @@ class Subject(ABC):
                 f"from 0. This {self.role} needs {self.wanted}."
             )
         if len(examples) > 1:
-            self.notes.append(f"This is example {index} of {len(examples):,}, counted from 0.")
+            self.notes.append(f"The input has several examples. This is number {index}, from 0.")
         return examples[index]
 
     def cut(self, steps: S, *stacks: Stack) -> S:

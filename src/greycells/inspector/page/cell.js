@@ -51,8 +51,9 @@ function box({ shape, x, y }) {
   const value = reading.at(state.unit < reading.units ? state.unit : Number.NaN);
   const old = state.layer.reverse ? "t+1" : "t−1";
   const subscript = { input: "t", old, state: "t" }[shape.role];
-  const note =
-    shape.role === "input" ? visible(state.layer.strand.tokens[state.step], 6) : shape.symbol;
+  const { tokens, style } = state.layer.strand;
+  const readsText = shape.role === "input" && style !== "numbers" && state.layer.level === 0;
+  const note = readsText ? visible(tokens[state.step], 6) : shape.symbol;
   return svg(
     "g",
     { class: `box ${shape.role}`, "data-name": shape.name },
