@@ -1,5 +1,6 @@
 """The files that hold a PyTorch state dict: pickles, safetensors and JSON."""
 
+import io
 import json
 import logging
 import pickle
@@ -35,7 +36,8 @@ def read_pickle(path: Path) -> StateDict:
     if zipfile.is_zipfile(path):
         checked_archive(path).close()
     try:
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        with warnings.catch_warnings(action="ignore"):
+            file = io.BytesIO(path.read_bytes())  # which allocates no more than there is to read
             loaded = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         if not (code := re.search(r"GLOBAL (\S+)", str(error))):

@@ -1,0 +1,205 @@
+"""A changed PyTorch, Keras or ONNX file is refused, or gives a chain that runs."""
+
+import io
+import json
+import os
+import zipfile
+
+import numpy as np
+import onnx
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+from greycells import InputError, Recurrent, import_model, load, onnx_nodes
+from greycells.interop.from_onnx.plumbing import FOLDS
+from greycells.interop.from_onnx.rowwise import ROWWISE
+from greycells.storage.model_file import read_model, write_model
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+ODD_INTEGERS = [0, 1, -1, 2, 3, -2, 7, 100, 5_000, 2**20, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
+OPERATORS = sorted({*FOLDS, *ROWWISE, "RNN", "GRU", "LSTM", "Scan"})
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.lin = nn.Embedding(5, 2), nn.Linear(6, 2)
+        self.rec = nn.LSTM(2, 3, 2, batch_first=True, bidirectional=True)
+
+    def forward(self, x):
+        return self.lin(self.rec(self.embedding(x))[0][:, -1].relu()).softmax(1)
+
+
+def changed_bytes(rng, original):
+    data = bytearray(original)
+    for _ in range(rng.choice([1, 1, 2, 4, 16])):
+        place, kind = rng.randrange(len(data) or 1), rng.random()
+        if kind < 0.7:
+            data[place : place + 1] = [rng.choice([0, 1, 127, 128, 255, rng.randrange(256)])]
+        elif kind < 0.9:
+            data[place : place + 8] = rng.choice(ODD_INTEGERS).to_bytes(8, "little", signed=True)
+        else:
+            data[place : place + rng.choice([0, 5, 10**6])] = data[rng.randrange(place + 1) :][:20]
+    return bytes(data)
+
+
+def with_member(archive, ending, change):
+    """Packed again, so that the archive's own checksum does not stop the change."""
+    with (
+        zipfile.ZipFile(io.BytesIO(archive)) as old,
+        zipfile.ZipFile(out := io.BytesIO(), "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, change(old.read(name)) if name.endswith(ending) else old.read(name))
+    return out.getvalue()
+
+
+def check_runs(chain):
+    x = np.zeros((2, 3), int) if chain.lookup else np.ones((2, 3, chain.input_size))
+    with np.errstate(all="ignore"):
+        assert chain.with_precision("float64")(x, lengths=[3, 0])[0].shape[-1] == chain.output_size
+
+
+@pytest.fixture
+def attempt(tmp_path):
+    def imported(suffix, data, **options):
+        (path := tmp_path / f"model{suffix}").write_bytes(data)
+        try:
+            if options.get("node"):
+                options["node"] = next((node["name"] for node in onnx_nodes(path)), "none")
+            chain = import_model(path, precision="float64", **options)
+        except InputError as error:
+            if isinstance(error.__cause__, MemoryError):  # a limit should have come first
+                raise error.__cause__ from None
+            raise
+        check_runs(chain)
+
+    return imported
+
+
+def test_state_dicts(fuzz, attempt, changed_json):
+    torch.manual_seed(0)
+    state = Net().state_dict()
+    torch.save(state, zipped := io.BytesIO())
+    torch.save(state, legacy := io.BytesIO(), _use_new_zipfile_serialization=False)
+    files = [(".pt", zipped.getvalue()), (".pt", legacy.getvalue())]
+    files += [(".safetensors", safetensors.torch.save(state))]
+    pedal = nn.ModuleDict({"rec": nn.GRU(1, 2), "lin": nn.Linear(2, 1)}).state_dict()
+    document = {
+        "model_data": {"unit_type": "GRU", "hidden_size": 2, "skip": 1},
+        "state_dict": {key: tensor.tolist() for key, tensor in pedal.items()},
+    }
+
+    def one(rng):
+        if (kind := rng.random()) < 0.3:
+            attempt(".json", json.dumps(changed_json(rng, document)).encode())
+        elif kind < 0.5:
+            attempt(".pt", with_member(files[0][1], ".pkl", lambda data: changed_bytes(rng, data)))
+        else:
+            suffix, data = rng.choice(files)
+            attempt(suffix, changed_bytes(rng, data))
+
+    fuzz(one, 150)
+
+
+def test_keras_files(fuzz, attempt, changed_json, tmp_path):
+    os.environ["KERAS_BACKEND"] = "torch"
+    import keras
+    from keras import layers
+
+    keras.utils.set_random_seed(0)
+    x = keras.Input((None,), dtype="int32")
+    y = layers.Bidirectional(layers.GRU(2, return_sequences=True))(layers.Embedding(5, 2)(x))
+    y = layers.Dense(2, "softmax")(layers.LSTM(2)(layers.BatchNormalization()(y)))
+    keras.Model(x, y).save(tmp_path / "seed.keras")
+    archive = (tmp_path / "seed.keras").read_bytes()
+
+    def changed_config(rng, data):
+        return json.dumps(changed_json(rng, json.loads(data)))
+
+    def one(rng):
+        ending, change = rng.choice([("config.json", changed_config), (".h5", changed_bytes)])
+        data = with_member(archive, ending, lambda member: change(rng, member))
+        attempt(".keras", changed_bytes(rng, data) if rng.random() < 0.1 else data)
+
+    fuzz(one, 40)
+
+
+def rewired(rng, original):
+    """Changes that leave a well-formed file, and so reach what lies behind the parser."""
+    graph = (model := onnx.load_model_from_string(original)).graph
+    names = ["", "x", *(tensor.name for tensor in graph.initializer)]
+    names += [name for node in graph.node for name in node.output]
+    for _ in range(rng.choice([1, 1, 2, 3])):
+        node, kind = rng.choice(graph.node), rng.random()
+        tensors = [
+            *graph.initializer,
+            *(a.t for n in graph.node for a in n.attribute if a.t.raw_data),
+        ]
+        if kind < 0.3:
+            wires = rng.choice([node.input, node.input, node.output])
+            place = rng.randint(0, len(wires))
+            wires[place : place + 1] = rng.choices(names, k=rng.choice([0, 1, 1, 1, 2]))
+        elif kind < 0.45:
+            node.op_type = rng.choice(OPERATORS)
+        elif kind < 0.55 and node.attribute:
+            attribute = rng.choice(node.attribute)
+            attribute.i = rng.choice(ODD_INTEGERS)
+            attribute.ints[:] = rng.sample(list(attribute.ints), len(attribute.ints))
+        elif kind < 0.75:
+            tensor = rng.choice([t for t in tensors if t.data_type == t.INT64] or tensors)
+            values = rng.choices(ODD_INTEGERS, k=len(tensor.raw_data) // 8)
+            tensor.raw_data = np.array(values, np.int64).tobytes()
+        elif kind < 0.85:
+            tensor = rng.choice(tensors)
+            tensor.dims[:] = rng.choice(
+                [tensor.dims[::-1], [1, *tensor.dims], rng.choices(ODD_INTEGERS)]
+            )
+            tensor.data_type = rng.choice([tensor.data_type, rng.randrange(25)])
+        elif kind < 0.95:
+            rng.choice(graph.input[0].type.tensor_type.shape.dim).dim_value = rng.choice(
+                ODD_INTEGERS
+            )
+        else:
+            graph.output[0].name = rng.choice(names)
+    return model.SerializeToString()
+
+
+def test_onnx_files(fuzz, attempt, changed_json, tmp_path):
+    torch.manual_seed(0)
+    files, path = [], tmp_path / "seed.onnx"
+    for folding in False, True:
+        axes = {"input_names": ["x"], "dynamic_axes": {"x": [0, 1]}}
+        x = torch.zeros(1, 4).long()
+        torch.onnx.export(Net(), x, path, dynamo=False, do_constant_folding=folding, **axes)
+        files.append(path.read_bytes())
+    for own in import_model(path), Recurrent("lstm_norm", 2, 2, seed=0):
+        own.export(path)
+        files.append(path.read_bytes())
+
+    def redescribed(rng, _):
+        model = onnx.load_model_from_string(rng.choice(files[2:]))
+        entry = model.metadata_props[-1]
+        entry.value = json.dumps(changed_json(rng, json.loads(entry.value)))
+        return model.SerializeToString()
+
+    def one(rng):
+        change = rng.choices([rewired, changed_bytes, redescribed], [6, 3, 1])[0]
+        attempt(".onnx", change(rng, rng.choice(files)), node=rng.choice([None, None, "first"]))
+
+    fuzz(one, 200)
+
+
+def test_saved_chains(fuzz, changed_json, tmp_path):
+    torch.onnx.export(Net(), torch.zeros(1, 4).long(), tmp_path / "seed.onnx", dynamo=False)
+    import_model(tmp_path / "seed.onnx").save(path := tmp_path / "chain")
+    file = read_model(path)
+
+    def one(rng):
+        write_model(path, file.kind, changed_json(rng, file.description), file.tensors)
+        check_runs(load(path))
+
+    fuzz(one, 150)
