@@ -11,6 +11,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.utils._pytree import tree_leaves
@@ -336,6 +337,7 @@ class Around(torch.nn.Module):
         lambda m, x: torch.func.jvp(lambda x: m(x)[0], (x,), (x,)),
         lambda m, x: torch.func.functional_call(m, {"bias_hh_l0": torch.ones(21)}, x),
         lambda m, x: torch.autograd.functional.jacobian(lambda x: m(x)[1], x, vectorize=True),
+        lambda m, x: make_fx(m)(x)(2 * x),
         lambda m, x: torch.jit.trace(m, x)(2 * x),
         lambda m, x: torch.jit.script(Around(m))(x),
         lambda m, x: torch.export.export(m, (x,)).module()(2 * x),

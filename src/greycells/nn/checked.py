@@ -82,6 +82,7 @@ def _check_eager() -> None:
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or torch._C._get_tracing_state()
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
     ):
         raise InputError(
             "The kernels do not run under torch.func, forward-mode differentiation or tracing. "

@@ -1,8 +1,10 @@
 """A whole stack as one node of autograd's graph."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -27,7 +29,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def uncompiled(function: Function) -> Function:
     """Have torch.compile call this as it is, and not try to trace the NumPy in it."""
-    return torch.compiler.disable(function)  # type: ignore[no-untyped-call]
+    disabled = torch._disable_dynamo(function)  # its first call imports the compiler, slowly
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*arguments, **options)
+
+    return cast(Function, call)
 
 
 @dataclass(slots=True)

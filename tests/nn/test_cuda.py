@@ -1,0 +1,66 @@
+"""The modules on the CUDA backend: on a GPU, or else under Triton's interpreter.
+
+The interpreter must be chosen before Triton is imported, so the checks run as a program.
+"""
+
+import copy
+import os
+import subprocess
+import sys
+
+import torch
+from torch.nn.utils.rnn import pack_padded_sequence
+from torch.utils._pytree import tree_leaves
+
+from greycells import nn
+from greycells.nn import checked, devices
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def test_the_cuda_backend_gives_pytorchs_results():
+    environment = os.environ | {"TRITON_INTERPRET": str(int(DEVICE == "cpu"))}
+    subprocess.run([sys.executable, __file__], check=True, env=environment)
+
+
+def answers(module, x, h, lengths):
+    device = next(module.parameters()).device
+    leaves = [tensor.to(device, copy=True).requires_grad_() for tensor in (x, *h)]
+    x, *h = leaves
+    inputs = pack_padded_sequence(x, lengths, enforce_sorted=False) if lengths else x
+    outputs, state = module(inputs, *h)
+    results = [outputs.data if lengths else outputs, *tree_leaves(state)]
+    loss = sum(result.float().sin().sum() for result in results)
+    gradients = torch.autograd.grad(loss, [*leaves, *module.parameters()])
+    return [tensor.float().cpu() for tensor in (*results, *gradients)]
+
+
+def compare(ours, oracle, *h, lengths=None, autocast=False):
+    x = torch.randn(3, 2, 5)
+    devices.on_gpu = lambda tensor: False
+    expected = answers(oracle, x, h, lengths)
+    devices.on_gpu = lambda tensor: True
+    with torch.autocast(DEVICE, enabled=autocast):
+        found = answers(ours.to(DEVICE), x, h, lengths)
+    assert {placement.device for placement in checked._networks[ours]} == {"cuda:0"}
+    tolerance = 0.1 if autocast else 1e-4
+    torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance)
+
+
+def pair(kind, **options):
+    ours, theirs = (getattr(home, kind)(5, 7, **options) for home in (nn, torch.nn))
+    theirs.load_state_dict(ours.state_dict())
+    ours.__class__._plain_class = None  # so that nothing can fall back on PyTorch
+    return ours, theirs
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    torch.backends.cudnn.allow_tf32 = False
+    compare(*pair("GRU", bidirectional=True), torch.randn(2, 2, 7), lengths=[1, 3])
+    compare(*pair("LSTM", proj_size=3, batch_first=True))
+    compare(*pair("RNN", num_layers=2, bias=False, dropout=1.0))
+    compare(*pair("RNN"), autocast=True)
+    custom = nn.Recurrent("indrnn", 5, 7)
+    compare(custom, copy.deepcopy(custom))
