@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 from greycells.backends.arrays import zeros
 from greycells.layers.direction import Input
@@ -29,7 +30,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def uncompiled(function: Function) -> Function:
     """Have torch.compile call this as it is, and not try to trace the NumPy in it."""
-    disabled = torch._disable_dynamo(function)  # its first call imports the compiler, slowly
+    disabled = _disable_dynamo(function)  # its first call imports the compiler, slowly
 
     @wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
