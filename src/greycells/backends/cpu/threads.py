@@ -246,7 +246,3 @@ def subnormals_flushed(code: Code) -> Iterator[None]:
         call(builder, "llvm.aarch64.set.fpcr", VOID, [mode.ir])
     else:
         yield
-
-
-_work = work
-_subnormals_flushed = subnormals_flushed
