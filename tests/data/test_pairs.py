@@ -27,3 +27,29 @@ def test_mistakes_are_placed(tmp_path):
         read_pairs(source)
     with pytest.raises(InputError, match=r"has 2 lines but .* has 3"):
         read_pairs(source, target)
+
+
+@pytest.mark.parametrize("title", ["Phrases\t\n\t\n", "Phrases\t\n", "# Exported\n# 2 rows\n\n"])
+def test_a_title_is_no_pair(tmp_path, caplog, title):
+    (path := tmp_path / "a.tsv").write_text(title + "Go\tVa\nRun\tCours\n")
+    assert read_pairs(path) == (["Go", "Run"], ["Va", "Cours"])
+    assert "Skipping the title" in caplog.text
+
+
+def test_what_may_be_a_title_is_kept_and_named(tmp_path, caplog):
+    (path := tmp_path / "a.tsv").write_text("Phrases\t2020\n\nGo\tVa\nRun\tCours\n")
+    assert read_pairs(path)[0] == ["Phrases", "Go", "Run"]
+    assert "line 1, looks like a title" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "sources"),
+    [
+        ('"Go"\t"Va"\n"Run"\t"Cours"\n', ["Go", "Run"]),
+        ('"Say ""go"""\tDis va\nRun\tCours\n', ['Say "go"', "Run"]),
+        ('"Go"\t"Va"\nRun\tCours\n', ['"Go"', "Run"]),
+    ],
+)
+def test_only_a_spreadsheets_quotes_are_taken_off(tmp_path, text, sources):
+    (path := tmp_path / "a.tsv").write_text(text)
+    assert read_pairs(path)[0] == list(read_sources(path)) == sources

@@ -8,7 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from greycells.data.corpus import Corpus
-from greycells.data.tokenizers import learn_tokenizer, published_tokenizer, tokenizer_from_json
+from greycells.data.tokenizers import (
+    learn_tokenizer,
+    published_tokenizer,
+    stretches,
+    tokenizer_from_json,
+)
 from greycells.data.tokenizers.word_boundaries import split_words
 from greycells.errors import InputError
 
@@ -211,3 +216,21 @@ def test_bad_options_are_refused(kind, size):
 def test_invalid_json_is_refused(data):
     with pytest.raises(InputError, match="tokeniser is invalid"):
         tokenizer_from_json(data)
+
+
+@pytest.mark.parametrize("kind", ["word", "subword"])
+def test_a_long_text_is_looked_up_to_the_ids_that_it_would_get_directly(kind, monkeypatch):
+    parts = [*"    \n\nab'_,\t\0\u0301脳▁я×“🙂", "grey", "x" * 7, "x" * 16, "Привет", "7"]
+    texts = [
+        "".join(np.random.default_rng(seed).choice(np.array(parts, object), 3000))
+        for seed in range(8)
+    ]
+    texts += [" " * 3000, "x" * 3000, "\udce9" * 3000, "a \udce9b " * 900]
+    monkeypatch.setattr(stretches, "_SLOT_BITS", 6)  # so that keys collide
+    monkeypatch.setattr(stretches, "_MOST_IDS", 9000)
+    tokenizer = learn(kind, texts[0] + texts[1])
+    found = [pickle.loads(pickle.dumps(tokenizer)).encode(texts[0]), *map(tokenizer.encode, texts)]
+    monkeypatch.setattr(f"greycells.data.tokenizers.{kind}.SHORT_TEXT", 10**9)
+    direct = learn(kind, texts[0] + texts[1])
+    assert direct.to_json() == tokenizer.to_json()
+    assert [ids.tolist() for ids in found] == [direct.encode(t).tolist() for t in texts[:1] + texts]

@@ -18,7 +18,7 @@ import pytest
 from greycells import InputError
 
 SECONDS = float(os.environ.get("GREYCELLS_FUZZ_SECONDS", 0))
-CPU_SECONDS, BYTES = 30, 1 << 30  # for one case
+BYTES = 1 << 30  # more than the process has already, for one case
 ODD_VALUES = [
     *(None, True, False, "", "x", "\ud800", "\0", "9" * 5000, [], [[]], [None], {}, {"x": 1}),
     *(0, 1, -1, 2, 3, 255, 10_000, 65_536, 2**31 - 1, 2**31, 2**63, -(2**63), 10**400),
@@ -35,10 +35,8 @@ class Hang(BaseException):
 
 
 @pytest.fixture
-def fuzz(request):
+def fuzz(request, capped):
     """Calls `attempt(rng)` for seed after seed. It must return, or raise an InputError."""
-    if sys.platform != "linux":
-        pytest.skip("needs Linux's limits on memory and CPU time")
 
     def run(attempt, cases):
         start, outcomes, faults = time.monotonic(), Counter(), {}
@@ -46,7 +44,7 @@ def fuzz(request):
             if SECONDS and time.monotonic() > start + SECONDS:
                 break
             try:
-                with capped():
+                with capped(seconds=30):
                     attempt(random.Random(seed))
                 outcomes["results"] += 1
             except InputError:
@@ -64,8 +62,16 @@ def fuzz(request):
     logging.disable(logging.NOTSET)
 
 
-@contextmanager
+@pytest.fixture
 def capped():
+    """Gives a context in which too much memory is a MemoryError, and too much CPU time a Hang."""
+    if sys.platform != "linux":
+        pytest.skip("needs Linux's limits on memory and CPU time")
+    return caps
+
+
+@contextmanager
+def caps(seconds):
     import resource
 
     def give_up(*_):
@@ -74,7 +80,7 @@ def capped():
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     limits, handler = resource.getrlimit(resource.RLIMIT_AS), signal.signal(signal.SIGPROF, give_up)
     resource.setrlimit(resource.RLIMIT_AS, (mapped + BYTES, limits[1]))
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         yield
     finally:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from greycells.cli import options
+from greycells.cli import options, signals
 from greycells.cli.options import file, option, refuse_unused
 from greycells.cli.output import as_json
 from greycells.errors import InputError
@@ -74,8 +74,6 @@ def predict(
     for place in filter(None, (output, plot)):
         check_output(place, inputs=[model, path or model], force=force)
     loaded = load(model, threads)
-    if loaded.kind not in _ANSWERS:
-        raise InputError(f"{model} holds a {loaded.kind} layer, which is called from Python.")
     own = {
         "prompt": prompt,
         "top_k": top_k,
@@ -85,8 +83,8 @@ def predict(
         "plot": plot,
     }
     request = _Request(path, output, encoding, sheet, json)
-    if loaded.kind == "regress" and (loaded.layout_ or {}).get("format") == "audio":
-        _apply_effect(loaded, request, **refuse_unused(own, _apply_effect, loaded.kind))
+    if effect := _effect(loaded, output):
+        effect(loaded, request, **refuse_unused(own, effect, loaded.kind))
         return
     answer = _ANSWERS[loaded.kind]
     pieces = answer(loaded, request, **refuse_unused(own, answer, loaded.kind))
@@ -137,13 +135,24 @@ def _numbers(model: Any, request: _Request, text: str | None = None) -> Iterator
             yield (as_json({"value": value.tolist()}) if request.json else plain) + "\n"
 
 
+def _effect(model: Any, output: Path | None) -> Any:
+    """What writes the answer, if that is sound."""
+    from greycells.data.audio import is_audio
+
+    if model.kind in ("chain", "recurrent") and output and is_audio(output):
+        return signals.sound
+    if model.kind == "regress" and (model.layout_ or {}).get("format") == "audio":
+        return _apply_effect
+    return None
+
+
 def _apply_effect(model: Any, request: _Request) -> None:
-    from greycells.data.audio import audio_blocks, write_wav
+    from greycells.data.audio import sound_blocks, write_wav
 
     if not request.output or request.json:
         raise InputError("An effect writes a WAV file. Name it with -o, and leave out --json.")
-    rate, effect = model.layout_["rate"], model.stream()
-    write_wav(request.output, map(effect.process, audio_blocks(request.source, rate)), rate)
+    with sound_blocks(request.source, model.layout_["rate"]) as (rate, blocks):
+        write_wav(request.output, map(model.stream().process, blocks), rate)
 
 
 def _tags(model: Any, request: _Request) -> Iterator[str]:
@@ -202,4 +211,6 @@ _ANSWERS: dict[str, Any] = {
     "tag": _tags,
     "forecast": _forecast,
     "translate": _translations,
+    "chain": signals.numbers,
+    "recurrent": signals.numbers,
 }

@@ -49,14 +49,17 @@ def read_recordings(dry: Path, wet: Path | None, rate: int | None = None) -> tup
 
 def read_audio(path: str | Path, rate: int | None = None) -> Audio:
     """A sound file, at `rate` if that is given. Whole-number samples are scaled from -1 to 1."""
-    with _recording(path, rate) as sound:
-        return Audio(np.concatenate(list(_blocks(path, sound))), sound.samplerate)
+    with sound_blocks(path, rate) as (own_rate, blocks):
+        return Audio(np.concatenate(list(blocks)), own_rate)
 
 
-def audio_blocks(path: str | Path, rate: int) -> Iterator[np.ndarray]:
-    """The samples of a file, or of WAV on a pipe, a few seconds at a time."""
+@contextmanager
+def sound_blocks(
+    path: str | Path, rate: int | None = None
+) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
+    """The rate of a file, or of WAV on a pipe, and its samples a few seconds at a time."""
     with _recording(path, rate) as sound:
-        yield from _blocks(path, sound)
+        yield sound.samplerate, _blocks(path, sound)
 
 
 def write_wav(path: str | Path, blocks: Iterable[np.ndarray], rate: int) -> None:

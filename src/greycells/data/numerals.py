@@ -12,6 +12,7 @@ from greycells.errors import InputError
 
 _MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "\\n"}
 _MISSING |= {"nan", "null", "none", "nil", "missing"}
+_MISSING |= {"#div/0!", "#value!", "#num!", "#ref!", "#name?"}  # as a workbook's errors are
 _PLAIN_CHARACTERS = re.compile(r"[-+.0-9eE]*")
 _GAPS = " '’\u00a0\u2009\u202f"
 _CURRENCY = r"[A-Z]{0,2}\$|[€£¥￥₹₽₩₪₺₫₴₱₦฿元円]|USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|INR|kr\.?|zł|Kč|Ft"

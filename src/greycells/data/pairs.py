@@ -1,7 +1,8 @@
 """Sentences and their translations, from one file of pairs or two parallel files."""
 
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from greycells.data.corpus import Corpus
@@ -15,6 +16,7 @@ Pairs = tuple[list[str], list[str]]
 
 _TABLE_SUFFIXES = (".csv", ".csv.gz", *WORKBOOK_SUFFIXES)
 _TITLE_LINES = 10
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 logger = logging.getLogger("greycells")
 
@@ -46,7 +48,8 @@ def read_sources(
         return worksheet_column(Path(path), sheet, Table.from_grid, _source_column)
     lines = LineStream.read(path, encoding)
     if not _is_table(path, sheet):
-        return (line.partition("\t")[0] for line in lines)
+        unquoted = _unquoting(lines.opening)
+        return (unquoted(line.partition("\t")[0]) for line in lines)
     if is_json_lines("\n".join(lines.opening)):
         return json_column(lines, _source_column)
     return delimited_column(lines, Table.from_grid, _source_column)
@@ -91,10 +94,11 @@ def _first_columns(table: Table) -> Pairs:
 
 
 def _tab_separated(corpus: Corpus) -> Pairs:
-    """Quotation marks belong to the sentences, so a line is cut at its tabs and nothing else."""
+    """A line is cut at its tabs and nothing else, since a sentence may open with a quote."""
     sources, targets = [], []
     lines = list(corpus.lines())
     title = _title_lines(corpus.name, lines)
+    unquoted = _unquoting(lines[title:])
     for number, line in enumerate(lines[title:], start=title + 1):
         if not line.strip():
             continue
@@ -104,28 +108,27 @@ def _tab_separated(corpus: Corpus) -> Pairs:
                 "sentence and its translation, or give the translations as a second file."
             )
         source, target, *_ = line.split("\t")
-        sources.append(source.strip())
-        targets.append(target.strip())
+        sources.append(unquoted(source.strip()))
+        targets.append(unquoted(target.strip()))
     return sources, targets
 
 
 def _title_lines(name: str, lines: list[str]) -> int:
-    """How many lines stand above the pairs.
+    """How many lines stand above the first that has a sentence and its translation."""
+    is_pair = ["\t" in line.strip() for line in lines[:_TITLE_LINES]]
+    start = is_pair.index(True) if any(is_pair) else 0
+    if title := next(filter(str.strip, lines[:start]), None):
+        logger.warning("Skipping the title of %s, to line %d: %.60r.", name, start, title.strip())
+    elif len(lines) > start + 2 and not lines[start + 1].strip() and all(is_pair[start + 2 :]):
+        logger.warning("%s, line %d, looks like a title. If so, remove it.", name, start + 1)
+    return start
 
-    Those before an early blank line do, if one of them has no translation or if the pairs below
-    are never parted so. A first line does if it has a tab and nothing after it.
-    """
-    filled = [number for number, line in enumerate(lines) if line.strip()]
-    top = [
-        number for place, number in enumerate(filled[:_TITLE_LINES]) if number == filled[0] + place
-    ]
-    below = filled[len(top) :]
-    is_parted = bool(below) and below[0] > top[-1] + 1
-    is_unbroken = len(below) >= _TITLE_LINES and below[-1] - below[0] < len(below)
-    if not (is_parted and (is_unbroken or any("\t" not in lines[i].strip() for i in top))):
-        first = lines[filled[0]]
-        top = top[: len(filled) > 1 and "\t" in first and "\t" not in first.rstrip()]
-    if not top:
-        return 0
-    logger.warning("Skipping the title of %s, to line %d: %.60r.", name, top[-1] + 1, lines[top[0]])
-    return top[-1] + 1
+
+def _unquoting(lines: list[str]) -> Callable[[str], str]:
+    """Quotes belong to the sentences, unless every one is just where a spreadsheet puts them."""
+    cells = [cell for line in lines for cell in line.split("\t") if cell.strip()]
+    quoted = [cell for cell in cells if '"' in cell]
+    everywhere = len(quoted) == len(cells) > len(lines)
+    if all(map(_QUOTED.fullmatch, quoted)) and (everywhere or any('""' in c[1:-1] for c in quoted)):
+        return lambda cell: cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
+    return str

@@ -53,7 +53,7 @@ class TextFile:
                 pipe = path.open("rb")
                 weakref.finalize(self, pipe.close)
             if once:
-                self._pipe = gzip.open(pipe) if pipe.peek(2)[:2] == _GZIP_MAGIC else pipe  # noqa: SIM115
+                self._pipe = self._unpacked(pipe)
                 self._opening = self._pipe.read(_PIPE_DETECTION_BYTES)
             else:
                 self._spool(pipe)
@@ -66,8 +66,8 @@ class TextFile:
         if self._pipe:
             opening = self._opening
         else:
-            with self._explaining_failure(), self._open() as file:
-                opening = file.read(_DETECTION_BYTES)
+            with self._explaining_failure(), self._stored_at.open("rb") as stored:
+                opening = self._unpacked(stored).read(_DETECTION_BYTES)
         guess = chardet.detect(
             _TERMINAL_CODE.sub(b" ", opening),  # a coloured log would pass for binary
             max_bytes=_DETECTION_BYTES,
@@ -111,17 +111,14 @@ class TextFile:
             yield from filter(None, [self._opening])
             yield from iter(partial(self._pipe.read1, _BLOCK_BYTES), b"")
             return
-        with self._open() as file:
-            packed = self._stored_at.stat().st_size if isinstance(file, gzip.GzipFile) else None
+        with self._stored_at.open("rb") as stored, self._unpacked(stored) as file:
             while data := file.read(_BLOCK_BYTES):
-                if packed:
-                    check_unpacked(self.name, file.tell(), packed)
+                check_unpacked(self.name, file.tell(), stored.tell())
                 yield data
 
-    def _open(self) -> IO[bytes] | gzip.GzipFile:
-        with self._stored_at.open("rb") as file:
-            compressed = file.read(2) == _GZIP_MAGIC or self.path.suffix == ".gz"
-        return gzip.open(self._stored_at) if compressed else self._stored_at.open("rb")
+    def _unpacked(self, file: io.BufferedReader) -> io.BufferedIOBase:
+        is_packed = file.peek(2).startswith(_GZIP_MAGIC) or self.path.suffix == ".gz"
+        return gzip.open(file) if is_packed else file
 
     def _spool(self, pipe: IO[bytes]) -> None:
         """Copy what can be read only once to a file that lasts as long as this object."""

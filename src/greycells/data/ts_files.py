@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from greycells.errors import InputError
 
-_OPENING = re.compile(r"(?:\s*+[#%].*+)*+\s*+@(?:problemname|timestamps|data)\b", re.IGNORECASE)
 _TAGS = ("timestamps", "classlabel", "targetlabel")
+_FIRST_TAG = "|".join(["problemname", "univariate", "data", *_TAGS])
+_OPENING = re.compile(rf"(?:\s*+[#%].*+)*+\s*+@(?:{_FIRST_TAG})\b", re.IGNORECASE)
 _MOST_PADDED, _MOST_PADDING = 1 << 20, 100  # values of a sequence; and times those that it gives
 
 

@@ -85,6 +85,9 @@ def _rows(name: str, sheet: Any) -> Iterator[Row]:
     for number, row in enumerate(sheet.iter_rows(), 1):
         if number > MAX_ROWS:
             raise InputError(f"{name} has more than {MAX_ROWS:,} rows. Save it as CSV.")
+        if not row:
+            yield number, ()
+            continue
         shown = {place: _shown(cell) for place, cell in enumerate(row) if cell.value is not None}
         read, filled = read + len(row), filled + len(shown)
         check_cells(name, read, filled)

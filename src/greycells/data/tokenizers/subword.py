@@ -11,6 +11,7 @@ import numpy as np
 from greycells.data.corpus import Corpus
 from greycells.data.tokenizers.base import Decoder, Ids, Tokenizer, without_surrogates
 from greycells.data.tokenizers.byte import utf8_decoder
+from greycells.data.tokenizers.stretches import SHORT_TEXT, Stretches
 from greycells.errors import InputError
 
 _SPACE_SIGN = "▁"  # how SentencePiece writes a space
@@ -18,6 +19,7 @@ _RESERVED = 256 + 2  # the bytes, the unknown marker and the line end
 _SAMPLE_CHARACTERS = 4_000_000
 _MOST_MERGES = 16_000
 _SENTENCE = re.compile(r".{1,1000}")  # the trainer skips longer ones
+_SPELLED_OUT = re.compile(f"([\n{_SPACE_SIGN}])")
 
 # Published models put a space before each text, which would come back at the start of every line.
 # This protocol buffer, `normalizer_spec { add_dummy_prefix: false }`, overrides the one before.
@@ -54,6 +56,7 @@ class SubwordTokenizer(Tokenizer):
             "\n": [self.newline],
             _SPACE_SIGN: [processor.PieceToId(f"<0x{byte:02X}>") for byte in _SPACE_SIGN.encode()],
         }
+        self._words = Stretches(self._encode_directly) if self._encodes_word_by_word() else None
 
     @classmethod
     def learn(cls, corpus: Corpus, vocabulary_size: int | None) -> Self:
@@ -97,10 +100,13 @@ class SubwordTokenizer(Tokenizer):
         return cls(model.getvalue())
 
     def encode(self, text: str) -> Ids:
-        ids: list[int] = []
-        for part in re.split(f"([\n{_SPACE_SIGN}])", without_surrogates(text)):
-            ids += self._spelled_out.get(part) or self._processor.EncodeAsIds(part)
-        return np.array(ids, np.int32)
+        if len(text) < SHORT_TEXT or not self._words:
+            return np.array(self._encode_directly(without_surrogates(text)), np.int32)
+        data = text.encode(errors="ignore")
+        values = np.frombuffer(data, np.uint8)
+        space, line_end = values == ord(" "), values == ord("\n")
+        starts = np.flatnonzero(space[1:] & ~space[:-1] | line_end[1:] | line_end[:-1]) + 1
+        return self._words.ids(data, np.r_[0, starts, len(data)])
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, "model": base64.b64encode(self._model).decode()}
@@ -108,6 +114,18 @@ class SubwordTokenizer(Tokenizer):
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         return cls(base64.b64decode(data["model"], validate=True))
+
+    def _encode_directly(self, text: str) -> list[int]:
+        ids: list[int] = []
+        for part in _SPELLED_OUT.split(text):
+            ids += self._spelled_out.get(part) or self._processor.EncodeAsIds(part)
+        return ids
+
+    def _encodes_word_by_word(self) -> bool:
+        """Whether spaces are kept as they are, and no piece runs on from a word into a space."""
+        probe = " a\t\u00a0  b "
+        kept = b"".join(self._pieces[token] for token in self._processor.EncodeAsIds(probe))
+        return kept == probe.encode() and not any(b" " in p.lstrip(b" ") for p in self._pieces)
 
     def _new_decoder(self) -> Decoder:
         return utf8_decoder(self._pieces)

@@ -1,15 +1,22 @@
 """A vocabulary of the corpus's commonest words and separators."""
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import repeat
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import count, repeat
 from typing import Any, Self
 
 import numpy as np
 
 from greycells.data.corpus import Corpus
 from greycells.data.tokenizers.base import Decoder, Ids, Tokenizer, without_surrogates
-from greycells.data.tokenizers.word_boundaries import is_word, split_words
+from greycells.data.tokenizers.stretches import SHORT_TEXT, Stretches
+from greycells.data.tokenizers.word_boundaries import (
+    is_word,
+    split_before_word,
+    split_words,
+    word_starts,
+)
 from greycells.errors import InputError
 
 UNKNOWN = "<unk>"  # no text gives this token: brackets and letters never share one
@@ -31,6 +38,7 @@ class WordTokenizer(Tokenizer):
         self.size = len(tokens)
         self.newline = self._ids["\n"]
         self.unsampleable = (self._ids[UNKNOWN],)
+        self._encoder = _Encoder(self._ids_of)
 
     @classmethod
     def learn(cls, corpus: Corpus, vocabulary_size: int | None) -> Self:
@@ -42,8 +50,7 @@ class WordTokenizer(Tokenizer):
         return cls(_choose_vocabulary(_count_tokens(corpus), vocabulary_size))
 
     def encode(self, text: str) -> Ids:
-        ids = map(self._ids.get, split_words(text), repeat(self._ids[UNKNOWN]))
-        return np.fromiter(ids, np.int32)
+        return self._encoder.encode(text)
 
     def unknown(self, text: str) -> list[str]:
         tokens = dict.fromkeys(split_words(text))
@@ -65,6 +72,9 @@ class WordTokenizer(Tokenizer):
             raise ValueError("a token is repeated or invalid")
         return cls(tokens)
 
+    def _ids_of(self, tokens: list[str]) -> Iterable[int]:
+        return map(self._ids.get, tokens, repeat(self._ids[UNKNOWN]))
+
     def _new_decoder(self) -> Decoder:
         after_word = False
 
@@ -82,13 +92,45 @@ class WordTokenizer(Tokenizer):
         return self._tokens[token]
 
 
+class _Encoder:
+    def __init__(self, ids_of: Callable[[list[str]], Iterable[int]]) -> None:
+        self._ids_of, self._stretches = ids_of, Stretches(self._stretch_ids)
+
+    def encode(self, text: str) -> Ids:
+        if len(text) < SHORT_TEXT:
+            return np.fromiter(self._ids_of(split_words(text)), np.int32)
+        data = text.encode(errors="surrogatepass")
+        cuts = np.append(0, word_starts(data))
+        before = self._stretches.ids(data, cuts)
+        last = split_words(data[cuts[-1] :].decode(errors="surrogatepass"))
+        return np.append(before, np.fromiter(self._ids_of(last), np.int32))
+
+    def _stretch_ids(self, stretch: str) -> Iterable[int]:
+        return self._ids_of(split_before_word(stretch))
+
+
 def _count_tokens(corpus: Corpus) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for chunk in corpus.chunks():
-        counts.update(split_words(chunk))
+    chunks = corpus.chunks()
+    while more := _count_some(chunks):
+        counts.update(more)
         if len(counts) > _MOST_COUNTED:  # a log's identifiers would otherwise fill the memory
             counts = Counter(dict(counts.most_common(_MOST_COUNTED // 2)))
     return counts
+
+
+def _count_some(chunks: Iterator[str]) -> dict[str, int]:
+    """Read on until the chunks end, or have held too many different tokens."""
+    ids: defaultdict[str, int] = defaultdict(count().__next__)
+    encoder, totals = _Encoder(partial(map, ids.__getitem__)), np.zeros(0, np.int64)
+    for chunk in chunks:
+        found = encoder.encode(chunk)
+        if len(ids) > len(totals):
+            totals = np.pad(totals, (0, len(ids)))
+        np.add.at(totals, found, 1)
+        if len(ids) > _MOST_COUNTED // 2:
+            break
+    return dict(zip(ids, totals.tolist(), strict=False))
 
 
 def _choose_vocabulary(counts: Counter[str], size: int | None) -> list[str]:

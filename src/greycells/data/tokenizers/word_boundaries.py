@@ -9,6 +9,9 @@ import unicodedata
 from functools import cache
 from itertools import chain
 
+import numpy as np
+from numpy.typing import NDArray
+
 _WORD_LETTERS = 32
 _SEPARATOR_CHARACTERS = 8
 
@@ -20,6 +23,7 @@ _UNSPACED = (
     "\u3005-\u3007\u3040-\u30ff\uff66-\uff9f"  # kana and iteration marks
     "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Han
 )
+_PLAIN_WORD_AND_GAP = re.compile(rf"([a-zA-Z0-9]{{1,{_WORD_LETTERS}}})([\n !\",.:;?]+)")
 
 
 def split_words(text: str) -> list[str]:
@@ -34,6 +38,30 @@ def split_words(text: str) -> list[str]:
         tokens.append(word)
         gap = next_gap
     return tokens + cut_separator(gap) if parts else tokens
+
+
+def split_before_word(text: str) -> list[str]:
+    """The tokens of a text that a word follows."""
+    if plain := _PLAIN_WORD_AND_GAP.fullmatch(text):  # most are, and this is far quicker
+        word, gap = plain.groups()
+        return [word] if gap == " " else [word, *_separator_pattern().findall(gap)]
+    return split_words(text + "a")[:-1]
+
+
+def word_starts(data: bytes) -> NDArray[np.intp]:
+    """Places in UTF-8 where a word is sure to start: a letter after a space or a line end."""
+    values = np.frombuffer(data, np.uint8)
+    after_gap = np.flatnonzero((values[:-2] == ord(" ")) | (values[:-2] == ord("\n"))) + 1
+    return after_gap[_starts_letter()[values[after_gap], values[after_gap + 1]]]
+
+
+@cache
+def _starts_letter() -> NDArray[np.bool_]:
+    """By a character's first two bytes, which settle it for the alphabets below U+0800."""
+    table = np.zeros((256, 256), bool)
+    for letter in filter(is_word, map(chr, range(0x800))):
+        table[tuple(letter.encode())] = True
+    return table
 
 
 def is_word(token: str) -> bool:

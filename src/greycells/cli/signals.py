@@ -1,0 +1,91 @@
+"""`greycells predict` for an imported network or a bare layer: sound, or a table of numbers."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from greycells.cli.output import as_json
+from greycells.errors import InputError
+
+MOST_CHANNELS = 64
+
+
+def sound(model: Any, request: Any) -> None:
+    """Write the outputs as sound, at the input's rate."""
+    from greycells.data.audio import sound_blocks, write_wav
+
+    if request.json or request.output.suffix.lower() != ".wav":
+        raise InputError("Sound is written as .wav, and without --json. Choose such a name.")
+    if model.output_size > MOST_CHANNELS or getattr(model, "last_step_only", False):
+        raise InputError("This network's outputs are not sound. Write them to a .csv file.")
+    with sound_blocks(request.source) as (rate, blocks):
+        inputs = (_by_channel(model, block, request.source) for block in blocks)
+        write_wav(request.output, _outputs(model, inputs), rate)
+
+
+def numbers(model: Any, request: Any) -> Iterator[str]:
+    """The file is one sequence, and each of its steps gives a line."""
+    from greycells.data.audio import is_audio, sound_blocks
+
+    if not is_audio(request.source):
+        yield from _lines(model, iter([_table(model, request)[None]]), request.json)
+        return
+    with sound_blocks(request.source) as (_, blocks):
+        inputs = (_by_channel(model, block, request.source) for block in blocks)
+        yield from _lines(model, inputs, request.json)
+
+
+def _lines(model: Any, inputs: Iterator[Any], json: bool) -> Iterator[str]:
+    for row in chain.from_iterable(_outputs(model, inputs)):
+        plain = ",".join(map(str, row))
+        yield (as_json({"value": row.tolist()}) if json else plain) + "\n"
+
+
+def _outputs(model: Any, inputs: Iterator[Any]) -> Iterator[Any]:
+    """From (batch, time, features) blocks to (time, batch * outputs) ones."""
+    import numpy as np
+
+    first, stream = next(inputs), None
+    if not getattr(model, "last_step_only", False):
+        with suppress(InputError):  # if it reads from the end too, it needs the whole
+            stream = model.stream(batch=len(first))
+    inputs = chain([first], inputs)
+    for block in map(stream.process, inputs) if stream else [model(np.hstack(list(inputs)))[0]]:
+        steps = block.reshape(len(first), -1, model.output_size).swapaxes(0, 1)
+        yield steps.reshape(len(steps), -1)
+
+
+def _by_channel(model: Any, samples: Any, path: Path) -> Any:
+    """(batch, time, features). A network of one input takes each channel by itself."""
+    if getattr(model, "lookup", None) or model.input_size not in (1, samples.shape[1]):
+        reads = "tokens" if getattr(model, "lookup", None) else f"{model.input_size} features"
+        raise InputError(
+            f"{path} has {samples.shape[1]} channel(s), but this network reads {reads}. "
+            "Give a file with a channel or a column for each."
+        )
+    return samples.T[..., None] if model.input_size == 1 else samples[None]
+
+
+def _table(model: Any, request: Any) -> Any:
+    import numpy as np
+
+    from greycells.data.tables import read_table
+
+    table = read_table(request.source, encoding=request.encoding, sheet=request.sheet)
+    lookup = getattr(model, "lookup", None)
+    if len(table.columns) != (wanted := 1 if lookup else model.input_size):
+        raise InputError(
+            f"{table.name} has {len(table.columns)} column(s), but this network reads {wanted} "
+            "number(s) at each step. Give a row for each step, and no other column."
+        )
+    values = np.column_stack([table.numbers(column) for column in table.columns])
+    fine = np.abs(values) <= np.finfo(np.float32).max
+    if lookup:
+        fine &= (values % 1 == 0) & (values >= 0) & (values < lookup.tokens)
+    if not fine.all():
+        row, column = np.argwhere(~fine)[0]
+        what = f"a token id below {lookup.tokens}" if lookup else "a number that float32 can hold"
+        raise InputError(f"{table.place(row, table.columns[column])}: expected {what}.")
+    return values[:, 0].astype(np.int64) if lookup else values.astype(np.float32)
