@@ -31,6 +31,7 @@ from greycells.training.ranks import current_ranks
 from greycells.training.schedule import Schedule
 
 FLOPS_A_SECOND = 2e11  # about what two cores do; it sizes a run, and never ends one
+MUCH_THAT_IS_NEW = 0.01  # of the data; from there on, fine-tuning takes the full learning rate
 
 logger = logging.getLogger("greycells")
 
@@ -186,16 +187,21 @@ class Task(Model, ABC):
         return min((int(limit) for limit in limits if limit), default=None)
 
     def _scheduled(
-        self, fresh: Schedule, earlier: Task | None, checkpoints: Checkpoints
+        self, fresh: Schedule, earlier: Task | None, checkpoints: Checkpoints, novelty: float = 0.0
     ) -> Schedule:
-        """A resumed run keeps its schedule, but for new limits. Fine-tuning goes gently."""
+        """A resumed run keeps its schedule, but for new limits.
+
+        Fine-tuning goes gently, unless much is to be learned from nothing: `novelty` is the share
+        of the data that the earlier model has no weights for.
+        """
         if earlier and checkpoints.resumed:
             before = Schedule(**earlier.training_["schedule"])
             if checkpoints.has_new_limits(self.given()):
                 return replace(before, steps=fresh.steps, seconds=fresh.seconds)
             return before
         if earlier and not self.learning_rate:
-            return replace(fresh, learning_rate=fresh.learning_rate / 4)
+            pace = float(np.interp(novelty, (0, MUCH_THAT_IS_NEW), (0.25, 1)))
+            return replace(fresh, learning_rate=fresh.learning_rate * pace)
         return fresh
 
     def _train(

@@ -99,7 +99,8 @@ def prepare(
     schedule = defaults.choose_schedule(
         model, network, plan, train, held_out, objective.steps_per_epoch
     )
-    schedule = model._scheduled(schedule, earlier, checkpoints)
+    novel = stream.counts[earlier.tokenizer_.size :].sum() if earlier else 0
+    schedule = model._scheduled(schedule, earlier, checkpoints, novel / stream.counts.sum())
 
     has_lines = tokenizer.newline is not None and stream.counts[tokenizer.newline] > 0
     opening = tokenizer.newline if has_lines else stream.ids[0]
