@@ -25,7 +25,7 @@ ROUNDING = 1e-5  # of the gradient's norm; along an axis with less, Adam would o
 
 
 def _adam(
-    gradient: Node, mean: Node, square: Node, rate: Node, unbias: Node, floor: Node | float
+    gradient: Node, mean: Node, square: Node, rate: Node, unbias: Node, floor: Node
 ) -> tuple[Node, ...]:
     """The change to make, and the new running means of the gradient and its square."""
     mean = MEAN_DECAY * mean + (1 - MEAN_DECAY) * gradient
@@ -44,8 +44,9 @@ def _plain_update(
     rate: Node,
     unbias: Node,
     keep: Node,
+    floor: Node,
 ) -> tuple[Node | float, ...]:
-    change, mean, square = _adam(gradient * clip, mean, square, rate, unbias, EPSILON)
+    change, mean, square = _adam(gradient * clip, mean, square, rate, unbias, floor)
     return keep * weight + change, 0.0, mean, square
 
 
@@ -105,7 +106,7 @@ class AdamW:
             return norm
         self.steps += 1
         self._clip.value = LONGEST_GRADIENT / max(norm, LONGEST_GRADIENT)
-        self._floor.value = EPSILON + ROUNDING * min(norm, LONGEST_GRADIENT)
+        self._floor.value = EPSILON + ROUNDING * min(norm, LONGEST_GRADIENT) * bool(self._bases)
         self._rate.value = float(learning_rate) / (1 - MEAN_DECAY**self.steps)
         self._unbias.value = 1 / (1 - SQUARE_DECAY**self.steps)
         self._keep.value = max(0.0, 1 - float(learning_rate) * self.weight_decay)
@@ -141,7 +142,8 @@ class AdamW:
             if parameter in self.own_rows:
                 backend.apply(fill, views[1], 0.0)
         else:
-            backend.apply(_plain_update, *views, *numbers, rows=rows)
+            floor = self._floor if parameter.is_vector else EPSILON  # a rare token's row is faint
+            backend.apply(_plain_update, *views, *numbers, floor, rows=rows)
 
     def discard(self) -> None:
         self.gradients[...] = 0
