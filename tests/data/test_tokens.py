@@ -1,8 +1,10 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
+from greycells.data import batches, scratch
 from greycells.data import corpus as corpus_module
-from greycells.data import scratch
 from greycells.data.corpus import Corpus
 from greycells.data.tokenizers import learn_tokenizer
 from greycells.data.tokens import TokenStream
@@ -56,3 +58,23 @@ def test_examples_lie_between_single_line_ends(monkeypatch, kind, ending, chunk_
     assert tokenizer.decode(stream.ids) == expected
     assert stream.counts[tokenizer.newline] == expected.count("\n")
     assert stream.characters == len(expected)
+
+
+def test_the_index_of_many_lines_stays_on_disk(monkeypatch):
+    monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 10_000)
+    monkeypatch.setattr(batches, "_PART", 2_000)
+    lengths = np.random.default_rng(0).integers(2, 9, 300_000)
+    ids = np.ones(lengths.sum() + 1, np.uint8)
+    ids[0] = ids[np.cumsum(lengths)] = 0
+
+    tracemalloc.start()
+    lines = batches.lines_of(ids, newline=0)
+    chosen = lines.spread(1_000)
+    pieces = lines.without(chosen).cut(5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert peak < 2.5 * len(lengths)  # bytes, where the index alone has 8 a line
+    np.testing.assert_array_equal(lines.lengths, lengths)
+    assert pieces.lengths.max() == 5 and pieces.tokens == lengths[~chosen].sum()
+    assert set(lines.starts[~chosen].tolist()) <= set(pieces.starts.tolist())

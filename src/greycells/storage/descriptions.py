@@ -8,7 +8,7 @@ of weights are checked by what is built from them.
 import sys
 from typing import Any
 
-from greycells.storage.forms import Form, among, either, misfit, optional, real, whole
+from greycells.storage.forms import Form, among, either, misfit, only, optional, real, whole
 
 _LARGEST = sys.float_info.max
 _NUMBER, _POSITIVE = real(-_LARGEST, _LARGEST), real(sys.float_info.min, _LARGEST)
@@ -96,22 +96,26 @@ _CLASSES = {
     "counts": [whole(1, 2**60)],
 }
 
-_STRUCTURE = {
-    "power": _SHARE,
-    "differenced": bool,
-    "trend": bool,
-    "harmonics": [whole(0, 1000)],
-    "lags": [whole(1, 1000)],
-    "level_span": _COUNT,
-}
-_BASELINE = {
-    **dict.fromkeys(("centre", "floor"), _NUMBER),
-    **dict.fromkeys(("scale", "noise"), _POSITIVE),
-    "structure": _STRUCTURE,
-    "origin": _PLACE,
-    "coefficients": [_NUMBER],
-    "memory": ([_NUMBER], lambda weights: 0 < len(weights) <= 1000),
-}
+_STRUCTURE = only(
+    {
+        "power": _SHARE,
+        "differenced": bool,
+        "trend": bool,
+        "harmonics": [whole(0, 1000)],
+        "lags": [whole(1, 1000)],
+        "level_span": _COUNT,
+    }
+)
+_BASELINE = only(
+    {
+        **dict.fromkeys(("centre", "floor"), _NUMBER),
+        **dict.fromkeys(("scale", "noise"), _POSITIVE),
+        "structure": _STRUCTURE,
+        "origin": _PLACE,
+        "coefficients": [_NUMBER],
+        "memory": ([_NUMBER], lambda weights: 0 < len(weights) <= 1000),
+    }
+)
 _PANEL = {
     "layout": {
         **{key: [str] for key in ("targets", "inputs", "known", "date", "missing")},

@@ -51,6 +51,11 @@ def among(*choices: str) -> Test:
     return lambda value: value in choices
 
 
+def only(fields: dict[str, Form]) -> Form:
+    """An object with these keys and no other."""
+    return fields, lambda value: len(value) == len(fields)
+
+
 def either(*forms: Form) -> Test:
     return lambda value: any(misfit(value, form) is None for form in forms)
 

@@ -1,0 +1,115 @@
+"""A model file with a valid checksum and changed contents is refused, or does all a model does."""
+
+import contextlib
+import copy
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import greycells
+from greycells import InputError, Recurrent, TrainingError, load
+from greycells.cli import app
+from greycells.storage.model_file import read_model, write_model
+
+RNG = np.random.default_rng(0)
+TEXTS = ["the grey cells", "a little brain", "one must rely", "on the brain"]
+WORDS = [text.split() for text in TEXTS]
+STEPS = RNG.normal(size=(4, 5, 2))
+SALES = pd.DataFrame(
+    {
+        "date": pd.date_range("2020-01-01", periods=40).repeat(2),
+        "store": ["a", "b"] * 40,
+        "sold": RNG.random(80) + 1,
+        "rain": RNG.random(80),
+    }
+)
+CSV = "text,label\n" + "".join(f"{text},{i % 2}\n" for i, text in enumerate(TEXTS))
+TS = "@targetLabel true\n@data\n1,2,3:4,5,6:1\n"
+CONLL = "the\tB-a\ngrey\tO\n"
+
+# The task, its settings, its data, a file for the command line, and how such a file was read.
+TASKS = [
+    ("LanguageModel", {}, (" ".join(TEXTS),), TEXTS[0], None),
+    ("LanguageModel", {"tokens": "word"}, (TEXTS,), TEXTS[0], None),
+    ("Classifier", {}, (TEXTS, ["a", "b"] * 2), CSV, {"format": "table", "text": "text"}),
+    ("Classifier", {}, (STEPS, [0, 1] * 2), TS, {"format": "ts"}),
+    ("Regressor", {}, (TEXTS, [1, 2, 3, 4]), CSV, {"header": True, "label": "label"}),
+    ("Regressor", {}, (STEPS, STEPS), TS, None),
+    ("Tagger", {}, (WORDS, [["B-a", "I-a", "O"]] * 4), CONLL, {"label": "2"}),
+    ("Translator", {}, (TEXTS, TEXTS[::-1]), "the grey\ta little\n", None),
+    ("Forecaster", {"horizon": 2, "series": "store"}, (SALES,), SALES.to_csv(index=False), None),
+    ("Forecaster", {"horizon": 3}, (SALES[["sold"]],), SALES[["sold"]].to_csv(index=False), None),
+]
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    """A checkpoint of each task, which is a model file with more in it; and a layer's file."""
+    path, files = tmp_path_factory.mktemp("originals") / "file", []
+    for name, settings, data, text, layout in TASKS:
+        settings = settings | ({} if name == "LanguageModel" else {"members": 1})
+        task = getattr(greycells, name)(hidden_size=4, layers=1, steps=6, seed=0, **settings)
+        task.layout_ = layout
+        task.fit(*data, checkpoint=path, callback=lambda progress: progress.step == 2)
+        files.append((read_model(path), task, data, text))
+    Recurrent("lstm", 2, 4, bidirectional=True, projection_size=3).save(path)
+    return [*files, (read_model(path), None, (STEPS,), "")]
+
+
+def changed_tensors(rng, tensors):
+    tensors, name = dict(tensors), rng.choice(list(tensors))
+    old = tensors.pop(name)
+    others = [old[..., :0], old.T, old.ravel(), old.astype(np.int8), old.astype(np.complex64)]
+    wild = [np.full_like(old, value) for value in (np.nan, np.inf, -np.inf, 3e38)]
+    return tensors | {rng.choices([name, "stray"], [9, 1])[0]: rng.choice(others + wild)}
+
+
+def uses(path, task, data, file):
+    """Everything that can be done with the file, each of which may still refuse."""
+    model = load(path)
+
+    def command(*words):
+        CliRunner().invoke(app, [words[0], str(path), *map(str, words[1:])], catch_exceptions=False)
+
+    def stop(_):
+        return True
+
+    yield lambda: command("info")
+    yield lambda: pickle.loads(pickle.dumps(model))
+    if task is None:
+        yield lambda: model.vjp(*data, training=True)[2](model(*data)[0])
+        return
+    yield lambda: model.evaluate(*data)
+    yield lambda: model.predict() if model.kind == "forecast" else model.predict(data[0][:2])
+    yield lambda: command("predict", file)
+    yield lambda: command("evaluate", file)
+    if model.kind == "language":
+        yield lambda: model.generate("the", 5, seed=0, top_k=3)
+    yield lambda: copy.copy(task).set_params(init=path).fit(*data, callback=stop)
+    yield lambda: copy.copy(task).fit(*data, checkpoint=path, resume=True, callback=stop)
+
+
+def test_model_files(fuzz, changed_json, originals, tmp_path):
+    path, file = tmp_path / "model", tmp_path / "input"
+
+    def attempt(rng):
+        original, task, data, text = rng.choice(originals)
+        kind, description, tensors = original.kind, dict(original.description), original.tensors
+        if (choice := rng.random()) < 0.02:
+            kind = rng.choice(originals)[0].kind
+        elif choice < 0.15:
+            tensors = changed_tensors(rng, tensors)
+        else:  # graphs have a fuzzer of their own, and each new one would have to be compiled
+            description = {"cell": description.pop("cell")} | changed_json(rng, description)
+        write_model(path, kind, description, tensors)
+        file.write_text(text)
+        with warnings.catch_warnings(action="ignore"):  # overflows, where the weights are wild
+            for use in uses(path, task, data, file):
+                with contextlib.suppress(InputError, TrainingError):
+                    use()
+
+    fuzz(attempt, 80)
