@@ -48,7 +48,7 @@ function readingOf({ role, name }) {
 function box({ shape, x, y }) {
   const [left, top] = [x - BOX.width / 2, y - BOX.height / 2];
   const reading = readingOf(shape);
-  const value = reading.at(state.unit < reading.units ? state.unit : Number.NaN);
+  const value = state.unit < reading.units && decimals(reading.at(state.unit));
   const old = state.layer.reverse ? "t+1" : "t−1";
   const subscript = { input: "t", old, state: "t" }[shape.role];
   const { tokens, style } = state.layer.strand;
@@ -66,7 +66,7 @@ function box({ shape, x, y }) {
       subscript && svg("tspan", { dy: 3 }, subscript),
     ),
     svg("text", { class: "note", x: left + 10, y: top + 35 }, note),
-    svg("text", { class: "value", x: left + BOX.width - 10, y: top + 35 }, decimals(value)),
+    svg("text", { class: "value", x: left + BOX.width - 10, y: top + 35 }, value),
     strip(reading, left + 10, top + 41, BOX.width - 20, 9),
   );
 }

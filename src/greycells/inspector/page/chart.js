@@ -1,12 +1,26 @@
 // Line and bar charts, drawn at the host's own width.
-import { clamp, figure, html, largest, nearest, onResize, range, smallest, svg } from "./dom.js";
+import {
+  clamp,
+  figure,
+  html,
+  largest,
+  nearest,
+  onResize,
+  range,
+  smallest,
+  svg,
+  visible,
+} from "./dom.js";
 
-const MARGIN = { left: 52, right: 14, top: 12, bottom: 40 };
+const MARGIN = { right: 14, top: 12, bottom: 40 };
+
+export function roundGap(rough) {
+  const power = 10 ** Math.floor(Math.log10(rough));
+  return power * [1, 2, 5, 10].find((n) => n * power >= rough * 0.999);
+}
 
 function roundTicks(low, high, count, least = 0) {
-  const rough = (high - low) / count;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const gap = Math.max(least, power * [1, 2, 5, 10].find((n) => n * power >= rough * 0.999));
+  const gap = Math.max(least, roundGap((high - low) / count));
   const first = Math.ceil(low / gap - 1e-9);
   return range(Math.floor(high / gap + 1e-9) - first + 1, first).map((n) => n * gap);
 }
@@ -18,6 +32,12 @@ function extent(values, least) {
 
 const powerOfTen = (exponent) =>
   exponent ? ["10", svg("tspan", { dy: -5, class: "exponent" }, figure(exponent))] : "1";
+
+// The axis for an input: its words, if there are only a few, or else the steps' numbers.
+export function stepAxis({ tokens, style }) {
+  const named = style === "words" && tokens.length <= 40;
+  return named ? { xFormat: (step) => visible(tokens[step] ?? "", 9) } : { xLabel: "step" };
+}
 
 // `show` takes `series`, each with xs and ys, and perhaps a name, `bars`, `dots`, or a band from
 // `low` to `high`. The rest is optional: log, include, xLabel, xFormat, yFormat, marker, guides,
@@ -50,24 +70,26 @@ export class Chart {
     const xs = series.flatMap((each) => [...each.xs]);
     this.domain = extent([smallest(xs) - pad, largest(xs) + pad], 1);
     const [first, last] = this.domain;
-    this.across = this.width - MARGIN.left - MARGIN.right;
     const up = this.height - MARGIN.top - MARGIN.bottom;
-    this.x = (value) => MARGIN.left + ((value - first) / (last - first)) * this.across;
+    const ticks = roundTicks(bottom, top, up / 26, log || options.whole ? 1 : 0);
+    const yFormat = options.yFormat ?? (log ? powerOfTen : (value) => figure(value, 6));
+    this.left = log ? 52 : 12 + 8 * Math.max(3, ...ticks.map((tick) => yFormat(tick).length));
+    this.across = this.width - this.left - MARGIN.right;
+    this.x = (value) => this.left + ((value - first) / (last - first)) * this.across;
     const atLevel = (value) => MARGIN.top + ((top - value) / (top - bottom)) * up;
     this.y = (value) => atLevel(level(value));
 
-    const yFormat = options.yFormat ?? (log ? powerOfTen : (value) => figure(value, 6));
     const rule = (y, name) =>
-      svg("line", { class: name, x1: MARGIN.left, x2: this.x(last), y1: y, y2: y });
+      svg("line", { class: name, x1: this.left, x2: this.x(last), y1: y, y2: y });
     this.cursor = svg("line", { class: "cursor", y1: MARGIN.top, y2: MARGIN.top + up });
     this.plot.replaceChildren(
-      ...roundTicks(bottom, top, up / 26, log || options.whole ? 1 : 0).flatMap((tick) => [
+      ...ticks.flatMap((tick) => [
         rule(atLevel(tick), "grid"),
-        svg("text", { class: "end", x: MARGIN.left - 8, y: atLevel(tick) + 4 }, yFormat(tick)),
+        svg("text", { class: "end", x: this.left - 8, y: atLevel(tick) + 4 }, yFormat(tick)),
       ]),
       ...guides.flatMap(({ name, value }) => [
         rule(this.y(value), "guide"),
-        svg("text", { x: MARGIN.left + 6, y: this.y(value) + (value < 1 ? 15 : -6) }, name),
+        svg("text", { x: this.left + 6, y: this.y(value) + (value < 1 ? 15 : -6) }, name),
       ]),
       ...this.xAxis(),
       ...series.map((each, index) => this.marks(each, index)),
@@ -79,14 +101,17 @@ export class Chart {
   xAxis() {
     const { xLabel = "", xFormat = (value) => figure(value, 6) } = this.options;
     const [first, last] = this.domain;
-    const room = 8 * String(xFormat(Math.floor(last))).length;
+    const samples = range(9).map((i) =>
+      xFormat(Math.floor(first + 0.5 + ((last - first - 0.5) * i) / 8)),
+    );
+    const room = 8 * largest(samples.map((label) => label.length));
     const y = this.height - MARGIN.bottom + 17;
     return [
-      ...roundTicks(first, last, Math.max(2, this.across / (room + 40)), 1).map((tick) => {
+      ...roundTicks(first, last, Math.max(2, this.across / (room + 30)), 1).map((tick) => {
         const x = clamp(this.x(tick), room / 2, this.width - room / 2);
         return svg("text", { class: "middle", x, y }, xFormat(tick));
       }),
-      svg("text", { class: "middle", x: MARGIN.left + this.across / 2, y: y + 19 }, xLabel),
+      svg("text", { class: "middle", x: this.left + this.across / 2, y: y + 19 }, xLabel),
     ];
   }
 
@@ -117,7 +142,7 @@ export class Chart {
 
   xAt(event) {
     const [first, last] = this.domain;
-    const offset = event.clientX - this.plot.getBoundingClientRect().left - MARGIN.left;
+    const offset = event.clientX - this.plot.getBoundingClientRect().left - this.left;
     const x = Math.round(first + (offset / this.across) * (last - first));
     return clamp(x, Math.ceil(first), Math.floor(last));
   }

@@ -57,7 +57,10 @@ export function figure(value, digits = 3) {
   const size = Math.abs(value);
   const plain = size === 0 || (size >= 1e-3 && size < 1e6);
   const rounded = size >= 10 ** digits ? Math.round(value) : Number(value.toPrecision(digits));
-  return (plain ? String(rounded) : value.toExponential(digits - 1)).replaceAll("-", "−");
+  return (plain ? String(rounded) : Number(value.toPrecision(digits)).toExponential()).replaceAll(
+    "-",
+    "−",
+  );
 }
 
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;

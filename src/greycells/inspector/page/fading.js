@@ -11,9 +11,10 @@ export function showFading() {
     const [place, donor] = [fading.places[index], fading.donors[index]];
     const rows = layers.map(({ effects }) => effects.row(index).filter(Number.isFinite));
     // Leave out the tail that would lie flat on the axis.
-    const ends = rows.map((row) =>
-      largest(row.map((size, i) => (size > largest(row) / 200 ? i : 0))),
-    );
+    const ends = rows.map((row) => {
+      const least = largest(row) / 200;
+      return row.findLastIndex((size) => size > least);
+    });
     const series = layers.map(({ name }, layer) => {
       const ys = rows[layer].subarray(0, Math.max(16, largest(ends) + 4));
       return { name, xs: range(ys.length), ys };
@@ -37,6 +38,7 @@ export function showSpans() {
     const states = layer.strand.cell.states.map(({ name }) => name);
     const name = states.includes(signal.name) ? signal.name : states[0];
     const spans = layer.spans[name];
+    const lasting = (own) => `${spans[own]}${spans[own] < layer.effects.columns ? "" : "+"} steps`;
     const counts = range(largest(spans) + 1).map(
       (span) => spans.filter((own) => own === span).length,
     );
@@ -49,7 +51,7 @@ export function showSpans() {
       marker: spans[unit],
     });
     byId("spans-note").textContent =
-      (unit < spans.length ? `Unit ${unit} remembers for ${spans[unit]} steps. ` : "") +
+      (unit < spans.length ? `Unit ${unit} remembers for ${lasting(unit)}. ` : "") +
       "A unit has forgotten once its mean change stays below a tenth of its largest; " +
       `${layer.effects.columns} steps were followed. The longest memories:`;
     const longest = range(spans.length).sort((a, b) => spans[b] - spans[a]);
@@ -59,7 +61,7 @@ export function showSpans() {
         pick,
         { "aria-pressed": own === unit },
         `unit ${own}`,
-        html("small", {}, `${spans[own]} steps`),
+        html("small", {}, lasting(own)),
       );
     });
     refill(byId("longest"), choices);

@@ -1,4 +1,5 @@
 // Units by time, a pixel for each value.
+import { roundGap } from "./chart.js";
 import { colourKey, NEGATIVE, POSITIVE } from "./colour.js";
 import { byId, clamp, html, onResize, range, visible } from "./dom.js";
 import { choose, follow, state } from "./state.js";
@@ -30,8 +31,8 @@ function timeLabels(first, count, width) {
   const tokens = state.layer.strand.tokens.slice(first, first + count).map((t) => visible(t, 12));
   const fits = tokens.every((token) => 7.5 * [...token].length <= width / count);
   const upright = !fits && width / count >= COLUMN;
-  const every = fits || upright ? 1 : Math.ceil(count / (width / 70) / 10) * 10;
-  return range(Math.ceil(count / every)).map((i) => {
+  const every = fits || upright ? 1 : roundGap((60 * count) / width);
+  return range(Math.round(count / every)).map((i) => {
     const style = `width: ${(100 * Math.min(every, count - i * every)) / count}%`;
     const kind = fits ? "" : upright ? "upright" : "counted";
     return html("span", { style, class: kind }, kind === "counted" ? first + i * every : tokens[i]);

@@ -1,5 +1,5 @@
 // How much each input mattered to one prediction.
-import { Chart } from "./chart.js";
+import { Chart, stepAxis } from "./chart.js";
 import { colourKey, UNDER_TEXT } from "./colour.js";
 import { data } from "./data.js";
 import { byId, html, largest, nearest, range } from "./dom.js";
@@ -26,7 +26,7 @@ export function showInfluence() {
     chart.show({
       series: [{ name: "influence", xs: range(own.length, start), ys: own, bars: true }],
       include: [0],
-      xLabel: "step",
+      ...stepAxis(data.strands[0]),
       marker: state.step,
       pick: (step) => choose({ step }),
     });

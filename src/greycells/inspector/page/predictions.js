@@ -1,5 +1,5 @@
 // What the model answered, in the picture that suits its task.
-import { Chart } from "./chart.js";
+import { Chart, stepAxis } from "./chart.js";
 import { showSuccessors, showTags } from "./choices.js";
 import { colourKey, tint } from "./colour.js";
 import { data } from "./data.js";
@@ -7,7 +7,7 @@ import { byId, figure, html, percent, range, visible } from "./dom.js";
 import { choose, follow, state } from "./state.js";
 
 function showLines(host, { kind, steps, names, values, total }) {
-  const { tokens, style } = data.strands[0];
+  const { tokens } = data.strands[0];
   const series = names.map((name, index) => ({
     name,
     xs: steps,
@@ -18,11 +18,9 @@ function showLines(host, { kind, steps, names, values, total }) {
     valueFormat: percent,
     yFormat: (y) => `${Math.round(100 * y)}%`,
   };
-  const named = style === "words" && tokens.length <= 40;
   const options = {
     series,
-    xLabel: named ? "last word read" : "step",
-    xFormat: named ? (step) => visible(tokens[step] ?? "", 9) : undefined,
+    ...stepAxis(data.strands[0]),
     pick: (step) => choose({ step }),
     ...(kind === "classes" ? shares : {}),
   };

@@ -3,7 +3,7 @@ import { decimals } from "./cell.js";
 import { button, byId, figure, html, range, refill } from "./dom.js";
 import { choose, follow, state } from "./state.js";
 
-const [RESPONDERS, PLACES, CONTEXT] = [9, 5, 14];
+const [RESPONDERS, PLACES, CONTEXT] = [8, 5, 14];
 
 // Each unit's mean and deviation over some steps, in its own codes.
 function moments({ codes, units }, first, last) {
@@ -45,7 +45,8 @@ function otherPlaces(signal, unit, sign, { first, last }) {
   const taken = [first];
   for (const start of starts) {
     const isApart = taken.every((other) => Math.abs(start - other) >= length);
-    if (isApart && taken.length <= PLACES) taken.push(start);
+    const responds = sign * (meanFrom(start) - totals.at(-1) / signal.steps) > 0;
+    if (isApart && responds && taken.length <= PLACES) taken.push(start);
   }
   return taken.slice(1).map((start) => ({ start, end: start + length, mean: meanFrom(start) }));
 }
@@ -93,7 +94,9 @@ export function showSpan() {
       });
     refill(byId("responders"), responders);
     const sign = scores[unit] < 0 ? -1 : 1;
-    byId("places-title").textContent = `Where else unit ${unit} is ${sign < 0 ? "low" : "high"}`;
-    refill(byId("places"), otherPlaces(signal, unit, sign, span).map(excerpt));
+    const places = otherPlaces(signal, unit, sign, span);
+    byId("places-title").textContent =
+      `Unit ${unit} is ${sign < 0 ? "low" : "high"} ${places.length ? "here too" : "nowhere else"}`;
+    refill(byId("places"), places.map(excerpt));
   });
 }

@@ -17,6 +17,7 @@ export class TokenText {
     const attributes = { class: `text ${strand.style}`, tabindex: 0, role: "group" };
     this.box = html("div", { ...attributes, "aria-label": label }, parts);
     this.colours = [];
+    this.marks = new Map();
     host.replaceChildren(this.box);
 
     const stepAt = (event) => event.target.closest(".text > span")?.step;
@@ -34,16 +35,20 @@ export class TokenText {
   // `share(step)` is from -1 to 1.
   paint(share) {
     this.tokens.forEach((token, step) => {
-      const colour = tint(share(step), UNDER_TEXT);
+      const own = share(step);
+      const colour = own ? tint(own, UNDER_TEXT) : "";
       if (colour !== this.colours[step]) token.style.backgroundColor = colour;
       this.colours[step] = colour;
     });
   }
 
   mark(name, isMarked) {
+    const before = this.marks.get(name) ?? [];
+    const now = this.tokens.map((_, step) => isMarked(step));
     this.tokens.forEach((token, step) => {
-      token.classList.toggle(name, isMarked(step));
+      if (now[step] !== Boolean(before[step])) token.classList.toggle(name, now[step]);
     });
+    this.marks.set(name, now);
   }
 
   point(step) {

@@ -4,7 +4,7 @@ import { data } from "./data.js";
 import { byId, clamp, onResize, range, svg, visible } from "./dom.js";
 import { choose, follow, state } from "./state.js";
 
-const UNROLLED = { left: 58, column: 84, box: 56, row: 62, height: 34, levels: 4 };
+const UNROLLED = { left: 68, column: 84, box: 56, row: 62, height: 34, levels: 4 };
 
 const arrowPath = (d) => svg("path", { class: "wire", d, "marker-end": "url(#arrow)" });
 

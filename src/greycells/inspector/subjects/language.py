@@ -28,7 +28,9 @@ class Reading(Subject):
 
     def run(self) -> None:
         network, tokenizer = self.model.network_, self.model.tokenizer_
-        self.text = self._sample() if self.request.input in (None, "") else self._beginning()
+        given = self.request.input
+        is_blank = given is None or (isinstance(given, str) and not given)
+        self.text = self._sample() if is_blank else self._beginning()
         self.ids = self.cut(self.model._reading(self.text).context(self.text), network.stack)
         if unknown := tokenizer.unknown(self.text):
             self.notes.append(f"The model never saw, and cannot read: {' '.join(unknown[:20])}")
@@ -38,8 +40,6 @@ class Reading(Subject):
 
     def _sample(self) -> str:
         self.notes.append("No text was given, so the model reads a sample of its own.")
-        if self.model.plan_.lines:
-            return self.model.generate(length=SAMPLE, seed=self.request.seed)
         return self.model.generate(length=SAMPLE, seed=self.request.seed, temperature=0.8)
 
     def _beginning(self) -> str:

@@ -76,6 +76,7 @@ class Classifying(_Sequence):
         steps, parts = self.beginnings()
         probabilities = self.model.predict_proba(parts)
         shown = np.argsort(-probabilities[-1] - probabilities.max(axis=0) / 2)[:MOST_LINES]
+        shown = shown[np.argsort(-probabilities[-1, shown])]
         names = [str(label) for label in self.model.classes_[shown]]
         return lines("classes", steps, names, probabilities[:, shown], probabilities.shape[1])
 

@@ -15,7 +15,6 @@ from greycells.data.ragged import Ragged
 from greycells.data.tokenizers import Tokenizer, learn_tokenizer, tokenizer_from_json
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
-from greycells.layers.tape import Tape
 from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan, groups_of
 from greycells.tasks.supervised.reading import as_items, same_length
 from greycells.tasks.supervised.task import RunOptions, Supervised, read_valid
@@ -126,14 +125,7 @@ class Translator(Supervised):
         return 6.0 * self._tokenizers[1].size * self.plan_.embedding_size * self.schema_["growth"]
 
     def _validate(self, held_out: HeldOut) -> float:
-        examples, network, nats, tokens = held_out.examples, self.ensemble_.members[0], 0.0, 0
-        for piece in examples.pieces(held_out.which[0]):
-            targets = examples.answers_of(piece)
-            nats += len(targets.values) * network.loss(
-                Tape(self.ensemble_.backend), examples.inputs.take(piece), targets
-            )
-            tokens += len(targets.values)
-        return nats / tokens
+        return held_out.mean_loss(self.ensemble_)
 
     def _facts(self) -> dict[str, Any]:
         reading, writing = self._tokenizers
