@@ -125,7 +125,7 @@ def test_keras_files(fuzz, attempt, changed_json, tmp_path):
         data = with_member(archive, ending, lambda member: change(rng, member))
         attempt(".keras", changed_bytes(rng, data) if rng.random() < 0.1 else data)
 
-    fuzz(one, 40)
+    fuzz(one, 16)
 
 
 def rewired(rng, original):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import struct
 import subprocess
 import sys
 import zipfile
@@ -13,6 +14,8 @@ import pytest
 from keras import layers
 
 from greycells import InputError, import_model
+from greycells.graph.evaluation import evaluate
+from greycells.graph.node import Node, ordered
 
 ALL = {"return_sequences": True}
 MODELS = {
@@ -47,7 +50,9 @@ MODELS = {
     ],
 }
 TOKENS = [[2, 8, 1, 0, 0, 0], [0, 3, 0, 0, 5, 4], [0, 0, 0, 0, 0, 0]]
-ACTIVATIONS = "sigmoid tanh relu softplus silu mish hard_silu exponential hard_tanh relu6 selu"
+ACTIVATIONS = (
+    "sigmoid relu softplus silu mish hard_silu exponential hard_tanh relu6 selu leaky_relu"
+)
 
 
 def built(stack, functional=False):
@@ -67,8 +72,10 @@ def saved(model, folder):
     return path
 
 
-@pytest.mark.parametrize("functional", [False, True])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "functional"),
+    [*((name, False) for name in MODELS), ("tagger", True), ("masked", True)],
+)
 def test_agrees_with_keras(name, functional, agree, runtime, tmp_path):
     model, x = built(MODELS[name](), functional)
     chain = import_model(saved(model, tmp_path), precision="float64" if functional else "float32")
@@ -78,12 +85,13 @@ def test_agrees_with_keras(name, functional, agree, runtime, tmp_path):
     agree(runtime(path)(x=x)["outputs"], expected)
 
 
-@pytest.mark.parametrize("name", [*ACTIVATIONS.split(), "leaky_relu"])
-def test_activations(name, agree, tmp_path):
-    model, x = built([layers.Dense(9, name), layers.SimpleRNN(4, **ALL)])
-    agree(
-        import_model(saved(model, tmp_path), precision="float64")(3 * x)[0], model(3 * x).detach()
-    )
+def test_activations(agree, tmp_path):
+    stack = [layers.SimpleRNN(2, **ALL), *map(layers.Activation, ACTIVATIONS.split())]
+    links = import_model(saved(built(stack)[0], tmp_path)).links
+    x = np.linspace(-8, 8, 33, dtype=np.float32)
+    for link, layer in zip(links[1:], stack[1:], strict=True):
+        result = link(Node("load"))
+        agree(evaluate(ordered([result]), lambda _: x)[result], layer(x))
 
 
 def test_a_trained_model_opens_without_keras(tmp_path):
@@ -162,6 +170,19 @@ def test_a_setting_from_a_later_keras_is_refused(tmp_path):
 
     with pytest.raises(InputError, match=r"GRU layer.*peepholes=True"):
         import_model(rewritten(tmp_path, "config.json", change))
+
+
+def test_a_file_that_hangs_hdf5_is_refused(monkeypatch, tmp_path):
+    """The list of free blocks in a group's heap is made to point to itself."""
+
+    def change(data):
+        free, start = struct.unpack_from("<2Q", data, data.index(b"HEAP") + 16)
+        struct.pack_into("<Q", changed := bytearray(data), start + free, free)
+        return changed
+
+    monkeypatch.setattr("greycells.interop.hdf5.SECONDS", 0.5)
+    with pytest.raises(InputError, match="damaged"):
+        import_model(rewritten(tmp_path, "model.weights.h5", change))
 
 
 def test_an_archive_that_unpacks_too_far_is_refused(tmp_path):

@@ -3,12 +3,14 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from greycells import LanguageModel, load
 
 FOLDER = Path(__file__).parent / "version_1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
+LAYERS = json.loads((FOLDER / "layers.json").read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -20,6 +22,13 @@ def test_a_model_gives_the_answers_that_it_gave(name):
         assert model.predict_proba(case["data"][0])[0] == pytest.approx(
             case["probabilities"], abs=1e-5
         )
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_gives_the_outputs_that_it_gave(name):
+    case = LAYERS[name]
+    outputs, _ = load(FOLDER / f"{name}.safetensors")(case["x"], lengths=case["lengths"])
+    np.testing.assert_allclose(outputs, case["outputs"], atol=1e-5)
 
 
 def test_a_checkpoint_resumes(tmp_path):

@@ -1,0 +1,108 @@
+"""`import`, `export`, and `predict` and `inspect` with what was imported."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import soundfile
+import torch
+from typer.testing import CliRunner
+
+from greycells import InputError, Recurrent, load
+from greycells.cli import app
+
+
+def run(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_a_real_pedal_sounds_as_it_does_in_pytorch(shared_data, folder):
+    source = shared_data / "models/guitarml/TS9_HighDrive.json"
+    assert "lstm(40) -> dense(1) -> add input" in run("import", source, "-o", "pedal")
+    net = torch.nn.ModuleDict({"rec": torch.nn.LSTM(1, 40), "lin": torch.nn.Linear(40, 1)})
+    weights = json.loads(source.read_text())["state_dict"]
+    net.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
+
+    time = np.arange(70_000)[:, None] / 44_100  # more than one block
+    plucked = 0.4 * np.exp(-2 * time) * np.sin(2 * np.pi * time * [110, 330])
+    soundfile.write("dry.wav", plucked, 44_100, "PCM_24")
+    run("predict", "pedal", "dry.wav", "-o", "wet.wav")
+    dry = torch.tensor(soundfile.read("dry.wav", dtype="float32")[0])[..., None]
+    with torch.no_grad():
+        expected = (net.lin(net.rec(dry)[0]) + dry)[..., 0]
+    wet, rate = soundfile.read("wet.wav")
+    assert rate == 44_100
+    np.testing.assert_allclose(wet, expected, 0, 1e-5)
+
+    run("inspect", "pedal", "dry.wav", "-o", "report.html")
+    assert "forget" in (folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_nodes_are_listed_and_taken_by_name(shared_data):
+    source = shared_data / "models/gtcrn/gtcrn.onnx"
+    _, *rows = run("import", source, "--list").splitlines()
+    assert len(rows) == 14
+    assert rows[3].split() == ["GRU_700", "GRU", "bidirectional", "8", "4"]
+    assert "gru(4, bidirectional)" in run("import", source, "--node", "GRU_700", "-o", "node")
+
+
+@pytest.mark.parametrize("both", [False, True])
+def test_from_a_state_dict_to_a_table_and_to_onnx(both, folder):
+    module = torch.nn.RNN(2, 3, nonlinearity="relu", bidirectional=both)
+    torch.save(module.state_dict(), "rnn.pt")
+    with pytest.raises(InputError, match="--cell"):
+        run("import", "rnn.pt", "-o", "model")
+    assert not (folder / "model").exists()
+    run("import", "rnn.pt", "-o", "model", "--cell", "rnn_relu")
+    assert "rnn_relu(3" in run("info", "model")
+
+    x = torch.randn(5, 2)
+    expected = module(x)[0].detach()
+    np.savetxt("x.csv", x, delimiter=",", header="a,b", comments="")
+    found = np.loadtxt(run("predict", "model", "x.csv").splitlines(), delimiter=",")
+    np.testing.assert_allclose(found, expected, 0, 1e-5)
+    run("export", "model", "-o", "model.onnx")
+    (outputs,) = onnxruntime.InferenceSession("model.onnx").run(["outputs"], {"x": x[None].numpy()})
+    np.testing.assert_allclose(outputs[0], expected, 0, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("import layer.onnx", "-o MODEL"),
+        ("import layer.onnx -o layer", "already exists"),
+        ("import layer.onnx -o layer.onnx --force", "also an input"),
+        ("import layer.onnx -o new --skip", "Leave out --skip"),
+        ("import layer.onnx -o new --node GRU", "no recurrent node 'GRU'"),
+        ("import layer.onnx -o new --list", "only lists"),
+        ("import wide.csv -o new", "must end with one of"),
+        ("import absent.pt -o new", "no such file"),
+        ("export layer -o layer.onnx", "already exists"),
+        ("export layer -o layer.pt", "End its name with .onnx"),
+        ("predict layer wide.csv", "3 column"),
+        ("predict layer gap.csv", "line 3, column b"),
+        ("predict layer mono.wav -o new.wav", "1 channel.*2 features"),
+        ("predict layer gap.csv -o new.wav", "as sound"),
+        ("predict layer mono.wav -o new.mp3", "written as .wav"),
+        ("evaluate layer gap.csv", "layer"),
+    ],
+)
+def test_mistakes_are_refused_and_change_nothing(arguments, message, folder):
+    Recurrent("gru", 2, 3).save("layer")
+    load("layer").export("layer.onnx")
+    (folder / "wide.csv").write_text("1,2,3\n4,5,6\n")
+    (folder / "gap.csv").write_text("a,b\n1,2\n3,\n")
+    soundfile.write("mono.wav", np.zeros(9), 8_000)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(InputError, match=message):
+        run(*arguments.split())
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
