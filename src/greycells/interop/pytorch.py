@@ -46,10 +46,6 @@ def from_torch(module: Any, **options: Any) -> Recurrent:
             "Pass the recurrent module itself, such as model.lstm."
         )
     cell = LAYOUTS[module.mode][0]
-    layer = Recurrent(
-        *(cell, module.input_size, module.hidden_size, module.num_layers, module.bidirectional),
-        **{"projection_size": module.proj_size or None, "dropout": module.dropout} | options,
-    )
     weights: Weights = {}
     for at in _directions(module.num_layers, module.bidirectional):
         # By attribute, since a pruned or normalised weight has another name in the state dict.
@@ -60,8 +56,11 @@ def from_torch(module: Any, **options: Any) -> Recurrent:
             if hasattr(module, name)
         }
         weights |= {f"{at}.{k}": a for k, a in direction_weights(cell, tensors, f"_{at}").items()}
-    layer.load_state_dict(weights)
-    return layer
+    return Recurrent(
+        *(cell, module.input_size, module.hidden_size, module.num_layers, module.bidirectional),
+        **{"projection_size": module.proj_size or None, "dropout": module.dropout} | options,
+        weights=weights,
+    )
 
 
 def to_torch(layer: Recurrent | Chain) -> Any:

@@ -174,6 +174,7 @@ class _Walk:
         return x
 
     def _is_callers(self, x: Array) -> bool:
+        self.constants.budget.spend("Its input", x.shape)
         return int(x.min()) in self.callers and int(x.max()) in self.callers
 
     def _embedding(self, node: onnx.NodeProto, table: Array, tokens: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any
 
 import onnx
@@ -30,7 +29,6 @@ def onnx_model(model: Any) -> onnx.ModelProto:
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="greycells",
-        producer_version=version("greycells"),
     )
     facts = {"kind": model.kind, **facts}
     helper.set_model_props(result, {key: json.dumps(value) for key, value in facts.items()})
