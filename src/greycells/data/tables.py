@@ -89,7 +89,7 @@ class Table:
             logger.warning(
                 "%s, line %d, looks like a total. If so, remove it.", grid.name, lines[-1]
             )
-        return cls(grid.name, frame, lines, cells.columns[used].tolist(), first[0])
+        return cls(grid.name, frame, lines, list(map(int, cells.columns[used])), first[0])
 
     @classmethod
     def from_json_lines(cls, name: str, text: str) -> Self:

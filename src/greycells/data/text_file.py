@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from greycells.data.scratch import scratch_folder
 from greycells.errors import InputError
@@ -47,7 +47,7 @@ class TextFile:
             if path != STANDARD_INPUT and path.is_file():
                 return
             if path == STANDARD_INPUT:
-                pipe = io.BufferedReader(sys.stdin.buffer)  # type: ignore[type-var]
+                pipe: Any = io.BufferedReader(sys.stdin.buffer)  # type: ignore[type-var]
                 weakref.finalize(self, pipe.detach)
             else:
                 pipe = path.open("rb")

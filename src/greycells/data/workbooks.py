@@ -53,7 +53,7 @@ def worksheet_rows(path: Path, sheet: str | None) -> tuple[str, Iterator[Row]]:
 
 @contextmanager
 def _workbook(path: Path) -> Iterator[Any]:
-    import openpyxl
+    import openpyxl  # type: ignore[import-untyped]
 
     try:
         with zipfile.ZipFile(path) as archive:  # which never gives more than a part says it has

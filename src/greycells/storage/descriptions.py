@@ -40,7 +40,7 @@ _SCHEDULE = {
     "rotate_up_to": _COUNT,
     "validations": _COUNT,
 }
-_HISTORY = [{"step": _COUNT, "seconds": _AMOUNT}]
+_HISTORY = [{"step": _COUNT, "seconds": _NUMBER}]
 _TASK = {
     "settings": dict,
     "training": {
@@ -58,7 +58,7 @@ _CHECKPOINT = {
             **dict.fromkeys(("step", "skipped", "bad_steps", "best_step"), whole(0, 2**40)),
             **dict.fromkeys(("validations", "stale"), _COUNT),
             **dict.fromkeys(("first_loss", "best_loss"), optional(_NUMBER)),
-            "seconds": _AMOUNT,
+            "seconds": _NUMBER,
             "done": _SHARE,
             "winding_down": optional(real(0.01, 1)),
             "since_entry": either(_SUMS, lambda sums: sums == {}),

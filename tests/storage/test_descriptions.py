@@ -1,0 +1,53 @@
+"""A forged figure is named, and whatever training writes is let through."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from greycells import Classifier, Forecaster, InputError, load
+from greycells.storage.model_file import read_model, write_model
+
+RELEASED = Path(__file__).parent / "version_1"
+SMALL = {"hidden_size": 4, "members": 1, "steps": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("classify", {"counts": [1, 0]}, r"schema.counts\[1\] cannot be 0"),
+        ("tag", {"words": {}}, "schema.words.known is missing"),
+        ("translate", {"growth": 1e30}, "schema.growth cannot be 1e"),
+        ("forecast", {"seasons": []}, "schema cannot be"),
+    ],
+)
+def test_a_forged_figure_is_named(tmp_path, name, changes, message):
+    file = read_model(RELEASED / f"{name}.safetensors")
+    file.description["schema"] |= changes
+    write_model(tmp_path / "model", file.kind, file.description, file.tensors)
+    with pytest.raises(InputError, match=message):
+        load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("step", ["250ms", "15min", "h", "B", "W", "ME", "QS", "YS"])
+def test_a_forecaster_on_any_calendar_opens_again(tmp_path, step):
+    rng, rows = np.random.default_rng(0), np.arange(90)
+    frame = pd.DataFrame(
+        {
+            "date": pd.date_range("1931-03-01 06:00", periods=90, freq=step).repeat(2),
+            "store": [7, 8] * 90,
+            "sold": (np.exp(rows / 20) * (3 + np.sin(rows))).repeat(2) + rng.random(180),
+            "price": rng.random(180),
+        }
+    ).drop(index=range(1, 120, 2))
+    frame.loc[frame.index[-4:], "sold"] = np.nan
+    model = Forecaster(horizon=2, target="sold", known="price", series="store", **SMALL).fit(frame)
+    model.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(load(tmp_path / "model").predict(), model.predict())
+
+
+@pytest.mark.parametrize("labels", [[True, False], [1, 2.5], [-1, 10**12], ["", "a"]])
+def test_a_classifier_with_any_labels_opens_again(tmp_path, labels):
+    Classifier(**SMALL).fit(["", "?"], labels).save(tmp_path / "model")
+    assert load(tmp_path / "model").classes_.tolist() == sorted(labels)
