@@ -12,7 +12,7 @@ import socket
 import sys
 
 import numpy as np
-from measuring import hardware, python_source, table
+from measuring import hardware, keep_to_threads, python_source, table
 
 from greycells import Classifier, LanguageModel
 from greycells.training.ranks import Ranks, current_ranks
@@ -26,6 +26,7 @@ GRU = {"hidden_size": 384, "layers": 1}
 # The task, its settings, its data, and its steps.
 WORKLOADS = {
     "text, 32 x 32": (LanguageModel, GRU | {"batch_size": 32}, [TEXT], 256),
+    "text, 64 x 32": (LanguageModel, GRU | {"batch_size": 64}, [TEXT], 128),
     "text, 128 x 32": (LanguageModel, GRU | {"batch_size": 128}, [TEXT], 64),
     "classify, 64 x 100": (
         Classifier,
@@ -58,6 +59,13 @@ class Unplugged:
         self.hops += self.size - 1
         return np.broadcast_to(array, (self.size, len(array)))
 
+    def swap(self, sent, received):
+        self.bytes += sum(array.nbytes for arrays in sent.values() for array in arrays)
+        self.hops += self.size - 1
+        for arrays in received.values():
+            for array in arrays:
+                array[...] = 0
+
 
 def one_of_many(workload, size, length, **changes):
     """A step's compute time, bytes sent and hops, for the first of so many ranks."""
@@ -69,18 +77,16 @@ def one_of_many(workload, size, length, **changes):
 
 
 def as_rank(rank, port, length):
-    """Each workload's time for a step, among two ranks on a core each."""
+    """Each workload's time for a step, among two ranks."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), GLOO_SOCKET_IFNAME=loopback)
     os.environ.update(RANK=str(rank), WORLD_SIZE="2")
-    if hasattr(os, "sched_setaffinity"):
-        cores = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, [cores[rank % len(cores)]])
     with joined_ranks():
         return {name: seconds_a_step(name, length)[0] for name in WORKLOADS}
 
 
 def main(length):
+    keep_to_threads(2)
     print(f"{hardware()}, float32, one thread in each rank\n")
     alone = {name: seconds_a_step(name, length)[0] for name in WORKLOADS}
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -3,11 +3,12 @@
 import errno
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
-import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from greycells.training import loop
 TEXT = " ".join(np.random.default_rng(0).choice(["grey", "cells", "little", "brain.\n"], 600))
 TRAIN = "train text ../text.txt -o m --hidden-size 16 --dropout 0.1 --seed 1 --threads 1 --steps"
 PROGRAM = [sys.executable, "-m", "greycells", *TRAIN.split()]
+is_watched = cache(re.compile(r"pathlib|(atomic|keeping|loop|optimiser|progress)\.py").search)
 
 
 def train(*more, steps=20):
@@ -54,13 +56,12 @@ def whole(tmp_path, monkeypatch):
 
 
 def calls_in_training(fatal=None):
-    """Count the calls into C. A kill at the `fatal` one is the same moment on any machine."""
+    """Count the calls that train and write. A kill after the `fatal` one depends on no clock."""
     calls = 0
 
     def count(frame, event, _):
         nonlocal calls
-        # Half of the moments that count are in the writing of files, where a kill does most harm.
-        if event == "c_return" and frame.f_code.co_filename.endswith(WATCHED):
+        if event == "c_return" and is_watched(frame.f_code.co_filename):
             calls += 1
             if calls == fatal:
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -71,9 +72,6 @@ def calls_in_training(fatal=None):
     finally:
         sys.setprofile(None)
     return calls
-
-
-WATCHED = ("atomic.py", "pathlib.py", "keeping.py", "loop.py", "optimiser.py", "progress.py")
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -99,7 +97,7 @@ def test_a_kill_at_any_moment_leaves_files_that_load_and_resume_to_the_same_weig
 
 
 def fill_the_disk(monkeypatch, is_full):
-    """From now on, a write to a folder fails whenever `is_full(folder)` says so."""
+    """From now on, a write fails whenever `is_full(path)` says so."""
 
     def replace(draft, destination, replace=Path.replace):
         if is_full(destination):
@@ -178,7 +176,6 @@ def test_a_second_run_is_refused_and_sigterm_ends_the_first_even_where_ctrl_c_is
 def test_ctrl_c_during_the_last_save_waits_for_it(whole, monkeypatch):
     def save(self, model, save=keeping.Outputs._save_finished):
         signal.raise_signal(signal.SIGINT)
-        time.sleep(0.01)
         save(self, model)
 
     monkeypatch.setattr(keeping.Outputs, "_save_finished", save)

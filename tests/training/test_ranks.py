@@ -69,6 +69,14 @@ class ThreadLink:
     def broadcast(self, array):
         array[...] = self.gather(array)[0]
 
+    def swap(self, sent, received):
+        self.posted[self.rank] = sent
+        self.barrier.wait()
+        for rank, arrays in received.items():
+            for array, theirs in zip(arrays, self.posted[rank][self.rank], strict=True):
+                array[...] = theirs
+        self.barrier.wait()
+
 
 def on_ranks(size, work):
     """Each rank's result of `work(rank)`, or the error that it raised on purpose."""
@@ -105,7 +113,7 @@ def losses(model):
 @pytest.fixture(autouse=True)
 def even_small_updates_are_shared_out(monkeypatch):
     monkeypatch.setattr(pooling, "WIDE", 16)
-    monkeypatch.setattr(pooling, "WORTH_A_MESSAGE", 0)
+    monkeypatch.setattr(pooling, "WORTH_MORE_MESSAGES", 0)
 
 
 @pytest.mark.parametrize("size", [2, 3])

@@ -50,10 +50,13 @@ STRUCK = """
 import os, signal
 from greycells import cli
 from greycells.tasks.language.objective import LanguageObjective
-from greycells.training import loop
+from greycells.training import loop, pooling
+
+pooling.WIDE, pooling.WORTH_MORE_MESSAGES = 16, 0  # so that even this update is shared out
 
 def learn(self, step, *rest, learn=LanguageObjective.learn):
-    if (step, os.environ["RANK"], os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")) == (20, "1", "0"):
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    if (step, os.environ["RANK"], attempt) == (20, "1", "0"):
         signal.raise_signal(signal.Signals[os.environ["BLOW"]])
     return learn(self, step, *rest)
 

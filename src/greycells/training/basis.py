@@ -1,5 +1,6 @@
 """The axes along which a matrix's gradients are uncorrelated, for the optimiser to work in."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -19,6 +20,7 @@ class Basis:
         self.backend = backend
         self.covariance = zeros(backend, size, size)
         self.axes = np.eye(size, dtype=backend.dtype)
+        self.summed: Callable[[Array], Array] | None = None  # over ranks that have the other rows
         self.pack()
 
     def pack(self) -> None:
@@ -28,7 +30,10 @@ class Basis:
         """Take in a gradient. Now and then turn the axes, and Adam's means too, and say so."""
         backend = self.backend
         if step < 20 or step % 4 == 0:
-            backend.matmul(gradient.T, gradient, add=self.covariance, out=self.covariance)
+            if self.summed:
+                self.covariance += self.summed(np.asarray(backend.matmul(gradient.T, gradient)))
+            else:
+                backend.matmul(gradient.T, gradient, add=self.covariance, out=self.covariance)
         # The axes settle as training goes on: at steps 1, 2, 4, ... and then at a steady pace.
         if step & (step - 1) and step % 64:
             return False

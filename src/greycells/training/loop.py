@@ -109,7 +109,7 @@ class Run:
         lesson, (began, next_end, *wishes) = self._pool.gradients(lesson, (*times, *wanted))
         rate = self._rate(schedule.done(tally.step + 0.5, began))
         if math.isfinite(lesson.loss):
-            norm = self.optimiser.step(rate, lesson.rows)
+            norm = self.optimiser.step(rate, lesson.rows, lesson.norm)
             self._pool.complete(self.parameters.values)
         else:
             norm = math.nan

@@ -16,6 +16,7 @@ class Lesson(NamedTuple):
     items: int  # in the whole batch
     rows: Mapping[Parameter, Indices] = {}  # of large tables, the only rows with a gradient
     weights: Mapping[Parameter, float] = {}  # what its gradients count for among all ranks'
+    norm: float | None = None  # of the gradient, once the ranks have summed it
 
 
 class Objective(Protocol):

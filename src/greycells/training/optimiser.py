@@ -88,19 +88,32 @@ class AdamW:
         self._floor = Changing(1.0)
         self._dense: Callable[[int], None] | None = None
         self._sparse: set[Parameter] = set()
-        self.own_rows: dict[Parameter, slice] = {}  # of rotated matrices that other ranks help with
+        self._own_rows: Mapping[Parameter, slice] = {}
 
     @property
     def rotated(self) -> list[Parameter]:
         return list(self._bases)
 
-    def step(self, learning_rate: float, rows: Mapping[Parameter, Indices] = {}) -> float:
+    def share_out(self, own: Mapping[Parameter, slice], summed: Callable[[Array], Array]) -> None:
+        """Leave these rotated matrices' other rows to other ranks, over whom `summed` adds up."""
+        self._own_rows = own
+        for parameter, rows in own.items():
+            self._views[parameter] = [view[rows] for view in self._views[parameter]]
+            self._bases[parameter].summed = summed
+
+    def step(
+        self,
+        learning_rate: float,
+        rows: Mapping[Parameter, Indices] = {},
+        norm: float | None = None,
+    ) -> float:
         """Apply `gradients` and clear them. Returns their norm; unless it is finite, nothing moves.
 
         Of a parameter in `rows`, only those rows, each named once, have a gradient and change.
+        Once rows are shared out, the norm must be given.
         """
         backend = self.parameters.backend
-        norm = math.sqrt(self._sum_of_squares(rows))
+        norm = math.sqrt(self._sum_of_squares(rows)) if norm is None else norm
         if not math.isfinite(norm):
             self.discard()
             return norm
@@ -132,15 +145,12 @@ class AdamW:
         backend, views = self.parameters.backend, self._views[parameter]
         numbers = self._clip, self._rate, self._unbias, 1.0 if parameter.is_vector else self._keep
         if basis := self._bases.get(parameter):
-            own = self.own_rows.get(parameter, slice(None))
-            weight, gradient, mean, square = (view[own] for view in views)
+            weight, gradient, _, _ = views
             change = backend.matmul(gradient, basis.forth)
-            backend.apply(
-                _rotated_update, weight, gradient, mean, square, change, *numbers, self._floor
-            )
+            backend.apply(_rotated_update, *views, change, *numbers, self._floor)
             backend.matmul(change, basis.back, add=weight, out=weight)
-            if parameter in self.own_rows:
-                backend.apply(fill, views[1], 0.0)
+            if parameter in self._own_rows:
+                backend.apply(fill, parameter.of(self.gradients), 0.0)
         else:
             floor = self._floor if parameter.is_vector else EPSILON  # a rare token's row is faint
             backend.apply(_plain_update, *views, *numbers, floor, rows=rows)

@@ -1,9 +1,13 @@
-"""Make one step of the ranks' steps: sum their gradients, and hand round what each has updated."""
+"""Make one step of the ranks' steps: sum their gradients, and hand round what each has updated.
 
+Rotating a wide matrix would be much of a rank's work, so each rank owns a run of its rows. Their
+gradients go to the owner alone, and the new weights come back: as many bytes as one sum.
+"""
+
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
-from math import prod
 
 import numpy as np
 
@@ -13,24 +17,22 @@ from greycells.training.objective import Lesson
 from greycells.training.optimiser import AdamW
 from greycells.training.ranks import Link, Ranks
 
-WIDE = 128  # columns, from which rotating a row takes longer than sending it
-WORTH_A_MESSAGE = 2**24  # multiply-adds in one rotation of all the wide matrices
+WIDE = 128  # columns; a narrower matrix is quicker to update on every rank
+WORTH_MORE_MESSAGES = 2**24  # multiply-adds in one rotation of all the wide matrices
 
 
 class Pool:
-    """Every rank sums all the gradients, but rotates and updates only its rows of a wide matrix.
-
-    With one process, there is nothing to do.
-    """
+    """With one process, there is nothing to do."""
 
     def __init__(self, ranks: Ranks, optimiser: AdamW) -> None:
-        self.link, self.rank, self.optimiser = ranks.link, ranks.rank, optimiser
-        self._ranks = ranks.size
+        self.link, self.ranks, self.optimiser = ranks.link, ranks, optimiser
+        self._others = [rank for rank in range(ranks.size) if rank != ranks.rank]
         wide = [p for p in optimiser.rotated if p.shape[1] >= WIDE and p.shape[0] >= ranks.size]
-        is_worth_it = self.link and sum(prod(p.shape) * p.shape[1] for p in wide) >= WORTH_A_MESSAGE
-        self._shared = wide if is_worth_it else []
-        optimiser.own_rows = {p: self._rows(p, self.rank) for p in self._shared}
-        self._message = np.empty(0, np.float32)
+        work = sum(math.prod(p.shape) * p.shape[1] for p in wide)
+        self._shared = wide if self.link and work >= WORTH_MORE_MESSAGES else []
+        self._whole = [p for p in optimiser.parameters.declared if p not in self._shared]
+        optimiser.share_out({p: self._rows(p, ranks.rank) for p in self._shared}, ranks.summed)
+        self._memory = np.empty(0, np.float32)
 
     def gradients(self, lesson: Lesson, news: Sequence[float]) -> tuple[Lesson, Sequence[float]]:
         """Give the optimiser the whole batch's gradients. The loss and `news` are summed too.
@@ -40,51 +42,65 @@ class Pool:
         if not self.link:
             return lesson, news
         rows = _used_by_any(self.link, lesson.rows) if lesson.rows else {}
-        declared = self.optimiser.parameters.declared
-        shapes = [(len(rows[p]), p.shape[1]) if p in rows else p.shape for p in declared]
-        message, (numbers, *parts) = self._laid_out([(1 + len(news),), *shapes])
-        numbers[:] = lesson.loss, *news
-        with _on_the_host(self.optimiser.gradients) as gradients, np.errstate(invalid="ignore"):
-            for p, part in zip(declared, parts, strict=True):
+        shapes = [(len(rows[p]), p.shape[1]) if p in rows else p.shape for p in self._whole]
+        with _on_the_host(self.optimiser.gradients) as gradients, np.errstate(all="ignore"):
+            squares = self._send_to_owners(self.link, gradients, lesson.weights)
+            message, (*parts, numbers) = self._laid_out([*shapes, (2 + len(news),)])
+            numbers[:] = lesson.loss, squares, *news
+            for p, part in zip(self._whole, parts, strict=True):
                 own = p.of(gradients)[rows.get(p, slice(None))]
                 np.multiply(own, lesson.weights.get(p, 0.0), out=part)
             self.link.sum(message)
-            for p, part in zip(declared, parts, strict=True):
+            for p, part in zip(self._whole, parts, strict=True):
                 p.of(gradients)[rows.get(p, slice(None))] = part
-        loss, *news = numbers.tolist()
-        return Lesson(loss, lesson.items, rows), news
+        loss, squares, *news = numbers.tolist()
+        norm = math.sqrt(squares + self._sum_of_squares(message[: -len(numbers)]))
+        return Lesson(loss, lesson.items, rows, norm=norm), news
 
     def complete(self, flat: Array) -> None:
-        """In a buffer laid out like the weights, fetch the rows that other ranks have updated."""
-        if not (self.link and self._shared):
-            return
-        shapes = [(-(-p.shape[0] // self._ranks), p.shape[1]) for p in self._shared]
-        message, parts = self._laid_out(shapes)
-        with _on_the_host(flat) as values:
-            for p, part in zip(self._shared, parts, strict=True):
-                own = p.of(values)[self._rows(p, self.rank)]
-                part[: len(own)] = own
-            for rank, received in enumerate(self.link.gather(message)):
-                for p, part in zip(self._shared, _parts(received, shapes), strict=True):
-                    if rank != self.rank:
-                        theirs = p.of(values)[self._rows(p, rank)]
-                        theirs[...] = part[: len(theirs)]
+        """In a buffer laid out like the weights, fetch the rows that other ranks own."""
+        if self.link and self._shared:
+            with _on_the_host(flat) as values:
+                own = self._blocks(values, self.ranks.rank)
+                theirs = {rank: self._blocks(values, rank) for rank in self._others}
+                self.link.swap(dict.fromkeys(self._others, own), theirs)
+
+    def _send_to_owners(
+        self, link: Link, gradients: Array, weights: Mapping[Parameter, float]
+    ) -> float:
+        """Sum each run of rows on its owner. Returns the sum of squares of this rank's."""
+        if not self._shared:
+            return 0.0
+        for p in self._shared:
+            p.of(gradients)[...] *= weights.get(p, 0.0)
+        own = self._blocks(gradients, self.ranks.rank)
+        _, parts = self._laid_out([(len(self._others), *block.shape) for block in own])
+        link.swap(
+            {rank: self._blocks(gradients, rank) for rank in self._others},
+            {rank: [part[i] for part in parts] for i, rank in enumerate(self._others)},
+        )
+        for block, part in zip(own, parts, strict=True):
+            for received in part:
+                block += received
+        return sum(map(self._sum_of_squares, own))
+
+    def _sum_of_squares(self, values: Array) -> float:
+        return self.optimiser.parameters.backend.sum_of_squares(values.reshape(-1))
 
     def _rows(self, matrix: Parameter, rank: int) -> slice:
-        height = matrix.shape[0]
-        return slice(height * rank // self._ranks, height * (rank + 1) // self._ranks)
+        height, size = matrix.shape[0], self.ranks.size
+        return slice(height * rank // size, height * (rank + 1) // size)
+
+    def _blocks(self, flat: Array, rank: int) -> list[Array]:
+        return [p.of(flat)[self._rows(p, rank)] for p in self._shared]
 
     def _laid_out(self, shapes: Sequence[tuple[int, ...]]) -> tuple[Array, list[Array]]:
-        """A message, and its parts. Its memory is kept, since new pages cost more than copying."""
-        size = sum(map(prod, shapes))
-        if len(self._message) < size:
-            self._message = np.zeros(size, np.float32)
-        return self._message[:size], _parts(self._message, shapes)
-
-
-def _parts(message: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-    starts = accumulate(map(prod, shapes), initial=0)
-    return [message[at : at + prod(s)].reshape(s) for at, s in zip(starts, shapes, strict=False)]
+        """A message, and its parts. The memory is used again: new pages cost more than copying."""
+        ends = list(accumulate(map(math.prod, shapes)))
+        if len(self._memory) < ends[-1]:
+            self._memory = np.empty(ends[-1], np.float32)
+        bounds = zip([0, *ends], ends, shapes, strict=False)
+        return self._memory[: ends[-1]], [self._memory[a:b].reshape(s) for a, b, s in bounds]
 
 
 @contextmanager

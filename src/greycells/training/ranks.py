@@ -6,7 +6,7 @@ One process alone is the same thing with a count of 1, so the loop and the tasks
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
@@ -17,7 +17,7 @@ from greycells.errors import InputError
 
 
 class Link(Protocol):
-    """Every rank must make the same calls in the same order, on NumPy arrays of one size."""
+    """Every rank must make the same calls in the same order, on contiguous NumPy arrays."""
 
     def sum(self, array: Array) -> None:
         """In place, and with the same bits on every rank."""
@@ -27,6 +27,11 @@ class Link(Protocol):
 
     def broadcast(self, array: Array) -> None:
         """Overwrite with the first rank's."""
+
+    def swap(
+        self, sent: Mapping[int, Sequence[Array]], received: Mapping[int, Sequence[Array]]
+    ) -> None:
+        """Send arrays to other ranks, and fill arrays with what they send to this one."""
 
 
 class Share(NamedTuple):

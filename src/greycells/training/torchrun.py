@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -67,15 +67,31 @@ class _Gloo:
             ) from None
 
     def sum(self, array: Array) -> None:
-        self._call(self._dist.all_reduce, self._tensor(array))
+        with self._talking():
+            self._dist.all_reduce(self._tensor(array))
 
     def gather(self, array: Array) -> Array:
         out = np.empty((self.size, len(array)), array.dtype)
-        self._call(self._dist.all_gather, list(self._tensor(out)), self._tensor(array))
+        with self._talking():
+            self._dist.all_gather(list(self._tensor(out)), self._tensor(array))
         return out
 
     def broadcast(self, array: Array) -> None:
-        self._call(self._dist.broadcast, self._tensor(array), 0)
+        with self._talking():
+            self._dist.broadcast(self._tensor(array), 0)
+
+    def swap(
+        self, sent: Mapping[int, Sequence[Array]], received: Mapping[int, Sequence[Array]]
+    ) -> None:
+        with self._talking():
+            transfers = [
+                start(self._tensor(array), rank, tag=tag)
+                for start, by_rank in ((self._dist.irecv, received), (self._dist.isend, sent))
+                for rank, arrays in by_rank.items()
+                for tag, array in enumerate(arrays)
+            ]
+            for transfer in transfers:
+                transfer.wait()
 
     def explain(self, reason: str) -> None:
         """Leave word for the other ranks, who will only find the connection closed."""
@@ -85,9 +101,10 @@ class _Gloo:
     def close(self) -> None:
         self._dist.destroy_process_group()
 
-    def _call(self, collective: Callable[..., Any], *arguments: Any) -> None:
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
         try:
-            collective(*arguments)
+            yield
         except RuntimeError:
             with suppress(RuntimeError):  # the store may have gone with the rank
                 if self._store.check(["reason"]):
