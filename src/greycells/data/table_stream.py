@@ -7,7 +7,7 @@ from pathlib import Path
 from greycells.data.grids import Grid, Row, delimited_rows
 from greycells.data.line_stream import LineStream, batches
 from greycells.data.tables import Table, json_cells, refuse_ragged
-from greycells.data.workbooks import worksheet_rows
+from greycells.data.workbooks import worksheet
 
 Choose = Callable[[Table], str]
 ToTable = Callable[[Grid], Table]
@@ -35,10 +35,10 @@ def delimited_column(
 def worksheet_column(
     path: Path, sheet: str | None, to_table: ToTable, choose: Choose
 ) -> Iterator[str]:
-    name, rows = worksheet_rows(path, sheet)
-    opening = Grid.of(name, _opening(rows)).padded()
-    table = to_table(opening)
-    yield from _column(table, choose(table), chain(opening, rows))
+    with worksheet(path, sheet) as (name, rows):
+        opening = Grid.of(name, _opening(rows)).padded()
+        table = to_table(opening)
+        yield from _column(table, choose(table), chain(opening, rows))
 
 
 def _opening(rows: Iterator[Row]) -> list[Row]:

@@ -2,7 +2,6 @@
 
 import warnings
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -25,73 +24,68 @@ def is_workbook(path: Path, sheet: str | None) -> bool:
 
 
 def worksheet_grid(path: Path, sheet: str | None) -> Grid:
-    name, rows = worksheet_rows(path, sheet)
-    return Grid.of(name, rows).padded()
-
-
-def worksheet_rows(path: Path, sheet: str | None) -> tuple[str, Iterator[Row]]:
-    """The named sheet, or the only one that is not empty. Rows end at their last filled cell."""
-    with _workbook(path) as book:
-        filled = [s for s in book.worksheets if any(cells for _, cells in _rows(str(path), s))]
-    if not filled:
-        raise InputError(f"There is nothing to read: {path} is empty. Give a file with rows.")
-    if sheet is None:
-        chosen = [s.title for s in filled if s.sheet_state == "visible"]
-    else:
-        chosen = [s.title for s in filled if s.title.lower() == sheet.lower()]
-    if len(chosen) != 1:
-        titles = ", ".join(s.title for s in filled)
-        raise InputError(f"{path} has data in these sheets: {titles}. Choose one with --sheet.")
-    name = f"{path}, sheet {chosen[0]}"
-
-    def rows() -> Iterator[Row]:
-        with _workbook(path) as book:
-            yield from _rows(name, book[chosen[0]])
-
-    return name, rows()
+    with worksheet(path, sheet) as (name, rows):
+        return Grid.of(name, rows).padded()
 
 
 @contextmanager
-def _workbook(path: Path) -> Iterator[Any]:
+def worksheet(path: Path, sheet: str | None) -> Iterator[tuple[str, Iterator[Row]]]:
+    """A name for messages and the rows, of the given sheet or of the only one that is not empty."""
+    with closing(_workbook(path)) as book:
+        filled = [s for s in book.worksheets if any(cells for _, cells in _rows(path, s))]
+        if not filled:
+            raise InputError(f"There is nothing to read: {path} is empty. Give a file with rows.")
+        if sheet is None:
+            chosen = [s for s in filled if s.sheet_state == "visible"]
+        else:
+            chosen = [s for s in filled if s.title.lower() == sheet.lower()]
+        if len(chosen) != 1:
+            titles = ", ".join(s.title for s in filled)
+            raise InputError(f"{path} has data in these sheets: {titles}. Choose one with --sheet.")
+        yield _name(path, chosen[0]), _rows(path, chosen[0])
+
+
+def _workbook(path: Path) -> Any:
     import openpyxl  # type: ignore[import-untyped]
 
-    try:
+    with _explaining_failure(path), warnings.catch_warnings(action="ignore"):  # about styles
         with zipfile.ZipFile(path) as archive:  # which never gives more than a part says it has
             unpacked = sum(part.file_size for part in archive.infolist())
         check_unpacked(str(path), unpacked, path.stat().st_size)
-        with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
-            book = openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
-        with closing(book):
-            yield book
-    except InputError:
+        return openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
+
+
+@contextmanager
+def _explaining_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        LookupError,
-        OSError,
-        SyntaxError,
-        TypeError,
-        ValueError,
-    ):
-        raise InputError(f"{path} is not an Excel workbook. Save it as .xlsx or CSV.") from None
+    except Exception as error:  # the zip, XML and workbook readers share no narrower base
+        raise InputError(f"{path} is not an Excel workbook. Save it as .xlsx or CSV.") from error
 
 
-def _rows(name: str, sheet: Any) -> Iterator[Row]:
+def _name(path: Path, sheet: Any) -> str:
+    return f"{path}, sheet {sheet.title}"
+
+
+def _rows(path: Path, sheet: Any) -> Iterator[Row]:
+    """Each ends at its last filled cell."""
     sheet.reset_dimensions()  # which some programs write wrongly
-    read = filled = 0
-    for number, row in enumerate(sheet.iter_rows(), 1):
-        if number > MAX_ROWS:
-            raise InputError(f"{name} has more than {MAX_ROWS:,} rows. Save it as CSV.")
-        if not row:
-            yield number, ()
-            continue
-        shown = {place: _shown(cell) for place, cell in enumerate(row) if cell.value is not None}
-        read, filled = read + len(row), filled + len(shown)
-        check_cells(name, read, filled)
-        yield number, tuple(shown.get(place, "") for place in range(max(shown, default=-1) + 1))
+    name, read, filled = _name(path, sheet), 0, 0
+    with _explaining_failure(path):
+        for number, row in enumerate(sheet.iter_rows(), 1):
+            if number > MAX_ROWS:
+                raise InputError(f"{name} has more than {MAX_ROWS:,} rows. Save it as CSV.")
+            if not row:
+                yield number, ()
+                continue
+            shown = {i: _shown(cell) for i, cell in enumerate(row) if cell.value is not None}
+            read, filled = read + len(row), filled + len(shown)
+            check_cells(name, read, filled)
+            yield number, tuple(shown.get(i, "") for i in range(max(shown, default=-1) + 1))
 
 
 def _shown(cell: Any) -> str:
