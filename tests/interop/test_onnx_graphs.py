@@ -141,6 +141,14 @@ def plain(tmp_path):
     return onnx.load(export(net, tmp_path / "net.onnx", torch.zeros(1, 5, 3)))
 
 
+def test_lengths_that_the_last_step_disregards_are_refused(tmp_path):
+    net = Net(gru(), lambda m, x, y, h: y[:, -1])
+    model = onnx.load(path := export(net, tmp_path / "net.onnx", torch.zeros(1, 5, 3)))
+    model.graph.input.append(helper.make_tensor_value_info("n", onnx.TensorProto.INT32, ["batch"]))
+    next(node for node in model.graph.node if node.op_type == "GRU").input[4] = "n"
+    refused(model, path, "sequence_lens")
+
+
 def refused(model, path, message):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(InputError, match=message):

@@ -17,7 +17,7 @@ MAX_TOKENS = 2**24
 
 @dataclass(frozen=True)
 class Lookup:
-    """An embedding. With `skips_zero`, token 0 is padding wherever it stands."""
+    """An embedding. With `skips_zero`, token 0 is taken out, and the steps after it close up."""
 
     tokens: int
     size: int
@@ -166,5 +166,7 @@ def link_to_json(link: Link) -> dict[str, Any]:
 
 
 def link_from_json(data: dict[str, Any]) -> Link:
-    fields = data | ({"cell": cell_from_json(data["cell"])} if "cell" in data else {})
+    fields: dict[str, Any] = data | (
+        {"cell": cell_from_json(data["cell"])} if "cell" in data else {}
+    )
     return {name: kind for kind, name in _KINDS.items()}[fields.pop("kind")](**fields)

@@ -9,7 +9,7 @@ from greycells.interop.from_onnx.file import OnnxFile, called
 from greycells.interop.from_onnx.own import own_export
 from greycells.interop.from_onnx.plumbing import Constants
 from greycells.interop.from_onnx.recurrent import OPERATORS, RecurrentNode, check_start
-from greycells.interop.from_onnx.walking import whole_chain
+from greycells.interop.from_onnx.whole import whole_chain
 
 
 def draft_of(path: Path, name: str | None) -> Draft:

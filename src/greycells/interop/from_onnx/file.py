@@ -61,6 +61,13 @@ class OnnxFile:
         return file
 
 
+def declared_shape(given: onnx.ValueInfoProto) -> list[int]:
+    """With 0 for a free axis. An input that declares no shape is taken to have three."""
+    if not given.type.tensor_type.HasField("shape"):
+        return [0, 0, 0]
+    return [max(axis.dim_value, 0) for axis in given.type.tensor_type.shape.dim]
+
+
 def called(node: onnx.NodeProto) -> str:
     return f"the {node.op_type} node {node.name or next(iter(node.output), '')!r}"
 

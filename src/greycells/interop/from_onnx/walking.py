@@ -13,64 +13,22 @@ import onnx
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.interop.draft import Draft, at
-from greycells.interop.from_onnx.file import Attributes, OnnxFile, called
+from greycells.interop.from_onnx.file import Attributes, OnnxFile, called, declared_shape
 from greycells.interop.from_onnx.plumbing import FOLDS, MOVES, Constants
 from greycells.interop.from_onnx.recurrent import OPERATORS, RecurrentNode, check_start
 from greycells.interop.from_onnx.rowwise import ROWWISE, add_rowwise
-from greycells.layers.links import AddInput, FinalOutput, LastStep, Link, Recurrence
+from greycells.layers.links import AddInput, FinalOutput, LastStep, Link
 
-# What an input's axes may be, by their number: batch, time and features.
-_LAYOUTS = {1: ["t"], 2: ["bt", "tb", "tf"], 3: ["btf", "tbf", "bft"]}
-# Free axes are tried at two sizes, so that the fifth step is not taken for the last.
-_TRIALS = {"b": 2, "t": 5}, {"b": 3, "t": 7}
 _TO_THE_END = 2**31 - 1
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 _WHOLE = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
 
-def whole_chain(file: OnnxFile) -> Draft:
-    failures: list[tuple[int, Exception]] = []
-    x = _main_input(file)
-    for layout in _LAYOUTS.get(len(_shape(x)), ()):
-        walks = [_Walk(file, x, layout, sizes) for sizes in _TRIALS]
-        try:
-            first, second = (walk.finish() for walk in walks)
-        except InputError as error:
-            failures.append((walks[0].progress, error))
-            continue
-        if first.links == second.links and all(map(_same, first.weights, second.weights)):
-            return first
-        raise InputError("What it computes depends on the batch's size or length.")
-    if not failures:
-        raise InputError(f"Its input {x.name!r} is not (batch, time, features), nor token ids.")
-    raise max(failures, key=lambda failure: failure[0])[1]
+class Walk:
+    """One run of the graph, with its input `x` read as a `layout` such as "tbf".
 
-
-def _shape(given: onnx.ValueInfoProto) -> list[int]:
-    """With 0 for a free axis. An input that declares no shape is taken to have three."""
-    kind = given.type.tensor_type
-    return (
-        [max(axis.dim_value, 0) for axis in kind.shape.dim] if kind.HasField("shape") else [0] * 3
-    )
-
-
-def _same(first: dict[str, Array], second: dict[str, Array]) -> bool:
-    return all(np.array_equal(first[name], second[name], equal_nan=True) for name in first)
-
-
-def _main_input(file: OnnxFile) -> onnx.ValueInfoProto:
-    """The input that the first recurrent node reads, as opposed to states and lengths."""
-    wanted = {node.input[0] for node in [n for n in file.nodes if n.op_type in OPERATORS][:1]}
-    for node in reversed(file.nodes):
-        if node.op_type != "Shape" and wanted.intersection(node.output):
-            wanted.update(node.input)
-    if not (found := [given for given in file.inputs if given.name in wanted]):
-        raise InputError("No chain leads from its inputs to such a node.")
-    return found[0]
-
-
-class _Walk:
-    """`current` numbers the chain's output so far: (batch, time, width), or (batch, width)."""
+    `current` numbers the chain's output so far: (batch, time, width), or (batch, width).
+    """
 
     def __init__(
         self, file: OnnxFile, x: onnx.ValueInfoProto, layout: str, sizes: dict[str, int]
@@ -93,12 +51,9 @@ class _Walk:
                     raise InputError(f"{error}".removesuffix(".") + ".") from error
         self.progress += 1
         self._read_outputs()
-        if True in self.has_lengths and (
-            False in self.has_lengths or LastStep() in self.draft.links
-        ):
-            raise InputError(
-                "It has sequence_lens, and yet reads the padding, which a chain cannot."
-            )
+        reads_padding = False in self.has_lengths or LastStep() in self.draft.links
+        if True in self.has_lengths and reads_padding:
+            raise InputError("It has sequence_lens, yet reads the padding, which a chain cannot.")
         return self.draft
 
     def _fresh(self, name: str, *shape: int) -> Array:
@@ -109,7 +64,7 @@ class _Walk:
 
     def _number_inputs(self) -> None:
         """The main input gets the first numbers; then come the caller's states and lengths."""
-        layout, declared = self.layout, dict(zip(self.layout, _shape(self.x), strict=True))
+        layout, declared = self.layout, dict(zip(self.layout, declared_shape(self.x), strict=True))
         first = next(node for node in self.file.nodes if node.op_type in OPERATORS)
         with at(called(first)):
             self.sizes["f"] = RecurrentNode(first, self.constants.find).input_size
@@ -122,7 +77,7 @@ class _Walk:
         self.serials[self.x.name] = arranged.reshape(arranged.shape[: len(layout)])
         for other in self.file.inputs:
             if other.name != self.x.name:
-                shape = [size or self.sizes["b"] for size in _shape(other)]
+                shape = [size or self.sizes["b"] for size in declared_shape(other)]
                 self.serials[other.name] = self._fresh(f"The input {other.name!r}", *shape)
         self.callers = range(self.input.size, self.count)
 
@@ -258,17 +213,19 @@ class _Walk:
             elif name and (value != self.sizes["t"]).any():
                 raise InputError("Fixed sequence_lens cannot be honoured. Make them an input.")
 
+    def _is_state(self, name: str) -> bool:
+        states = np.concatenate([state.ravel() for state in self.states])
+        self.constants.budget.spend(f"The output {name!r}", [states.size + self._value(name).size])
+        return name in self.serials and bool(np.isin(self.serials[name], states).all())
+
     def _read_outputs(self) -> None:
         """One output is the chain's, in any order of axes. Any others must be final states."""
         outputs = {out.name: self._value(out.name) for out in self.file.model.graph.output}
-        states = np.concatenate([state.ravel() for state in self.states])
-        others = [
-            n for n, v in outputs.items() if n not in self.serials or not np.isin(v, states).all()
-        ]
+        others = [name for name in outputs if not self._is_state(name)]
         if not others:
-            if not isinstance(self.draft.links[-1], Recurrence):
+            if self.ends is None:
                 raise InputError("None of its outputs comes from its last layer.")
-            if any(np.array_equal(value, self.ends) for value in outputs.values()):  # type: ignore[arg-type]
+            if any(np.array_equal(value, self.ends) for value in outputs.values()):
                 self.draft.add(FinalOutput())
             return
         value = outputs[others[0]]
