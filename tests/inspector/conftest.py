@@ -120,7 +120,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("any_kind", CASES)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
     """Where GREYCELLS_NEEDS_BROWSER is set, having no Chromium is a failure and not a skip."""
     from playwright.sync_api import sync_playwright

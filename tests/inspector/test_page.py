@@ -230,6 +230,7 @@ def test_tiny_and_overflowing_gradients_share_one_chart(show):
         1e-49,
         1e-99,
     ]
+    expect(page.locator("#notes")).to_contain_text("not finite")
     assert page.locator("#gradient-chart .chart .line").count() == 3
     assert not re.search("NaN|undefined|Infinity", page.inner_html("main"))
 

@@ -11,6 +11,7 @@ from greycells import LanguageModel, Recurrent, cell, load, sigmoid
 from greycells.cells import CELLS
 from greycells.cli.inspect import inspect
 from greycells.errors import InputError
+from greycells.inspector.diagram import diagram
 from greycells.inspector.equations import equations
 
 
@@ -43,6 +44,25 @@ def test_the_equations_read_as_the_cell_was_written():
         "a_1 = x_t − (h_t−1 − last_t−1)",
         "h_t = σ(a_1) / (a_1 ⊙ v_gain)",
     ]
+
+
+def test_the_diagram_wires_the_gates_to_what_they_act_on():
+    shapes = diagram(CELLS["gru_classic"])
+
+    def upstream(shape):
+        """Back to the named values; a star marks a wire through learned weights."""
+        parts = [
+            "*" * learned + (shapes[i]["name"] or upstream(shapes[i]))
+            for i, learned in shape["from"]
+        ]
+        return f"{shape['symbol']}({', '.join(parts)})"
+
+    assert {s["name"]: upstream(s) for s in shapes if s["role"] in ("gate", "state")} == {
+        "reset": "σ(*x, *h)",
+        "keep": "σ(*x, *h)",
+        "candidate": "tanh(*x, *×(reset, h))",
+        "h": "+(×(keep, h), ×(1−(keep), candidate))",
+    }
 
 
 def test_a_language_model_without_an_input_reads_its_own_sample(case):
@@ -92,6 +112,7 @@ def test_inputs_come_in_the_forms_that_people_try(case, tmp_path):
         ("translate", [""], {}, "empty"),
         ("layer", [np.ones((4, 3))], {}, "expects 2 feature"),
         ("layer", ["not numbers"], {}, "numbers of the shape"),
+        ("layer", [{"x": 1}], {}, "numbers of the shape"),
         ("layer", [[]], {}, "numbers of the shape"),
         ("layer", [[[1, np.nan]]], {}, "missing"),
         ("chain of tokens", [[1, 7]], {}, "from 0 to 6"),

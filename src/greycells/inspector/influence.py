@@ -19,7 +19,7 @@ from greycells.layers.tape import Flow, Tape
 
 WORK = 2e11  # floating-point operations, a second or two
 SHORTEST_REACH, LONGEST_REACH = 4, 100
-POSITIONS = 8_192  # at a time
+POSITIONS, MOST_POSITIONS = 8_192, 100_000  # of copies: at a time, and in all
 
 
 class Questions(NamedTuple):
@@ -123,7 +123,7 @@ def by_copies(
     """
     steps, count = len(strands[0].x), len(questions.names)
     each = 2 * sum(len(strand.x) * flops(strand.stack) for strand in strands)
-    chosen, sizes = spread(count, min(WORK / each, 200_000 / steps)), []
+    chosen, sizes = spread(count, min(WORK / each, MOST_POSITIONS / steps)), []
     parameters = watch.stack.parameters
     unused = parameters.zeros()
     for batch in np.array_split(chosen, -(-len(chosen) * steps // POSITIONS)):

@@ -128,6 +128,12 @@ def _measured(
     model: Any, name: str, subject: Subject, compared: list[tuple[str, Subject]]
 ) -> dict[str, Any]:
     info = model.info()
+    layers = [layer for strand in subject.strands for layer in strand.layers]
+    if not all(np.isfinite(values).all() for layer in layers for values in layer.signals.values()):
+        subject.notes.append(
+            "Some gates or states are not finite in float32, and the page cannot show them: "
+            "NaN is drawn as 0, and infinity as 1e38."
+        )
     return {
         "name": name,
         "role": subject.role,

@@ -30,10 +30,13 @@ def numeric_sequences(given: Any, features: int, gaps: bool = False) -> list[Arr
         given = np.asarray(given)
     try:
         shape = (len(given), *np.shape(given[0]))
-    except (IndexError, TypeError, ValueError):
-        shape = ()
-    several = len(shape) == 3 or (len(shape) == 2 and features == 1 != shape[1])
-    sequences = [as_steps(item, "The input") for item in (given if several else [given])]
+        several = len(shape) == 3 or (len(shape) == 2 and features == 1 != shape[1])
+        sequences = [as_steps(item, "The input") for item in (given if several else [given])]
+    except (LookupError, TypeError, ValueError):
+        raise InputError(
+            f"The input must be finite numbers of the shape (time, {features}), with at least one "
+            f"step, but it is {given!r:.60}."
+        ) from None
     for steps in sequences:
         if steps.shape[1] != features:
             raise InputError(

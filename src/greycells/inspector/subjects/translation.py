@@ -25,8 +25,8 @@ class Translating(Subject):
 
     def run(self) -> None:
         network, (reading, writing) = self.network, self.model._tokenizers
-        sentence = " ".join(self.cut(self.one_of(texts(self.given)).split(), network.encoder))
-        ids = encoded(reading, [sentence.encode(errors="ignore").decode()]).values
+        words = self.one_of(texts(self.given)).encode(errors="ignore").decode().split()
+        ids = encoded(reading, [" ".join(self.cut(words[:MOST_TOKENS], network.encoder))]).values
         if len(ids) > MOST_TOKENS:
             self.notes.append(f"The source was cut to its first {MOST_TOKENS} tokens.")
             ids = np.delete(ids, np.s_[MOST_TOKENS - 1 : -1])
