@@ -54,7 +54,24 @@ class Multiplier:
                 f"for k in tl.range(0, {self.weights.depth}, {self.piece}, num_stages=3)"
             ):
                 self._add(sums, self._operand(rows, "k"), self._weights("k"))
-        return [source.let(f"tl.sum({total}, 0)") if self.parts > 1 else total for total in sums]
+        return list(map(self._spread, sums))
+
+    def _spread(self, total: str) -> str:
+        """Add up the parts, and give each element to the thread that loads and stores it.
+
+        Left alone, Triton would move all the cell's other values to the product's threads instead,
+        each through shared memory. It carries no layout across a flat gather, so that stops it.
+        """
+        source, tile = self.source, [self.plan.rows, self.plan.units]
+        size, halvings = tile[0] * tile[1], self.parts.bit_length() - 1
+        index = source.let(f"tl.arange(0, {size * self.parts})")
+        places = f"{index} // {self.parts} + {index} % {self.parts} * {size}"
+        flat = f"tl.gather(tl.reshape({total}, [{size * self.parts}]), {places}, 0)"
+        total = source.let(f"tl.reshape({flat}, {tile + [2] * halvings})")
+        for _ in range(halvings):
+            source.line(f"{total}_left, {total}_right = tl.split({total})")
+            total = source.let(f"{total}_left + {total}_right")
+        return total
 
     def _add(self, sums: list[str], operand: str, weights: list[str]) -> None:
         method = "tf32x3" if self.precision == "float32" else "tf32"
