@@ -40,6 +40,13 @@ def compose(
 
 
 @triton.jit
+def if_zero(count: tl.tensor, address: tl.tensor, otherwise: tl.tensor) -> tl.tensor:
+    """Choose by arithmetic: after `tl.where`, Triton forgets how the addresses are aligned."""
+    base = address.to(tl.int64)
+    return (base + tl.minimum(count, 1) * (otherwise.to(tl.int64) - base)).to(address.dtype)
+
+
+@triton.jit
 def arrive(counter: tl.tensor) -> None:
     """Publish all that this block has stored. One thread counts, so the rest must be done first."""
     tl.debug_barrier()

@@ -87,12 +87,8 @@ class _Parallel(ScanSource):
         self.line(f"{carried} = tl.sum({last}, 0)[None, :]")
 
     def _value(self, root: Node) -> str:
-        def other(node: Node) -> str:
-            if node.op == "slot":
-                return " + ".join(self.from_input(node, self.own))
-            return self.leaf(node, self.own)
-
-        self.evaluate(ordered([root], stop=lambda node: node.op == "slot"), self.known, other)
+        nodes = ordered([root], stop=lambda node: node.op == "slot")
+        self.evaluate(nodes, self.known, lambda node: self.leaf(node, self.own))
         return self.known[root]
 
     def _state(self, role: str, state: Buffer) -> tuple[str, str]:

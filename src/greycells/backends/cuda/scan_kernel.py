@@ -23,6 +23,7 @@ from greycells.backends.cuda.scan_source import (
     phases_of,
     widest,
 )
+from greycells.graph.linearity import is_input
 from greycells.graph.node import Node
 from greycells.graph.program import Program, Rows, Slot
 from greycells.graph.scheduling import Phase
@@ -68,7 +69,7 @@ class _Stepping(ScanSource):
         self.meets = plan.whole and self.tiles > 1 and any(map(_reads_rows, phases_of(program)))
 
     def write(self, weights: tuple[Weights, ...], precision: str) -> ScanKernel:
-        plan, backward = self.plan, self.program.backward
+        plan = self.plan
         self.line(
             f"group = tl.program_id(0) // {self.tiles}",
             f"units = tl.program_id(0) % {self.tiles} * {plan.units}"
@@ -85,55 +86,89 @@ class _Stepping(ScanSource):
             )
         self.multipliers = {w.matrix: Multiplier(self, plan, precision, w) for w in weights}
         self.totals = self.start_totals(plan.rows, plan.units)
-        # With more stages, Triton would load a step's operands before the last step stores them.
-        with self.block(
-            "for turn in tl.range(0, steps, num_stages=1)" if plan.whole else "if step < steps"
-        ):
-            turn = "steps - 1 - turn" if backward else "turn"
-            self.line(f"t = {turn if plan.whole else 'step'}", "live = t < length")
-            self.find_positions("t")
-            for index, stage in enumerate(self.stages):
-                if plan.whole:
-                    self._stage(stage)
-                else:
-                    with self.block(f"if stage == {index}"):
-                        self._stage(stage)
+        if plan.whole:
+            self._every_step()
+        else:
+            self._one_stage()
         self.finish_totals(self.totals, "units")
         return self.finished("scan", self.tiles, len(self.stages), self.meets)
 
-    def _stage(self, phases: list[Phase]) -> None:
-        for phase in phases:
-            meets = self.meets and phase is phases[0] and _reads_rows(phase)
-            self.line("arrive(counter)" if meets else "tl.debug_barrier()")
-            if meets:
-                self.line(f"due += {self.tiles}")
-            wait = ["wait_for(counter, due)"] * meets
-            if phase.sums:
-                self.line(*wait)
-                self._sums(phase)
-            else:
-                self._elementwise(phase, wait)
+    def _one_stage(self) -> None:
+        with self.block("if step < steps"):
+            self._go_to("step")
+            for index, stage in enumerate(self.stages):
+                with self.block(f"if stage == {index}"):
+                    for phase in stage:
+                        self.line("tl.debug_barrier()")
+                        self._phase(phase, {}, meeting=False)
 
-    def _elementwise(self, phase: Phase, wait: list[str]) -> None:
-        """All that the block has of its own is fetched while the others arrive."""
-        known: dict[Node, str] = {}
-        leaves = [node for node in phase.nodes if node.op in ("load", "units")]
-        self.evaluate(leaves, known, lambda node: self.leaf(node, self.own))
-        terms = {node: self.from_input(node, self.own) for node in phase.nodes if node.op == "slot"}
-        self.line(*wait)
-        for product in phase.products:
-            for operand, matrix in in_the_loop(product):
-                tiles = self.multipliers[matrix].multiply(operand.detail)
-                for slot, parts in terms.items():
-                    if slot.args[0] is product:
-                        parts.append(tiles[slot.detail])
+    def _every_step(self) -> None:
+        """What the first phase reads of the inputs is fetched a step ahead, while blocks meet."""
+        first, backward = self.stages[0][0], self.program.backward
+        early = self.plan.has_spare_registers and not first.sums
+        self._go_to("steps - 1" if backward else "tl.full([], 0, tl.int32)")
+        ahead = {
+            n: self.let(self.leaf(n, self.own)) for n in first.nodes if early and self._streams(n)
+        }
+        now = "steps - 1 - turn" if backward else "turn"
+        meetings = [stage[0] for stage in self.stages if self.meets and _reads_rows(stage[0])]
+        # With more stages, Triton would load a step's operands before the last step stores them.
+        with self.block("for turn in tl.range(0, steps, num_stages=1)"):
+            self._go_to(now)
+            fetched = {node: self.let(name) for node, name in ahead.items()}
+            for phase in phases_of(self.program):
+                if phase in meetings:
+                    self.line("arrive(counter)", f"due += {self.tiles}")
+                else:
+                    self.line("tl.debug_barrier()")
+                if ahead and phase is [*meetings, first][0]:
+                    self._go_to("t - 1" if backward else "t + 1")
+                    self.line(*(f"{name} = {self.leaf(n, self.own)}" for n, name in ahead.items()))
+                    self._go_to(now)
+                self._phase(phase, fetched if phase is first else {}, phase in meetings)
+
+    def _go_to(self, step: str) -> None:
+        self.line(f"t = {step}", "live = t.to(tl.uint32) < length.to(tl.uint32)")  # nor -1
+        self.find_positions("t")
+
+    def _streams(self, node: Node) -> bool:
+        """Whether a value has a row for each step, which is there before the scan begins."""
+        if node.op == "slot":
+            return any(map(is_input, node.args[0].args))
+        buffer = node.detail.buffer if node.op == "load" else None
+        is_given = buffer is not None and buffer not in self.program.written
+        return is_given and node.detail.buffer.rows in (Rows.INPUT, Rows.POSITION)
+
+    def _phase(self, phase: Phase, fetched: dict[Node, str], meeting: bool) -> None:
+        known = dict(fetched)
+
+        def fetch() -> None:
+            leaves = (node for node in phase.nodes if node.op in ("load", "units", "slot"))
+            self.evaluate(leaves, known, lambda node: self.leaf(node, self.own))
+
+        if self.plan.has_spare_registers and not phase.sums:
+            fetch()  # the block's own units, which need no wait
+        if meeting:
+            self.line("wait_for(counter, due)")
+        if phase.sums:
+            return self._sums(phase)
+        products = [
+            (product, self.multipliers[matrix].multiply(operand.detail))
+            for product in phase.products
+            for operand, matrix in in_the_loop(product)
+        ]
+        fetch()
+        for product, tiles in products:
+            for slot in (n for n in phase.nodes if n.op == "slot" and n.args[0] is product):
+                known[slot] = self.let(f"{known[slot]} + {tiles[slot.detail]}")
         rest = (node for node in phase.nodes if node.op != "product")
-        self.evaluate(rest, known, lambda slot: " + ".join(terms[slot]))
-        for slot, node in phase.stores:
-            if slot in self.totals:
-                self.add_to_total(self.totals[slot], slot, known[node], self.own)
+        self.evaluate(rest, known, lambda node: self.leaf(node, self.own))
+        for place, node in phase.stores:
+            if place in self.totals:
+                self.add_to_total(self.totals[place], place, known[node], self.own)
             else:
-                self.store(slot, known[node], self.own)
+                self.store(place, known[node], self.own)
+        return None
 
     def _sums(self, phase: Phase) -> None:
         """Each block of the group takes the whole sum, and they all store the same number."""
@@ -165,5 +200,5 @@ class _Stepping(ScanSource):
         if buffer.rows is Rows.TEMPORARY:
             return ring
         outside = self.row_of("result" if storing else "given", buffer, "sequence")
-        at_the_end = "t + 1 == length" if after else "(t == 0) & live"
-        return f"tl.where({at_the_end}, {outside}, {ring})"
+        steps_beyond = "length - 1 - t" if after else "t"
+        return f"if_zero({steps_beyond}, {outside}, {ring})"

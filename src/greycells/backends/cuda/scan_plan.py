@@ -13,7 +13,7 @@ from triton import cdiv, next_power_of_2
 
 # What a weight takes on chip. float32 is multiplied as a larger and a smaller TF32 part.
 _BYTES = {"bfloat16": 2, "tf32": 4, "float32": 8}
-_TILES = ((16, 16), (32, 16), (32, 32), (64, 32), (64, 64))
+_TILES = ((16, 16), (32, 16), (32, 32), (64, 32))
 _LONGEST_PIECE = 256
 
 
@@ -37,6 +37,11 @@ class Plan:
     )
     longest_piece: int = _LONGEST_PIECE  # of that depth, multiplied at once
 
+    @property
+    def has_spare_registers(self) -> bool:
+        """Whether a thread has so few elements that it can fetch them early, and hold them."""
+        return self.rows * self.units <= (4 if self.resident else 2) * 32 * self.warps
+
     def piece(self, depth: int) -> int:
         return min(self.longest_piece, max(16, next_power_of_2(depth)))
 
@@ -52,7 +57,7 @@ def plans(
     """Best first; the later ones need less shared memory. A matrix is its (depth, slots)."""
     all_units = max(16, next_power_of_2(widest))
     if not matrices and (all_units <= 256 or not has_sums):
-        yield Plan(4, all_units if has_sums else min(all_units, 128), warps=4)
+        yield Plan(4, all_units if has_sums else min(all_units, 64), warps=4)
         return
 
     def holds(plan: Plan) -> bool:
@@ -60,7 +65,7 @@ def plans(
         return padded * plan.units * _BYTES[precision] <= 0.6 * chip.shared_bytes
 
     alone = Plan(16, all_units, warps=min(8, max(4, all_units // 8)), resident=True)
-    if all_units <= 128 and holds(alone):
+    if all_units <= 64 and holds(alone):
         yield alone
 
     slots = max((slots for _, slots in matrices), default=1)

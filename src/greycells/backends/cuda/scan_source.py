@@ -83,25 +83,32 @@ class ScanSource(Source):
         return f"{start} + {columns.units}", columns.mask(self.width(slot))
 
     def leaf(self, node: Node, columns: Columns) -> str:
+        """A value that is fetched, and not computed."""
+        if node.op == "slot":
+            return self._from_input(node, columns)
         if node.op == "units":
             return constant(self.sizes[node.detail])
-        return "tl.load({}, {}, 0.0)".format(*self.place(node.detail, columns))
+        slot = node.detail
+        if slot.buffer.rows is Rows.SHARED:
+            start = f"{self.array('given', slot.buffer)} + {slot.place * self.width(slot)}"
+            return f"tl.load({start} + {columns.units}, {columns.units} < {self.width(slot)}, 0.0)"
+        return "tl.load({}, {}, 0.0)".format(*self.place(slot, columns))
 
     def store(self, slot: Slot, value: str, columns: Columns) -> None:
         addresses, mask = self.place(slot, columns, storing=True)
         self.line(f"tl.store({addresses}, {value}, {mask})")
 
-    def from_input(self, slot: Node, columns: Columns) -> list[str]:
-        """The terms of a product's slot that were multiplied out before the scan."""
+    def _from_input(self, slot: Node, columns: Columns) -> str:
+        """The part of a product's slot that was multiplied out before the scan."""
         (product,) = slot.args
         width = self.sizes[product.detail.width]
-        offset = f"{slot.detail * width} + {columns.units}"
-        mask = columns.mask(width)
-        return [
-            self.let(f"tl.load({self.row_of('table', m, 'token')} + {offset}, {mask}, 0.0)")
-            for arg, m in zip(product.args, product.detail.matrices, strict=True)
+        rest = f"{slot.detail * width} + {columns.units}, {columns.mask(width)}, 0.0"
+        loads = [
+            f"tl.load({self.row_of('table', matrix, 'token')} + {rest})"
+            for arg, matrix in zip(product.args, product.detail.matrices, strict=True)
             if is_input(arg)
         ]
+        return " + ".join(loads) or constant(0)
 
     def start_totals(self, rows: int, units: int) -> dict[Slot, str]:
         slots = (slot for slot, _ in self.program.stores if slot.buffer.rows is Rows.TOTAL)
