@@ -1,6 +1,7 @@
-"""Each operation on the CPU against the reference, in arrays with canaries all around them."""
+"""Each operation of each backend against the reference, in arrays with canaries all around them."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -19,17 +20,18 @@ CANARY = 0x7FC0_BEEF  # a NaN, so that reading it shows too
 MARGIN = 256
 
 
-@pytest.fixture(autouse=True)
-def guarded(monkeypatch):
+@pytest.fixture
+def guarded(device, monkeypatch):
     """Every array that a backend makes gets margins, and starts as NaN. So do those from here."""
-    blocks = []
+    blocks, place = [], make_backend(device=device).asarray
+
+    def inside(block, shape, gap):
+        return block[MARGIN:-MARGIN].reshape(*shape[:-1], shape[-1] + gap)[..., : shape[-1]]
 
     def empty(*shape, gap=0):
-        wider = (*shape[:-1], shape[-1] + gap)
-        block = np.full(np.prod(wider) + 2 * MARGIN, CANARY, np.int32)
-        inside = block[MARGIN:-MARGIN].reshape(wider)[..., : shape[-1]]
-        blocks.append((block, inside))
-        return inside.view(np.float32)
+        size = math.prod(shape[:-1]) * (shape[-1] + gap) + 2 * MARGIN
+        blocks.append((place(np.full(size, CANARY, np.int32).view(np.float32)), shape, gap))
+        return inside(*blocks[-1])
 
     def normal(*shape, gap=3):
         array = empty(*shape, gap=gap)
@@ -38,10 +40,20 @@ def guarded(monkeypatch):
 
     rng = np.random.default_rng(0)
     monkeypatch.setattr(Recycler, "empty", staticmethod(empty))
+    if device == "cuda":
+        monkeypatch.setattr(
+            "greycells.backends.cuda.launcher.Launcher.new", lambda _, *shape: empty(*shape).tensor
+        )
     yield normal
-    for block, inside in blocks:
-        inside[...] = CANARY
-        assert (block == CANARY).all(), f"a kernel wrote outside an array of shape {inside.shape}"
+    for block, shape, gap in blocks:
+        words = np.asarray(block).view(np.int32)
+        inside(words, shape, gap)[...] = CANARY
+        assert (words == CANARY).all(), f"a kernel wrote outside an array of shape {shape}"
+
+
+@pytest.fixture
+def backend(device, guarded):
+    return make_backend(device=device)
 
 
 def exact(array):
@@ -58,8 +70,11 @@ def indices(low, high, count):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_matmul(cpu, guarded, precision):
-    cpu, rounded = make_backend(precision), exact if precision == "float32" else to_bfloat16
+def test_matmul(device, guarded, precision):
+    backend = make_backend(precision, device=device)
+    # A GPU's big products keep more bits than bfloat16 has: those of TF32.
+    rounded = to_bfloat16 if (precision, device) == ("bfloat16", "cpu") else exact
+    error = 1e-2 if (precision, device) == ("bfloat16", "cuda") else 1e-5
     shapes = [(0, 3, 4), (3, 0, 4), (1, 1, 1), (1, 70, 33), (9, 1, 65), (5, 33, 1), (50, 97, 48)]
     for rows, depth, columns in [*shapes, (7, 1030, 130), (135, 200, 80), (13, 515, 300)]:
         lefts = guarded(rows, depth), guarded(depth, rows).T
@@ -67,25 +82,29 @@ def test_matmul(cpu, guarded, precision):
         for left, right in itertools.product(lefts, rights):
             expected = REFERENCE.matmul(rounded(left), rounded(right))
             row, out = guarded(1, columns), guarded(rows, columns)
-            before, tolerance = exact(out), 1e-5 * np.sqrt(depth + 1)
-            assert_allclose(cpu.matmul(left, right), expected, 0, tolerance)
-            assert_allclose(cpu.matmul(left, cpu.pack(right), row), expected + row, 0, tolerance)
-            cpu.matmul(left, right, add=out, out=out)
+            before, tolerance = exact(out), error * np.sqrt(depth + 1)
+            assert_allclose(backend.matmul(left, right), expected, 0, tolerance)
+            assert_allclose(
+                backend.matmul(left, backend.pack(right), row), expected + row, 0, tolerance
+            )
+            backend.matmul(left, right, add=out, out=out)
             assert_allclose(out, expected + before, 0, tolerance)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-5), ("bfloat16", 5e-2)])
 @pytest.mark.parametrize("cell", ["gru_classic", "lstm_norm"])
-def test_scan(cpu, guarded, cell, precision, tolerance):
-    def run(precision):
-        layer = Recurrent(cell, features, hidden, bidirectional=True, precision=precision, seed=0)
+def test_scan(device, interpreted, guarded, cell, precision, tolerance):
+    def run(**options):
+        layer = Recurrent(cell, features, hidden, bidirectional=True, seed=0, **options)
         outputs, state, backward = layer.vjp(x, lengths=indices(0, 6, batch) | 1)
         d_x, _, gradients = backward(d_outputs)
         return [outputs, *state, d_x, *gradients.values()]
 
-    for batch, features, hidden in [(1, 9, 17), (7, 33, 64), (2, 131, 259), (70, 5, 67)]:
+    shapes = [(1, 9, 17), (7, 33, 64), (2, 131, 259), (70, 5, 67)]
+    for batch, features, hidden in [(3, 9, 17)] if device == "cuda" and interpreted else shapes:
         x, d_outputs = guarded(batch, 5, features), guarded(batch, 5, 2 * hidden)
-        for found, expected in zip(run(precision), run("float64"), strict=True):
+        results = run(precision=precision, device=device), run(precision="float64")
+        for found, expected in zip(*results, strict=True):
             assert_allclose(found, expected, 0, tolerance * abs(expected).max())
 
 
@@ -94,74 +113,87 @@ def two_results(a, b, c, *, rate):
     return a - rate * c / sqrt(b * b + 1), a * b
 
 
-def test_apply(cpu, guarded):
+def test_apply(backend, guarded):
     for shape in [*SHAPES, (0,), (1,), (33,), (50_001,)]:
         arrays = [guarded(*shape, gap=gap) for gap in range(3)]
         expected = list(map(exact, arrays))
-        cpu.apply(two_results, *arrays, 0.3)
+        backend.apply(two_results, *arrays, 0.3)
         REFERENCE.apply(two_results, *expected, 0.3)
         assert_allclose(arrays, expected, 1e-6, 1e-6)
 
 
-def test_apply_to_some_rows(cpu, guarded):
+def test_apply_to_some_rows(backend, guarded):
     for count, columns in SHAPES:
         arrays = [guarded(count, columns, gap=gap) for gap in range(3)]
         expected = list(map(exact, arrays))
         for rows in (np.arange(count, dtype=np.int32)[::-2].copy(), indices(0, 1, 0)):
-            cpu.apply(two_results, *arrays, 0.3, rows=rows)
+            backend.apply(two_results, *arrays, 0.3, rows=rows)
             REFERENCE.apply(two_results, *expected, 0.3, rows=rows)
             assert_allclose(arrays, expected, 1e-6, 1e-6)
 
 
-def test_take_rows_and_add_rows(cpu, guarded):
+def test_take_rows_and_add_rows(backend, guarded):
     for count, columns in SHAPES:
         table, source = guarded(4, columns), guarded(count, columns)
         rows = indices(-1, 4, count)
-        assert_array_equal(cpu.take_rows(table, rows), REFERENCE.take_rows(table, rows))
+        assert_array_equal(backend.take_rows(table, rows), REFERENCE.take_rows(exact(table), rows))
         for rows in (None, indices(0, 4, count)):
-            REFERENCE.add_rows(expected := exact(table), source, rows)
-            cpu.add_rows(table, source, rows)
+            REFERENCE.add_rows(expected := exact(table), exact(source), rows)
+            backend.add_rows(table, source, rows)
             assert_allclose(table, expected, 0, 1e-4)
 
 
-def test_sum_of_squares(cpu, guarded):
+def test_dot_rows_and_add_scaled_rows(backend, guarded):
+    for count, columns in SHAPES:
+        left, right, scales = guarded(9, columns), guarded(4, columns), guarded(count)
+        left_rows, right_rows = indices(0, 9, count), indices(0, 4, count)[::-1].copy()
+        expected = REFERENCE.dot_rows(exact(left), left_rows, exact(right), right_rows)
+        assert_allclose(backend.dot_rows(left, left_rows, right, right_rows), expected, 0, 1e-4)
+        REFERENCE.add_scaled_rows(
+            expected := exact(left), left_rows, exact(right), right_rows, exact(scales)
+        )
+        backend.add_scaled_rows(left, left_rows, right, right_rows, scales)
+        assert_allclose(left, expected, 0, 1e-4)
+
+
+def test_sum_of_squares(backend, guarded):
     for values in map(guarded, (0, 1, 17, 200_003)):
         expected = REFERENCE.sum_of_squares(exact(values))
-        assert cpu.sum_of_squares(values) == pytest.approx(expected, 1e-4)
+        assert backend.sum_of_squares(values) == pytest.approx(expected, 1e-4)
 
 
-def test_dropout(cpu, guarded):
+def test_dropout(backend, guarded):
     for shape, rate in itertools.product(SHAPES, (0, 0.25)):
         values = guarded(*shape)
         assert_allclose(
-            cpu.dropout(values, rate, Changing(7), 2),
-            REFERENCE.dropout(values, rate, Changing(7), 2),
+            backend.dropout(values, rate, Changing(7), 2, 5),
+            REFERENCE.dropout(exact(values), rate, Changing(7), 2, 5),
             1e-6,
         )
 
 
 @pytest.mark.parametrize("scale", [None, 0.5])
-def test_cross_entropy(cpu, guarded, scale):
+def test_cross_entropy(backend, guarded, scale):
     for (rows, columns), spread in itertools.product(SHAPES, (1, 300)):
         logits, targets = guarded(rows, columns), indices(0, columns, rows)
         logits *= spread
         losses = REFERENCE.cross_entropy(expected := exact(logits), targets, scale)
-        assert_allclose(cpu.cross_entropy(logits, targets, scale), losses, 1e-6, 1e-5)
+        assert_allclose(backend.cross_entropy(logits, targets, scale), losses, 1e-6, 1e-5)
         assert_allclose(logits, expected, 0, 1e-6)
 
 
-def test_draw(cpu, guarded):
+def test_draw(backend, guarded):
     options = [(0,), (1e-6,), (1,), (100,), (0.7, 3), (1, 1000), (1, 0, 0.6), (2, 5, 0.8)]
     for (rows, columns), sampling in itertools.product(SHAPES[1:], options):
         logits, results = guarded(rows, columns), []
-        for backend, values in ((REFERENCE, exact(logits)), (cpu, logits)):
+        for drawer, values in ((REFERENCE, exact(logits)), (backend, logits)):
             seeds, out = indices(0, 2**30, rows), np.full((4, rows), -1, np.int32)
-            backend.draw(values, Sampling(*sampling), seeds, out)
+            drawer.draw(values, Sampling(*sampling), seeds, out)
             results.append(np.vstack([seeds, out]))
         assert_array_equal(*results)
 
 
-def test_repeatable(cpu, guarded):
+def test_repeatable(backend, guarded):
     def run(backend, a, b, matrix):
         def work():
             backend.apply(two_results, a, b, backend.matmul(a, matrix), 0.1)
@@ -171,4 +203,24 @@ def test_repeatable(cpu, guarded):
 
     arrays = guarded(3, 9), guarded(3, 9), guarded(9, 9)
     expected = run(REFERENCE, *map(exact, arrays))
-    assert_allclose(run(cpu, *arrays), expected, 1e-5, 1e-5)
+    assert_allclose(run(backend, *arrays), expected, 1e-5, 1e-5)
+
+
+def test_repeats_see_new_indices_and_numbers(backend, guarded):
+    def run(backend, a, b, table):
+        rows, rate, seed = np.zeros(3, np.int32), Changing(0.0), Changing(0)
+
+        def work():
+            taken = backend.dropout(backend.take_rows(table, rows), 0.5, seed, 1)
+            backend.apply(two_results, a, b, taken, rate)
+            backend.add_rows(table, a, rows)
+
+        repeat = backend.repeatable(work)
+        for turn in range(4):
+            rows[:], rate.value, seed.value = indices(turn, 5, 3), turn / 7, turn
+            repeat(1)
+        return table
+
+    arrays = guarded(3, 9), guarded(3, 9), guarded(5, 9)
+    expected = run(REFERENCE, *map(exact, arrays))
+    assert_allclose(run(backend, *arrays), expected, 1e-5, 1e-5)

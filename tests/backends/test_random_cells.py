@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import greycells as gc
 from greycells.backends.cpu import scan
+from greycells.backends.cuda.scan_plan import Plan
 
 # Each stays finite and well conditioned, whatever it is given.
 UNARY = [
@@ -25,6 +26,12 @@ BINARY = [
     *(operator.add, operator.sub, gc.maximum, gc.minimum),
     lambda a, b: a * gc.tanh(b),
     lambda a, b: a / (1 + abs(b)),
+]
+GPU_PLANS = [
+    Plan(16, 16, warps=8, resident=True, split=True),
+    Plan(16, 32, warps=4, resident=True),
+    Plan(32, 16, warps=8, split=True, longest_piece=32),
+    Plan(32, 16, warps=4, whole=False, longest_piece=16),
 ]
 
 
@@ -84,13 +91,29 @@ def random_cell(random: Random, size: int, x_fits: bool):
     return gc.cell(step)
 
 
-def check_random_cell(random: Random) -> None:
+def force(patch, way):
+    if isinstance(way, Plan):
+        patch.setattr("greycells.backends.cuda.scan._plans", lambda *_: [way])
+    else:
+        parts, *rest = way
+        patch.setattr(
+            scan, "strategy", lambda cpu, *_: scan.Strategy(min(parts, cpu.threads), *rest)
+        )
+
+
+def check_random_cell(random: Random, device="cpu", small=False) -> None:
+    def ways():
+        if device == "cuda":
+            return [random.choice(GPU_PLANS)]
+        return itertools.product((1, 2), (False, True), (False, True))
+
     rng = np.random.default_rng(random.getrandbits(32))
-    hidden, size = (random.choice([5, 16, 37, 64, 65, 70, 128, 139]) for _ in range(2))
+    sizes = [5, 16, 19, 32] if small else [5, 16, 37, 64, 65, 70, 128, 139]
+    hidden, size = (random.choice(sizes) for _ in range(2))
     x_fits = random.random() < 0.4
     cell = random_cell(random, size, x_fits)
     features = hidden if x_fits else random.choice([6, 33, 131])
-    batch, steps = random.choice([(1, 5), (3, 4), (9, 3), (67, 2)])
+    batch, steps = random.choice([(1, 5), (3, 4), (9, 3), (17 if small else 67, 2)])
     noisy = random.random() < 0.3
     options = {
         "bidirectional": random.random() < 0.3,
@@ -102,8 +125,10 @@ def check_random_cell(random: Random) -> None:
     resets = rng.random((batch, steps)) < 0.3 if random.random() < 0.2 else None
     traced = random.random() < 0.3
 
-    def results(precision, lengths):
-        layer = gc.Recurrent(cell, features, hidden, precision=precision, seed=0, **options)
+    def results(precision, lengths, device="cpu"):
+        layer = gc.Recurrent(
+            cell, features, hidden, precision=precision, device=device, seed=0, **options
+        )
         rng = np.random.default_rng(1)
 
         def like(array):
@@ -123,17 +148,13 @@ def check_random_cell(random: Random) -> None:
     _, start = gc.Recurrent(cell, features, hidden, precision="float64", **options)(x[:, :0])
     for lengths in (None, rng.integers(0, steps + 1, batch)):
         expected = results("float64", lengths)
-        for parts, by_units, hoisted in itertools.product((1, 2), (False, True), (False, True)):
+        for way in ways():
             with pytest.MonkeyPatch.context() as patch:
-
-                def forced(cpu, *_, chosen=(parts, by_units, hoisted)):
-                    return scan.Strategy(min(chosen[0], cpu.threads), *chosen[1:])
-
-                patch.setattr(scan, "strategy", forced)
-                found = results("float32", lengths)
+                force(patch, way)
+                found = results("float32", lengths, device)
             for name, value in expected.items():
                 tolerance = 1e-4 * np.abs(value).max(initial=1)
-                message = f"{name}: {parts=} {by_units=} {hoisted=} {lengths=}"
+                message = f"{name}: {way=} {lengths=}"
                 np.testing.assert_allclose(found[name], value, 0, tolerance, err_msg=message)
 
 
@@ -141,6 +162,11 @@ def check_random_cell(random: Random) -> None:
 @given(st.integers(0, 2**32))
 def test_kernels_agree_with_the_evaluator(seed):
     check_random_cell(Random(seed))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_cuda_kernels_agree_with_the_evaluator(cuda, interpreted, seed):
+    check_random_cell(Random(seed), "cuda", small=interpreted)
 
 
 def test_no_steps_when_threads_own_units(monkeypatch):

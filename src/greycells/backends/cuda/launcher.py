@@ -48,16 +48,16 @@ class Launcher:
         self._noting = _Noting()
         self._orders: WeakKeyDictionary[Sequences, Tensor] = WeakKeyDictionary()
 
-    def new(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.device)
+    def new(self, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=torch.float32, device=self.device)
 
-    def filled(self, value: float, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        tensor = self.new(*shape, dtype=dtype)
+    def filled(self, value: float, *shape: int) -> Tensor:
+        tensor = self.new(*shape)
         self.run(tensor.fill_, value)
         return tensor
 
-    def copied(self, source: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        tensor = self.new(*source.shape, dtype=dtype or source.dtype)
+    def copied(self, source: Tensor) -> Tensor:
+        tensor = torch.empty_like(source, memory_format=torch.contiguous_format)
         self.run(tensor.copy_, source)
         return tensor
 

@@ -1,0 +1,150 @@
+"""Every way in which a scan runs on a GPU, against the float64 reference."""
+
+import numpy as np
+import pytest
+import triton
+from numpy.testing import assert_allclose, assert_array_equal
+
+from greycells import Recurrent, cell, exp, log, relu, sigmoid, softplus, tanh
+from greycells.backends.cuda.scan_plan import Chip, Plan, plans
+from greycells.cells import CELLS
+from greycells.graph.formula import formula
+
+PLANS = {
+    "resident": Plan(16, 16, warps=8, resident=True, split=True),
+    "streamed": Plan(32, 16, warps=8, split=True, longest_piece=32),
+    "stepwise": Plan(16, 16, warps=4, whole=False, longest_piece=16),
+}
+
+
+def results(name, hidden, lengths, resets=False, **options):
+    rng = np.random.default_rng(0)
+    layer = Recurrent(name, 6, hidden, seed=0, **options)
+    x = rng.normal(size=(len(lengths), max(lengths), 6))
+    cuts = rng.random(x.shape[:2]) < 0.2 if resets else None
+    outputs, state, backward = layer.vjp(x, lengths=lengths, resets=cuts, training=True)
+    d_state = [rng.normal(size=part.shape) for part in state]
+    d_x, d_state, gradients = backward(rng.normal(size=outputs.shape), d_state)
+    return [outputs, *state, d_x, *d_state, *gradients.values()]
+
+
+def check(*case, precision="float32", tolerance=1e-4, **options):
+    found = results(*case, device="cuda", precision=precision, **options)
+    for ours, expected in zip(found, results(*case, precision="float64", **options), strict=True):
+        assert_allclose(ours, expected, 0, tolerance * abs(expected).max(initial=1))
+    return found
+
+
+@pytest.fixture
+def launched(cuda, monkeypatch):
+    """The names of the scan kernels that run."""
+    from greycells.backends.cuda import scan
+
+    def launch(kernel, *arguments, run=scan.launch, **options):
+        names.append(kernel.__name__)
+        run(kernel, *arguments, **options)
+
+    names = []
+    monkeypatch.setattr(scan, "launch", launch)
+    return names
+
+
+@pytest.mark.parametrize("name", CELLS)
+def test_built_in_cells_take_one_launch_each_way(launched, name):
+    check(name, 7, [2, 0, 1])
+    assert launched == ["scan", "scan"]
+
+
+@pytest.mark.parametrize(
+    ("name", "plan"), [("lstm", "resident"), ("gru_classic", "streamed"), ("gru", "stepwise")]
+)
+def test_blocks_that_share_rows(cuda, monkeypatch, name, plan):
+    monkeypatch.setattr("greycells.backends.cuda.scan._plans", lambda *_: [PLANS[plan]])
+    check(name, 19, [5, 0, *[1] * 15, 2])
+
+
+def test_a_kernel_that_does_not_fit_gives_way_to_the_next(cuda, monkeypatch):
+    from greycells.backends.cuda import scan
+
+    def launch(*arguments, run=scan.launch, **options):
+        if options["num_warps"] == 8:
+            raise triton.OutOfResources(2, 1, "shared memory")
+        run(*arguments, **options)
+
+    monkeypatch.setattr(scan, "launch", launch)
+    monkeypatch.setattr(scan, "_too_large", set())
+    monkeypatch.setattr(scan, "_plans", lambda *_: list(PLANS.values()))
+    check("rnn", 7, [2, 3])
+    assert len(scan._too_large) == 4
+
+
+@cell
+def pooled(p, x, h, c):
+    """A quasi-recurrent cell (Bradbury et al., 2017), whose output is not linear in c."""
+    forget = sigmoid(p.linear("forget", x))
+    c = (forget * c - (forget - 1) * tanh(p.linear("candidate", x))) / 1.5
+    return sigmoid(p.linear("output", x)) * tanh(c), c
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "kernels"),
+    [
+        ("mingru", {"zoneout": 0.3, "resets": True}, ["parallel_scan"] * 2),
+        (pooled, {}, ["parallel_scan"] * 2),
+        ("indrnn", {}, ["scan", "parallel_scan"]),  # relu's gradient is linear
+    ],
+)
+def test_linear_recurrences_take_a_parallel_scan(launched, name, options, kernels):
+    check(name, 5, [18, 0, 3], **options)
+    assert launched == kernels
+
+
+def test_functions_are_exact_near_zero_and_pass_nan_on(cuda):
+    @formula
+    def functions(a, b, c, d, e):
+        return tanh(a), sigmoid(b), softplus(c), relu(d), log(exp(e) + 2)
+
+    sizes = np.geomspace(1e-20, 30, 500)
+    x = np.float32([*sizes, *-sizes, 0, np.inf, -np.inf, np.nan])
+    arrays = [cuda.asarray(x) for _ in range(5)]
+    cuda.apply(functions, *arrays)
+    x = x.astype(np.float64)
+    with np.errstate(all="ignore"):
+        expected = np.tanh(x), 1 / (1 + np.exp(-x)), np.logaddexp(0, x), np.maximum(x, 0)
+        assert_allclose(arrays, [*expected, np.log(np.exp(x) + 2)], 1e-5)
+
+
+@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
+def test_blocks_that_wait_for_each_other_all_fit_on_the_chip(precision):
+    for batch in (1, 16, 33, 256, 5000):
+        for hidden in (1, 64, 65, 256, 1000, 4096):
+            for plan in plans(Chip(), precision, batch, hidden, [(hidden, 4)], False):
+                tiles, groups = -(-hidden // plan.units), -(-batch // plan.rows)
+                assert not plan.whole or tiles == 1 or tiles * groups <= Chip().processors
+    assert next(plans(Chip(), precision, 64, 256, [(256, 4)], False)).resident
+
+
+@pytest.mark.parametrize(
+    ("name", "hidden", "batch", "precision", "tolerance"),
+    [
+        ("lstm", 64, 300, "tf32", 2e-2),
+        ("lstm", 256, 128, "float32", 1e-4),
+        ("gru", 256, 256, "bfloat16", 5e-2),
+        ("gru_classic", 333, 67, "float32", 1e-4),
+        ("lstm_norm", 200, 32, "float32", 2e-3),
+        ("lstm", 1024, 64, "tf32", 2e-2),
+        ("gru", 768, 400, "float32", 1e-4),
+        ("mingru", 300, 16, "float32", 1e-4),
+    ],
+)
+def test_a_full_gpu_is_right_and_the_same_every_time(
+    cuda, interpreted, name, hidden, batch, precision, tolerance
+):
+    if interpreted:
+        pytest.skip("needs a GPU: the interpreter has neither its threads nor its graphs")
+    case = name, hidden, np.random.default_rng(0).integers(0, 40, batch).tolist()
+    first = check(*case, precision=precision, tolerance=tolerance)
+    for _ in range(10):
+        again = results(*case, device="cuda", precision=precision)
+        for ours, expected in zip(again, first, strict=True):
+            assert_array_equal(ours, expected)
