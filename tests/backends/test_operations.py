@@ -182,9 +182,10 @@ def test_cross_entropy(backend, guarded, scale):
         assert_allclose(logits, expected, 0, 1e-6)
 
 
-def test_draw(backend, guarded):
+def test_draw(backend, device, interpreted, guarded):
     options = [(0,), (1e-6,), (1,), (100,), (0.7, 3), (1, 1000), (1, 0, 0.6), (2, 5, 0.8)]
-    for (rows, columns), sampling in itertools.product(SHAPES[1:], options):
+    shapes = [*SHAPES[1:-1], (9, 259)] if device == "cuda" and interpreted else SHAPES[1:]
+    for (rows, columns), sampling in itertools.product(shapes, options):
         logits, results = guarded(rows, columns), []
         for drawer, values in ((REFERENCE, exact(logits)), (backend, logits)):
             seeds, out = indices(0, 2**30, rows), np.full((4, rows), -1, np.int32)

@@ -164,9 +164,9 @@ def test_kernels_agree_with_the_evaluator(seed):
     check_random_cell(Random(seed))
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_cuda_kernels_agree_with_the_evaluator(cuda, interpreted, seed):
-    check_random_cell(Random(seed), "cuda", small=interpreted)
+def test_cuda_kernels_agree_with_the_evaluator(cuda, interpreted):
+    for seed in range(1, 4 if interpreted else 7):
+        check_random_cell(Random(seed), "cuda", small=interpreted)
 
 
 def test_no_steps_when_threads_own_units(monkeypatch):

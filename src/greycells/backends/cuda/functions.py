@@ -1,5 +1,7 @@
 """What generated kernels call: the functions that Triton lacks, and a barrier between blocks."""
 
+# mypy: disable-error-code="untyped-decorator"
+
 import triton
 import triton.language as tl
 

@@ -1,5 +1,7 @@
 """The kernels that need no graph. Row numbers are 64-bit, so that no offset overflows."""
 
+# mypy: disable-error-code="untyped-decorator"
+
 import triton
 import triton.language as tl
 

@@ -40,7 +40,7 @@ class Launcher:
             self.device = torch.device(
                 "cuda", torch.cuda.current_device() if index is None else index
             )
-            gpu = torch.cuda.get_device_properties(self.device)
+            gpu: Any = torch.cuda.get_device_properties(self.device)
             self.chip = Chip(
                 gpu.multi_processor_count, gpu.shared_memory_per_block_optin, gpu.L2_cache_size
             )

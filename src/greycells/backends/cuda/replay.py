@@ -58,4 +58,4 @@ def _captured(work: Work, device: torch.device) -> torch.cuda.CUDAGraph:
 
 @cache
 def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]

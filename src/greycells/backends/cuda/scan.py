@@ -133,7 +133,7 @@ class _Call:
         if kernel.meets:
             arrivals = torch.zeros(groups * COUNTER_GAP, dtype=torch.int64, device=gpu.device)
         tensors = [self._tensor(argument, plan) for argument in kernel.arguments]
-        arrays = [self.order, self.tokens, arrivals]
+        arrays: list[Any] = [self.order, self.tokens, arrivals]
         arrays += [part for tensor in tensors for part in (tensor, tensor.stride(0))]
         start = partial(
             launch, kernel.function, groups * kernel.tiles, sequences.batch, sequences.stride
