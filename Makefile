@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo test lint chromium
+.PHONY: demo test lint gpu chromium
 
 demo: .venv/installed
 	$(BIN)/greycells demo
@@ -16,6 +16,11 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIOME) check --error-on-warnings
+
+# On a machine with an NVIDIA GPU: the CUDA backend's tests, then its speed beside cuDNN.
+gpu: .venv/installed-dev
+	$(BIN)/pytest -rs -k cuda tests/backends tests/nn
+	$(BIN)/python benchmarks/gpu.py
 
 # For the tests of the inspector's page: the system's own, or else Playwright's.
 chromium: .venv/installed-dev
