@@ -28,7 +28,8 @@ class Lookup:
         whole_number("An embedding's size", self.size, most=MAX_SIZE)
 
     def __str__(self) -> str:
-        return f"embedding({self.tokens} x {self.size}{', skipping token 0' * self.skips_zero})"
+        skipping = ", skipping token 0" if self.skips_zero else ""
+        return f"embedding({self.tokens} x {self.size}{skipping})"
 
 
 @dataclass(frozen=True)
