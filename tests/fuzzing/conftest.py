@@ -100,6 +100,8 @@ def changed_json():
             fields = {}
             for field, parent, key in places(data):
                 fields.setdefault(field, []).append((parent, key))
+            if not fields:
+                break
             parent, key = rng.choice(rng.choice(list(fields.values())))
             value, kind = parent[key], rng.random()
             if kind < 0.1:

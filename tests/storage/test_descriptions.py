@@ -18,6 +18,8 @@ SMALL = {"hidden_size": 4, "members": 1, "steps": 1}
     [
         ("classify", {"counts": [1, 0]}, r"schema.counts\[1\] cannot be 0"),
         ("tag", {"words": {}}, "schema.words.known is missing"),
+        ("tag", {"tags": ["B-b", "I-a", "O"]}, "no tag to begin it"),
+        ("regress", {"targets": {"centre": [2**64], "spread": [1]}}, r"centre\[0\] cannot be"),
         ("translate", {"growth": 1e30}, "schema.growth cannot be 1e"),
         ("forecast", {"seasons": []}, "schema cannot be"),
     ],

@@ -80,6 +80,11 @@ _LANGUAGE = {
     "tokens_seen": _COUNT,
 }
 
+
+def _leaves_text_to_learn(language: dict[str, Any]) -> bool:
+    return 2 * language["plan"]["held_out"] <= language["tokens_seen"]
+
+
 _SUPERVISED = _TASK | {
     "plan": {
         **dict.fromkeys(("learning_rate", "weight_decay", "passes"), _AMOUNT),
@@ -185,7 +190,7 @@ _SCHEMAS: dict[str, Form] = {
     "forecast": (_PANEL, _panel_agrees),
 }
 _FORMS: dict[str, Form] = {
-    "language": _TASK | _LANGUAGE,
+    "language": (_TASK | _LANGUAGE, _leaves_text_to_learn),
     **{kind: _SUPERVISED | {"schema": schema} for kind, schema in _SCHEMAS.items()},
 }
 

@@ -44,7 +44,9 @@ def whole(least: int, most: int) -> Test:
 
 
 def real(least: float, most: float) -> Test:
-    return lambda value: type(value) in (int, float) and least <= value <= most
+    """A whole number will do, unless NumPy could not hold it as one."""
+    fits = whole(-(2**62), 2**62)
+    return lambda value: (type(value) is float or fits(value)) and least <= value <= most
 
 
 def among(*choices: str) -> Test:

@@ -114,7 +114,7 @@ class Tagger(Supervised):
         if len(names) == 1:
             raise InputError(f"Every word has the tag {names.pop()!r}. Check the column of tags.")
         if is_bio(names):
-            names |= {"B" + name[1:] for name in names if name != "O"}
+            names |= _beginnings(names)
         return {
             "tags": sorted(names),
             "words": WordFeatures.learn(sentences, 2, pairs=False).to_json(),
@@ -124,6 +124,8 @@ class Tagger(Supervised):
         super()._use(schema)
         self._features, self.tags_ = WordFeatures(**schema["words"]), list(schema["tags"])
         self._is_bio = is_bio(self.tags_)
+        if self._is_bio and not _beginnings(self.tags_) <= set(self.tags_):
+            raise InputError("It has a kind of span with no tag to begin it.")
 
     def _encode(self, data: tuple[Sentences, Sentences]) -> Examples:
         sentences, tags = data
@@ -166,6 +168,10 @@ class Tagger(Supervised):
 
     def _facts(self) -> dict[str, Any]:
         return {"features": len(self._features.known), "tags": self.tags_}
+
+
+def _beginnings(names: Iterable[str]) -> set[str]:
+    return {"B" + name[1:] for name in names if name != "O"}
 
 
 def _lists_of_strings(lists: Any, name: str) -> Sentences:
