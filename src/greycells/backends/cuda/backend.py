@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from triton import cdiv
 
 from greycells.backends.cpu.compiler import durations
 from greycells.backends.cuda import elementwise, kernels
@@ -13,6 +12,7 @@ from greycells.backends.cuda.device_array import DeviceArray, upload
 from greycells.backends.cuda.kernels import TILE, tile_for
 from greycells.backends.cuda.launcher import Launcher, launch
 from greycells.backends.cuda.products import matmul
+from greycells.backends.cuda.rounding import tiles_in
 from greycells.backends.cuda.scan import scan
 from greycells.backends.protocol import Array, Changing, Indices, Packed, Sampling, Scan
 from greycells.graph.formula import Formula
@@ -87,7 +87,7 @@ class CudaBackend(Launcher):
                 starts = torch.searchsorted(targets, every)
             launch(
                 kernels.add_runs,
-                min(len(sums), count) * cdiv(columns, across),
+                min(len(sums), count) * tiles_in(columns, across),
                 *(sums, sums.stride(0), values, values.stride(0), targets, order, starts),
                 *(picks, scales, count, columns, 32, across),
             )
@@ -101,7 +101,7 @@ class CudaBackend(Launcher):
         self.run(
             launch,
             kernels.dot_rows,
-            cdiv(len(out), down),
+            tiles_in(len(out), down),
             *(a, a.stride(0), self.rows(left_rows), b, b.stride(0), self.rows(right_rows)),
             *(out, len(out), a.shape[1], down, across),
         )
@@ -125,7 +125,7 @@ class CudaBackend(Launcher):
         self.run(
             launch,
             kernels.cross_entropy,
-            cdiv(len(values), down),
+            tiles_in(len(values), down),
             *(values, values.stride(0), self.rows(targets), losses),
             *(None if scale is None else float(scale), *values.shape, down, across),
         )
@@ -144,7 +144,7 @@ class CudaBackend(Launcher):
         """Run a kernel with a block for each tile of a matrix."""
         rows, columns = matrix.shape
         down, across = tile_for(columns)
-        blocks = cdiv(rows, down) * cdiv(columns, across)
+        blocks = tiles_in(rows, down) * tiles_in(columns, across)
         self.run(launch, kernel, blocks, *arguments, rows, columns, down, across)
 
 

@@ -72,7 +72,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         self.tensor[self._index(index)] = values
 
     def _index(self, index: Any) -> Any:
-        if isinstance(index, tuple):
+        if isinstance(index, tuple) and np.ndarray in map(type, index):
             return tuple(map(self._index, index))
         if not isinstance(index, np.ndarray):
             return index

@@ -3,11 +3,11 @@
 from functools import cache
 from typing import Any
 
-import triton
 from torch import Tensor
 
 from greycells.backends.cuda.kernels import TILE, tile_for
 from greycells.backends.cuda.launcher import Launcher, launch
+from greycells.backends.cuda.rounding import tiles_in
 from greycells.backends.cuda.source import Source
 from greycells.backends.protocol import Changing, Indices
 from greycells.graph.formula import Formula
@@ -37,7 +37,7 @@ def apply(
     gpu.run(
         launch,
         _kernel(formula, tuple(kinds), rows is not None, down, across),
-        triton.cdiv(count, down) * triton.cdiv(columns, across),
+        tiles_in(count, down) * tiles_in(columns, across),
         *(None if rows is None else gpu.rows(rows), count, columns, *values),
     )
     for index in range(len(formula.results)):

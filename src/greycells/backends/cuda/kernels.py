@@ -5,12 +5,14 @@
 import triton
 import triton.language as tl
 
+from greycells.backends.cuda.rounding import power_of_two
+
 TILE = 2048  # elements
 
 
 def tile_for(columns: int, widest: int = 256) -> tuple[int, int]:
     """The rows and columns that a block takes at a time."""
-    across = min(widest, triton.next_power_of_2(max(columns, 1)))
+    across = min(widest, power_of_two(columns))
     return TILE // across, across
 
 

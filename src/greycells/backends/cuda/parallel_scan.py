@@ -5,8 +5,7 @@ A block owns some units of one sequence, and the rows of its tile are steps.
 
 from functools import cache
 
-from triton import cdiv
-
+from greycells.backends.cuda.rounding import tiles_in
 from greycells.backends.cuda.scan_source import Columns, ScanKernel, ScanSource, widest
 from greycells.graph.linearity import Recurrence, linear_recurrences
 from greycells.graph.node import Node, ordered
@@ -33,7 +32,7 @@ class _Parallel(ScanSource):
         self, program: Program, sizes: tuple[int, ...], has_tokens: bool, steps: int
     ) -> None:
         super().__init__(program, sizes, has_tokens)
-        self.steps, self.tiles = steps, cdiv(widest(program, sizes), UNITS)
+        self.steps, self.tiles = steps, tiles_in(widest(program, sizes), UNITS)
         self.own = Columns("units", self.tiles * UNITS)
         self.known: dict[Node, str] = {}
 

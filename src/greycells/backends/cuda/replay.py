@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 import numpy as np
@@ -16,7 +16,8 @@ Work = Callable[[], object]
 def current(device: torch.device) -> AbstractContextManager[object]:
     """Triton launches on the current GPU, whichever one its tensors are on."""
     if device.type == "cuda":
-        return torch.cuda.device(device)
+        is_current = torch.cuda.current_device() == device.index
+        return nullcontext() if is_current else torch.cuda.device(device)
     return np.errstate(all="ignore")  # the interpreter would warn of lanes that are masked out
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from triton import OutOfResources, cdiv
+from triton import OutOfResources
 
 from greycells.backends.cuda.launcher import Launcher, launch
 from greycells.backends.cuda.parallel_scan import MOST_STEPS, UNITS, is_linear, parallel_kernel
 from greycells.backends.cuda.products import matmul
+from greycells.backends.cuda.rounding import tiles_in
 from greycells.backends.cuda.scan_kernel import COUNTER_GAP, RING, stepping_kernel
 from greycells.backends.cuda.scan_plan import Chip, Plan, plans
 from greycells.backends.cuda.scan_products import Weights
@@ -84,7 +85,7 @@ class _Call:
             if buffer in job.writes:
                 result = gpu.rows(job.writes[buffer])
             elif buffer.rows is Rows.TOTAL:
-                result = gpu.filled(0.0, cdiv(sequences.batch, min(plan.rows, 16)), columns)
+                result = gpu.filled(0.0, tiles_in(sequences.batch, min(plan.rows, 16)), columns)
             else:
                 result = gpu.new(
                     sequences.batch if buffer.rows is Rows.STATE else sequences.positions, columns
@@ -128,7 +129,7 @@ class _Call:
 
     def _launch(self, plan: Plan, kernel: ScanKernel) -> None:
         gpu, sequences = self.gpu, self.job.sequences
-        groups = cdiv(sequences.batch, plan.rows)
+        groups = tiles_in(sequences.batch, plan.rows)
         arrivals = None
         if kernel.meets:
             arrivals = torch.zeros(groups * COUNTER_GAP, dtype=torch.int64, device=gpu.device)

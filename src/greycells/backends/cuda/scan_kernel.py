@@ -11,8 +11,7 @@ another in its group, so none overwrites what a slower one is still reading.
 
 from functools import cache
 
-from triton import cdiv, next_power_of_2
-
+from greycells.backends.cuda.rounding import power_of_two, tiles_in
 from greycells.backends.cuda.scan_plan import Plan
 from greycells.backends.cuda.scan_products import Multiplier, Weights
 from greycells.backends.cuda.scan_source import (
@@ -64,7 +63,7 @@ class _Stepping(ScanSource):
     ) -> None:
         super().__init__(program, sizes, has_tokens)
         self.plan, self.stages = plan, _stages(phases_of(program))
-        self.tiles = cdiv(widest(program, sizes), plan.units)
+        self.tiles = tiles_in(widest(program, sizes), plan.units)
         self.own = Columns("units", self.tiles * plan.units)
         self.meets = plan.whole and self.tiles > 1 and any(map(_reads_rows, phases_of(program)))
 
@@ -173,14 +172,15 @@ class _Stepping(ScanSource):
     def _sums(self, phase: Phase) -> None:
         """Each block of the group takes the whole sum, and they all store the same number."""
         width, rows = self.sizes[phase.width], self.plan.rows
-        across = min(next_power_of_2(width), 128 * self.plan.warps // rows * 2)
+        across = min(power_of_two(width), 128 * self.plan.warps // rows * 2)
         sums = {
             node: self.let(f"tl.full([{rows}, {across}], 0.0, tl.float32)")
             for _, node in phase.stores
         }
         with self.block(f"for first in tl.range(0, {width}, {across}, num_stages=1)"):
             columns = Columns(
-                self.let(f"first + tl.arange(0, {across})[None, :]"), cdiv(width, across) * across
+                self.let(f"first + tl.arange(0, {across})[None, :]"),
+                tiles_in(width, across) * across,
             )
             known: dict[Node, str] = {}
             terms = (node for node in phase.nodes if node not in sums)

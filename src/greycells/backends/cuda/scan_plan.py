@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from triton import cdiv, next_power_of_2
+from greycells.backends.cuda.rounding import power_of_two, tiles_in
 
 # What a weight takes on chip. float32 is multiplied as a larger and a smaller TF32 part.
 _BYTES = {"bfloat16": 2, "tf32": 4, "float32": 8}
@@ -43,7 +43,7 @@ class Plan:
         return self.rows * self.units <= (4 if self.resident else 2) * 32 * self.warps
 
     def piece(self, depth: int) -> int:
-        return min(self.longest_piece, max(16, next_power_of_2(depth)))
+        return min(self.longest_piece, max(16, power_of_two(depth)))
 
 
 def plans(
@@ -55,13 +55,13 @@ def plans(
     has_sums: bool,
 ) -> Iterator[Plan]:
     """Best first; the later ones need less shared memory. A matrix is its (depth, slots)."""
-    all_units = max(16, next_power_of_2(widest))
+    all_units = max(16, power_of_two(widest))
     if not matrices and (all_units <= 256 or not has_sums):
         yield Plan(4, all_units if has_sums else min(all_units, 64), warps=4)
         return
 
     def holds(plan: Plan) -> bool:
-        padded = sum(cdiv(d, plan.piece(d)) * plan.piece(d) * slots for d, slots in matrices)
+        padded = sum(tiles_in(d, plan.piece(d)) * plan.piece(d) * slots for d, slots in matrices)
         return padded * plan.units * _BYTES[precision] <= 0.6 * chip.shared_bytes
 
     alone = Plan(16, all_units, warps=min(8, max(4, all_units // 8)), resident=True)
@@ -71,17 +71,19 @@ def plans(
     slots = max((slots for _, slots in matrices), default=1)
     weight_bytes = 4 * widest * sum(depth * slots for depth, slots in matrices)
     tiles = [(rows, units) for rows, units in _TILES if units * slots <= 256 or units == 16]
-    fitting = [t for t in tiles if cdiv(batch, t[0]) * cdiv(widest, t[1]) <= chip.processors]
+    fitting = [
+        t for t in tiles if tiles_in(batch, t[0]) * tiles_in(widest, t[1]) <= chip.processors
+    ]
     if fitting and weight_bytes <= chip.cache_bytes / 2:
         plan = Plan(*fitting[0], warps=8, split=fitting[0][1] == 16)
         if plan.split and holds(plan):
             yield replace(plan, resident=True)
     else:
-        rows = min(64, max(16, next_power_of_2(batch)))
+        rows = min(64, max(16, power_of_two(batch)))
         plan = Plan(rows, 32 if rows == 64 else 16, warps=8, whole=False, split=rows < 64)
 
     # Three pieces of each factor are on their way at any time.
     room = 0.7 * chip.shared_bytes / (3 * 4 * (plan.rows + slots * plan.units))
-    piece = min(_LONGEST_PIECE, max(16, next_power_of_2(int(room) + 1) // 2))
+    piece = min(_LONGEST_PIECE, max(16, power_of_two(int(room) + 1) // 2))
     yield replace(plan, longest_piece=piece)
     yield Plan(16, 16, warps=4, whole=False, longest_piece=16)
