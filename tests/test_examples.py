@@ -52,7 +52,7 @@ def test_the_manual_of_cells(tmp_path):
 PAGES = [
     page
     for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text("utf-8") and page.stem not in ("cells", "tutorial", "inspect")
+    if "```python" in page.read_text("utf-8") and page.stem != "cells"
 ]
 
 

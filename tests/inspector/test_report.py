@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import soundfile
 import typer
 from typer.testing import CliRunner
 
@@ -13,6 +14,8 @@ from greycells.cli.inspect import inspect
 from greycells.errors import InputError
 from greycells.inspector.diagram import diagram
 from greycells.inspector.equations import equations
+
+TS = "@problemName two\n@classLabel false\n@data\n1,3:2,4\n"
 
 
 def tokens(report):
@@ -157,6 +160,10 @@ def run(*arguments):
         ("language", "a.txt", "the grey cell", "the grey cell"),
         ("classify", "a.csv", "text\nthe grey cell\n", "the grey cell"),
         ("regress", "a.txt", "1, 2\n3, 4\n", [[1, 2], [3, 4]]),
+        ("regress", "a.csv", "a;b\n1,5;2\n3;4\n", [[1.5, 2], [3, 4]]),
+        ("regress", "a.ts", TS, [[1, 2], [3, 4]]),
+        ("layer", "a.csv", "a,b\n1,2\n3,4\n", [[1, 2], [3, 4]]),
+        ("layer", "a.ts", TS, [[1, 2], [3, 4]]),
         ("tag", "a.txt", "the grey cell\n", "the grey cell"),
         ("forecast", "a.csv", None, None),
         ("translate", "a.txt", "the grey cell\n", "the grey cell"),
@@ -171,12 +178,23 @@ def test_the_command_writes_the_page_that_python_does(case, tmp_path, kind, name
     if kind == "forecast":
         given = usual.round({"load": 2})
         given.to_csv(source, index=False)
-    elif kind == "layer":
+    elif name == "a.npy":
         np.save(source, given := usual)
     else:
         source.write_text(content)
     assert run(saved, source, "-o", page).exit_code == 0
     assert page.read_text("utf-8") == load(saved).inspect(given, name=saved.name).html
+
+
+@pytest.mark.parametrize(("features", "name"), [(1, "a.wav"), (2, "a.wav"), (1, "a.flac")])
+def test_a_recordings_channels_are_examples_or_features(features, name, tmp_path):
+    layer, page = Recurrent("gru", features, 3), tmp_path / "r.html"
+    layer.save(saved := tmp_path / "m.safetensors")
+    samples = np.arange(20).reshape(10, 2) / 32
+    soundfile.write(tmp_path / name, samples, 8_000)
+    run(saved, tmp_path / name, "-o", page)
+    examples = [samples] if features == 2 else [samples[:, :1], samples[:, 1:]]
+    assert page.read_text("utf-8") == layer.inspect(examples, name=saved.name).html
 
 
 def test_the_command_compares_models_and_replaces_nothing_unasked(case, tmp_path):

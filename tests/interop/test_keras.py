@@ -44,6 +44,11 @@ MODELS = {
         layers.ReLU(0.5),
         layers.Activation("log_softmax"),
     ],
+    "nested": lambda: [
+        layers.GRU(4, **ALL),
+        keras.Sequential([layers.BatchNormalization(axis=2), layers.GRU(3), layers.Dense(4)]),
+        keras.Sequential([layers.BatchNormalization(axis=1), layers.Dense(2)]),
+    ],
     "masked": lambda: [
         layers.Embedding(9, 3, mask_zero=True),
         layers.Bidirectional(layers.LSTM(2)),
@@ -112,6 +117,7 @@ def test_a_trained_model_opens_without_keras(tmp_path):
         (lambda: [layers.GRU(2, "softmax")], "softmax"),
         (lambda: [layers.GRU(2, dtype="mixed_float16")], "mixed_float16"),
         (lambda: [layers.GRU(2, **ALL), layers.Softmax(1)], "axis"),
+        (lambda: [layers.GRU(2, **ALL), layers.BatchNormalization(axis=1)], "axis"),
         (lambda: [layers.GRU(2), layers.ReLU(threshold=1)], "threshold"),
         (lambda: [layers.GRU(2), layers.ReLU(1, 0.5)], "max_value"),
         (lambda: [layers.Bidirectional(layers.GRU(2), "mul")], "merge_mode"),

@@ -182,3 +182,29 @@ def test_each_node_of_a_speech_model(shared_data, runtime, agree):
         found = as_onnx_gives(import_model(path, node=node.name), x, [h])
         for ours, name in zip(found, node.output, strict=True):
             agree(ours, values[name])
+
+
+def test_nodes_within_branches_are_listed_and_taken(runtime, agree, tmp_path):
+    """Both branches call their own weights R, and share a W from outside."""
+    rng = np.random.default_rng(0)
+
+    def branch(name):
+        r = numpy_helper.from_array(rng.uniform(-1, 1, (1, 12, 4)).astype(np.float32), "R")
+        node = helper.make_node("GRU", ["X", "W", "R"], ["Y"], name, hidden_size=4)
+        return helper.make_graph(
+            [node], name, [], [helper.make_tensor_value_info("Y", 1, None)], [r]
+        )
+
+    choice = helper.make_node(
+        "If", ["wide"], ["outputs"], then_branch=branch("16k"), else_branch=branch("8k")
+    )
+    x, w = (rng.uniform(-1, 1, shape).astype(np.float32) for shape in [(5, 2, 3), (1, 12, 3)])
+    model = model_of(choice, {"X": x, "wide": np.array(True)}, {"W": w})
+    onnx.save(model, path := tmp_path / "branches.onnx")
+    sizes = {node["name"]: (node["input_size"], node["hidden_size"]) for node in onnx_nodes(path)}
+    assert sizes == {"16k": (3, 4), "8k": (3, 4)}
+    for name in sizes:
+        expected = runtime(model)(X=x, wide=np.array(name == "16k"))["outputs"][:, 0]
+        agree(import_model(path, node=name)(x.swapaxes(0, 1))[0].swapaxes(0, 1), expected)
+    with pytest.raises(InputError, match="List its 2 recurrent"):
+        import_model(path)

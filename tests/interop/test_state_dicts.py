@@ -95,6 +95,26 @@ def test_a_tied_embedding(imported):
     assert imported(net).info()["chain"] == "embedding(9 x 4) -> gru(4) -> dense(9)"
 
 
+def test_a_tied_weight_that_safetensors_stores_once(agree, tmp_path):
+    net = nn.ModuleDict(
+        {"emb": nn.Embedding(9, 4), "rnn": nn.GRU(4, 4), "head": nn.Linear(4, 9, bias=False)}
+    )
+    net.head.weight, x = net.emb.weight, torch.randint(9, (5,))
+    safetensors.torch.save_model(net, path := tmp_path / "tied.safetensors")
+    agree(import_model(path)(x[None])[0][0], net.head(net.rnn(net.emb(x))[0]).detach())
+
+
+def test_an_activation_after_each_dense_layer(imported, agree):
+    net = nn.Sequential(nn.Linear(3, 5), nn.GRU(5, 4), nn.Linear(4, 6), nn.Linear(6, 2))
+    x = torch.randn(7, 3)
+    chain = imported(net, activation=["leaky_relu", "elu", "softmax"])
+    hidden = net[2](net[1](nn.functional.leaky_relu(net[0](x)))[0])
+    agree(chain(x[None])[0][0], net[3](nn.functional.elu(hidden)).softmax(1).detach())
+    assert imported(net[1:3], activation="sigmoid").info()["chain"].endswith("(6) -> sigmoid")
+    with pytest.raises(InputError, match=r"2 name.*'0', '2', '3'"):
+        imported(net, activation=["relu", "relu"])
+
+
 @pytest.mark.parametrize("suffix", [".pt", ".safetensors"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
 def test_other_precisions(dtype, suffix, imported, agree):
@@ -138,6 +158,7 @@ def test_a_wrong_key_is_named(change, message, imported):
         (nn.GRU(3, 5), {"cell": "gru_classic"}, "those of gru"),
         (nn.GRU(3, 5), {"skip": True}, "cannot be added"),
         (nn.GRU(3, 5), {"node": "GRU_1"}, "Leave out --node"),
+        (nn.GRU(3, 5), {"activation": "relu"}, "dense layers are"),
         (nn.GRU(3, 5), {"order": ["a"]}, "must name each"),
         (nn.Linear(3, 5), {}, "no RNN, GRU or LSTM"),
     ],

@@ -17,7 +17,7 @@ def import_(
         bool, option("Add a state dict's input to its output.", None, "--skip")
     ] = False,
     activation: Annotated[
-        str | None, option("Between a state dict's dense layers.", "NAME")
+        str | None, option("Between a state dict's dense layers; or A,B,C after each.", "NAME")
     ] = None,
     order: Annotated[str | None, option("A state dict's modules, first to last.", "A,B,C")] = None,
     last_step: Annotated[
@@ -47,13 +47,17 @@ def import_(
         path,
         cell=cell,
         skip=skip,
-        activation=activation,
-        order=None if order is None else [name.strip() for name in order.split(",")],
+        activation=_names(activation),
+        order=_names(order),
         last_step=last_step,
         node=node,
     )
     chain.save(output)
     print_fields(chain.info())
+
+
+def _names(listed: str | None) -> list[str] | None:
+    return None if listed is None else [name.strip() for name in listed.split(",")]
 
 
 def export(

@@ -8,6 +8,8 @@ from greycells.cli.options import file, option, refuse_unused
 from greycells.cli.output import say
 from greycells.errors import InputError
 
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl")
+
 
 def inspect(
     model: options.Model,
@@ -62,14 +64,12 @@ def _corpus(model: Any, path: Path, encoding: str | None) -> Any:
 def _examples(
     model: Any, path: Path, encoding: str | None, text: str | None = None, sheet: str | None = None
 ) -> Any:
-    from greycells.data.audio import read_audio
     from greycells.data.labelled import read_inputs
 
-    layout = model.layout_ or {"format": "table" if model.info()["input"] == "text" else "ts"}
-    if layout.get("format") == "audio":
-        return [read_audio(path, rate=layout["rate"]).samples]
-    if not model.layout_ and layout["format"] == "ts" and path.suffix != ".ts":
-        return _numbers(model, path, encoding)
+    if model.info()["input"] != "text":
+        refuse_unused({"text": text}, _numbers, model.kind)
+        return _numbers(model, path, encoding, sheet)
+    layout = model.layout_ or {"format": "table"}
     labels = list(map(str, getattr(model, "classes_", ())))
     return read_inputs(
         path, layout=layout, text=text, labels=labels, encoding=encoding, sheet=sheet
@@ -84,7 +84,7 @@ def _sentences(model: Any, path: Path, encoding: str | None) -> Any:
     return (sentence for part in parts for sentence in part.sentences if sentence)
 
 
-def _history(model: Any, path: Path, encoding: str | None, sheet: str | None = None) -> Any:
+def _table(model: Any, path: Path, encoding: str | None, sheet: str | None = None) -> Any:
     from greycells.data.tables import read_table
 
     return read_table(path, encoding=encoding, sheet=sheet)
@@ -96,20 +96,39 @@ def _sources(model: Any, path: Path, encoding: str | None, sheet: str | None = N
     return read_sources(path, encoding=encoding, sheet=sheet)
 
 
-def _numbers(model: Any, path: Path, encoding: str | None) -> Any:
-    """A NumPy array, a recording, or text with one step on each line."""
+def _numbers(model: Any, path: Path, encoding: str | None, sheet: str | None = None) -> Any:
+    """A recording, a .ts file, a table, a NumPy array, or text with one step on each line."""
     import numpy as np
 
-    from greycells.data.audio import read_audio
+    from greycells.data.audio import is_audio
+    from greycells.data.line_stream import LineStream
+    from greycells.data.ts_files import is_ts, ts_cases
 
-    if path.suffix.lower() == ".wav":
-        return read_audio(path).samples
-    if path.suffix.lower() != ".npy":
-        return "".join(_corpus(model, path, encoding).chunks())
+    suffix = path.suffix.lower()
+    if is_audio(path):
+        return _recording(model, path)
+    if suffix in _TABLES or sheet:
+        table = _table(model, path, encoding, sheet)
+        return [np.column_stack([table.numbers(column) for column in table.columns])]
+    if suffix != ".npy":
+        lines = LineStream.read(path, encoding)
+        if is_ts("\n".join(lines.opening)):
+            return (case.sequence for case in ts_cases(lines.name, lines))
+        return "\n".join(lines)
     try:
         return np.load(path, allow_pickle=False)
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"Cannot read {path} as an array of numbers: {error}") from None
+
+
+def _recording(model: Any, path: Path) -> Any:
+    """Its beginning, which is more than a page shows. For one input, each channel is an example."""
+    from greycells.data.audio import sound_blocks
+
+    with sound_blocks(path, (getattr(model, "layout_", None) or {}).get("rate")) as (_, blocks):
+        samples = next(blocks)
+    features = model.info().get("features") or model.input_size
+    return samples.T[..., None] if features == 1 else samples[None]
 
 
 _READERS: dict[str, Any] = {
@@ -117,6 +136,6 @@ _READERS: dict[str, Any] = {
     "classify": _examples,
     "regress": _examples,
     "tag": _sentences,
-    "forecast": _history,
+    "forecast": _table,
     "translate": _sources,
 }

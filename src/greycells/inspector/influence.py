@@ -62,10 +62,8 @@ def _forward(strand: Strand, piece: int) -> list[tuple[Run, Backward]]:
     """The states are known already, so pieces of the input can run side by side as a batch."""
     stack, x, layers = strand.stack, strand.x, []
     starts = np.arange(0, len(x), piece)
-    pieces, states = (
-        Sequences(starts, np.diff(starts, append=len(x)), 1),
-        strand.states_before(starts),
-    )
+    pieces = Sequences(starts, np.diff(starts, append=len(x)), 1)
+    states = strand.states_before(starts)
     for level, (direction,) in enumerate(stack.layers):
         outputs = stack.parameters.backend.empty(len(x), stack.output_size)
         initial = [state[level] for state in states]
@@ -139,7 +137,9 @@ def by_copies(
         sizes.append(lengths(tape.read.gradient).reshape(len(batch), steps))
     limit = f"Influence was measured for {len(chosen):,} of the {count:,} predictions."
     first = np.zeros(len(chosen), int)
-    return _result(questions, chosen, first, np.vstack(sizes), limit * (len(chosen) < count))
+    return _result(
+        questions, chosen, first, np.vstack(sizes), limit if len(chosen) < count else None
+    )
 
 
 def of_log_probability(log_probabilities: Array, answers: Array) -> Array:
@@ -165,5 +165,5 @@ def _result(
         "steps": chosen.tolist() if questions.by_step else None,
         "first": first.tolist(),
         "sizes": sizes,
-        "limit": limit or None,
+        "limit": limit,
     }

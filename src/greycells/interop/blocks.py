@@ -23,12 +23,18 @@ class Blocks(NamedTuple):
     state_bias: Array | None = None
 
 
+def side_suffixes(bidirectional: bool) -> tuple[str, ...]:
+    """What follows "l0" in the names of each direction's weights, here and in PyTorch."""
+    return ("", "_reverse") if bidirectional else ("",)
+
+
 def unstacked(order: Order, blocks: Blocks) -> Weights:
     """By names such as "forget.weight"."""
     rows = len(blocks.state_weight)
     arrays = [np.zeros(rows) if array is None else array for array in blocks]
-    shapes = [array.shape for array in arrays]
-    if [(len(s), *s[:1]) for s in shapes] != [(2, rows)] * 2 + [(1, rows)] * 2 or rows % len(order):
+    have_axes = [array.ndim for array in arrays] == [2, 2, 1, 1]
+    if not have_axes or any(len(array) != rows for array in arrays) or rows % len(order):
+        shapes = [array.shape for array in arrays]
         raise InputError(f"Its weights and biases have the shapes {shapes}, which do not agree.")
     weights: Weights = {}
     for names, *parts in zip(order, *(np.split(a, len(order)) for a in arrays), strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.graph.cell import Cell
-from greycells.interop.blocks import Weights
+from greycells.interop.blocks import Weights, side_suffixes
 from greycells.interop.limits import check_count
 from greycells.layers.activations import Activation
 from greycells.layers.chain import MAX_LINKS, Chain
@@ -76,7 +76,7 @@ class Draft:
     ) -> None:
         """One layer, with weights for each direction. It joins a like layer before it."""
         hidden_size = len(next(a for name, a in sides[0].items() if name.endswith(".bias")))
-        output_size = len(sides[0].get("projection.weight", range(hidden_size)))
+        output_size = len(sides[0].get("projection.weight", ())) or hidden_size
         self._resize(input_size, output_size * len(sides))
         direction = "both" if len(sides) == 2 else "reverse" if reverse else "forward"
         link = Recurrence(cell, hidden_size, 1, direction)
@@ -85,7 +85,7 @@ class Draft:
             self.links[-1] = link = replace(last, layers=last.layers + 1)
         else:
             self.add(link)
-        for suffix, weights in zip(("", "_reverse"), sides, strict=False):
+        for suffix, weights in zip(side_suffixes(len(sides) == 2), sides, strict=True):
             self.weights[-1] |= {f"l{link.layers - 1}{suffix}.{k}": a for k, a in weights.items()}
 
     def _resize(self, inputs: int, outputs: int) -> None:

@@ -49,7 +49,10 @@ def _tokens(ids: Sequence[Any]) -> Feed:
 
 
 def _sources(texts: Sequence[str], reading: Tokenizer, writing: Tokenizer) -> Feed:
-    feed = _tokens([reading.encode(f" {' '.join(text.split())}\n") for text in texts])
+    from greycells.tasks.translate.model import encoded
+
+    ids = encoded(reading, [" ".join(text.split()) for text in texts])
+    feed = _padded(ids.sequences.lengths, x=ids.values.astype(np.int64))
     return feed | {"written": np.full((len(texts), 1), writing.newline, np.int64)}
 
 

@@ -28,7 +28,7 @@ def import_model(
     *,
     cell: str | None = None,
     skip: bool = False,
-    activation: str | None = None,
+    activation: str | Sequence[str] | None = None,
     order: Sequence[str] | None = None,
     last_step: bool = False,
     node: str | None = None,
@@ -40,7 +40,7 @@ def import_model(
     For a state dict, which does not say:
     cell:       "rnn" or "rnn_relu"
     skip:       whether the input is added to the output
-    activation: what comes between two dense layers
+    activation: what comes between two dense layers; or a list, of what follows each dense layer
     order:      the modules' names, from the input to the output
     last_step:  whether the dense layers read only the final output of each direction
 
@@ -57,7 +57,7 @@ def onnx_nodes(path: str | Path) -> list[dict[str, Any]]:
         if path.suffix.lower() != ".onnx":
             raise InputError("Only an .onnx file has nodes to list.")
         require("onnx", "onnx")
-        from greycells.interop.from_onnx import listed
+        from greycells.interop.from_onnx.nodes import listed
 
         return listed(path)
 

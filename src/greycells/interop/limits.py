@@ -40,8 +40,10 @@ class Budget:
             )
         return cost
 
-    def spend(self, name: str, shape: Iterable[int]) -> None:
-        self.left -= self.check(name, shape)
+    def spend(self, name: str, shape: Iterable[int]) -> int:
+        cost = self.check(name, shape)
+        self.left -= cost
+        return cost
 
 
 def checked_archive(path: Path) -> zipfile.ZipFile:

@@ -7,7 +7,7 @@ from greycells.backends.protocol import Array
 from greycells.cells import CELLS
 from greycells.errors import InputError
 from greycells.graph.cell import Cell
-from greycells.interop.blocks import Blocks, Order, Weights, stacked, unstacked
+from greycells.interop.blocks import Blocks, Order, Weights, side_suffixes, stacked, unstacked
 from greycells.interop.draft import links_of
 from greycells.interop.extras import require
 from greycells.interop.variants import stock_name
@@ -56,10 +56,15 @@ def from_torch(module: Any, **options: Any) -> Recurrent:
             if hasattr(module, name)
         }
         weights |= {f"{at}.{k}": a for k, a in direction_weights(cell, tensors, f"_{at}").items()}
+    options = {"projection_size": module.proj_size or None, "dropout": module.dropout} | options
     return Recurrent(
-        *(cell, module.input_size, module.hidden_size, module.num_layers, module.bidirectional),
-        **{"projection_size": module.proj_size or None, "dropout": module.dropout} | options,
+        cell,
+        module.input_size,
+        module.hidden_size,
+        module.num_layers,
+        module.bidirectional,
         weights=weights,
+        **options,
     )
 
 
@@ -72,7 +77,9 @@ def to_torch(layer: Recurrent | Chain) -> Any:
     options: dict[str, Any] = {"proj_size": projection} if projection else {}
     options |= {"nonlinearity": "relu"} if cell == "rnn_relu" else {}
     module = getattr(torch.nn, cell.removesuffix("_relu").upper())(
-        *(layer.input_size, link.hidden_size, link.layers),
+        layer.input_size,
+        link.hidden_size,
+        link.layers,
         batch_first=True,
         bidirectional=both,
         dropout=getattr(layer, "dropout", 0.0) if link.layers > 1 else 0.0,
@@ -116,4 +123,4 @@ def _torch_cell(cell: Cell, projection: int, hidden_size: int) -> str:
 
 
 def _directions(layers: int, both: bool) -> list[str]:
-    return [f"l{index}{side}" for index in range(layers) for side in ["", "_reverse"][: 1 + both]]
+    return [f"l{index}{side}" for index in range(layers) for side in side_suffixes(both)]

@@ -15,9 +15,16 @@ from greycells.interop.pytorch import direction_weights
 from greycells.interop.tensor_files import StateDict
 from greycells.interop.torch_modules import Module, modules_of
 from greycells.layers.activations import Activation
-from greycells.layers.links import AddInput, FinalOutput
+from greycells.layers.links import AddInput, FinalOutput, Link, Softmax
 
-ACTIVATIONS = ("linear", "relu", "tanh", "sigmoid", "silu", "softplus", "mish")
+ACTIVATIONS: dict[str, Link] = {
+    **{name: Activation(name) for name in ("linear", "relu", "tanh", "sigmoid")},
+    **{name: Activation(name) for name in ("silu", "softplus", "mish")},
+    "leaky_relu": Activation("leaky_relu", (0.01,)),  # PyTorch's defaults
+    "elu": Activation("elu", (1,)),
+    "softmax": Softmax(),
+    "log_softmax": Softmax(log=True),
+}
 MOST_REORDERED = 7  # modules, whose every order is tried
 _EMBEDDING_NAMES = re.compile(r"emb|encoder|lookup|wte", re.IGNORECASE)
 
@@ -30,7 +37,7 @@ class Answers:
 
     cell: str | None = None
     skip: bool = False
-    activation: str | None = None
+    activation: str | Sequence[str] | None = None
     order: Sequence[str] | None = None
     last_step: bool = False
 
@@ -39,16 +46,15 @@ def draft_of(state: StateDict, answers: Answers) -> Draft:
     modules = _arranged(modules_of(state.tensors), state.is_ordered, answers.order)
     logger.info("Modules, in order: %s.", ", ".join(repr(module.name) for module in modules))
     draft, last = Draft(), [module for module in modules if module.levels][-1]
-    between = _activation(modules, answers.activation)
-    for before, module in zip([None, *modules], modules, strict=False):
+    activations = _activations(modules, answers.activation)
+    for module in modules:
         if module.kind == "embedding":
             draft.embedding(module.tensors["weight"])
         elif module.kind == "recurrent":
             _add_recurrent(draft, module, _cell(module, answers.cell, modules))
         else:
-            if before and before.kind == "dense":
-                draft.add(between)
             draft.dense(module.tensors["weight"], module.tensors.get("bias"))
+            draft.add(ACTIVATIONS[activations.get(module.name, "linear")])
         if module is last and answers.last_step:
             draft.add(FinalOutput())
     if _skips(state.model_data, modules, answers.skip):
@@ -79,16 +85,25 @@ def _cell(module: Module, asked: str | None, modules: Sequence[Module]) -> str:
     return str(asked) if asked in module.cells else module.cells[0]
 
 
-def _activation(modules: Sequence[Module], asked: str | None) -> Activation:
+def _activations(modules: Sequence[Module], asked: str | Sequence[str] | None) -> dict[str, str]:
+    """What follows a dense layer, by its name: as asked for each, or the same within each pair."""
+    names = [asked] if isinstance(asked, str) else list(asked or ())
+    names = [one_of("activation", name, tuple(ACTIVATIONS)) for name in names]
+    dense = [module.name for module in modules if module.kind == "dense"]
     pairs = [(a.name, b.name) for a, b in pairwise(modules) if a.kind == b.kind == "dense"]
-    if pairs and not asked:
+    if pairs and not names:
         raise InputError(
             f"A state dict does not say what comes between the dense layers {pairs[0]}. "
             f"Pass --activation with one of {', '.join(ACTIVATIONS)}."
         )
-    if asked and not pairs:
-        raise InputError("--activation goes between two dense layers, and it has no such pair.")
-    return Activation(one_of("activation", asked or "linear", ACTIVATIONS))
+    if pairs and len(names) == 1:
+        return {first: names[0] for first, _ in pairs}
+    if names and len(names) != len(dense):
+        raise InputError(
+            f"--activation has {len(names)} name(s), but the dense layers are {dense}. "
+            "Name what follows each of them, with linear for nothing."
+        )
+    return dict(zip(dense, names, strict=False))
 
 
 def _arranged(modules: list[Module], is_ordered: bool, asked: Sequence[str] | None) -> list[Module]:
@@ -97,10 +112,10 @@ def _arranged(modules: list[Module], is_ordered: bool, asked: Sequence[str] | No
     if asked is not None:
         if sorted(asked) != sorted(by_name):
             raise InputError(f"--order must name each of {', '.join(map(repr, by_name))} once.")
-        first, *rest = (by_name[name] for name in asked)
-        return [*_with_embedding([first, *rest], True)[:1], *rest]
+        modules = [by_name[name] for name in asked]
+        return _with_embedding(modules, True)[:1] + modules[1:]  # only the first can be one
     if not is_ordered:
-        modules = sorted(modules, key=lambda m: re.sub(r"\d+", lambda n: n[0].zfill(9), m.name))
+        modules = sorted(modules, key=_natural_name)
         is_ordered = all(name.isdigit() for name in by_name)  # a Sequential's
     modules = _with_embedding(modules, is_ordered)
     usual = sorted(modules, key=lambda m: ("embedding", "recurrent", "dense").index(m.kind))
@@ -137,6 +152,11 @@ def _with_embedding(modules: list[Module], is_ordered: bool) -> list[Module]:
         return modules
     embedding = replace(table, kind="embedding", inputs=0, outputs=table.inputs)
     return [embedding if module is table else module for module in modules]
+
+
+def _natural_name(module: Module) -> str:
+    """Sorts "fc2" before "fc10"."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), module.name)
 
 
 def _fits(modules: Sequence[Module]) -> bool:

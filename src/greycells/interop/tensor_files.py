@@ -59,8 +59,9 @@ def read_pickle(path: Path) -> StateDict:
 def read_safetensors(path: Path) -> StateDict:
     with safetensors.safe_open(path, framework="numpy") as file:
         check_count("tensors", len(file.keys()))
-        if "greycells" in (file.metadata() or {}):
-            raise InputError("It is a greycells model already. Use it as it is.")
+        metadata = file.metadata() or {}
+    if "greycells" in metadata:
+        raise InputError("It is a greycells model already. Use it as it is.")
     tensors = {}
     for name, entry in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
         if entry["dtype"] == "BF16":  # the upper half of a float32, for which NumPy has no type
@@ -70,6 +71,12 @@ def read_safetensors(path: Path) -> StateDict:
         else:
             raise _not_weights(name)
         tensors[name] = flat.reshape(entry["shape"])
+    # Of tied weights, safetensors' save_model stores one, and notes the others' names.
+    budget = Budget(path.stat().st_size)
+    for name, stored in metadata.items():
+        if stored in tensors and name not in tensors:
+            budget.spend(name, tensors[stored].shape)
+            tensors[name] = tensors[stored]
     return StateDict(dict(sorted(tensors.items())), is_ordered=False)
 
 

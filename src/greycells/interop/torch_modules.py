@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from greycells.errors import InputError
-from greycells.interop.blocks import Weights
+from greycells.interop.blocks import Weights, side_suffixes
 from greycells.interop.limits import check_count
 from greycells.layers.chain import MAX_LINKS
 from greycells.layers.stack import MAX_LAYERS
 
 _RECURRENT_KEY = re.compile(r"(weight_ih|weight_hh|weight_hr|bias_ih|bias_hh)(_l\d+(_reverse)?)?")
+_BIASES = {"bias_ih", "bias_hh"}
 _CELLS_BY_GATES = {1: ("rnn", "rnn_relu"), 3: ("gru",), 4: ("lstm",)}
 
 
@@ -44,7 +45,7 @@ def modules_of(tensors: Weights) -> list[Module]:
 
 
 def _dense(name: str, tensors: Weights) -> Module:
-    _check_keys(name, tensors, ["weight", *["bias"] * ("bias" in tensors)])
+    _check_keys(name, tensors, ["weight", "bias"] if "bias" in tensors else ["weight"])
     outputs, inputs = _matrix_shape(name, tensors, "weight")
     _check_shapes(name, tensors, {"bias": (outputs,)})
     return Module(name, "dense", tensors, inputs, outputs)
@@ -54,10 +55,11 @@ def _recurrent(name: str, tensors: Weights) -> Module:
     keys = [match for key in tensors if (match := _RECURRENT_KEY.fullmatch(key))]
     layers = max((1 + int(re.sub(r"\D", "", key[2])) for key in keys if key[2]), default=0)
     check_count(f"layers in {name!r}", layers, MAX_LAYERS)
-    sides = ["", "_reverse"][: 1 + any(key[3] for key in keys)]
+    sides = side_suffixes(any(key[3] for key in keys))
     levels = tuple(tuple(f"_l{n}{side}" for side in sides) for n in range(layers)) or (("",),)
     kinds = {"weight_ih", "weight_hh", *(key[1] for key in keys)}
-    kinds |= {"bias_ih", "bias_hh"} if kinds & {"bias_ih", "bias_hh"} else set()
+    if kinds & _BIASES:
+        kinds |= _BIASES
     _check_keys(name, tensors, [k + at for level in levels for at in level for k in sorted(kinds)])
 
     first = levels[0][0]

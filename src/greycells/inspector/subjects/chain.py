@@ -61,10 +61,8 @@ class Imported(Subject):
         return self.cut(steps, *self.model.stacks)
 
     def forward(self, tape: Tape, which: Array) -> Flow:
-        x, sequences = (
-            np.tile(self.rows, (len(which), 1)),
-            Sequences.equal(len(which), len(self.rows)),
-        )
+        x = np.tile(self.rows, (len(which), 1))
+        sequences = Sequences.equal(len(which), len(self.rows))
         initial = [part for stack in self.model.stacks for part in stack.start(len(which))]
         return ChainPass(tape, self.stages, Flow(x), sequences, initial).outputs
 
@@ -72,11 +70,10 @@ class Imported(Subject):
         links, questions = self.model.links, self._questions()
         first = next(place for place, link in enumerate(links) if isinstance(link, Recurrence))
         link, rest = links[first], links[first + 1 :]
-        if link.direction == "forward" and all(
-            isinstance(k, Affine | Activation | Softmax) for k in rest
-        ):
+        is_stepwise = all(isinstance(later, Affine | Activation | Softmax) for later in rest)
+        if link.direction == "forward" and is_stepwise:
             return in_windows(self.strands[0], self._through_the_rest(first + 1, questions))
-        in_order = link.direction != "reverse" and not sum(isinstance(k, Flip) for k in rest) % 2
+        in_order = link.direction != "reverse" and rest.count(Flip()) % 2 == 0
         questions = questions._replace(by_step=questions.by_step and in_order)
         found = by_copies(self.forward, self.stages[first].layer, self.strands, questions)
         return found | {"sizes": found["sizes"][:, :: -1 if link.direction == "reverse" else 1]}
@@ -90,10 +87,8 @@ class Imported(Subject):
 
     def _through_the_rest(self, first: int, questions: Questions) -> Questions:
         """The same questions of the stack's outputs, where what follows takes each step alone."""
-        tape, x = (
-            Tape(self.model._backend, self.model._parameters.zeros()),
-            Flow(self.strands[0].outputs),
-        )
+        tape = Tape(self.model._backend, self.model._parameters.zeros())
+        x = Flow(self.strands[0].outputs)
         done = ChainPass(tape, self.stages[first:], x, Sequences.equal(1, len(self.rows)), [])
         tape.send(done.outputs, questions.slopes.astype(np.float32))
         tape.backward()

@@ -30,7 +30,8 @@ def numeric_sequences(given: Any, features: int, gaps: bool = False) -> list[Arr
         given = np.asarray(given)
     try:
         shape = (len(given), *np.shape(given[0]))
-        several = len(shape) == 3 or (len(shape) == 2 and features == 1 != shape[1])
+        is_batch_of_one_feature = features == 1 and len(shape) == 2 and shape[1] != 1
+        several = len(shape) == 3 or is_batch_of_one_feature
         sequences = [as_steps(item, "The input") for item in (given if several else [given])]
     except (LookupError, TypeError, ValueError):
         raise InputError(

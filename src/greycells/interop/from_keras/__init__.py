@@ -22,8 +22,7 @@ def draft_of(path: Path) -> Draft:
     if model["class_name"] == "Functional":
         _check_one_path(layers, model["config"]["output_layers"])
     importer = Importer(tensors)
-    for layer in layers:
-        importer.add(layer)
+    importer.add_all(layers)
     if stray := list(tensors):
         raise InputError(f"No layer has a place for the tensor {stray[0]!r}.")
     _check_mask(importer.draft.links)

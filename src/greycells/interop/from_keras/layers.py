@@ -41,20 +41,23 @@ class Importer:
 
     def __init__(self, tensors: Weights) -> None:
         self.draft, self._tensors = Draft(), tensors
-        self._seen: Counter[str] = Counter()
 
-    def add(self, layer: dict[str, Any]) -> None:
-        kind, name = layer["class_name"], layer["config"].get("name")
-        # A layer's tensors are filed under its class and its number, not under its name.
-        folder = _FOLDERS.get(kind, kind.lower()) + f"_{self._seen[kind]}" * (kind in self._seen)
-        self._seen[kind] += 1
-        with at(f"the {kind} layer {name!r}"):
-            self._add(layer, f"layers/{folder}")
+    def add_all(self, layers: list[dict[str, Any]], parent: str = "layers") -> None:
+        seen: Counter[str] = Counter()
+        for layer in layers:
+            kind, name = layer["class_name"], layer["config"].get("name")
+            # A layer's tensors are filed under its class and its number, not under its name.
+            folder = _FOLDERS.get(kind, kind.lower()) + (f"_{seen[kind]}" if seen[kind] else "")
+            seen[kind] += 1
+            with at(f"the {kind} layer {name!r}"):
+                self._add(layer, f"{parent}/{folder}")
 
     def _add(self, layer: dict[str, Any], folder: str) -> None:
         if layer["class_name"] == "InputLayer":
             if len(shape := layer["config"]["batch_shape"]) > 3:
                 raise InputError(f"Its shape is {shape}, but must be (batch, time, features).")
+        elif layer["class_name"] == "Sequential":
+            self.add_all(layer["config"]["layers"], f"{folder}/layers")
         elif layer["class_name"] in (*_FAMILIES, "RNN"):
             self._recurrent(self._side(layer, folder))
         elif layer["class_name"] not in _OF_TRAINING:
@@ -84,7 +87,7 @@ class Importer:
             case kind if kind in ACTIVATION_LAYERS:
                 self.draft.add(settings.as_activation())
             case kind:
-                hint = " Leave it out, and pass lengths." * (kind == "Masking")
+                hint = " Leave it out, and pass lengths." if kind == "Masking" else ""
                 raise InputError(f"A chain has no such layer as {kind}.{hint}")
 
     def _recurrent(self, side: _Side) -> None:
@@ -145,14 +148,14 @@ class Importer:
         return variant, Blocks(kernel.T, recurrent_kernel.T, *biases)
 
     def _batch_normalisation(self, settings: Settings, folder: str) -> None:
-        settings.insist("axis", -1)
-        names = ["gain"] * bool(settings.take("scale")) + ["shift"] * bool(settings.take("center"))
+        settings.insist("axis", -1, 1 if FinalOutput() in self.draft.links else 2)
+        names = [name for name in ("scale", "center") if settings.take(name)]
         own = {
             name: self._tensor(folder, index, (self.draft.width or None,)).astype(np.float64)
             for index, name in enumerate([*names, "mean", "variance"])
         }
-        factor = own.get("gain", 1.0) / np.sqrt(own["variance"] + settings.take("epsilon"))
-        self.draft.scale(factor, own.get("shift", 0.0) - own["mean"] * factor)
+        factor = own.get("scale", 1.0) / np.sqrt(own["variance"] + settings.take("epsilon"))
+        self.draft.scale(factor, own.get("center", 0.0) - own["mean"] * factor)
 
     def _tensor(self, folder: str, index: int, shape: tuple[int | None, ...]) -> Array:
         name = f"{folder}/vars/{index}"

@@ -12,6 +12,7 @@ _HARMLESS |= {"unroll", "implementation", "use_cudnn", "zero_output_for_mask", "
 _HARMLESS |= {"momentum", "synchronized", "renorm", "renorm_clipping", "renorm_momentum"}
 _HARMLESS_ENDINGS = ("_initializer", "_regularizer", "_constraint")
 
+ACTIVATION_LAYERS = ("Activation", "Softmax", "ReLU", "LeakyReLU", "ELU")
 _SAME_NAME = ("linear", "sigmoid", "tanh", "relu", "softplus", "softsign", "silu", "mish")
 _ACTIVATIONS: dict[str, Activation | Softmax] = {
     **{name: Activation(name) for name in (*_SAME_NAME, "hard_silu")},
@@ -89,9 +90,6 @@ class Settings:
         for name, value in self._left.items():
             if not (value is None or name in _HARMLESS or name.endswith(_HARMLESS_ENDINGS)):
                 raise _refusal(name, value)
-
-
-ACTIVATION_LAYERS = ("Activation", "Softmax", "ReLU", "LeakyReLU", "ELU")
 
 
 def _refusal(name: str, value: object) -> InputError:

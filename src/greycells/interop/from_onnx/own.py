@@ -2,7 +2,7 @@
 
 import json
 
-from greycells.interop.blocks import Weights
+from greycells.interop.blocks import Weights, side_suffixes
 from greycells.interop.draft import Draft
 from greycells.interop.from_onnx.file import OnnxFile
 from greycells.interop.limits import Budget, check_count
@@ -45,7 +45,7 @@ def _weights(link: Link, prefix: str, tensors: Weights) -> Weights:
         }
     weights: Weights = {}
     for layer in range(link.layers):
-        names = [f"l{layer}.", f"l{layer}_reverse."][: 1 + (link.direction == "both")]
+        names = [f"l{layer}{side}." for side in side_suffixes(link.direction == "both")]
         sides = [_starting(prefix + name, tensors) for name in names]
         if native := NATIVE.get(stock_name(link.cell)):
             sides = from_operands(native[0], sides[0], len(names))

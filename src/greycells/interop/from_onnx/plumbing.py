@@ -91,7 +91,8 @@ class Constants:
             case "Identity":
                 return x
             case "Dropout":
-                attribute("ratio"), attribute("seed")
+                attribute("ratio")
+                attribute("seed")
                 if argument(1, "training_mode"):
                     raise InputError("training_mode cannot be honoured. Export it in eval mode.")
                 return x
@@ -107,9 +108,7 @@ class Constants:
                 return np.array(x.shape[attribute("start") : attribute("end")], np.int64)
             case "Cast":
                 attribute("saturate")
-                return x.astype(
-                    onnx.helper.tensor_dtype_to_np_dtype(attribute("to")), "K", "unsafe"
-                )
+                return x.astype(onnx.helper.tensor_dtype_to_np_dtype(attribute("to")))
             case "Transpose":
                 return x.transpose(attribute("perm"))
             case "Reshape":
@@ -143,8 +142,9 @@ class Constants:
                 afford(sum(part.size for part in (x, *more)))
                 return np.concatenate([x, *more], attribute("axis"))
             case "Expand":
-                afford(*(shape := list(np.broadcast_shapes(x.shape, tuple(more[0])))))
-                return np.broadcast_to(x, shape)
+                expanded = np.broadcast_shapes(x.shape, tuple(more[0]))
+                afford(*expanded)
+                return np.broadcast_to(x, expanded)
             case "Tile":
                 afford(x.size, *more[0])
                 return np.tile(x, more[0])

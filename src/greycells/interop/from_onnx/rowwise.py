@@ -42,9 +42,7 @@ def add_rowwise(
             name, defaults = _ACTIVATIONS[operator]
             draft.add(Activation(name, tuple(map(attribute, defaults, defaults.values()))))
         elif operator == "Clip":
-            given = zip([*inputs[1:], None, None], ("min", "max"), (-1, 1), strict=False)
-            bounds = [attribute(k, s * _LARGEST) if v is None else v.item() for v, k, s in given]
-            draft.add(Activation("clip", tuple(np.clip(bounds, -_LARGEST, _LARGEST))))
+            _clip(draft, attribute, *inputs[1:])
         elif operator in ("Softmax", "LogSoftmax"):
             if (axis := attribute("axis", -1 if opset >= 13 else 1)) not in (-1, x.ndim - 1):
                 raise InputError(f"axis={axis} cannot be honoured: it is not that of the features.")
@@ -52,15 +50,33 @@ def add_rowwise(
         elif operator in ("MatMul", "Gemm"):
             _dense(draft, attribute, x, *inputs[1:])
         else:
-            constant, ones = _per_feature(inputs[1 - place], x, draft.width), np.ones(draft.width)
-            sign = -1 if place else 1
-            factor, offset = {
-                "Add": (ones, constant),
-                "Sub": (sign * ones, -sign * constant),
-                "Mul": (constant, 0 * ones),
-                "Div": (1 / constant, 0 * ones),
-            }[operator]
-            draft.scale(factor, offset)
+            constant = _per_feature(inputs[1 - place], x, draft.width)
+            _arithmetic(draft, operator, constant, constant_first=place == 1)
+
+
+def _clip(
+    draft: Draft, attribute: Attributes, low: Array | None = None, high: Array | None = None
+) -> None:
+    bounds = (
+        attribute("min", -_LARGEST) if low is None else low.item(),
+        attribute("max", _LARGEST) if high is None else high.item(),
+    )
+    draft.add(Activation("clip", tuple(np.clip(bounds, -_LARGEST, _LARGEST))))
+
+
+def _arithmetic(draft: Draft, operator: str, constant: Array, constant_first: bool) -> None:
+    ones, zeros = np.ones_like(constant), np.zeros_like(constant)
+    match operator:
+        case "Add":
+            draft.scale(ones, constant)
+        case "Sub" if constant_first:
+            draft.scale(-ones, constant)
+        case "Sub":
+            draft.scale(ones, -constant)
+        case "Mul":
+            draft.scale(constant, zeros)
+        case "Div":
+            draft.scale(1 / constant, zeros)
 
 
 def _dense(

@@ -58,8 +58,7 @@ class Walk:
 
     def _fresh(self, name: str, *shape: int) -> Array:
         first = self.count
-        self.count += self.constants.budget.check(name, shape)
-        self.constants.budget.spend(name, shape)
+        self.count += self.constants.budget.spend(name, shape)
         return np.arange(first, self.count, dtype=np.int32).reshape(shape)
 
     def _number_inputs(self) -> None:
@@ -125,7 +124,7 @@ class Walk:
         with Attributes(node) as attribute:
             attribute("saturate")
             is_whole = self._is_callers(x) or (self.reads_tokens and not self.draft.links)
-            attribute.one_of("to", *_FLOATS, *_WHOLE * is_whole)
+            attribute.one_of("to", *(_FLOATS + _WHOLE if is_whole else _FLOATS))
         return x
 
     def _is_callers(self, x: Array) -> bool:
@@ -159,8 +158,11 @@ class Walk:
     def _candidates(self) -> list[tuple[Link | None, Array]]:
         """What the next layer may read, and the link that would lead to it."""
         found: list[tuple[Link | None, Array]] = [(None, self.current)]
-        found += [(LastStep(), self.current[:, -1])] if self.current.ndim == 3 else []
-        return found + ([] if self.ends is None else [(FinalOutput(), self.ends)])
+        if self.current.ndim == 3:
+            found.append((LastStep(), self.current[:, -1]))
+        if self.ends is not None:
+            found.append((FinalOutput(), self.ends))
+        return found
 
     def _rows(self, x: Array) -> Array:
         """Move on to the candidate whose rows `x` holds. Returns which of them lies where."""

@@ -45,5 +45,5 @@ def _main_input(file: OnnxFile) -> onnx.ValueInfoProto:
         if node.op_type != "Shape" and wanted.intersection(node.output):
             wanted.update(node.input)
     if not (found := [given for given in file.inputs if given.name in wanted]):
-        raise InputError("No chain leads from its inputs to such a node.")
+        raise InputError("No chain leads from its inputs to a recurrent node.")
     return found[0]

@@ -84,7 +84,8 @@ class _Body:
             if node.args not in self._normalised:
                 self._normalised[node.args] = self._layer_norm(self._joined(args))
             bounds = [0, *accumulate(map(self._width, node.args))]
-            return graph.part(self._normalised[node.args], 1, *bounds[node.detail :][:2])
+            start, end = bounds[node.detail], bounds[node.detail + 1]
+            return graph.part(self._normalised[node.args], 1, start, end)
         if node.op not in ("linear", "vector"):
             return elementwise(graph, node, args)
         name = f"{self.direction.name}.{node.detail.name}"

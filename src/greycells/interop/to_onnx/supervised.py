@@ -47,9 +47,25 @@ class _Ensemble:
             answers.append(graph.dense(summary, f"{name}.output", self.weights))
         return graph("Mean", *answers)
 
+    def followed(self) -> str:
+        """(time, batch, outputs): the mean of their answers at each step. States go in and out."""
+        graph, weights, answers = self.graph, self.weights, []
+        for name, follower in self.members.items():
+            x = self.front(name)
+            result = stacks.run(self.steps, follower.stack, weights, x, f"{name}.")
+            stacks.give_states(graph, follower.stack, result, f"{name}.")
+            learned = graph.dense(result.outputs, f"{name}.output", weights)
+            answers.append(graph("Add", learned, graph.dense(x, f"{name}.skip", weights)))
+        return graph("Mean", *answers)
+
     def give(self, outputs: str, width: int, per_step: bool) -> None:
-        outputs = self.graph.swap(self.steps.masked(outputs)) if per_step else outputs
-        self.graph.output("outputs", outputs, ["batch", *["time"] * per_step, width])
+        graph = self.graph
+        if per_step:
+            graph.output(
+                "outputs", graph.swap(self.steps.masked(outputs)), ["batch", "time", width]
+            )
+        else:
+            graph.output("outputs", outputs, ["batch", width])
 
 
 def classifier(model: Any) -> Export:
@@ -63,18 +79,9 @@ def classifier(model: Any) -> Export:
 
 def regressor(model: Any) -> Export:
     ensemble, per_step, by = _Ensemble(model), model.schema_["per_step"], model.schema_["targets"]
-    graph, weights, answers, results = ensemble.graph, ensemble.weights, [], []
-    for name, follower in ensemble.members.items() if per_step else ():
-        x = ensemble.front(name)
-        result = stacks.run(ensemble.steps, follower.stack, weights, x, f"{name}.")
-        learned = graph.dense(result.outputs, f"{name}.output", weights)
-        answers.append(graph("Add", learned, graph.dense(x, f"{name}.skip", weights)))
-        results.append((follower.stack, result, f"{name}."))
-    standard = graph("Mean", *answers) if per_step else ensemble.judged()
+    graph, standard = ensemble.graph, ensemble.followed() if per_step else ensemble.judged()
     outputs = graph("Add", graph("Mul", standard, by["spread"]), by["centre"])
     ensemble.give(outputs, len(by["centre"]), per_step)
-    for states in results:
-        stacks.give_states(graph, *states)
     rate = (getattr(model, "layout_", None) or {}).get("rate")
     return graph, ensemble.facts | ({"sample_rate": rate} if rate else {})
 
