@@ -91,6 +91,14 @@ def random_cell(random: Random, size: int, x_fits: bool):
     return gc.cell(step)
 
 
+def tamed(weights, rng):
+    """Random ones with a gain near 1, or rounding errors would grow at every step."""
+    return {
+        key: rng.standard_normal(w.shape, np.float32) / np.sqrt(w.shape[1] if w.ndim == 2 else 1)
+        for key, w in weights.items()
+    }
+
+
 def force(patch, way):
     if isinstance(way, Plan):
         patch.setattr("greycells.backends.cuda.scan._plans", lambda *_: [way])
@@ -134,10 +142,7 @@ def check_random_cell(random: Random, device="cpu", small=False) -> None:
         def like(array):
             return rng.standard_normal(array.shape, np.float32)
 
-        def tame(weight):  # a gain near 1, or rounding errors would grow at every step
-            return like(weight) / np.sqrt(weight.shape[1] if weight.ndim == 2 else 1)
-
-        layer.load_state_dict({key: tame(weight) for key, weight in layer.state_dict().items()})
+        layer.load_state_dict(tamed(layer.state_dict(), rng))
         state = [like(part) for part in start]
         call = {"state": state, "lengths": lengths, "resets": resets, "training": True}
         outputs, final, backward = layer.vjp(x, **call)
@@ -162,6 +167,22 @@ def check_random_cell(random: Random, device="cpu", small=False) -> None:
 @given(st.integers(0, 2**32))
 def test_kernels_agree_with_the_evaluator(seed):
     check_random_cell(Random(seed))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_streams_agree_with_the_evaluator(seed):
+    random, rng = Random(seed), np.random.default_rng(seed)
+    hidden, size = (random.choice([3, 8, 16, 37, 64, 70, 139]) for _ in range(2))
+    x_fits = random.random() < 0.4
+    features = hidden if x_fits else random.choice([1, 6, 131])
+    layer = gc.Recurrent(random_cell(random, size, x_fits), features, hidden, precision="float64")
+    layer.load_state_dict(tamed(layer.state_dict(), rng))
+    x = rng.standard_normal((7, features), np.float32)
+    outputs, state = layer(x[None])
+    stream = layer.stream()
+    found = np.vstack([stream.step(x[0]), stream.process(x[1:])])
+    for ours, expected in zip([found, *stream.state], [outputs[0], *state], strict=True):
+        np.testing.assert_allclose(ours, expected, 0, 1e-4 * np.abs(expected).max(initial=1))
 
 
 def test_cuda_kernels_agree_with_the_evaluator(cuda, interpreted):

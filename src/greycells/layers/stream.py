@@ -46,7 +46,7 @@ class Stream:
         self.input_size, self.output_size = route.widths[0], route.widths[-1]
         self._tokens = 0 if route.table is None else len(route.table)
         self._rows = self.batch or 1
-        self._step_shape = (*[self._rows][: batch is not None], self.output_size)
+        self._step_shape = (self.batch, self.output_size) if self.batch else (self.output_size,)
 
         # The pipeline has its states layer by layer. Users have each one stacked over the layers.
         self._places: list[range] = []
@@ -116,7 +116,7 @@ class Stream:
                 f"A stream takes float32, but got {x.dtype}. Pass x.astype(np.float32).{scale}"
             )
         with np.errstate(all="ignore"):
-            x = np.require(x, _FLOAT32, "CAE")
+            x = np.require(x, _FLOAT32, ["C", "ALIGNED", "ENSUREARRAY"])
             if not math.isfinite(x.sum()):
                 refuse_where(~np.isfinite(x), x, "which would stay in the state. Replace it")
         return x
@@ -127,7 +127,7 @@ class Stream:
             raise InputError(f"This stream reads tokens' ids, as integers, but got {ids.dtype}.")
         wrong = (ids < 0) | (ids >= self._tokens)
         refuse_where(wrong, ids, f"but ids go from 0 to {self._tokens - 1}. Check the vocabulary")
-        return np.require(ids, np.int32, "CAE")
+        return np.require(ids, np.int32, ["C", "ALIGNED", "ENSUREARRAY"])
 
     def _refuse_shape(self, shape: tuple[int, ...], timed: bool) -> NoReturn:
         axes = [f"batch={self.batch}"] * bool(self.batch) + ["time"] * timed

@@ -14,6 +14,7 @@ import numpy as np
 from greycells.backends.protocol import Array
 
 _SMALL = 1024  # floats; below this NumPy's own allocator is quicker, and alignment matters little
+_MOST_BLOCKS = 64  # of one size
 
 
 class _Block:
@@ -50,6 +51,3 @@ class Recycler(threading.local):
         array = np.ndarray(shape, np.float32, block.memory)  # type: ignore[arg-type]
         block.user = weakref.ref(array)
         return array
-
-
-_MOST_BLOCKS = 64

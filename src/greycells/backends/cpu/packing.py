@@ -8,9 +8,8 @@ from greycells.backends.cpu.launcher import Launcher
 from greycells.backends.cpu.tiles import paired
 from greycells.backends.cpu.values import Array, Int, Lanes, Value
 
-NARROW = (
-    64  # units; up to here a scan takes a whole row at once, so slots need no panels of their own
-)
+# Up to so many units, a scan takes a whole row at once, so slots need no panels of their own.
+NARROW = 64
 
 
 class Panels(NamedTuple):

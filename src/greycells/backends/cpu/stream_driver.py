@@ -39,9 +39,8 @@ def advance(
             step = top + i
             row = table[x.data.of(INT32)[step]] if tokens else x.data + step * first.columns
             for lanes in code.vectors(0, first.columns):
-                first[i][Lanes(lanes.start, lanes.count)] = row[
-                    lanes
-                ]  # unmasked, it is read sooner
+                whole = Lanes(lanes.start, lanes.count)  # an unmasked store can be read sooner
+                first[i][whole] = row[lanes]
         for stage in code.range(0, calls.rows):
             code.call(calls[stage][0], calls[stage] + 1, count)
         for i in code.range(0, count):
