@@ -5,6 +5,7 @@ index arrays are covered too. Canaries, which test_operations.py uses, cannot se
 """
 
 import ctypes
+import faulthandler
 import mmap
 import multiprocessing
 import signal
@@ -85,6 +86,7 @@ def launch(self, function, parts, *arguments, plain=Launcher.launch, **options):
 
 def status_of(work, *arguments):
     def fenced_work():
+        faulthandler.disable()  # the exit status tells
         Recycler.empty, Launcher.launch = staticmethod(empty), launch
         work(*arguments)
 

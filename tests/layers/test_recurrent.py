@@ -69,7 +69,7 @@ def test_padding_is_never_read(filler):
 
 
 def test_a_new_shape_compiles_nothing():
-    everything(Recurrent("gru", 8, 80), normal(32, 20, 8), None, [20] * 32)
+    everything(Recurrent("gru", 8, 80), normal(32, 20, 8))
     compiled = set(compiler._addresses)
     for batch, steps, features, hidden in [(7, 20, 8, 80), (1, 300, 40, 300), (70, 1, 3, 9)]:
         everything(Recurrent("gru", features, hidden), normal(batch, steps, features))

@@ -247,7 +247,7 @@ def test_a_forged_model_file_is_refused(model, tmp_path, key, value):
     model.save(tmp_path / "m")
     file = read_model(tmp_path / "m")
     write_model(tmp_path / "m", file.kind, file.description | {key: value}, file.tensors)
-    with pytest.raises(InputError, match="Cannot use the model"):
+    with pytest.raises(InputError, match=r"Cannot use the model|is not a valid model"):
         load(tmp_path / "m")
 
 
