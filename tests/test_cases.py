@@ -18,12 +18,13 @@ from greycells.backends.cpu import compiler
 from greycells.backends.cpu.backend import CpuBackend
 
 QUICK = {"steps": 20, "seed": 0, "members": 1}
+ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
 
 def shell(*arguments):
     """The bytes that the program prints where the locale knows only ASCII."""
     command = [sys.executable, "-m", "greycells", *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, env=os.environ | {"LC_ALL": "C"})
+    result = subprocess.run(command, capture_output=True, env=os.environ | ASCII_LOCALE)
     assert result.returncode == 0, result.stderr.decode(errors="replace")
     return result.stdout
 
@@ -42,7 +43,9 @@ def test_samples_are_utf8_in_an_ascii_locale(tmp_path, tokens):
     options = "--tokens", tokens, "--hidden-size", 16, "--steps", 20, "--seed", 0
     shell("train", "text", tmp_path / "text", "-o", tmp_path / "model", *options)
     options = "--prompt", "мир 🙂", "--length", 400, "--temperature", 5, "--seed", 0
-    written = shell("sample", tmp_path / "model", *options).decode("utf-8")
+    written = shell("sample", (tmp_path / "model").rename(tmp_path / "модель"), *options).decode(
+        "utf-8"
+    )
     assert written.startswith("мир 🙂")
     assert not written[5:].isascii()
     assert "\ufffd" not in written

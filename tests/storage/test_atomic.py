@@ -67,3 +67,9 @@ def test_drafts_of_killed_writers_are_removed_and_no_others(existing, tmp_path):
     drafts = [Path(writer.__enter__().name) for writer in killed]
     remove_drafts(existing)
     assert set(tmp_path.iterdir()) == {existing, drafts[1]}
+
+
+def test_a_private_file_stays_private(existing):
+    existing.chmod(0o600)
+    write_atomically(existing, b"new")
+    assert existing.stat().st_mode & 0o777 == 0o600

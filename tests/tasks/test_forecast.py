@@ -191,3 +191,16 @@ def test_an_unfinished_last_period_is_pointed_out(caplog, days, is_unfinished):
     model = Forecaster(horizon=2, every="month", aggregate="sum", **QUICK | {"steps": 2})
     model.fit(daily(10 + autoregression(days)))
     assert ("ends early in its last period, 2022-01-01" in caplog.text) == is_unfinished
+
+
+def test_quantiles_go_on_beyond_the_first_and_last_percent():
+    model = Forecaster(horizon=1, **QUICK).fit(daily(autoregression(300)))
+    middle, *quantiles = model.predict(quantiles=[0.001, 0.01, 0.99, 0.999]).iloc[0, 1:]
+    far_low, low, high, far_high = np.array(quantiles) - middle
+    assert far_low / low == pytest.approx(3.090 / 2.326, rel=0.02) == far_high / high
+
+
+def test_columns_may_be_named_by_a_frames_own_index():
+    frame = daily(autoregression(100), z=autoregression(100, seed=1))
+    model = Forecaster(horizon=2, target=frame.columns[1:], **QUICK).fit(frame)
+    assert model.layout.targets == ("y", "z")

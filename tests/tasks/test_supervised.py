@@ -1,4 +1,5 @@
 import itertools
+import unicodedata
 
 import numpy as np
 import pytest
@@ -153,3 +154,36 @@ def test_a_mistake_in_a_call_to_fit_is_named():
         Classifier(**QUICK).fit(TEXTS, LABELS, valid=TEXTS)
     with pytest.raises(InputError, match="epochs"):
         Classifier(**QUICK).fit(TEXTS, LABELS, epochs=3)
+
+
+def test_outputs_as_many_as_the_steps_are_named_and_can_be_either(caplog):
+    x = np.random.default_rng(0).normal(size=(200, 3, 1))
+    y = x[:, ::-1, 0]  # the first output is the last step, which no causal model can know
+    assert Regressor(**QUICK | {"steps": 1}).fit(x, y).info()["per_step"]
+    assert "per_step=False" in caplog.text
+    caplog.clear()
+    model = Regressor(per_step=False, **QUICK | {"steps": 150}).fit(x, y, valid=(x, y))
+    assert "per_step" not in caplog.text
+    assert model.evaluate(x, y)["r2"] > 0.9
+    with pytest.raises(InputError, match=r"y\[0\].*each step"):
+        Regressor(per_step=True).fit(x, y[:, :2])
+
+
+def test_a_model_of_sequences_is_scored_on_those_as_long_as_its_outputs():
+    x = np.random.default_rng(0).normal(size=(30, 5, 1))
+    model = Regressor(**QUICK | {"steps": 1}).fit(x, y := x[:, :3, 0])
+    errors = model.predict(x[:, :3]) - y
+    assert model.evaluate(x[:, :3], y)["mae"] == pytest.approx(np.abs(errors).mean())
+
+
+def test_accents_mean_the_same_composed_or_not():
+    texts = ["déjà été", "deja ete"] * 20
+    model = Classifier(**QUICK).fit(texts, ["accents", "none"] * 20)
+    composed, apart = model.predict_proba([texts[0], unicodedata.normalize("NFD", texts[0])])
+    np.testing.assert_allclose(composed, apart, atol=1e-6)
+
+
+def test_a_translation_keeps_its_joiners_and_reads_accents_either_way():
+    sources, targets = ["I go", "été"], ["می\u200cروم", "summer"]
+    model = Translator(hidden_size=32, embedding_size=32, steps=150, seed=0).fit(sources, targets)
+    assert model.predict(["I go", unicodedata.normalize("NFD", "été")]) == targets

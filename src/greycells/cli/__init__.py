@@ -3,6 +3,7 @@
 Commands import the library when they run, so that `--help` pays for none of it.
 """
 
+import os
 import signal
 import sys
 
@@ -36,7 +37,17 @@ app.command("import")(exchange.import_)
 app.command()(exchange.export)
 
 
+def _read_arguments_as_utf8() -> None:
+    """Start again in UTF-8 mode if the locale knows only ASCII, and an argument is something else.
+
+    Decoding the arguments here would mend a prompt, but the files that they name would not open.
+    """
+    if sys.getfilesystemencoding() == "ascii" and not "".join(sys.argv).isascii():
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+
+
 def main() -> None:
+    _read_arguments_as_utf8()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     show_notices()
     try:

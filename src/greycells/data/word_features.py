@@ -7,6 +7,7 @@ model file holds no text.
 from __future__ import annotations
 
 import re
+import unicodedata
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,11 +32,12 @@ _WHOLE = 3  # the first features of a word, which stand for all of it: any word,
 
 def words_of(text: str) -> list[str]:
     """Never none: an empty text is one empty word."""
-    words, half = _WORD.findall(text), LONGEST_TEXT // 2
+    words, half = _WORD.findall(unicodedata.normalize("NFC", text)), LONGEST_TEXT // 2
     return (words[:half] + words[-half:] if len(words) > LONGEST_TEXT else words) or [""]
 
 
 def _hashes(word: str, shortest: int) -> list[int]:
+    word = unicodedata.normalize("NFC", word)
     lower = word.lower()
     shape = "".join(
         "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word[:16]

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -40,6 +41,8 @@ def replacing(path: str | Path) -> Iterator[BinaryIO]:
     draft = destination.with_name(f"{_draft_prefix(destination)}{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
+            with suppress(OSError):  # a private file stays private
+                shutil.copymode(destination, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -86,7 +86,11 @@ class Task(Model, ABC):
     def given(self) -> dict[str, Any]:
         """The settings that are not left at their defaults."""
         defaults = {field.name: field.default for field in fields(self)}
-        return {name: value for name, value in self.get_params().items() if value != defaults[name]}
+        return {
+            name: value
+            for name, value in self.get_params().items()
+            if hasattr(value, "shape") or value != defaults[name]  # an array's != is no yes or no
+        }
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.given().items())})"

@@ -290,14 +290,13 @@ def _table(frame: Any) -> Table:
         raise InputError(
             f"Expected a DataFrame, a Series or an array, but got a {type(frame).__name__}."
         )
-    is_pandas = isinstance(frame, pd.DataFrame | pd.Series)
     if np.ndim(frame) > 2:
         raise InputError(f"Expected (time,) or (time, columns), but got {np.shape(frame)}.")
-    return Table.from_frame(
-        frame if is_pandas else pd.Series(frame) if np.ndim(frame) == 1 else pd.DataFrame(frame)
-    )
+    if isinstance(frame, pd.DataFrame | pd.Series):
+        return Table.from_frame(frame)
+    return Table.from_frame(pd.Series(frame) if np.ndim(frame) == 1 else pd.DataFrame(frame))
 
 
 def _names(given: Any) -> list[str]:
-    names = given if isinstance(given, list | tuple) else [given]
+    names = given if pd.api.types.is_list_like(given) else [given]
     return [str(name) for name in names if name is not None]

@@ -105,6 +105,13 @@ def offsets(outputs: Array, spreads: Array, calibration: Array, levels: Array) -
     """(forecasts, horizon, 1 + levels): from the baseline to the forecast, and to each quantile."""
     corrections, doubts = np.hsplit(np.nan_to_num(outputs).astype(np.float64), 2)
     trust = calibration[0]
-    distances = np.append(0, np.interp(levels, LEVELS, NORMAL + calibration[1:]))
+    distances = np.append(0, _quantiles(levels, calibration[1:]))
     widths = spreads * np.exp(trust * np.clip(doubts, -3, 3))
     return trust * corrections[..., None] + widths[..., None] * distances
+
+
+def _quantiles(levels: Array, departures: Array) -> Array:
+    """Of the errors. Beyond the outermost that is kept, they grow as a normal distribution's do."""
+    normal = np.array([NormalDist().inv_cdf(level) for level in levels])
+    beyond = np.maximum(np.abs(normal) / NORMAL[-1], 1)
+    return np.interp(levels, LEVELS, NORMAL + departures) * beyond

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self, Unpack
 
 import numpy as np
@@ -28,6 +30,8 @@ from greycells.tasks.supervised.reading import (
 )
 from greycells.tasks.supervised.task import RunOptions, Supervised, read_valid
 
+logger = logging.getLogger("greycells")
+
 
 class _Data(NamedTuple):
     items: Items
@@ -40,16 +44,31 @@ class _Data(NamedTuple):
 class Regressor(Supervised):
     """X is as for `Classifier`. y has a value or several for each sequence, or for each step.
 
-    It is read as per step where each of its items is as long as its sequence. A step's
-    prediction then depends only on the steps up to it.
+    per_step: whether y is for each step; by default, where each of its items is as long as its
+              sequence. A step's prediction then depends only on the steps up to it.
     """
 
     kind: ClassVar[str] = "regress"
 
+    per_step: bool | None = None
+
+    def check(self) -> None:
+        super().check()
+        if self.per_step not in (None, False, True):
+            raise InputError(f"per_step must be True, False or None, but got {self.per_step!r}.")
+
     def fit(
         self, X: Any, y: Any, *, valid: tuple[Any, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Self:
-        return self._fit(_paired(X, y), read_valid(valid, _paired), options)
+        self.check()
+        data = _paired(X, y, self.per_step)
+        if self.per_step is None and _reads_both_ways(data):
+            logger.warning(
+                "Each item of y has as many values as its sequence has steps, so y is read as a "
+                "value for each step. Pass per_step=False if they are outputs for the whole "
+                "sequence, or per_step=True if this is right."
+            )
+        return self._fit(data, read_valid(valid, partial(_paired, per_step=data.per_step)), options)
 
     def predict(self, X: Any) -> Any:
         """Shaped as y was; per step, a list of arrays unless X is one array."""
@@ -74,7 +93,7 @@ class Regressor(Supervised):
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
         """`mae`, `mse`, and `r2`, the share of y's variance that is explained."""
         self._require_fitted()
-        data = self._checked(_paired(X, y))
+        data = self._checked(_paired(X, y, self.schema_["per_step"]))
         errors = self._values(data.items) - data.values
         mse, variance = float(np.mean(errors**2)), float(data.values.var(axis=0).mean())
         return {
@@ -166,7 +185,7 @@ class Regressor(Supervised):
         }
 
 
-def _paired(X: Any, y: Any) -> _Data:
+def _paired(X: Any, y: Any, per_step: bool | None) -> _Data:
     items = as_items(X)
     try:
         answers = [
@@ -177,10 +196,17 @@ def _paired(X: Any, y: Any) -> _Data:
             f"y must hold numbers: {error}. To predict labels, train a classifier."
         ) from None
     same_length(items, answers)
-    per_step = all(
+    fits_steps = [
         not isinstance(item, str) and answer.shape[:1] == item.shape[:1]
         for item, answer in zip(items, answers, strict=True)
-    )
+    ]
+    if per_step and not all(fits_steps):
+        index = fits_steps.index(False)
+        raise InputError(
+            f"y[{index}] has the shape {answers[index].shape}, but this model predicts for each "
+            "step. Give numeric sequences, and a value or a row of them for each of their steps."
+        )
+    per_step = all(fits_steps) if per_step is None else bool(per_step)
     for index, answer in enumerate(answers):
         if not (answer.size and np.isfinite(answer).all()):
             raise InputError(f"y[{index}] is missing or infinite. Leave that example out.")
@@ -191,3 +217,11 @@ def _paired(X: Any, y: Any) -> _Data:
             )
     values = np.concatenate(answers) if per_step else np.stack(answers)
     return _Data(items, values.reshape(len(values), -1), per_step, values.ndim == 1)
+
+
+def _reads_both_ways(data: _Data) -> bool:
+    """Whether y, taken as per step, could as well be several outputs for each sequence."""
+    if not (data.per_step and data.scalar):
+        return False
+    lengths = set(map(len, data.items))
+    return len(lengths) == 1 and 1 < max(lengths) <= following.LONG

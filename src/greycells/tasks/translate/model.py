@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, Unpack
 
@@ -13,6 +15,7 @@ from greycells.checks import whole_number
 from greycells.data.corpus import Corpus
 from greycells.data.ragged import Ragged
 from greycells.data.tokenizers import Tokenizer, learn_tokenizer, tokenizer_from_json
+from greycells.data.tokenizers.base import without_surrogates
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
 from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan, groups_of
@@ -24,6 +27,7 @@ from greycells.tasks.translate.search import translate
 LONGEST_SENTENCE = 5_000  # characters; attention's cost grows with the square of the length
 SENTENCES_AT_ONCE = 128
 BEAM_SIZE = 4
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")  # which byte tokens can spell
 
 Pairs = tuple[list[str], list[str]]
 
@@ -61,7 +65,7 @@ class Translator(Supervised):
             batch = distinct[first : first + SENTENCES_AT_ONCE]
             found = self._search(encoded(reading, batch), beam_size)
             for source, tokens in zip(batch, found, strict=True):
-                done[source] = "".join(filter(str.isprintable, writing.decode(tokens))).strip()
+                done[source] = _CONTROL.sub("", writing.decode(tokens)).strip()
         return [done[source] for source in sources]
 
     def evaluate(self, sources: Any, targets: Any, beam_size: int = BEAM_SIZE) -> dict[str, Any]:
@@ -150,7 +154,7 @@ def _sentences(items: Any, name: str) -> list[str]:
                 f"Sentence {index + 1} of the {name} has {len(item):,} characters; the limit is "
                 f"{LONGEST_SENTENCE:,}. Split the text into sentences."
             )
-        sentences.append(" ".join(item.encode(errors="ignore").decode().split()))
+        sentences.append(" ".join(unicodedata.normalize("NFC", without_surrogates(item)).split()))
     return sentences
 
 
