@@ -8,11 +8,12 @@ import os
 import subprocess
 import sys
 
+import pytest
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils._pytree import tree_leaves
 
-from greycells import nn
+from greycells import InputError, nn
 from greycells.nn import checked, devices
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -21,6 +22,15 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 def test_the_cuda_backend_gives_pytorchs_results():
     environment = os.environ | {"TRITON_INTERPRET": str(int(DEVICE == "cpu"))}
     subprocess.run([sys.executable, __file__], check=True, env=environment)
+
+
+def test_the_kernels_stay_out_of_a_programs_own_cuda_graph(monkeypatch):
+    monkeypatch.setattr(checked, "is_captured", lambda tensor: True)
+    stock, x = nn.GRU(5, 7), torch.randn(3, 2, 5)
+    torch.testing.assert_close(stock(x), torch.nn.GRU.forward(stock, x), rtol=0, atol=0)
+    assert stock not in checked._networks
+    with pytest.raises(InputError, match="in a CUDA graph"):
+        nn.Recurrent("gru", 5, 7)(x)
 
 
 def answers(module, x, h, lengths):

@@ -13,7 +13,7 @@ from greycells.backends import DEVICES
 from greycells.backends.protocol import Backend
 from greycells.errors import InputError
 from greycells.nn.batches import Batch, batch_of
-from greycells.nn.devices import placement_of
+from greycells.nn.devices import is_captured, placement_of
 from greycells.nn.function import Call, Rates, Twin
 from greycells.nn.weights import Network
 
@@ -40,9 +40,11 @@ class Checked:
     ) -> None:
         _check_eager()
         x, self.batch = batch_of(x, module.batch_first)
-        state = () if hx is None else hx if isinstance(hx, Sequence) else (hx,)
+        state = _as_sequence(hx)
         self.autocast = torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
         _check_alike([x, *state, *weights], self.autocast)
+        if is_captured(x):  # every replay would drop the same units, and might read freed memory
+            raise InputError("The kernels do not run in a CUDA graph. Call the module outside it.")
         placement = placement_of(x, self.autocast)
         networks = _networks.get(module) or _networks.setdefault(module, {})
         if placement not in networks:
@@ -71,6 +73,12 @@ class Checked:
         first, *rest = _cast(results, dtype)
         outputs, final = self.batch.result(first, rest)
         return outputs, final[0] if len(final) == 1 else tuple(final)
+
+
+def _as_sequence(hx: Hidden | None) -> Sequence[Tensor]:
+    if hx is None:
+        return ()
+    return hx if isinstance(hx, Sequence) else (hx,)
 
 
 def _cast(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:

@@ -17,6 +17,11 @@ def on_gpu(tensor: Tensor) -> bool:
     return tensor.is_cuda
 
 
+def is_captured(tensor: Tensor) -> bool:
+    """Whether work on it now would go into a CUDA graph."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
 class Placement(NamedTuple):
     """All that decides which backend a call runs on."""
 
@@ -35,16 +40,13 @@ class Placement(NamedTuple):
 
 def placement_of(x: Tensor, autocast: bool) -> Placement:
     if on_gpu(x):
-        precision = "auto" if autocast else "tf32" if _cudnn_uses_tf32() else "float32"
-        return Placement(f"cuda:{x.device.index or 0}", precision, 1)
-    precision = "float64" if x.dtype is torch.float64 else "auto" if autocast else "float32"
-    return Placement("cpu", precision, torch.get_num_threads())
-
-
-def _cudnn_uses_tf32() -> bool:
-    cudnn: Any = torch.backends.cudnn
-    setting = getattr(getattr(cudnn, "rnn", None), "fp32_precision", None)  # since PyTorch 2.9
-    return cudnn.allow_tf32 if setting is None else setting == "tf32"
+        # This is torch.backends.cudnn.rnn.fp32_precision, which a submodule hides in some releases.
+        cudnn_precision = torch._C._get_fp32_precision_getter("cuda", "rnn")
+        usual = "tf32" if cudnn_precision == "tf32" else "float32"
+        return Placement(f"cuda:{x.device.index or 0}", "auto" if autocast else usual, 1)
+    if x.dtype is torch.float64:
+        return Placement("cpu", "float64", 1)
+    return Placement("cpu", "auto" if autocast else "float32", torch.get_num_threads())
 
 
 class _Memory:

@@ -1,5 +1,6 @@
 """Refuse a run that cannot fit in memory, before the system kills it."""
 
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -17,12 +18,14 @@ def check_memory(parameters: Parameters, positions: int) -> None:
     # Every row of a recurrent matrix has its result and its gradient saved at every position.
     rows = sum(p.shape[0] for p in parameters.declared if not (p.by_token or p.is_vector))
     needed = 4 * (weights + 2 * rows * positions)
-    for limit, holder in sorted(memory_limits())[:1]:
-        if needed > limit:
-            raise InputError(
-                f"Training would need at least {needed / 1e9:,.1f} GB of memory, and {holder} has "
-                f"{limit / 1e9:,.1f}. Choose a smaller hidden_size, batch_size or window."
-            )
+    gpu_bytes = getattr(parameters.backend, "gpu_bytes", None)
+    limits = [(gpu_bytes, "the GPU")] if gpu_bytes else memory_limits()
+    limit, holder = min(limits, default=(math.inf, ""))
+    if needed > limit:
+        raise InputError(
+            f"Training would need at least {needed / 1e9:,.1f} GB of memory, and {holder} has "
+            f"{limit / 1e9:,.1f}. Choose a smaller hidden_size, batch_size or window."
+        )
 
 
 def memory_limits(root: Path = Path("/")) -> Iterator[tuple[int, str]]:

@@ -10,7 +10,10 @@ from numpy.testing import assert_allclose
 
 import greycells as gc
 from greycells.backends import make_backend
+from greycells.layers.dense import Dense
+from greycells.layers.parameters import Parameters
 from greycells.storage.model_file import read_model
+from greycells.training.memory import check_memory
 
 WORDS = [["one", "two"], ["two"], ["three", "one"], ["two", "two"]]
 TEXTS = [" ".join(words) for words in WORDS]
@@ -69,6 +72,32 @@ def test_a_missing_gpu_is_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(gc.InputError, match="needs an NVIDIA GPU"):
         gc.LanguageModel(device="cuda").fit("abcabc")
+
+
+@pytest.mark.parametrize(
+    ("cuda_version", "message"), [(None, "needs an NVIDIA GPU"), ("12.8", "needs a C compiler")]
+)
+def test_a_gpu_that_triton_cannot_use_is_refused(monkeypatch, tmp_path, cuda_version, message):
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setattr(torch.version, "cuda", cuda_version)  # None in a build for AMD's GPUs
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    with pytest.raises(gc.InputError, match=message):
+        make_backend(device="cuda")
+
+
+def test_a_run_is_measured_against_the_gpus_memory(cuda, monkeypatch):
+    parameters = Parameters(cuda)
+    Dense(parameters, "dense", 10_000, 10_000)
+    monkeypatch.setattr("greycells.training.memory.memory_limits", lambda: [(10**9, "the host")])
+    cuda.gpu_bytes = 3 * 10**9
+    check_memory(parameters, 1)
+    cuda.gpu_bytes = 2 * 10**9
+    with pytest.raises(gc.InputError, match=r"2\.8 GB of memory, and the GPU has 2\.0"):
+        check_memory(parameters, 1)
 
 
 def test_a_missing_extra_is_named(monkeypatch):

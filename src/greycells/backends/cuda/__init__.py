@@ -3,7 +3,9 @@
 With TRITON_INTERPRET=1 the same kernels run, slowly, on tensors in the host's memory.
 """
 
+import os
 from importlib.util import find_spec
+from shutil import which
 
 from greycells.errors import InputError
 
@@ -20,7 +22,7 @@ def check_gpu(device: str) -> None:
 
     if triton.knobs.runtime.interpret:
         return
-    if not torch.cuda.is_available():
+    if not (torch.version.cuda and torch.cuda.is_available()):  # AMD's GPUs are "cuda" too
         cause = (
             "PyTorch finds none. Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES"
             if torch.version.cuda
@@ -33,4 +35,9 @@ def check_gpu(device: str) -> None:
         raise InputError(
             f"The kernels need a GPU of compute capability 8.0 or later, which the "
             f"{torch.cuda.get_device_name(device)} is not. Use the cpu."
+        )
+    if not (os.environ.get("CC") or which("gcc") or which("clang")):
+        raise InputError(
+            f"The device {device} needs a C compiler, with which Triton builds its launcher, but "
+            "there is none. Install gcc or clang, or name one in CC."
         )

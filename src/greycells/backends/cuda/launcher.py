@@ -15,7 +15,7 @@ from torch import Tensor
 from greycells.backends.cpu.compiler import durations
 from greycells.backends.cuda.device_array import DeviceArray, upload
 from greycells.backends.cuda.recording import Recording
-from greycells.backends.cuda.replay import Graphs, current
+from greycells.backends.cuda.replay import Graphs, current, current_stream
 from greycells.backends.cuda.scan_plan import Chip
 from greycells.backends.protocol import Changing
 from greycells.backends.sequences import Sequences
@@ -32,6 +32,7 @@ class Launcher:
 
     def __init__(self, precision: str, device: str) -> None:
         self.precision = precision
+        self.gpu_bytes: int | None = None
         if triton.knobs.runtime.interpret:
             # The interpreter runs one block after another, so none can wait for the rest.
             self.device, self.chip = torch.device("cpu"), Chip(processors=0)
@@ -41,12 +42,13 @@ class Launcher:
                 "cuda", torch.cuda.current_device() if index is None else index
             )
             gpu: Any = torch.cuda.get_device_properties(self.device)
+            self.gpu_bytes = gpu.total_memory
             self.chip = Chip(
                 gpu.multi_processor_count, gpu.shared_memory_per_block_optin, gpu.L2_cache_size
             )
         self.graphs = Graphs(self.device)
         self._noting = _Noting()
-        self._orders: WeakKeyDictionary[Sequences, Tensor] = WeakKeyDictionary()
+        self._orders: WeakKeyDictionary[Sequences, dict[object, Tensor]] = WeakKeyDictionary()
 
     def new(self, *shape: int) -> Tensor:
         return torch.empty(shape, dtype=torch.float32, device=self.device)
@@ -90,9 +92,11 @@ class Launcher:
         return recording.number(number) if recording else number.value
 
     def longest_first(self, sequences: Sequences) -> Tensor:
-        if sequences not in self._orders:
-            self._orders[sequences] = upload(sequences.longest_first, self.device)
-        return self._orders[sequences]
+        """A copy for each stream, since one stream does not wait for another's upload."""
+        copies, stream = self._orders.setdefault(sequences, {}), current_stream(self.device)
+        if stream not in copies:
+            copies[stream] = upload(sequences.longest_first, self.device)
+        return copies[stream]
 
     def run(self, operation: Callable[..., object], *arguments: Any, **options: Any) -> None:
         """Every operation on the device goes through here. None may wait for the GPU."""

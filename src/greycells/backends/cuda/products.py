@@ -1,11 +1,15 @@
 """The big matrix products, which cuBLAS does."""
 
+import threading
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from greycells.backends.cuda.launcher import Launcher
+
+# PyTorch has one precision for the process. Two threads that each restored it could leave it wrong.
+_precision_lock = threading.Lock()
 
 
 def matmul(gpu: Launcher, left: Any, right: Any, add: Any = None, out: Any = None) -> Tensor:
@@ -21,11 +25,12 @@ def matmul(gpu: Launcher, left: Any, right: Any, add: Any = None, out: Any = Non
 
 def _multiply(a: Tensor, b: Tensor, term: Tensor | None, out: Tensor, precision: str) -> None:
     settings = torch.backends.cuda.matmul
-    before, settings.fp32_precision = settings.fp32_precision, precision
-    try:
-        if term is None:
-            torch.mm(a, b, out=out)
-        else:
-            torch.addmm(term, a, b, out=out)
-    finally:
-        settings.fp32_precision = before
+    with _precision_lock:
+        before, settings.fp32_precision = settings.fp32_precision, precision
+        try:
+            if term is None:
+                torch.mm(a, b, out=out)
+            else:
+                torch.addmm(term, a, b, out=out)
+        finally:
+            settings.fp32_precision = before

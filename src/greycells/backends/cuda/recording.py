@@ -1,5 +1,7 @@
 """Operations that are noted down once, and then repeated as one CUDA graph."""
 
+from numbers import Integral
+
 import numpy as np
 import torch
 
@@ -35,7 +37,7 @@ class Recording:
 
     def number(self, number: Changing) -> torch.Tensor:
         if id(number) not in self._numbers:
-            dtype = torch.float32 if isinstance(number.value, float) else torch.int32
+            dtype = torch.int32 if isinstance(number.value, Integral) else torch.float32
             self._numbers[id(number)] = number, torch.empty(1, dtype=dtype, device=self.device)
         return self._numbers[id(number)][1]
 
@@ -47,7 +49,8 @@ class Recording:
                 twin.fill_(number.value)
             for _ in range(times):
                 self._graphs.run(None, self._once)
-        for array, twin in map(self._arrays.__getitem__, self._written):
+        for key in self._written:
+            array, twin = self._arrays[key]
             array[...] = twin.cpu().numpy()
 
     def _once(self) -> None:

@@ -1,5 +1,6 @@
 """CUDA graphs: many launches for the price of one."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
@@ -21,6 +22,10 @@ def current(device: torch.device) -> AbstractContextManager[object]:
     return np.errstate(all="ignore")  # the interpreter would warn of lanes that are masked out
 
 
+def current_stream(device: torch.device) -> Hashable:
+    return torch.cuda.current_stream(device) if device.type == "cuda" else None
+
+
 class Graphs:
     """Work runs as it is the first time, which compiles its kernels, and as a graph from then on.
 
@@ -40,23 +45,35 @@ class Graphs:
             if len(self._graphs) > MOST_GRAPHS:
                 self._graphs.popitem(last=False)
         else:
-            graph = self._graphs[key] = self._graphs[key] or _captured(work, self.device)
+            graph = self._graphs[key] = self._graphs[key] or _capturer(self.device).capture(work)
             self._graphs.move_to_end(key)
             graph.replay()
 
 
-def _captured(work: Work, device: torch.device) -> torch.cuda.CUDAGraph:
-    """Unlike `torch.cuda.graph`, this neither waits for the GPU nor empties the memory cache."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(_capture_stream(device)):
-        graph.capture_begin(capture_error_mode="relaxed")
-        try:
-            work()
-        finally:
-            graph.capture_end()
-    return graph
+class _Capturer:
+    """All of a GPU's graphs share one memory pool, which is safe since they keep nothing in it.
+
+    They share cuBLAS's workspace in any case, and PyTorch frees that with any one of them. In
+    pools of their own, the rest could lose it, and each new graph would leave another behind.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._first: torch.cuda.CUDAGraph | None = None  # a pool lasts only as long as its graphs
+
+    def capture(self, work: Work) -> torch.cuda.CUDAGraph:
+        """Unlike `torch.cuda.graph`, this neither waits for the GPU nor empties its cache."""
+        graph = torch.cuda.CUDAGraph()
+        with _capture_lock, torch.cuda.stream(self._stream):
+            pool = self._first.pool() if self._first else None
+            graph.capture_begin(pool, capture_error_mode="relaxed")
+            try:
+                work()
+            finally:
+                graph.capture_end()
+            self._first = self._first or graph
+        return graph
 
 
-@cache
-def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+_capturer = cache(_Capturer)
+_capture_lock = threading.Lock()  # a stream takes one capture at a time
