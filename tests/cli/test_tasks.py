@@ -39,6 +39,7 @@ def test_classify(folder):
         json.loads(run("predict model new.txt --json").splitlines()[2])["probabilities"]["down"]
         > 0.5
     )
+    assert run("predict model new.txt -o -").splitlines() == labels
     run("predict model new.txt -o labels.csv")
     assert (folder / "labels.csv").read_text().startswith("'=1+1\n")
     assert json.loads(run("evaluate model reviews.csv --json"))["accuracy"] == 1

@@ -56,3 +56,10 @@ def test_day_or_month_first_is_never_guessed():
 def test_an_unreadable_date_is_named():
     with pytest.raises(InputError, match="'2020-02-30'"):
         read(date=["2020-02-28", "2020-02-29", "2020-02-30"])
+
+
+def test_a_two_digit_year_in_front_is_not_taken_for_the_day():
+    days = pd.date_range("2020-01-01", periods=90)
+    with pytest.raises(InputError, match="year first"):
+        read(date=days.strftime("%y-%m-%d"))
+    assert (read(date=days.strftime("%d-%m-%y")).local == days).all()

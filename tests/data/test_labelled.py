@@ -104,3 +104,17 @@ def test_a_column_of_texts_alone(write):
     path = write("text\ngood, very good\n\nbad, so bad\n", "new.csv")
     inputs = read_inputs(path, layout={"format": "table", "text": "text"})
     assert list(inputs) == ["good, very good", "", "bad, so bad"]
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_values_that_open_lines_are_no_part_of_their_texts(write, mark):
+    path = write(f"4{mark}5 a good film\n1{mark}25 dull\n")
+    examples = read_examples(path, numeric=True)
+    assert (examples.inputs, examples.values.tolist()) == (["a good film", "dull"], [4.5, 1.25])
+    assert list(read_inputs(path, layout=examples.layout)) == examples.inputs
+    plain = read_inputs(write("12 angry men\ndull\n"), layout=examples.layout)
+    assert list(plain) == ["12 angry men", "dull"]
+
+
+def test_a_label_is_one_class_however_its_accent_is_written(write):
+    assert read_examples(write("caf\u00e9 hot\ncafe\u0301 black\n")).labels == ["caf\u00e9"] * 2

@@ -47,9 +47,27 @@ def test_what_may_be_a_title_is_kept_and_named(tmp_path, caplog):
     [
         ('"Go"\t"Va"\n"Run"\t"Cours"\n', ["Go", "Run"]),
         ('"Say ""go"""\tDis va\nRun\tCours\n', ['Say "go"', "Run"]),
+        ('"Go, now"\tVa\nRun\t"Cours, vite"\n', ["Go, now", "Run"]),
+        ('"Go, now"\tVa\nRun\tCours, vite\n', ['"Go, now"', "Run"]),
         ('"Go"\t"Va"\nRun\tCours\n', ['"Go"', "Run"]),
     ],
 )
 def test_only_a_spreadsheets_quotes_are_taken_off(tmp_path, text, sources):
     (path := tmp_path / "a.tsv").write_text(text)
     assert read_pairs(path)[0] == list(read_sources(path)) == sources
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "Go.,Va !\nRun.,Cours !\n"),
+        ("a.csv", "Some phrases.,\nen,fr\nGo.,Va !\nRun.,Cours !\n"),
+        ("a.csv", ",en,fr\n0,Go.,Va !\n1,Run.,Cours !\n"),
+        ("a.csv", "id;en;fr\n7;Go.;Va !\n9;Run.;Cours !\n"),
+        ("a.jsonl", '{"en": "Go.", "fr": "Va !"}\n{"en": "Run.", "fr": "Cours !"}\n'),
+    ],
+)
+def test_every_table_gives_the_same_pairs(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
+    assert read_pairs(path) == (["Go.", "Run."], ["Va !", "Cours !"])
+    assert list(read_sources(path)) == ["Go.", "Run."]

@@ -102,4 +102,4 @@ def test_an_index_of_dates_becomes_a_column():
 
 
 def test_formulas_stay_text_and_numbers_stay_numbers():
-    assert csv_text(["@a", "b"], [["=1+1", -2.5], ["-x", "-3"]]) == "'@a,b\n'=1+1,-2.5\n'-x,-3\n"
+    assert csv_text([["@a", "b"], ["=1+1", -2.5], ["-x", "-3"]]) == "'@a,b\n'=1+1,-2.5\n'-x,-3\n"

@@ -13,7 +13,7 @@ CONLLU = (
 @pytest.fixture
 def write(tmp_path):
     def write(text):
-        (path := tmp_path / "words").write_text(text)
+        (path := tmp_path / "words").write_text(text, encoding="utf-8")
         return path
 
     return write
@@ -50,3 +50,21 @@ def test_tags_come_in_the_layout_of_the_input(write, text, expected):
     parts = read_untagged(write(text))
     tagged = [part.with_tags([["T"] * len(words) for words in part.sentences]) for part in parts]
     assert "".join(tagged) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"\tP\nGo\tV\n,\tP\n',
+        '""""\tP\nGo\tV\n","\tP\n',
+        '""""\t"P"\n"Go"\t"V"\n","\t"P"\n',
+    ],
+)
+def test_a_spreadsheets_quotes_are_no_part_of_the_words(write, text):
+    assert read_tagged(write(text)) == Tagged([['"', "Go", ","]], [["P", "V", "P"]])
+    assert next(read_untagged(write(text))).sentences == [['"', "Go", ","]]
+
+
+def test_vowel_signs_and_accents_stay_in_their_words(write):
+    (part,) = read_untagged(write("हिन्दी बोलो। cafe\u0301s, it's 3.5"))
+    assert part.sentences == [["हिन्दी", "बोलो", "।", "cafe\u0301s", ",", "it's", "3.5"]]

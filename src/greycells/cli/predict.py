@@ -41,7 +41,7 @@ class _Request:
         if self.output and self.output.suffix.lower() in (".csv", ".tsv"):
             from greycells.data.tables import csv_text
 
-            return csv_text([], [[plain]]).lstrip("\n")
+            return csv_text([[plain]])
         return plain + "\n"
 
 
@@ -69,6 +69,7 @@ def predict(
     from greycells.storage.atomic import check_output, replacing
     from greycells.tasks.loading import load
 
+    output = None if output == Path("-") else output
     if plot and output and plot.resolve() == output.resolve():
         raise InputError(f"The plot and the forecast would both be {plot}. Choose another name.")
     for place in filter(None, (output, plot)):
@@ -192,7 +193,7 @@ def _forecast(
     if request.json:
         yield from (as_json(dict(zip(header, row, strict=True))) + "\n" for row in rows)
     else:
-        yield csv_text(header, rows)
+        yield csv_text([header, *rows])
 
 
 def _translations(model: Any, request: _Request, beam_size: int = 4) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -11,6 +11,8 @@ import pandas as pd
 
 from greycells.data.tables import Table
 from greycells.errors import InputError
+
+Place = Callable[[int], str]  # says where a row is, for messages
 
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\.?)?|\d{1,2}\s?[ap]m"
 # Hours east of UTC. CST, IST and others name several zones, unless their winter or summer twin
@@ -111,7 +113,7 @@ def read_dates(table: Table, columns: Sequence[str], day_first: bool | None) -> 
     elif _all_match(texts, _SPREADSHEET_DAY):
         dates = _spreadsheet_days(texts.to_numpy(float))
     else:
-        dates = _spelled_dates(texts, day_first, table, columns[0])
+        dates = _spelled_dates(texts, day_first, lambda row: table.place(row, columns[0]))
     if (unread := np.isnat(dates.local)).any():
         row = int(unread.argmax())
         raise InputError(
@@ -185,38 +187,63 @@ def _spreadsheet_days(numbers: np.ndarray) -> Dates:
     return Dates(np.datetime64("1899-12-30", "us") + seconds)
 
 
-def _spelled_dates(texts: pd.Series, day_first: bool | None, table: Table, column: str) -> Dates:
+def _spelled_dates(texts: pd.Series, day_first: bool | None, place: Place) -> Dates:
     """Days, clocks and zones repeat far more than whole dates do, so each is read only once."""
     pieces = np.array([_day_clock_zone(text.lower()) for text in texts.tolist()], object)
     (day_of, days), (clock_of, clocks), (zone_of, zones) = map(pd.factorize, pieces.T)
-    tidy = _tidied(pd.Series(days, dtype=str))
-    as_day, as_month = _parsed(tidy, _DAY_FIRST), _parsed(tidy, _MONTH_FIRST)
-    differ = as_day.astype(np.int64) != as_month.astype(np.int64)
-    if day_first is None and differ.any():
-        day_misses, month_misses = np.isnat(as_day).sum(), np.isnat(as_month).sum()
-        if not (np.isnat(as_day) | np.isnat(as_month))[differ].any():
-            row = int(differ[day_of].argmax())
-            raise InputError(
-                f"{table.place(row, column)}: {texts[row]!r} could have the day or the month "
-                "first, and no row settles which. Pass --day-first or --month-first."
-            )
-        day_first = bool(day_misses <= month_misses)
-        logger.info("Reading dates with the %s first.", "day" if day_first else "month")
-    midnights = as_day if day_first else as_month
-    if not tidy.str.contains(r"\d{4}").any() and not np.isnat(midnights).any():
-        midnights = _in_nearest_centuries(midnights)
+
+    def quoted(day: int) -> str:
+        row = int((day_of == day).argmax())
+        return f"{place(row)}: {texts[row]!r}"
+
+    midnights, day_first = _midnights(_tidied(pd.Series(days, dtype=str)), day_first, quoted)
     local = midnights[day_of] + _times_of_day(pd.Series(clocks, dtype=str))[clock_of]
     for index, zone in enumerate(zones):
         if zone in _TWINS and len(zones) == 1:  # whichever it is, the steps are even as written
             return Dates(local, None, day_first)
         if zone in _TWINS and _TWINS[zone][0] not in zones:
-            row = int((zone_of == index).argmax())
             raise InputError(
-                f"{table.place(row, column)}: {zone.upper()} is the name of several time zones. "
-                "Write its offset instead, as in +01:00."
+                f"{place(int((zone_of == index).argmax()))}: {zone.upper()} is the name of several "
+                "time zones. Write its offset instead, as in +01:00."
             )
     offsets = np.array([_zone_minutes(zone) for zone in zones], "timedelta64[m]")
     return Dates(local, local - offsets[zone_of] if any(zones) else None, day_first)
+
+
+def _midnights(
+    days: pd.Series, day_first: bool | None, place: Place
+) -> tuple[np.ndarray, bool | None]:
+    """The start of each tidied day, and the order of day and month if anything settles it."""
+    as_day, as_month = _parsed(days, _DAY_FIRST), _parsed(days, _MONTH_FIRST)
+    has_centuries = days.str.contains(r"\d{4}").any()
+    if day_first is None and not has_centuries and _has_year_first(days, as_day, as_month):
+        raise InputError(
+            f"{place(0)} seems to have the year first, since only so are the rows in order. "
+            "Write the years in four digits, or pass --day-first or --month-first."
+        )
+    differ = as_day.astype(np.int64) != as_month.astype(np.int64)
+    if day_first is None and differ.any():
+        if not (np.isnat(as_day) | np.isnat(as_month))[differ].any():
+            raise InputError(
+                f"{place(int(differ.argmax()))} could have the day or the month first, "
+                "and no row settles which. Pass --day-first or --month-first."
+            )
+        day_first = bool(np.isnat(as_day).sum() <= np.isnat(as_month).sum())
+        logger.info("Reading dates with the %s first.", "day" if day_first else "month")
+    midnights = as_day if day_first else as_month
+    if not has_centuries and not np.isnat(midnights).any():
+        midnights = _in_nearest_centuries(midnights)
+    return midnights, day_first
+
+
+def _has_year_first(days: pd.Series, *other_readings: np.ndarray) -> bool:
+    """As in 20-03-14, which is also a day in 2014."""
+
+    def in_order(times: np.ndarray) -> bool:
+        index = pd.DatetimeIndex(times)  # which is in no order if a time is missing
+        return index.is_monotonic_increasing or index.is_monotonic_decreasing
+
+    return in_order(_parsed(days, ["%y %m %d"])) and not any(map(in_order, other_readings))
 
 
 def _day_clock_zone(text: str) -> tuple[str, str, str]:

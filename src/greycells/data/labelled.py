@@ -3,6 +3,7 @@
 import csv
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -74,7 +75,8 @@ def read_examples(
     if labelled_lines.is_fasttext(content):
         return reader.fasttext(name, content)
     names_columns = text is not None or label not in (None, "full")
-    if names_columns or _is_named_as_table(path) or _is_delimited(content):
+    has_values = numeric and labelled_lines.start_with_values(content)
+    if names_columns or _is_named_as_table(path) or (_is_delimited(content) and not has_values):
         return reader.grid(delimited_grid(name, content))
     return reader.lines(name, content)
 
@@ -88,7 +90,10 @@ def read_inputs(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Iterator[Any]:
-    """What to predict for, as it is read. `layout` and `labels` are those of the training file."""
+    """What to predict for, as it is read. `layout` and `labels` are those of the training file.
+
+    Without `labels`, they were numbers.
+    """
     path = Path(path)
     reader = _Reader(text, None, False, layout)
     if is_workbook(path, sheet):
@@ -173,16 +178,14 @@ class _Reader:
         if outside := len(documents) - len(files):
             logger.warning("Skipping the files of %s outside class folders: %d.", folder, outside)
         texts = [_document(file, encoding) for file in files]
-        labels = [file.relative_to(folder).parts[0] for file in files]
+        labels = [_plain_label(file.relative_to(folder).parts[0]) for file in files]
         if not self.numeric:
             return Examples(texts, labels, None, {"format": "folder"})
         values = _values(labels, lambda row: str(files[row].parent))
         return Examples(texts, None, values, {"format": "folder"})
 
     def to_table(self, grid: Grid) -> Table:
-        if not (header := self._has_header(grid)):
-            logger.info("%s has no header, so its columns are numbered from 1.", grid.name)
-        return Table.from_grid(grid, header=header)
+        return Table.from_grid(grid, header=self._has_header(grid))
 
     def text_column(self, table: Table) -> str:
         return self._column(table, "text", self.text) or text_column(table)
@@ -200,7 +203,7 @@ class _Reader:
         return None
 
     def _examples(self, inputs: Inputs, table: Table, column: str, layout: Layout) -> Examples:
-        labels = list(map(str.strip, table.texts(column)))
+        labels = list(map(_plain_label, table.texts(column)))
         if "" in labels:
             place = table.place(labels.index(""), column)
             raise InputError(f"{place}: the label is empty. Fill it in, or remove the example.")
@@ -208,6 +211,11 @@ class _Reader:
             return Examples(inputs, labels, None, dict(layout))
         values = _values(labels, lambda row: table.place(row, column))
         return Examples(inputs, None, values, dict(layout))
+
+
+def _plain_label(label: str) -> str:
+    """macOS writes é as e and an accent, which must not make a second class."""
+    return unicodedata.normalize("NFC", label.strip())
 
 
 def _values(labels: list[str], place: Callable[[int], str]) -> NDArray[np.float64]:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 import pandas as pd
 
 from greycells.data.line_stream import LineStream
+from greycells.data.numerals import is_amount
 from greycells.data.tables import Table
 from greycells.errors import InputError
 
@@ -20,6 +21,12 @@ logger = logging.getLogger("greycells")
 
 def is_fasttext(text: str) -> bool:
     return text.lstrip().startswith(_FASTTEXT_PREFIX)
+
+
+def start_with_values(text: str) -> bool:
+    """Whether a number and a space open every line. Then the comma in 4,5 separates no cells."""
+    lines = filter(str.strip, text.split("\n", _ENOUGH_TO_JUDGE)[:_ENOUGH_TO_JUDGE])
+    return all(is_amount(line.lstrip().partition(" ")[0]) for line in lines)
 
 
 def fasttext_table(name: str, text: str) -> Table:
@@ -66,12 +73,15 @@ def without_fasttext_labels(line: str) -> str:
 
 
 def without_known_labels(lines: LineStream, labels: Collection[str]) -> Iterator[str]:
-    """The lines without their labels, if all the opening ones start with one; or as they are."""
+    """The lines without their labels, if all the opening ones start with one; or as they are.
+
+    Without `labels`, a label is any number.
+    """
     known = {*labels, ""}
 
     def is_labelled(line: str) -> bool:
         word = _split_first_word(line)[0]
-        return word in known or coarse_label(word) in labels
+        return word in known or (coarse_label(word) in labels if labels else is_amount(word))
 
     if not all(map(is_labelled, lines.opening)):
         return iter(lines)
@@ -80,8 +90,8 @@ def without_known_labels(lines: LineStream, labels: Collection[str]) -> Iterator
 
 
 def _split_first_word(line: str) -> tuple[str, str]:
-    word, rest, *_ = *line.strip().split(maxsplit=1), "", ""
-    return word, rest
+    word, *rest = line.strip().split(maxsplit=1) or [""]
+    return word, "".join(rest)
 
 
 def _filled_lines(name: str, text: str) -> dict[int, str]:

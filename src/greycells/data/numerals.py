@@ -105,7 +105,7 @@ def _without_unit(cell: str) -> str:
     bare = before + after
     if bare.startswith("(") and bare.endswith(")"):
         return "-" + bare[1:-1]
-    return "0" if bare == "-" != cell else bare
+    return "0" if bare == "-" and unit_and_after else bare
 
 
 def _without_units(cells: list[str], place: Callable[[int], str]) -> list[str]:
@@ -126,14 +126,17 @@ def _without_units(cells: list[str], place: Callable[[int], str]) -> list[str]:
 
 
 def _question_marks(cells: list[str], place: Callable[[int], str]) -> None:
-    """Where both notations fit, refuse a comma and warn of a point: either may group thousands."""
+    """Where both notations fit, either mark may group thousands.
+
+    A point passes with a notice, but not as 1.200 beside 950: no program writes decimals so.
+    """
+    has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in cells)
     for index, cell in enumerate(cells):
-        if "," in cell:
+        if "," in cell or (has_hundreds and "." in cell and cell.endswith("0")):
             raise InputError(
-                f"{place(index)}: {cell!r} may mean {cell.replace(',', '')} or "
-                f"{cell.replace(',', '.')}, and no other row settles it. "
-                "Save the column without thousands separators, or with a decimal point."
+                f"{place(index)}: {cell!r} may mean {re.sub('[.,]', '', cell)} or "
+                f"{cell.replace(',', '.')}, and no other row settles it. Save the column without "
+                "thousands separators, or with a decimal point in every number."
             )
-        if "." in cell:
-            logger.warning("%s: reading the point in %r as a decimal point.", place(index), cell)
-            return
+    index = next(i for i, cell in enumerate(cells) if "." in cell)
+    logger.warning("%s: reading the point in %r as a decimal point.", place(index), cells[index])

@@ -2,11 +2,13 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from greycells.data.corpus import Corpus
+from greycells.data.grids import Grid
 from greycells.data.line_stream import LineStream
+from greycells.data.quoting import unquoting
 from greycells.data.table_stream import delimited_column, json_column, worksheet_column
 from greycells.data.tables import Table, is_json_lines, read_table
 from greycells.data.workbooks import WORKBOOK_SUFFIXES, is_workbook
@@ -14,9 +16,9 @@ from greycells.errors import InputError
 
 Pairs = tuple[list[str], list[str]]
 
-_TABLE_SUFFIXES = (".csv", ".csv.gz", *WORKBOOK_SUFFIXES)
+_TABLE_SUFFIXES = (".csv", ".jsonl", ".ndjson", *WORKBOOK_SUFFIXES)
 _TITLE_LINES = 10
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_SENTENCE_END = re.compile(r"[.!?…。！？؟।]$")
 
 logger = logging.getLogger("greycells")
 
@@ -32,7 +34,7 @@ def read_pairs(
     if target is not None:
         pairs = _parallel(*(Corpus.from_paths([file], encoding) for file in (path, target)))
     elif _is_table(path, sheet):
-        pairs = _first_columns(read_table(path, encoding=encoding, sheet=sheet))
+        pairs = _first_columns(read_table(path, encoding=encoding, sheet=sheet, to_table=_to_table))
     else:
         pairs = _tab_separated(Corpus.from_paths([path], encoding))
     if halves := [pair for pair in zip(*pairs, strict=True) if not all(pair)]:
@@ -45,23 +47,39 @@ def read_sources(
 ) -> Iterator[str]:
     """What to translate: a table's first column, or each line up to any tab."""
     if is_workbook(Path(path), sheet):
-        return worksheet_column(Path(path), sheet, Table.from_grid, _source_column)
+        return worksheet_column(Path(path), sheet, _to_table, _source_column)
     lines = LineStream.read(path, encoding)
     if not _is_table(path, sheet):
-        unquoted = _unquoting(lines.opening)
+        unquoted = unquoting(lines.opening)
         return (unquoted(line.partition("\t")[0]) for line in lines)
     if is_json_lines("\n".join(lines.opening)):
         return json_column(lines, _source_column)
-    return delimited_column(lines, Table.from_grid, _source_column)
+    return delimited_column(lines, _to_table, _source_column)
+
+
+def _to_table(grid: Grid) -> Table:
+    """A first row that ends as sentences do is a pair, and no header."""
+    rows = [list(filter(None, row)) for row in grid.rows[:_TITLE_LINES] if any(row)] or [[]]
+    is_title = len(rows[0]) < max(map(len, rows))
+    is_pair = all(map(_SENTENCE_END.search, rows[0][:2]))
+    return Table.from_grid(grid, header=is_title or not is_pair)
+
+
+def _sentence_columns(table: Table) -> list[str]:
+    """Without a first column that numbers the rows, as pandas and databases write one."""
+    first, *others = table.columns
+    is_index = first in table.matching("id", "index") or (first == "1" and len(others) > 1)
+    return others if others and is_index and table.is_numeric(first) else table.columns
 
 
 def _source_column(table: Table) -> str:
-    logger.info("Translating from column %r.", table.columns[0])
-    return table.columns[0]
+    source = _sentence_columns(table)[0]
+    logger.info("Translating from column %r.", source)
+    return source
 
 
 def _is_table(path: str | Path, sheet: str | None) -> bool:
-    return sheet is not None or str(path).lower().endswith(_TABLE_SUFFIXES)
+    return sheet is not None or str(path).lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
 
 
 def _parallel(source: Corpus, target: Corpus) -> Pairs:
@@ -83,12 +101,13 @@ def _sentences(corpus: Corpus) -> list[str]:
 
 
 def _first_columns(table: Table) -> Pairs:
-    if len(table.columns) < 2:
+    columns = _sentence_columns(table)
+    if len(columns) < 2:
         raise InputError(
-            f"{table.name} has only one column. Put the translations in a second column, "
+            f"{table.name} has only one column of sentences. Put the translations in the next, "
             "or give them as a second file."
         )
-    source, target = table.columns[:2]
+    source, target = columns[:2]
     logger.info("Translating from column %r to column %r.", source, target)
     return table.texts(source), table.texts(target)
 
@@ -98,7 +117,7 @@ def _tab_separated(corpus: Corpus) -> Pairs:
     sources, targets = [], []
     lines = list(corpus.lines())
     title = _title_lines(corpus.name, lines)
-    unquoted = _unquoting(lines[title:])
+    unquoted = unquoting(lines[title:])
     for number, line in enumerate(lines[title:], start=title + 1):
         if not line.strip():
             continue
@@ -122,13 +141,3 @@ def _title_lines(name: str, lines: list[str]) -> int:
     elif len(lines) > start + 2 and not lines[start + 1].strip() and all(is_pair[start + 2 :]):
         logger.warning("%s, line %d, looks like a title. If so, remove it.", name, start + 1)
     return start
-
-
-def _unquoting(lines: list[str]) -> Callable[[str], str]:
-    """Quotes belong to the sentences, unless every one is just where a spreadsheet puts them."""
-    cells = [cell for line in lines for cell in line.split("\t") if cell.strip()]
-    quoted = [cell for cell in cells if '"' in cell]
-    everywhere = len(quoted) == len(cells) > len(lines)
-    if all(map(_QUOTED.fullmatch, quoted)) and (everywhere or any('""' in c[1:-1] for c in quoted)):
-        return lambda cell: cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
-    return str

@@ -6,7 +6,7 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -80,7 +80,7 @@ class Table:
             bool(name) or any(cells[i].to_numpy()) for i, name in zip(cells, names, strict=True)
         ]
         names = [name for name, is_used in zip(names, used, strict=True) if is_used]
-        if header and not any(names):
+        if not any(names):
             logger.info("%s has no header, so its columns are numbered from 1.", grid.name)
         names = _distinct(grid.name, [name or str(i) for i, name in enumerate(names, 1)])
         frame = cells.loc[:, used].set_axis(names, axis="columns").reset_index(drop=True)
@@ -151,15 +151,21 @@ class Table:
         return 2 * sum(is_amount(cells[row].strip()) for row in sample) > len(sample)
 
 
-def read_table(path: str | Path, *, encoding: str | None = None, sheet: str | None = None) -> Table:
+def read_table(
+    path: str | Path,
+    *,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    to_table: Callable[[Grid], Table] = Table.from_grid,
+) -> Table:
     """The table in a file, or on standard input for "-". Its cells are strings."""
     path = Path(path)
     if is_workbook(path, sheet):
-        return Table.from_grid(worksheet_grid(path, sheet))
+        return to_table(worksheet_grid(path, sheet))
     name, text = read_text(path, encoding)
     if is_json_lines(text):
         return Table.from_json_lines(name, text)
-    return Table.from_grid(delimited_grid(name, text))
+    return to_table(delimited_grid(name, text))
 
 
 def is_json_lines(text: str) -> bool:
@@ -172,12 +178,11 @@ def spreadsheet_safe(text: str) -> str:
     return "'" + text if runs else text
 
 
-def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
     """Comma-separated values that are safe to open in a spreadsheet."""
     output = io.StringIO()
     csv.writer(output, lineterminator="\n").writerows(
-        [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
-        for row in (header, *rows)
+        [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
     return output.getvalue()
 

@@ -3,21 +3,24 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from conllu.exceptions import ParseException
 from conllu.parser import DEFAULT_FIELDS, parse_id_value
 
 from greycells.data.corpus import Corpus
 from greycells.data.line_stream import LineStream, batches
+from greycells.data.quoting import unquoting
+from greycells.data.tokenizers.word_boundaries import combining_mark
 from greycells.errors import InputError
 
 _CONLLU_ROW = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
 _BIO_TAG = re.compile(r"O|[BIES]-\S+")
-_WORD = re.compile(r"https?://\S*[\w/]|[@#]?\w+(?:(?:[-'’.@]|(?<=\d)[,:](?=\d))\w+)*|\.{2,}|\S")
 _MOST_SPACED_COLUMNS = 4  # as in CoNLL-2003; longer lines are taken for sentences
 _LONGEST_SENTENCE = 50_000  # lines; a longer one is tagged in parts
 
@@ -55,6 +58,7 @@ class _Columns:
     separator: str
     word_column: int
     tag_column: int
+    unquoted: Callable[[str], str] = str
 
     @property
     def sentences(self) -> list[list[str]]:
@@ -62,7 +66,10 @@ class _Columns:
 
     def column(self, index: int) -> list[list[str]]:
         """A column's cells by sentence, empty where a line stops short of it."""
-        return [["".join(self._cells(i)[index : index + 1]) for i in rows] for rows in self.rows]
+        return [
+            [self.unquoted("".join(self._cells(i)[index : index + 1])) for i in rows]
+            for rows in self.rows
+        ]
 
     def with_tags(self, tags: Sequence[Sequence[str]]) -> str:
         """The text as it was read, but for the tag column."""
@@ -78,6 +85,14 @@ class _Columns:
         return _split(self.lines[row], self.separator)
 
 
+class _Cells(NamedTuple):
+    """How the lines of a file are cut."""
+
+    separator: str
+    width: int  # of most lines
+    unquoted: Callable[[str], str]
+
+
 Document = _Columns | _RawText
 
 
@@ -91,7 +106,7 @@ def read_tagged(
     if is_conllu:
         document = _conllu(name, lines, label)
     else:
-        document = _token_per_line(name, lines, label, *_usual_cells(lines))
+        document = _token_per_line(name, lines, label, _usual_cells(lines))
     tags = document.column(document.tag_column)
     for rows, sentence_tags in zip(document.rows, tags, strict=True):
         if "" in sentence_tags:
@@ -122,9 +137,25 @@ def read_untagged(
     if _is_token_per_line(opening):
         logger.info("Reading %s as one word a line.", name)
         usual, parts = _usual_cells(opening), _whole_sentences(lines)
-        return (_token_per_line(name, part, label, *usual, above) for above, part in parts)
+        return (_token_per_line(name, part, label, usual, above) for above, part in parts)
     logger.info("Reading %s as one sentence a line.", name)
-    return (_RawText([_WORD.findall(line) for line in part]) for part in batches(lines))
+    return (_RawText(list(map(words_in, part))) for part in batches(lines))
+
+
+def words_in(sentence: str) -> list[str]:
+    """Raw text as the words to tag."""
+    return _word_pattern(sentence.isascii()).findall(sentence)
+
+
+@cache
+def _word_pattern(is_ascii: bool) -> re.Pattern[str]:
+    """A combining mark, such as a Hindi vowel sign, stays with the character before it."""
+    marks = "" if is_ascii else f"{combining_mark()}*"
+    letters = r"\w+" if is_ascii else rf"(?:\w+{marks})+"
+    inner = r"[-'’.@]|(?<=\d)[,:](?=\d)"
+    return re.compile(
+        rf"https?://\S*[\w/]|[@#]?{letters}(?:(?:{inner}){letters})*|\.{{2,}}|\S{marks}"
+    )
 
 
 def _whole_sentences(lines: LineStream) -> Iterator[tuple[int, list[str]]]:
@@ -132,8 +163,8 @@ def _whole_sentences(lines: LineStream) -> Iterator[tuple[int, list[str]]]:
     above, held = 0, []
     for batch in batches(lines):
         held += batch
-        ends = (i for i in range(len(held), 0, -1) if not _holds_token(held[i - 1]))
-        if end := next(ends, len(held) * (len(held) >= _LONGEST_SENTENCE)):
+        breaks = (i for i in range(len(held), 0, -1) if not _holds_token(held[i - 1]))
+        if end := next(breaks, len(held) if len(held) >= _LONGEST_SENTENCE else 0):
             yield above, held[:end]
             above, held = above + end, held[end:]
     if held:
@@ -191,18 +222,18 @@ def _is_word(name: str, row: int, line: str) -> bool:
     return isinstance(identifier, int)
 
 
-def _usual_cells(lines: list[str]) -> tuple[str, int]:
-    """What lies between the columns, and how many most lines have."""
+def _usual_cells(lines: list[str]) -> _Cells:
     filled = list(filter(_holds_token, lines))
     separator = "\t" if any("\t" in line.strip() for line in filled) else " "
     counts = Counter(len(_split(line, separator)) for line in filled)
-    return separator, max(counts, key=counts.__getitem__, default=1)
+    width = max(counts, key=counts.__getitem__, default=1)
+    return _Cells(separator, width, unquoting(filled))
 
 
 def _token_per_line(
-    name: str, lines: list[str], label: str | None, separator: str, width: int, above: int = 0
+    name: str, lines: list[str], label: str | None, usual: _Cells, above: int = 0
 ) -> _Columns:
-    rows = _blocks(lines)
+    rows, (separator, width, unquoted) = _blocks(lines), usual
     for number, line in enumerate(lines, above + 1):
         if not _holds_token(line):
             continue
@@ -215,13 +246,14 @@ def _token_per_line(
                 f"{line[:60]!r}. Give a word and its tag on each line, and a blank line "
                 "after each sentence."
             )
-    if label is None or width == 1:
-        return _Columns(lines, rows, separator if width > 1 else "\t", 0, max(width - 1, 1))
+    if width == 1:
+        return _Columns(lines, rows, "\t", 0, 1, unquoted)
+    label = str(width) if label is None else label
     if not (label.isdecimal() and 2 <= float(label) <= width):
         raise InputError(
             f"{name} has no tag column {label!r}. Give --label a number from 2 to {width}."
         )
-    return _Columns(lines, rows, separator, 0, int(label) - 1)
+    return _Columns(lines, rows, separator, 0, int(label) - 1, unquoted)
 
 
 def _blocks(lines: list[str]) -> list[list[int]]:

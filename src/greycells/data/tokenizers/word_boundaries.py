@@ -71,18 +71,18 @@ def is_word(token: str) -> bool:
 @cache
 def _word_pattern() -> re.Pattern[str]:
     letter = rf"[^\W_{_UNSPACED}]"
-    further = rf"{letter}|['’]{letter}|{_mark()}"
+    further = rf"{letter}|['’]{letter}|{combining_mark()}"
     return re.compile(rf"({letter}(?:{further}){{0,{_WORD_LETTERS - 1}}})")
 
 
 @cache
 def _separator_pattern() -> re.Pattern[str]:
-    unspaced = rf"[{_UNSPACED}]{_mark()}{{0,{_SEPARATOR_CHARACTERS - 1}}}"
+    unspaced = rf"[{_UNSPACED}]{combining_mark()}{{0,{_SEPARATOR_CHARACTERS - 1}}}"
     return re.compile(rf"\n|{unspaced}|[^\n{_UNSPACED}]{{1,{_SEPARATOR_CHARACTERS}}}")
 
 
 @cache
-def _mark() -> str:
+def combining_mark() -> str:
     """A pattern for one combining mark or joiner, which `re` does not count as part of a word."""
     candidates = map(chr, chain(range(0x300, 0x20000), range(0xE0100, 0xE01F0)))
     marks = "".join(c for c in candidates if unicodedata.category(c).startswith("M"))

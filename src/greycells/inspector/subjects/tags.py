@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.data.tagged import _WORD
+from greycells.data.tagged import words_in
 from greycells.inspector.influence import Questions, Watch, by_copies, of_log_probability
 from greycells.inspector.strand import Strand, Text
 from greycells.inspector.subject import Subject
@@ -63,7 +63,7 @@ class Tagging(Subject):
 def _sentences(given: Any) -> list[list[str]]:
     """From a text, a list of words, or a list of such lists."""
     if isinstance(given, str):
-        return [_WORD.findall(given)]
+        return [words_in(given)]
     items = list(given) if isinstance(given, Iterable) else [given]
     if all(isinstance(item, Iterable) and not isinstance(item, str) for item in items):
         return list(map(list, items))
