@@ -10,7 +10,7 @@ import pytest
 import soundfile
 from typer.testing import CliRunner
 
-from greycells import InputError
+from greycells import Classifier, InputError
 from greycells.cli import app
 
 QUICK = "--steps 80 --hidden-size 16 --seed 0 -o model"
@@ -113,3 +113,15 @@ def test_translate(folder):
     (folder / "fr").write_text("Un seul.")
     with pytest.raises(InputError, match="2 lines but"):
         run("evaluate model en fr")
+
+
+@pytest.mark.parametrize(
+    ("classes", "written"),
+    [([1.0, 2.0], "1 2 3"), ([1, 2], "1.0 2 3"), ([True, False], "TRUE 0 3")],
+)
+def test_classes_that_are_not_texts_are_scored_from_a_file(folder, classes, written):
+    texts = ["good", "bad", "good"]
+    Classifier(members=1, steps=60, seed=0).fit(texts[:2] * 20, classes * 20).save("model")
+    rows = "".join(f"{text},{label}\n" for text, label in zip(texts, written.split(), strict=True))
+    (folder / "a.csv").write_text("text,label\n" + rows)
+    assert json.loads(run("evaluate model a.csv --json"))["accuracy"] == pytest.approx(2 / 3)

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from greycells.data.series import Layout, SeriesOptions, read_series, reread_series
+from greycells.data.series import read_series, reread_series
+from greycells.data.series_layout import Layout, SeriesOptions
 from greycells.data.tables import Table
 from greycells.errors import InputError
 

@@ -90,10 +90,22 @@ def _examples(
     )
     if numeric:
         return model.evaluate(examples.inputs, examples.values)
-    classes = {str(name): name for name in model.classes_.tolist()}  # numbers, if fitted in Python
-    return model.evaluate(
-        examples.inputs, [classes.get(name, name) for name in examples.labels or ()]
-    )
+    return model.evaluate(examples.inputs, _as_classes(examples.labels or [], model.classes_))
+
+
+def _as_classes(labels: list[str], classes: Any) -> list[Any]:
+    """A model that was fitted in Python may have numbers or booleans for its classes."""
+    if classes.dtype.kind == "U":
+        return labels
+    known = {str(name).lower(): name for name in classes.tolist()}
+    try:
+        return [
+            known[label.lower()] if label.lower() in known else float(label) for label in labels
+        ]
+    except ValueError as error:
+        raise InputError(
+            f"The model's classes are not texts, but a label is ({error}). Correct that label."
+        ) from None
 
 
 def _numbers(

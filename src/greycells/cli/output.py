@@ -75,14 +75,13 @@ def print_fields(fields: Mapping[str, Any]) -> None:
     """Names and values, in two columns."""
     width = max(map(len, fields))
     for name, value in fields.items():
-        shown = (
-            f"{value:,}"
-            if type(value) is int
-            else f"{value:.5g}"
-            if type(value) is float
-            else value
-        )
-        print(f"{name.replace('_', ' '):{width}}  {printable(str(shown))}")
+        print(f"{name.replace('_', ' '):{width}}  {_shown(value)}")
+
+
+def _shown(value: Any) -> str:
+    if type(value) is int:
+        return f"{value:,}"
+    return f"{value:.5g}" if type(value) is float else printable(str(value))
 
 
 def print_table(header: Sequence[Any], rows: Sequence[Sequence[Any]]) -> None:

@@ -1,78 +1,23 @@
-"""From a table to regular series: what each column is for, and one row for each step."""
+"""From a table to regular series, with one row for each step."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from greycells.data.calendars import Calendar
-from greycells.data.dates import Dates, find_date_columns, read_dates
+from greycells.data.dates import Dates, read_dates
+from greycells.data.series_layout import ROW_COUNT, Layout, SeriesOptions, assign_columns, listed
 from greycells.data.tables import Table
 from greycells.errors import InputError
 
-AGGREGATES = ("sum", "mean", "count", "last", "min", "max")
-
-_ROW_COUNT = "count"  # the target when rows are counted and no column is named
 _MOST_STEPS_PER_ROW = 10
 _MOST_PERIODS_PER_ROW = 100  # with --every, where empty periods are to be expected
 _AGGREGATE_FIX = "--every and --aggregate, as in --every day --aggregate mean"
 
 logger = logging.getLogger("greycells")
-
-
-@dataclass(frozen=True)
-class SeriesOptions:
-    """What the user says about a table. Whatever is left out is inferred."""
-
-    target: Sequence[str] = ()
-    date: Sequence[str] = ()
-    series: str | None = None
-    known: Sequence[str] = ()
-    missing: Sequence[str] = ()
-    every: str | None = None
-    aggregate: str | None = None
-    day_first: bool | None = None
-
-    def __post_init__(self) -> None:
-        if self.aggregate not in (None, *AGGREGATES):
-            raise InputError(
-                f"--aggregate must be one of {', '.join(AGGREGATES)}, not {self.aggregate!r}."
-            )
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a table was read, with nothing left to infer."""
-
-    targets: tuple[str, ...]
-    inputs: tuple[str, ...]
-    known: tuple[str, ...]
-    date: tuple[str, ...]
-    series: str | None
-    missing: tuple[str, ...]
-    every: str | None
-    aggregate: str | None
-    day_first: bool | None
-    calendar: Calendar
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The names of the columns of `Series.values`."""
-        return self.targets + self.inputs + self.known
-
-    def to_json(self) -> dict[str, Any]:
-        """The fields, as `json.dumps` takes them."""
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Self:
-        """The inverse of `to_json`."""
-        tuples = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
-        restored: dict[str, Any] = {**fields, **tuples, "calendar": Calendar(**fields["calendar"])}
-        return cls(**restored)
 
 
 @dataclass(frozen=True)
@@ -87,7 +32,7 @@ class Series:
 def read_series(table: Table, options: SeriesOptions) -> tuple[Layout, list[Series]]:
     """The table's series, in order of first appearance, and the layout that was settled on."""
     _refuse_empty(table)
-    layout = _assign_columns(table, options)
+    layout = assign_columns(table, options)
     dates = read_dates(table, layout.date, layout.day_first) if layout.date else None
     if dates:
         layout = replace(
@@ -95,13 +40,13 @@ def read_series(table: Table, options: SeriesOptions) -> tuple[Layout, list[Seri
         )
     series = _arrange(table, layout, dates)
     if dates:
-        step = layout.calendar.description + ", in UTC" * layout.calendar.utc
-        logger.info("Dates are in %s. The step is: %s.", _listed(layout.date), step)
+        step = layout.calendar.description + (", in UTC" if layout.calendar.utc else "")
+        logger.info("Dates are in %s. The step is: %s.", listed(layout.date), step)
     else:
         logger.info("Found no dates, so each row is one step. If there are some, pass --date.")
-    logger.info("Forecasting %s.", _listed(layout.targets))
+    logger.info("Forecasting %s.", listed(layout.targets))
     if layout.inputs:
-        logger.info("Also reading %s.", _listed(layout.inputs))
+        logger.info("Also reading %s.", listed(layout.inputs))
     return layout, series
 
 
@@ -110,11 +55,11 @@ def reread_series(table: Table, layout: Layout) -> list[Series]:
     _refuse_empty(table)
     needed = [*layout.date, *filter(None, [layout.series]), *layout.columns]
     if layout.aggregate == "count":
-        needed = [column for column in needed if column != _ROW_COUNT]
+        needed = [column for column in needed if column != ROW_COUNT]
     if absent := [column for column in needed if column not in table.columns]:
         raise InputError(
-            f"{table.name} lacks {_listed(absent)}, which the model was trained with. "
-            f"Give a table with the columns {_listed(needed)}."
+            f"{table.name} lacks {listed(absent)}, which the model was trained with. "
+            f"Give a table with the columns {listed(needed)}."
         )
     dates = read_dates(table, layout.date, layout.day_first) if layout.date else None
     if dates and not layout.every:
@@ -130,64 +75,6 @@ def reread_series(table: Table, layout: Layout) -> list[Series]:
 def _refuse_empty(table: Table) -> None:
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows. Give a row for each step of the series.")
-
-
-def _assign_columns(table: Table, options: SeriesOptions) -> Layout:
-    """The layout, but for its calendar."""
-    targets = [table.find(name, "--target") for name in options.target]
-    known = [table.find(name, "--known") for name in options.known]
-    date = [table.find(name, "--date") for name in options.date]
-    series = [table.find(name, "--series") for name in filter(None, [options.series])]
-    named = targets + known + date + series
-    if twice := [column for column in named if named.count(column) > 1]:
-        raise InputError(f"The column {twice[0]!r} is named twice. Give it only one role.")
-    free = [column for column in table.columns if column not in named]
-    date = date or list(find_date_columns(table, free))
-    if not date and (options.every or options.aggregate):
-        raise InputError(f"Grouping {table.name} by period needs dates. Name them with --date.")
-    free = [column for column in free if column not in date]
-    if options.aggregate == "count" and not targets:
-        targets, inputs = [_ROW_COUNT], []
-    else:
-        inputs = _measurements(table, free, options.missing, needed=not targets)
-    if not targets:
-        targets, inputs = inputs, []
-    return Layout(
-        targets=tuple(targets),
-        inputs=tuple(inputs),
-        known=tuple(known),
-        date=tuple(date),
-        series=series[0] if series else None,
-        missing=tuple(options.missing),
-        every=options.every,
-        aggregate=options.aggregate,
-        day_first=options.day_first,
-        calendar=Calendar(),
-    )
-
-
-def _measurements(
-    table: Table, columns: list[str], missing: Sequence[str], needed: bool
-) -> list[str]:
-    """The columns of numbers. One that counts the rows is taken only as a last resort."""
-    numeric = [column for column in columns if table.is_numeric(column, missing)]
-    chosen = [column for column in numeric if not _counts_rows(table.numbers(column, missing))]
-    if needed and not numeric:
-        raise InputError(
-            f"{table.name} has no column of numbers to forecast, among {_listed(table.columns)}. "
-            "Name one with --target, or count rows with --every and --aggregate count."
-        )
-    if needed and not chosen:
-        chosen = numeric[-1:]
-    if texts := [column for column in columns if column not in numeric]:
-        logger.warning("Leaving out what is not all numbers: %s.", _listed(texts))
-    if counters := [column for column in numeric if column not in chosen]:
-        logger.info("Leaving out what only counts the rows: %s.", _listed(counters))
-    return chosen
-
-
-def _counts_rows(numbers: np.ndarray) -> bool:
-    return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
 
 
 def _calendar(table: Table, layout: Layout, dates: Dates) -> Calendar:
@@ -211,15 +98,15 @@ def _arrange(table: Table, layout: Layout, dates: Dates | None) -> list[Series]:
     """Sort the rows into series, and spread each over its steps."""
     owners, names = _owners(table, layout.series)
     if dates:
-        steps = _steps(table, layout, _times(dates, layout.calendar))
-        order = np.lexsort((_times(dates, layout.calendar), owners))
+        times = _times(dates, layout.calendar)
+        steps, order = _steps(table, layout, times), np.lexsort((times, owners))
     else:
         steps = pd.Series(owners).groupby(owners).cumcount().to_numpy()
         order = np.argsort(owners, kind="stable")
     values = np.column_stack([_values(table, layout, column) for column in layout.columns])
     blanks = int(np.isnan(values).sum())
     if dates and layout.every and layout.aggregate in ("sum", "count"):
-        _note_unfinished(table, layout.calendar, _times(dates, layout.calendar), steps)
+        _note_unfinished(table, layout.calendar, times, steps)
     opens_step = np.r_[True, (np.diff(steps[order]) != 0) | (np.diff(owners[order]) != 0)]
     if layout.aggregate:
         values = _aggregated(values[order], opens_step.cumsum(), layout)
@@ -340,8 +227,3 @@ def _refuse_sparse(
             f"and fill only {len(rows):,} of {span:,} steps ({layout.calendar.description}). "
             f"Mend a mistyped date, or train on longer periods with {_AGGREGATE_FIX}."
         )
-
-
-def _listed(columns: Sequence[str], limit: int = 10) -> str:
-    names = ", ".join(map(repr, columns[:limit]))
-    return names if len(columns) <= limit else f"{names} and {len(columns) - limit} more"

@@ -58,11 +58,7 @@ class Checkpoints:
         """Refuse a setting that the run did not begin with. One that is left out stays the same."""
         for name, value in settings.items():
             before = used.get(name, self.settings.get(name))
-            if (
-                self.resumed
-                and name not in MAY_CHANGE
-                and value not in (before, self.settings.get(name))
-            ):
+            if name not in MAY_CHANGE and value not in (before, self.settings.get(name)):
                 raise InputError(
                     f"The run in {self.path} began with {name}={before!r}, not {value!r}. "
                     "Leave the setting out, or start again without --resume."

@@ -68,12 +68,10 @@ class Baseline:
 
     def restored(self, values: Array) -> Array:
         power = self.structure.power
-        if power != 1:
-            values = (
-                np.exp(np.minimum(values, 200))
-                if power == 0
-                else np.maximum(power * values + 1, 0) ** (1 / power)
-            )
+        if power == 0:
+            values = np.exp(np.minimum(values, 200))
+        elif power != 1:
+            values = np.maximum(power * values + 1, 0) ** (1 / power)
         return values * self.scale + self.centre
 
     def path(self, column: Column) -> Array:

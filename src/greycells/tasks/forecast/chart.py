@@ -46,11 +46,8 @@ def _panel(panel: Panel, name_steps: Callable[[Array], list[str]]) -> str:
         return LEFT + steps / (total - 1) * (WIDTH - LEFT - RIGHT)
 
     def y(values: Array) -> Array:
-        return (
-            HEIGHT
-            - BOTTOM
-            - (values - levels[0]) / (levels[-1] - levels[0]) * (HEIGHT - TOP - BOTTOM)
-        )
+        share = (values - levels[0]) / (levels[-1] - levels[0])
+        return HEIGHT - BOTTOM - share * (HEIGHT - TOP - BOTTOM)
 
     def points(steps: Array, values: Array) -> str:
         return " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(x(steps), y(values), strict=True))

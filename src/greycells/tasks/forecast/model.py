@@ -15,7 +15,8 @@ import pandas as pd
 
 from greycells.backends.protocol import Array
 from greycells.checks import number, whole_number
-from greycells.data.series import Layout, Series, SeriesOptions, read_series, reread_series
+from greycells.data.series import Series, read_series, reread_series
+from greycells.data.series_layout import Layout, SeriesOptions
 from greycells.data.tables import Table
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from greycells.backends.protocol import Array
-from greycells.data.series import Layout, Series
+from greycells.data.series import Series
+from greycells.data.series_layout import Layout
 from greycells.errors import InputError
 from greycells.tasks.forecast import chart
 from greycells.tasks.forecast.panel import observed

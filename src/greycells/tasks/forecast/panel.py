@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from greycells.data.series import Layout, Series
+from greycells.data.series import Series
+from greycells.data.series_layout import Layout
 from greycells.errors import InputError
 from greycells.tasks.forecast import baseline, selection
 from greycells.tasks.forecast.baseline import LONGEST_LAG, Baseline, Column, Structure, filled

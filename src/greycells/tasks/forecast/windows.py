@@ -133,9 +133,8 @@ class Windows:
 
     def answer_counts(self, which: Which) -> Which:
         """For each forecast, how many steps have a known truth."""
-        return (~np.isnan(_runs(self.actual, self.origins[which], self.framing.horizon))).sum(
-            axis=1
-        )
+        truth = _runs(self.actual, self.origins[which], self.framing.horizon)
+        return (~np.isnan(truth)).sum(axis=1)
 
     def spreads(self, which: Which) -> Array:
         """(forecasts, horizon): how far off the baseline expects to be, given its latest errors."""

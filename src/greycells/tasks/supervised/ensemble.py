@@ -69,11 +69,9 @@ class Examples:
         return self.inputs.sequences.batch
 
     def answers_of(self, which: Which) -> Any:
-        return (
-            self.answers[which]
-            if isinstance(self.answers, np.ndarray)
-            else self.answers.take(which)
-        )
+        if isinstance(self.answers, np.ndarray):
+            return self.answers[which]
+        return self.answers.take(which)
 
     def lengths(self, which: Which) -> Which:
         return self.inputs.sequences.lengths[which]
@@ -140,6 +138,11 @@ class Ensemble:
         return self.ranks.concatenated(own if share.counts else own[:0])
 
 
+def batch_size_for(examples: Examples, least: int, most: int) -> int:
+    """The power of two nearest to half the square root of their number."""
+    return int(np.clip(2 ** round(np.log2(len(examples) ** 0.5 / 2 + 1)), least, most))
+
+
 def groups_of(items: Sequence[Hashable]) -> Which:
     """A number for each item, the same for equal ones."""
     numbers: dict[Hashable, int] = {}
@@ -155,9 +158,8 @@ def folds(examples: Examples, members: int, seed: int) -> list[tuple[Which, Whic
         return [(everything, everything)] * members
     rank = np.random.default_rng([seed, 2]).permutation(count)
     answers = examples.answers
-    if (
-        isinstance(answers, np.ndarray) and answers.dtype.kind == "i"
-    ):  # classes: each fold has its share
+    are_classes = isinstance(answers, np.ndarray) and answers.dtype.kind == "i"
+    if are_classes:  # each fold has its share of each
         classes = np.zeros(count, np.int64)
         classes[groups] = answers
         rank[np.lexsort((rank, classes))] = np.arange(count)

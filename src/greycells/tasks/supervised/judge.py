@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from greycells.graph.cell import Cell
 from greycells.layers.dense import Dense
 from greycells.layers.encoding import Summary
 from greycells.layers.parameters import Parameters
 from greycells.layers.stack import Stack
 from greycells.layers.tape import Flow, Tape
-from greycells.tasks.supervised.ensemble import Examples, Plan
+from greycells.tasks.supervised.ensemble import Examples, Plan, batch_size_for
 from greycells.tasks.supervised.reading import Reader
 from greycells.tasks.supervised.task import MOST_MEMBERS
 
@@ -45,7 +43,8 @@ class Judge:
 
 def judge_defaults(examples: Examples, reads_text: bool, noisy: bool) -> Plan:
     """`noisy` is whether numeric inputs may be jittered: a class survives that, a sum may not."""
-    batch_size = int(np.clip(2 ** round(np.log2(len(examples) ** 0.5 / 2 + 1)), 16, 256))
+    batch_size = batch_size_for(examples, 16, 256)
     if reads_text:
         return Plan(64, 64, 1, 0.5, batch_size, 0.006, 0.05, passes=6, members=MOST_MEMBERS)
-    return Plan(64, 1, 1, 0.4 * noisy, batch_size, 0.006, 0.05, passes=30, members=MOST_MEMBERS)
+    noise = 0.4 if noisy else 0.0
+    return Plan(64, 1, 1, noise, batch_size, 0.006, 0.05, passes=30, members=MOST_MEMBERS)

@@ -34,10 +34,10 @@ def as_items(items: Any, name: str = "X") -> Items:
     is_text = [isinstance(item, str) for item in items]
     if all(is_text):
         return list(map(str, items))
-    if any(is_text) and np.ndim(np.asarray(item := items[is_text.index(False)], object)) == 0:
+    odd = is_text.index(False)
+    if any(is_text) and np.asarray(items[odd], object).ndim == 0:
         raise InputError(
-            f"{name}[{is_text.index(False)}] is {item!r:.60}, among texts. "
-            'Give a missing text as "".'
+            f'{name}[{odd}] is {items[odd]!r:.60}, among texts. Give a missing text as "".'
         )
     return [as_steps(item, f"{name}[{index}]") for index, item in enumerate(items)]
 
@@ -99,8 +99,9 @@ class Reader:
 
     def encode(self, items: Items) -> Words | Ragged:
         if isinstance(items[0], str) != bool(self.words):
-            kinds = ["numeric sequences", "texts"][:: 1 if self.words is None else -1]
-            raise InputError(f"This model reads {kinds[0]}, but was given {kinds[1]}.")
+            kinds = "texts", "numeric sequences"
+            wanted, given = kinds if self.words else reversed(kinds)
+            raise InputError(f"This model reads {wanted}, but was given {given}.")
         if self.words:
             return self.words.encode(list(map(words_of, items)))
         steps = _stacked(items, len(self.numbers["centre"]))

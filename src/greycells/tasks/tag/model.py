@@ -23,7 +23,7 @@ from greycells.layers.parameters import Parameters
 from greycells.layers.stack import Stack
 from greycells.layers.tape import Flow, Tape
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
-from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan, groups_of
+from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan, batch_size_for, groups_of
 from greycells.tasks.supervised.reading import WordFront, same_length
 from greycells.tasks.supervised.task import MOST_MEMBERS, RunOptions, Supervised, read_valid
 from greycells.tasks.tag.spans import best_valid_tags, is_bio, repaired, span_f1
@@ -85,9 +85,8 @@ class Tagger(Supervised):
         has_spans = self._is_bio and is_bio(seen | set(self.tags_))
         wanted = list(map(repaired, wanted)) if has_spans else wanted
         hits = [a == b for a, b in zip(chain(*wanted), chain(*given), strict=True)]
-        return {"accuracy": float(np.mean(hits))} | (
-            {"span_f1": span_f1(wanted, given)} if has_spans else {}
-        )
+        scores = {"accuracy": float(np.mean(hits))}
+        return scores | {"span_f1": span_f1(wanted, given)} if has_spans else scores
 
     def score(self, sentences: Any, tags: Any) -> float:
         result = self.evaluate(sentences, tags)
@@ -97,9 +96,8 @@ class Tagger(Supervised):
         self, logits: Array, sequences: Sequences, cooling: float, boldness: float
     ) -> Sentences:
         if self._is_bio:
-            scores = log_softmax(logits * np.exp(-cooling)) - boldness * (
-                np.array(self.tags_) == "O"
-            )
+            is_outside = np.array(self.tags_) == "O"
+            scores = log_softmax(logits * np.exp(-cooling)) - boldness * is_outside
             return self._names(Ragged(best_valid_tags(scores, sequences, self.tags_), sequences))
         return self._names(Ragged(logits.argmax(axis=1), sequences))
 
@@ -141,7 +139,7 @@ class Tagger(Supervised):
         return Examples(words, answers, groups_of(list(map(tuple, sentences))))
 
     def _defaults(self, examples: Examples) -> Plan:
-        batch_size = int(np.clip(2 ** round(np.log2(len(examples) ** 0.5 / 2 + 1)), 8, 128))
+        batch_size = batch_size_for(examples, 8, 128)
         return Plan(96, 64, 1, 0.5, batch_size, 0.008, 0.05, passes=12, members=MOST_MEMBERS)
 
     def _member(self, parameters: Parameters, name: str) -> TagNetwork:
@@ -174,12 +172,14 @@ def _beginnings(names: Iterable[str]) -> set[str]:
     return {"B" + name[1:] for name in names if name != "O"}
 
 
+def _is_listing(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
 def _lists_of_strings(lists: Any, name: str) -> Sentences:
     result: list[Any] = []
-    for index, item in enumerate(
-        [lists] if isinstance(lists, str) or not isinstance(lists, Iterable) else lists
-    ):
-        strings = list(item) if isinstance(item, Iterable) and not isinstance(item, str) else [None]
+    for index, item in enumerate(lists if _is_listing(lists) else [lists]):
+        strings = list(item) if _is_listing(item) else [None]
         if not all(isinstance(string, str) and string for string in strings):
             raise InputError(
                 f"{name}[{index}] must be a list of strings, none empty, but is {item!r:.60}."
