@@ -24,9 +24,9 @@ def number(name: str, value: object, *, zero: bool = False, below: float = math.
         or not isinstance(value, Real)
         or not (0 < float(value) < below or (zero and value == 0))
     ):
-        span = ("at least 0" if zero else "above 0") + (
-            f" and below {below:g}" * (below < math.inf)
-        )
+        span = "at least 0" if zero else "above 0"
+        if below < math.inf:
+            span += f" and below {below:g}"
         raise InputError(f"{name} must be a number {span}, but got {value!r}.")
     return float(value)
 

@@ -42,6 +42,7 @@ def cell_file(folder, text):
         ("b = a ** 2", r"a \* a"),
         ("b = 2 ** a", r"a \* a"),
         ("b = a * 1e39", "float32"),
+        ("b = a * math.nan", "is NaN"),
         ("b = p.linear('a', h)", "'a' is used twice"),
         ("b = p.vector('a') * a", "'a' is used twice"),
         ("b = p.gate('g', p.gate('g', a))", "'g' is used twice"),

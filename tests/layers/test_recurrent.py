@@ -246,6 +246,8 @@ def test_bfloat16_is_near_float32():
         ({"l2.forget.bias": np.zeros(19)}, "no place for 'l2.forget.bias'"),
         ({"l1_reverse.forget.bias": None}, "lacks 'l1_reverse.forget.bias'"),
         ({"l1.input.bias": np.zeros(3)}, r"l1.input.bias has shape \(3,\)"),
+        ({"l1.input.bias": [None] * 19}, "l1.input.bias must hold real numbers"),
+        ({"l1.input.bias": np.ones(19, complex)}, "l1.input.bias must hold real numbers"),
     ],
 )
 def test_a_state_dict_that_does_not_fit_changes_nothing(change, message):

@@ -58,7 +58,7 @@ class ReferenceBackend:
             width = slot.buffer.columns(scan.sizes) // slot.buffer.slots
             return rows, slice(slot.place * width, (slot.place + 1) * width)
 
-        for step in range(sequences.steps)[:: -1 if program.backward else 1]:
+        for step in program.in_order(sequences.steps):
             running = np.flatnonzero(sequences.lengths > step)
             positions = sequences.starts[running] + step * sequences.stride
             at = partial(place, running=running, positions=positions)
@@ -128,7 +128,8 @@ class ReferenceBackend:
             weights[weights < np.take_along_axis(ranked, last, axis=1)] = 0
             # The first of independent exponential clocks rings in proportion to its rate.
             logits = weights / -np.log(_uniform(seeds, logits.shape[1]))
-        out[0] = out[1 + seeds % (len(out) - 1), np.arange(len(seeds))] = logits.argmax(axis=1)
+        places_in_ring = 1 + seeds % (len(out) - 1)
+        out[0] = out[places_in_ring, np.arange(len(seeds))] = logits.argmax(axis=1)
         seeds += 1
 
     def repeatable(self, work: Callable[[], object]) -> Callable[[int], None]:
@@ -142,4 +143,4 @@ class ReferenceBackend:
 def _uniform(seeds: Array, columns: int, first_row: int = 0) -> Array:
     row, column = np.indices((len(seeds), columns), np.uint32, sparse=True)
     bits: Array = random_bits(seeds.astype(np.uint32)[:, None], row + first_row, column)
-    return (bits | 1) / 2**24
+    return (bits | 1) / 2**24  # never 0, which has no logarithm

@@ -77,6 +77,5 @@ class Sequences:
     def between(self, first: int, last: int) -> tuple[Sequences, NDArray[np.int32]]:
         """Steps `first` to `last`, exclusive, laid end to end; and the positions they came from."""
         piece = Sequences.end_to_end(np.clip(self.lengths - first, 0, last - first))
-        return piece, piece.gathered(self.starts + first * self.stride, self.stride).astype(
-            np.int32
-        )
+        positions = piece.gathered(self.starts + first * self.stride, self.stride)
+        return piece, positions.astype(np.int32)

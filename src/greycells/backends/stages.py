@@ -53,7 +53,8 @@ class Rounded(NamedTuple):
         matrix = np.asarray(matrix, np.float32)
         if weights == "bfloat16":
             bits = matrix.view(np.uint32)
-            return cls(((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16))
+            is_odd = (bits >> 16) & 1  # a tie goes to the even neighbour
+            return cls(((bits + 0x7FFF + is_odd) >> 16).astype(np.uint16))
         if weights == "int8":
             scales = np.abs(matrix).max(axis=0, keepdims=True) / 127
             return cls(np.rint(matrix / np.where(scales > 0, scales, 1)).astype(np.int8), scales)

@@ -4,12 +4,13 @@ import inspect
 from collections.abc import Callable
 from pathlib import Path
 
+from greycells.cells.files import cell_from_file
 from greycells.cells.gru import gru, gru_classic, gru_norm, mingru
 from greycells.cells.lstm import lstm, lstm_norm, lstm_peephole, slstm
 from greycells.cells.rnn import indrnn, rnn, rnn_relu
 from greycells.errors import InputError
 from greycells.graph.cell import Cell
-from greycells.graph.tracing import cell, cell_from_file
+from greycells.graph.tracing import cell
 
 CELLS = {
     built_in.name: built_in

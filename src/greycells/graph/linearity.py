@@ -29,7 +29,7 @@ def linear_recurrences(program: Program) -> list[Recurrence] | None:
     pending = {slot.buffer: node for slot, node in program.stores if slot.buffer.rows is Rows.STATE}
     solved = []
     while pending:
-        ready = (s for s, new in pending.items() if _reads(new) & pending.keys() <= {s})
+        ready = (s for s, new in pending.items() if _reads(new).isdisjoint(pending.keys() - {s}))
         state = next(ready, None)
         if state is None or not (parts := _affine(pending.pop(state), state.slot().load())):
             return None
@@ -46,6 +46,7 @@ def _reads(root: Node) -> set[Buffer]:
 
 
 def _affine(new: Node, old: Node) -> tuple[Node, Node] | None:
+    """The scale and shift that turn `old` into `new`, if there are such."""
     parts = {old: (ONE, ZERO)}  # of the nodes that read the old value
 
     def split(node: Node) -> tuple[Node, Node]:
@@ -55,21 +56,18 @@ def _affine(new: Node, old: Node) -> tuple[Node, Node] | None:
         reading = [arg in parts for arg in node.args]
         if not any(reading):
             continue
-        if node.op in ("add", "subtract"):
-            scale, shift = (
-                Node(node.op, *pair) for pair in zip(*map(split, node.args), strict=True)
-            )
-        elif (node.op == "multiply" and not all(reading)) or (
-            node.op == "divide" and not reading[1]
-        ):
-            linear, factor = node.args if reading[0] else node.args[::-1]
-            scale, shift = (Node(node.op, part, factor) for part in parts[linear])
-        elif node.op == "if_positive" and not reading[0]:
-            test, *branches = node.args
-            scale, shift = (
-                if_positive(test, *pair) for pair in zip(*map(split, branches), strict=True)
-            )
-        else:
-            return None
-        parts[node] = scale, shift
+        scales, shifts = zip(*map(split, node.args), strict=True)
+        match node.op, reading:
+            case "add" | "subtract", _:
+                parts[node] = Node(node.op, *scales), Node(node.op, *shifts)
+            case "multiply" | "divide", [True, False]:
+                factor = node.args[1]
+                parts[node] = Node(node.op, scales[0], factor), Node(node.op, shifts[0], factor)
+            case "multiply", [False, True]:
+                parts[node] = scales[1] * node.args[0], shifts[1] * node.args[0]
+            case "if_positive", [False, _, _]:
+                test = node.args[0]
+                parts[node] = if_positive(test, *scales[1:]), if_positive(test, *shifts[1:])
+            case _:
+                return None
     return split(new)

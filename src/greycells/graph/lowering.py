@@ -116,9 +116,8 @@ class Step:
         not where it is carried over as it is, which would wipe the memory. So each node is
         lowered in two ways, and those operations take their arguments from the masked one.
         """
-        plain = {INPUT: self.input.slot().load()} | dict(
-            zip(self.cell.old_states, old, strict=True)
-        )
+        plain = dict(zip(self.cell.old_states, old, strict=True))
+        plain[INPUT] = self.input.slot().load()
         masked = dict(plain)
         if dropout:
             masked[self.cell.old_states[0]] = old[0] * self.dropout_mask.slot().load()

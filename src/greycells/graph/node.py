@@ -113,6 +113,8 @@ def lift(value: object) -> Node:
     if isinstance(value, Node):
         return value
     if isinstance(value, Real):
+        if math.isnan(value):
+            raise CellError("A constant is NaN, which would spread to every result. Use a number.")
         if _LARGEST_FLOAT32 < abs(float(value)) < math.inf:
             raise CellError(f"{value} is too large for float32. Use a number within 3.4e38.")
         return Node("constant", detail=float(value) + 0.0)  # -0.0 would overwrite the node of 0.0

@@ -87,6 +87,10 @@ class Program:
     stores: tuple[Store, ...]
     backward: bool = False
 
+    def in_order(self, steps: int) -> range:
+        """The steps, in the order in which they run."""
+        return range(steps - 1, -1, -1) if self.backward else range(steps)
+
     @cached_property
     def nodes(self) -> list[Node]:
         return ordered(node for _, node in self.stores)

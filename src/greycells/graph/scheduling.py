@@ -95,7 +95,8 @@ def _levels(nodes: list[Node]) -> dict[Node, int]:
 
 
 def _before(node: Node, now: int, level: dict[Node, int]) -> bool:
-    return level[node] - (node.op == "sum") < now
+    computed_at = level[node] - 1 if node.op == "sum" else level[node]
+    return computed_at < now
 
 
 def _can_reload(slot: Slot, node: Node, widths: dict[Node, int | None]) -> bool:

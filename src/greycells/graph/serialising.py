@@ -1,7 +1,6 @@
 """A cell as plain data, for model files. Reading checks everything and runs nothing."""
 
 from dataclasses import asdict
-from math import isnan
 from typing import Any
 
 from greycells.graph.cell import INPUT, MAX_NODES, Cell, State
@@ -63,7 +62,7 @@ def _node(entry: dict[str, Any], args: list[Node], states: int) -> Node:
             return INPUT
         case {"op": "state", "args": [], "index": int(index)} if 0 <= index < states:
             return Node("state", detail=index)
-        case {"op": "constant", "args": [], "value": float(value)} if not isnan(value):
+        case {"op": "constant", "args": [], "value": float(value)}:
             return lift(value)
         case {"op": "vector", "args": [], "name": name, "low": low, "high": high}:
             return vector(name, low, high)

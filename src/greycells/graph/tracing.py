@@ -2,11 +2,9 @@
 
 import inspect
 import math
-import runpy
 import traceback
 from collections.abc import Callable
 from numbers import Integral, Real
-from pathlib import Path
 
 from greycells.graph.cell import (
     INPUT,
@@ -89,7 +87,9 @@ def _trace(step: Callable[..., Node | tuple[Node, ...]]) -> Cell:
         result = step(p, INPUT, *(Node("state", detail=index) for index in range(len(arguments))))
     finally:
         IN_USER_CODE.reset(token)
-    new = list(result) if isinstance(result, tuple | list) else [] if result is None else [result]
+    if result is None:  # a forgotten return
+        result = ()
+    new = list(result) if isinstance(result, tuple | list) else [result]
     if len(new) != len(arguments):
         raise CellError(
             f"{step.__name__} takes {len(arguments)} state(s) "
@@ -109,16 +109,17 @@ def _trace(step: Callable[..., Node | tuple[Node, ...]]) -> Cell:
 
 def _activated_linears(roots: list[Node]) -> dict[str, Node]:
     """Name each activation after the first `linear` that reaches it through no other activation."""
-    source: dict[Node, str | None] = {}
+    source: dict[Node, str] = {}
     gates: dict[str, Node] = {}
     for node in ordered(roots):
         args = [node.args[node.detail]] if node.op == "layer_norm" else node.args
         name = next(filter(None, map(source.get, args)), None)
-        if node.op in ACTIVATIONS and name:
+        if node.op == "linear":
+            source[node] = node.detail.name
+        elif name and node.op in ACTIVATIONS:
             gates.setdefault(name, node)
-        source[node] = (
-            node.detail.name if node.op == "linear" else None if node.op in ACTIVATIONS else name
-        )
+        elif name:
+            source[node] = name
     return gates
 
 
@@ -151,25 +152,3 @@ def finite(number: object, role: str) -> float:
     if isinstance(number, bool) or not (isinstance(number, Real) and math.isfinite(number)):
         raise CellError(f"{role} must start at a finite number, but got {number!r}.")
     return float(lift(number).detail)
-
-
-def cell_from_file(path: Path, function: str) -> Cell:
-    """Run a user's Python file, and take one of its cells."""
-    if not path.is_file():
-        raise CellError(f"There is no file {path}. Write the cell as file.py:function.")
-    try:
-        names = runpy.run_path(str(path))
-    except CellError:
-        raise
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        line = lines[-1] if lines else getattr(error, "lineno", 1)
-        raise located(f"{type(error).__name__}: {error}", (str(path), line or 1)) from error
-    found = names.get(function)
-    if inspect.isfunction(found):
-        return cell(found)
-    if not isinstance(found, Cell):
-        cells = ", ".join(name for name, value in names.items() if isinstance(value, Cell))
-        raise CellError(f"{path} has no cell {function!r}. Its cells: {cells or 'none'}.")
-    return found

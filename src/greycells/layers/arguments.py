@@ -20,7 +20,7 @@ def checked_input(x: ArrayLike, features: int, backend: Backend, rebuild: bool =
             "For one sequence, pass x[None]; for one feature, x[..., None]."
         )
     if x.shape[2] != features:
-        otherwise = f", or build the layer with input_size={x.shape[2]}" * rebuild
+        otherwise = f", or build the layer with input_size={x.shape[2]}" if rebuild else ""
         raise InputError(
             f"x has shape {x.shape}, read as (batch, time, features), but this layer expects "
             f"{features} features. Pass {features} features per step{otherwise}."

@@ -13,7 +13,8 @@ class BagEmbedding:
         self, parameters: Parameters, name: str, features: int, size: int, deviation: float
     ) -> None:
         self.parameters = parameters
-        self.weight = parameters.matrix({f"{name}.weight": normal(deviation)}, features, size, True)
+        pieces = {f"{name}.weight": normal(deviation)}
+        self.weight = parameters.matrix(pieces, features, size, by_token=True)
 
     def __call__(
         self, tape: Tape, count: int, positions: Indices, features: Indices, scales: Array

@@ -262,11 +262,8 @@ class Chain(Model):
 
     def with_precision(self, precision: str) -> Chain:
         """A copy that computes in another precision."""
-        return Chain(
-            *(self.input_size, self.links, self.state_dict()),
-            threads=self.threads,
-            precision=precision,
-        )
+        weights, threads = self.state_dict(), self.threads
+        return Chain(self.input_size, self.links, weights, threads=threads, precision=precision)
 
     def info(self) -> dict[str, Any]:
         return {

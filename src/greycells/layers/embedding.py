@@ -15,7 +15,8 @@ class Embedding:
         self, parameters: Parameters, name: str, tokens: int, size: int, deviation: float
     ) -> None:
         self.parameters = parameters
-        self.weight = parameters.matrix({f"{name}.weight": normal(deviation)}, tokens, size, True)
+        pieces = {f"{name}.weight": normal(deviation)}
+        self.weight = parameters.matrix(pieces, tokens, size, by_token=True)
 
     def __call__(self, tokens: Indices) -> tuple[Input, Callable[[Array, Array], None]]:
         """The next layer's input, and `backward(d_rows, gradients)`.
@@ -23,10 +24,13 @@ class Embedding:
         A small vocabulary is handed on whole, so that it is multiplied once and not per position.
         """
         backend, table = self.parameters.backend, self.weight.of(self.parameters.values)
+
+        def from_table(d_table: Array, gradients: Array) -> None:
+            backend.apply(add, self.weight.of(gradients), d_table)
+
+        def from_rows(d_rows: Array, gradients: Array) -> None:
+            backend.add_rows(self.weight.of(gradients), d_rows, tokens)
+
         if len(table) <= MOST_IN_TABLE:
-            return Input(table, tokens), lambda d_table, gradients: backend.apply(
-                add, self.weight.of(gradients), d_table
-            )
-        return Input(backend.take_rows(table, tokens)), lambda d_rows, gradients: backend.add_rows(
-            self.weight.of(gradients), d_rows, tokens
-        )
+            return Input(table, tokens), from_table
+        return Input(backend.take_rows(table, tokens)), from_rows

@@ -47,7 +47,7 @@ class Recurrence:
         one_of("direction", self.direction, ("forward", "reverse", "both"))
 
     def __str__(self) -> str:
-        layers = f", {self.layers} layers" * (self.layers > 1)
+        layers = f", {self.layers} layers" if self.layers > 1 else ""
         direction = {"forward": "", "reverse": ", reverse", "both": ", bidirectional"}
         return f"{self.cell.name}({self.hidden_size}{layers}{direction[self.direction]})"
 
@@ -130,7 +130,10 @@ def prefixes(links: Sequence[Link]) -> list[str]:
     seen: Counter[str] = Counter()
     found = []
     for kind in (_KINDS[type(link)] for link in links):
-        found.append(f"{kind}_{seen[kind]}." if seen[kind] else f"{kind}." * (kind != "recurrent"))
+        if seen[kind]:
+            found.append(f"{kind}_{seen[kind]}.")
+        else:
+            found.append("" if kind == "recurrent" else f"{kind}.")
         seen[kind] += 1
     return found
 
@@ -167,7 +170,8 @@ def link_to_json(link: Link) -> dict[str, Any]:
 
 
 def link_from_json(data: dict[str, Any]) -> Link:
-    fields: dict[str, Any] = data | (
-        {"cell": cell_from_json(data["cell"])} if "cell" in data else {}
-    )
-    return {name: kind for kind, name in _KINDS.items()}[fields.pop("kind")](**fields)
+    fields = {**data}
+    if "cell" in fields:
+        fields["cell"] = cell_from_json(fields["cell"])
+    classes = {name: kind for kind, name in _KINDS.items()}
+    return classes[fields.pop("kind")](**fields)

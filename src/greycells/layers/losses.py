@@ -23,4 +23,5 @@ def squared_error(tape: Tape, predicted: Flow, wanted: Array) -> float:
     gradient = copied(tape.backend, predicted.value)
     tape.backend.apply(_scaled_error, gradient, wanted, 2 / wanted.size)
     tape.send(predicted, gradient)
+    # The gradient is 2 * error / size, so its squares give the error's without another pass.
     return tape.backend.sum_of_squares(gradient.reshape(-1)) * wanted.size / 4

@@ -13,11 +13,17 @@ from numpy.typing import ArrayLike
 from greycells.backends.arrays import zeros
 from greycells.backends.protocol import Array, Backend
 from greycells.errors import InputError
+from greycells.layers.padding import as_numbers
 
 T = TypeVar("T")
 Initialiser = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
 MAX_PARAMETERS = 2**31
+CACHE_LINE = 16  # floats
+
+
+def in_cache_lines(floats: int) -> int:
+    return (floats + CACHE_LINE - 1) // CACHE_LINE
 
 
 def uniform(low: float, high: float) -> Initialiser:
@@ -80,7 +86,7 @@ class Parameters:
 
     def _declare(self, parameter: Parameter) -> Parameter:
         self.declared.append(parameter)
-        self.size += -(-prod(parameter.shape) // 16) * 16
+        self.size += in_cache_lines(prod(parameter.shape)) * CACHE_LINE
         if self.size > MAX_PARAMETERS:
             raise InputError(
                 f"The network would have more than {MAX_PARAMETERS:,} parameters, which is the "
@@ -109,16 +115,19 @@ class Parameters:
 
     def load(self, arrays: Mapping[str, ArrayLike]) -> None:
         """Take every value from a state dict. If anything is wrong with it, nothing changes."""
-        self.assign(self.flattened(arrays))
+        self._check(arrays)  # before anything is allocated: a small file may claim huge sizes
+        values = self.zeros()
+        for name, view in self.named(values).items():
+            view[...] = np.asarray(arrays[name])
+        self.assign(values)
 
-    def flattened(self, arrays: Mapping[str, ArrayLike]) -> Array:
-        """Nothing is allocated until all has been checked: a small file may claim huge sizes."""
+    def _check(self, arrays: Mapping[str, ArrayLike]) -> None:
         shapes = {name: p.piece_shape for p in self.declared for name in p.pieces}
         missing = [name for name in shapes if name not in arrays]
         stray = [name for name in arrays if name not in shapes]
         if missing or stray:
             problems = [
-                f"{verb} {', '.join(map(repr, names[:5]))}{' and more' * (len(names) > 5)}"
+                f"{verb} {_first_few(names)}"
                 for verb, names in (("lacks", missing), ("has no place for", stray))
                 if names
             ]
@@ -127,15 +136,11 @@ class Parameters:
                 "Check the cell, the number of layers and the directions."
             )
         for name, shape in shapes.items():
-            if np.shape(arrays[name]) != shape:
+            if (found := as_numbers(name, arrays[name]).shape) != shape:
                 raise InputError(
-                    f"{name} has shape {tuple(np.shape(arrays[name]))}, but this network expects "
-                    f"{shape}. Check the sizes that it was built with."
+                    f"{name} has shape {found}, but this network expects {shape}. "
+                    "Check the sizes that it was built with."
                 )
-        flat = self.zeros()
-        for name, view in self.named(flat).items():
-            view[...] = np.asarray(arrays[name])
-        return flat
 
     def assign(self, values: Array) -> None:
         """Use these values from now on. Call this after changing them in place, too."""
@@ -147,3 +152,8 @@ class Parameters:
         if key not in derived:
             derived[key] = compute()
         return derived[key]
+
+
+def _first_few(names: list[str]) -> str:
+    shown = ", ".join(map(repr, names[:5]))
+    return f"{shown} and more" if len(names) > 5 else shown

@@ -16,11 +16,13 @@ def vjp_in_segments(direction: Direction, whole: Run, steps: int) -> Backward:
     def segment(first: int, initial: State) -> tuple[Run, Indices]:
         sequences, positions = whole.sequences.between(first, first + steps)
         rows, tokens = whole.x
-        return replace(
+        if tokens is None:
+            x = Input(backend.take_rows(rows, positions))
+        else:
+            x = Input(rows, tokens[positions])
+        run = replace(
             whole,
-            x=Input(backend.take_rows(rows, positions))
-            if tokens is None
-            else Input(rows, tokens[positions]),
+            x=x,
             sequences=sequences,
             initial=initial,
             outputs=backend.empty(len(positions), whole.outputs.shape[1]),
@@ -29,7 +31,8 @@ def vjp_in_segments(direction: Direction, whole: Run, steps: int) -> Backward:
                 buffer: backend.take_rows(mask, positions) if buffer.rows is Rows.POSITION else mask
                 for buffer, mask in whole.masks.items()
             },
-        ), positions
+        )
+        return run, positions
 
     starts = range(0, whole.sequences.steps, steps)
     states = [whole.initial]

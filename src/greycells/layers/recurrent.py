@@ -82,11 +82,8 @@ class Recurrent(Model):
         self._rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
         self._backend = make_backend(precision, threads, device)
         self._parameters = Parameters(self._backend)
-        self._stack = Stack(
-            self._parameters,
-            self._projected_cell(),
-            *(self.input_size, self.hidden_size, self.layers, self.bidirectional),
-        )
+        sizes = self.input_size, self.hidden_size, self.layers
+        self._stack = Stack(self._parameters, self._projected_cell(), *sizes, self.bidirectional)
         if weights is None:
             self._parameters.initialise(self._rng)
         else:
@@ -187,17 +184,13 @@ class Recurrent(Model):
         if saving:  # the way back reads these again, by when the caller may have reused them
             rows = copied(self._backend, rows) if lengths is None else rows
             initial = initial and [part.copy() for part in initial]
-        noise = (
-            Noise(self._rng, self.dropout, self.recurrent_dropout, self.zoneout)
-            if training
-            else None
-        )
+        rates = self.dropout, self.recurrent_dropout, self.zoneout
         return padding, self._stack(
             Input(rows),
             padding.sequences,
             initial,
             saving=saving,
-            noise=noise,
+            noise=Noise(self._rng, *rates) if training else None,
             resets=resets,
             trace=trace,
             segment=self.recompute_every,

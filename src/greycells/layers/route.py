@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import accumulate
 from operator import add
 from typing import Any
@@ -22,6 +21,7 @@ from greycells.layers.model import bidirectional
 from greycells.layers.stack import Stack
 
 _OUTPUT = Buffer("output", Rows.POSITION, 0)
+_BIAS = Buffer("bias", Rows.SHARED, 0)
 
 
 class Route:
@@ -67,11 +67,11 @@ class Route:
         parts = np.split(weight.T, list(accumulate(widths))[:-1])
         matrices = {Matrix(0, i): part for i, part in enumerate(parts)}
         loads = [buffer.slot().load() for buffer in inputs]
-        result = Node("slot", Node("product", *loads, detail=Product((*matrices,), 0, 1)), detail=0)
-        vectors = (
-            {} if bias is None else {Buffer("bias", Rows.SHARED, 0): np.reshape(bias, (1, -1))}
-        )
-        result = reduce(add, (buffer.slot().load() for buffer in vectors), result)
+        product = Node("product", *loads, detail=Product(tuple(matrices), width=0, slots=1))
+        result, vectors = Node("slot", product, detail=0), {}
+        if bias is not None:
+            result += _BIAS.slot().load()
+            vectors[_BIAS] = np.reshape(bias, (1, -1))
         program = Program(((_OUTPUT.slot(), activation(result) if activation else result),))
         reads = dict(zip(inputs, sources, strict=True))
         return self._add(Stage(program, (len(weight), *widths), reads, vectors, matrices))

@@ -1,10 +1,11 @@
 """The output layer over a vocabulary, fused with its loss so that the logits are never all held."""
 
+from math import ceil
 from typing import NamedTuple
 
 from greycells.backends.arrays import add, copy, zeros
 from greycells.backends.protocol import Array, Indices, Packed
-from greycells.layers.parameters import Parameter, Parameters, uniform
+from greycells.layers.parameters import CACHE_LINE, Parameter, Parameters, in_cache_lines, uniform
 
 LOGITS_AT_ONCE = 2**22  # floats, which stay in the last level of cache
 FEWEST_ROWS = 192  # or reading the weights takes longer than multiplying by them
@@ -22,8 +23,8 @@ class Softmax:
         self, parameters: Parameters, name: str, width: int, tokens: int, tied: Parameter | None
     ) -> None:
         self.parameters = parameters
-        start = uniform(-(width**-0.5), width**-0.5)
-        self.weight = tied or parameters.matrix({f"{name}.weight": start}, tokens, width, True)
+        pieces = {f"{name}.weight": uniform(-(width**-0.5), width**-0.5)}
+        self.weight = tied or parameters.matrix(pieces, tokens, width, by_token=True)
         self.bias = parameters.vector({f"{name}.bias": uniform(0, 0)}, tokens)
 
     def logits(self, x: Array, bias: Array | None = None) -> Array:
@@ -74,12 +75,13 @@ class Softmax:
     ) -> tuple[Array, Array]:
         backend = self.parameters.backend
         back, d_x, losses = backend.pack(weight), backend.empty(*x.shape), backend.empty(len(x))
+        # An odd number of cache lines in a row spreads a column over all of the cache's sets.
+        padded_width = (in_cache_lines(len(weight)) | 1) * CACHE_LINE
         for rows in _chunks(len(x), len(weight)):
-            logits = backend.empty(rows.stop - rows.start, (len(weight) + 15 & -16) | 16)
+            logits = backend.empty(rows.stop - rows.start, padded_width)
             logits = backend.matmul(x[rows], packed, add=bias, out=logits[:, : len(weight)])
-            backend.apply(
-                copy, losses[rows], backend.cross_entropy(logits, targets[rows], 1 / len(x))
-            )
+            own_losses = backend.cross_entropy(logits, targets[rows], 1 / len(x))
+            backend.apply(copy, losses[rows], own_losses)
             backend.matmul(logits, back, out=d_x[rows])
             backend.matmul(logits.T, x[rows], add=d_weight, out=d_weight)
             backend.add_rows(d_bias, logits)
@@ -91,5 +93,5 @@ class Softmax:
 
 
 def _chunks(rows: int, tokens: int) -> list[slice]:
-    count = -(-rows // max(FEWEST_ROWS, LOGITS_AT_ONCE // tokens))
+    count = ceil(rows / max(FEWEST_ROWS, LOGITS_AT_ONCE // tokens))
     return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]

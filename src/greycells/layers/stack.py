@@ -44,14 +44,15 @@ class Stack:
     ) -> None:
         self.parameters, self.cell = parameters, cell
         self.layers: list[list[Direction]] = []
+        suffixes = ("", "_reverse") if bidirectional else ("",)
         for layer in range(layers):
-            names = [f"{prefix}l{layer}", f"{prefix}l{layer}_reverse"][: 1 + bidirectional]
+            names = [f"{prefix}l{layer}{suffix}" for suffix in suffixes]
             level = [Direction(parameters, name, cell, input_size, hidden_size) for name in names]
             self.layers.append(level)
             input_size = level[0].state_widths[0] * len(level)
         self.output_size = input_size
         self.state_widths = self.layers[0][0].state_widths
-        self.depth = layers * (1 + bidirectional)
+        self.depth = layers * len(suffixes)
 
     def start(self, batch: int) -> StackState:
         """The state before any input."""
@@ -90,7 +91,8 @@ class Stack:
             drop = noise.mask(backend, noise.dropout) if noise and place else None
             x = Input(drop(x.rows)) if drop else x
             outputs = backend.empty(sequences.positions, width * len(level))
-            ways_back.append(([], drop))
+            sides_back: list[Backward] = []
+            ways_back.append((sides_back, drop))
             for side, direction in enumerate(level):
                 run = Run(
                     x,
@@ -108,9 +110,9 @@ class Stack:
                 if not saving:
                     direction.forward(run)
                 elif segment and segment < sequences.steps:
-                    ways_back[-1][0].append(vjp_in_segments(direction, run, segment))
+                    sides_back.append(vjp_in_segments(direction, run, segment))
                 else:
-                    ways_back[-1][0].append(direction.vjp(run))
+                    sides_back.append(direction.vjp(run))
                 place += 1
             x = Input(outputs)
 

@@ -75,6 +75,7 @@ class Packed(Batch):
                     f"The PackedSequence has {running[0]} sequences, but indices of shape "
                     f"{tuple(order.shape)}. Make it with pack_padded_sequence or pack_sequence."
                 )
+        # Sequence b is as long as the number of steps at which more than b are running.
         lengths = np.searchsorted(-running, -np.arange(running[0]))
         self.sequences = sequences = Sequences.end_to_end(lengths)
         step_starts = np.cumsum(running) - running

@@ -66,7 +66,7 @@ class _Kernels(torch.nn.RNNBase):
     def _twin(
         self, batch: Batch, x: Tensor, initial: Sequence[Tensor], weights: Sequence[Tensor]
     ) -> Sequence[Tensor]:
-        depth = self.num_layers * (1 + bool(self.bidirectional))
+        depth = 2 * self.num_layers if self.bidirectional else self.num_layers
         widths = (self.proj_size or self.hidden_size, self.hidden_size)
         initial = initial or [x.new_zeros(depth, batch.sequences.batch, width) for width in widths]
         hx = initial if self.mode == "LSTM" else initial[0]

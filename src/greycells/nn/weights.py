@@ -61,6 +61,7 @@ class NamedWeights(Network):
 
     def __init__(self, backend: Backend, cell: Cell, sizes: Sizes) -> None:
         super().__init__(backend, cell, sizes)
+        # Kept here, because `parameters` is empty on every other thread.
         self.declared, self.size = self.parameters.declared, self.parameters.size
         self.shapes = {name: tuple(view.shape) for name, view in self._named(self.zeros()).items()}
 
@@ -134,9 +135,10 @@ class TorchWeights(Network):
         at = direction.name
         for index, bank in enumerate(direction.step.banks):
             start = self._starts.get(bank.linears[0].name)
-            halves = [
-                "hr" if start is None else "ih" if a is INPUT else "hh" for a in bank.arguments
-            ]
+            if start is None:  # the projection
+                halves = ["hr"]
+            else:
+                halves = ["ih" if argument is INPUT else "hh" for argument in bank.arguments]
             for argument, half in enumerate(halves):
                 whole, _ = direction.matrices[Matrix(index, argument)]
                 name = f"weight_{half}_{at}"

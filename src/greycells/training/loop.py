@@ -119,7 +119,8 @@ class Run:
 
         self._pace, before = self._clock() - start, tally.done
         tally.done = min(1.0, schedule.done(tally.step, next_end))
-        self.finished = tally.done >= min(1.0, (tally.winding_down or 1) * (1 + WIND_DOWN))
+        end = 1.0 if tally.winding_down is None else tally.winding_down * (1 + WIND_DOWN)
+        self.finished = tally.done >= min(1.0, end)
         if tally.bad_steps >= (min(5, tally.step) if self.finished else BAD_STEPS):
             self.finished = False
             raise TrainingError(
@@ -153,7 +154,8 @@ class Run:
             return
         if tally.first_loss is None:
             tally.first_loss = lesson.loss
-        tally.bad_steps = tally.bad_steps + 1 if lesson.loss > 10 * tally.first_loss + 10 else 0
+        is_huge = lesson.loss > 10 * tally.first_loss + 10
+        tally.bad_steps = tally.bad_steps + 1 if is_huge else 0
         clipped = norm > LONGEST_GRADIENT
         new = {
             "steps": 1,

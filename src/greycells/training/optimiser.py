@@ -69,8 +69,17 @@ def _rotated_update(
     return keep * weight, 0.0, mean, square, change
 
 
+def _is_rotated(parameter: Parameter, up_to: int) -> bool:
+    rows, columns = parameter.shape
+    is_large_table = parameter.by_token and rows > up_to
+    return columns <= up_to and not (parameter.is_vector or is_large_table)
+
+
 class AdamW:
-    """Matrices of up to `rotate_up_to` columns, and tokens, are rotated; 0 gives plain AdamW."""
+    """A matrix with up to `rotate_up_to` columns is rotated; a table, if it has as few tokens too.
+
+    So 0 gives plain AdamW.
+    """
 
     def __init__(self, parameters: Parameters, weight_decay: float, rotate_up_to: int = 0) -> None:
         self.parameters, self.weight_decay = parameters, weight_decay
@@ -79,8 +88,7 @@ class AdamW:
         self._bases = {
             parameter: Basis(parameters.backend, parameter.shape[1])
             for parameter in parameters.declared
-            if not parameter.is_vector
-            and max(parameter.shape[1], parameter.by_token * parameter.shape[0]) <= rotate_up_to
+            if _is_rotated(parameter, rotate_up_to)
         }
         flat = (parameters.values, self.gradients, self.means, self.squares)
         self._views = {p: [p.of(buffer) for buffer in flat] for p in parameters.declared}
@@ -119,7 +127,8 @@ class AdamW:
             return norm
         self.steps += 1
         self._clip.value = LONGEST_GRADIENT / max(norm, LONGEST_GRADIENT)
-        self._floor.value = EPSILON + ROUNDING * min(norm, LONGEST_GRADIENT) * bool(self._bases)
+        rounding = ROUNDING * min(norm, LONGEST_GRADIENT) if self._bases else 0.0
+        self._floor.value = EPSILON + rounding
         self._rate.value = float(learning_rate) / (1 - MEAN_DECAY**self.steps)
         self._unbias.value = 1 / (1 - SQUARE_DECAY**self.steps)
         self._keep.value = max(0.0, 1 - float(learning_rate) * self.weight_decay)

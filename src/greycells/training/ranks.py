@@ -45,7 +45,7 @@ class Share(NamedTuple):
 
     def weight(self, sizes: Array) -> float:
         """What turns a mean over these rows into their part of the mean over all."""
-        return self.counts * int(sizes[self.rows].sum()) / max(1, int(sizes.sum()))
+        return int(sizes[self.rows].sum()) / max(1, int(sizes.sum())) if self.counts else 0.0
 
 
 class Ranks(NamedTuple):

@@ -149,15 +149,16 @@ class CudaBackend(Launcher):
 
 
 def _array(tensor: Tensor) -> Any:
+    """Typed as anything, because it stands in for a NumPy array."""
     return DeviceArray(tensor)
 
 
 def _draw(logits: Tensor, noise: Tensor, sampling: Sampling, seeds: Tensor, out: Tensor) -> None:
     if sampling.temperature > 0:
-        weights = ((logits - logits.amax(1, True)) / max(sampling.temperature, 1e-30)).exp()
+        weights = ((logits - logits.amax(1, keepdim=True)) / max(sampling.temperature, 1e-30)).exp()
         ranked = weights.sort(descending=True).values[:, : sampling.top_k or None]
         mass = ranked.double().cumsum(1)
-        least = ranked.gather(1, (mass < sampling.top_p * mass[:, -1:]).sum(1, True))
+        least = ranked.gather(1, (mass < sampling.top_p * mass[:, -1:]).sum(1, keepdim=True))
         logits = weights.masked_fill(weights < least, 0) / -noise.log()
     out[0] = logits.argmax(1)
     out.scatter_(0, (1 + seeds % (len(out) - 1)).long()[None], out[:1].clone())

@@ -17,21 +17,20 @@ from greycells.graph.node import Node, ordered
 def apply(
     gpu: Launcher, formula: Formula, arguments: tuple[Any, ...], rows: Indices | None
 ) -> None:
-    given: list[Any] = [
-        (gpu.number(a) if isinstance(a, Changing) else float(a)) if is_number else gpu.rows(a)
-        for a, is_number in zip(arguments, formula.numbers, strict=True)
-    ]
+    tensors, kinds = [], []
     values: list[Any] = []
-    kinds = []
-    for value, is_number in zip(given, formula.numbers, strict=True):
+    for argument, is_number in zip(arguments, formula.numbers, strict=True):
         if is_number:
-            kinds.append("number in memory" if isinstance(value, Tensor) else "number")
-            values.append(value)
+            number = gpu.number(argument) if isinstance(argument, Changing) else float(argument)
+            kinds.append("number in memory" if isinstance(number, Tensor) else "number")
+            values.append(number)
         else:
+            tensor = gpu.rows(argument)
+            tensors.append(tensor)
             kinds.append("array")
-            values += value, value.stride(0) if value.ndim == 2 else 0
+            values += tensor, tensor.stride(0) if tensor.ndim == 2 else 0
 
-    count, columns = given[0].shape if given[0].ndim == 2 else (1, len(given[0]))
+    count, columns = tensors[0].shape if tensors[0].ndim == 2 else (1, len(tensors[0]))
     count = count if rows is None else len(rows)
     down, across = tile_for(columns, TILE if count == 1 else 256)
     gpu.run(
@@ -41,7 +40,7 @@ def apply(
         *(None if rows is None else gpu.rows(rows), count, columns, *values),
     )
     for index in range(len(formula.results)):
-        gpu.settle(arguments[index], given[index])
+        gpu.settle(arguments[index], tensors[index])
 
 
 @cache

@@ -79,9 +79,9 @@ def add_runs(
             entry = first + tl.arange(0, down)[:, None]
             ours = tl.load(targets + entry, entry < count, -1) == target
             index = tl.load(order + entry, ours, 0)
-            row = (
-                index if source_rows is None else tl.load(source_rows + index, ours, 0).to(tl.int64)
-            )
+            row = index
+            if source_rows is not None:
+                row = tl.load(source_rows + index, ours, 0).to(tl.int64)
             values = tl.load(source + row * stride + column, ours & (column < columns), 0.0)
             if scales is not None:
                 values *= tl.load(scales + index, ours, 0.0)

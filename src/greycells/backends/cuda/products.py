@@ -15,7 +15,9 @@ _precision_lock = threading.Lock()
 def matmul(gpu: Launcher, left: Any, right: Any, add: Any = None, out: Any = None) -> Tensor:
     a, b = gpu.tensor(left), gpu.tensor(right)
     result = gpu.new(len(a), b.shape[1]) if out is None else gpu.rows(out)
-    term = None if add is None else result if add is out else gpu.tensor(add)
+    term = None
+    if add is not None:
+        term = result if add is out else gpu.tensor(add)
     # Even for bfloat16: rounding both factors first would cost more than it saves.
     gpu.run(_multiply, a, b, term, result, "ieee" if gpu.precision == "float32" else "tf32")
     if out is not None:

@@ -13,7 +13,7 @@ from greycells.backends.cuda.parallel_scan import MOST_STEPS, UNITS, is_linear, 
 from greycells.backends.cuda.products import matmul
 from greycells.backends.cuda.rounding import tiles_in
 from greycells.backends.cuda.scan_kernel import COUNTER_GAP, RING, stepping_kernel
-from greycells.backends.cuda.scan_plan import Chip, Plan, plans
+from greycells.backends.cuda.scan_plan import FEWEST_ROWS, Chip, Plan, plans
 from greycells.backends.cuda.scan_products import Weights
 from greycells.backends.cuda.scan_source import Argument, ScanKernel, in_the_loop, phases_of, widest
 from greycells.backends.protocol import Scan
@@ -85,11 +85,11 @@ class _Call:
             if buffer in job.writes:
                 result = gpu.rows(job.writes[buffer])
             elif buffer.rows is Rows.TOTAL:
-                result = gpu.filled(0.0, tiles_in(sequences.batch, min(plan.rows, 16)), columns)
+                groups = tiles_in(sequences.batch, min(plan.rows, FEWEST_ROWS))  # under any plan
+                result = gpu.filled(0.0, groups, columns)
             else:
-                result = gpu.new(
-                    sequences.batch if buffer.rows is Rows.STATE else sequences.positions, columns
-                )
+                rows = sequences.batch if buffer.rows is Rows.STATE else sequences.positions
+                result = gpu.new(rows, columns)
             self.arrays[Argument("result", buffer)] = result
         for state in program.states:
             self._keep_apart(state)
@@ -148,7 +148,7 @@ class _Call:
             return start(0, 0, *arrays, **options)
 
         def every_step() -> None:
-            for step in range(sequences.steps)[:: -1 if self.job.program.backward else 1]:
+            for step in self.job.program.in_order(sequences.steps):
                 for stage in range(kernel.stages):
                     start(step, stage, *arrays, **options)
 

@@ -111,6 +111,7 @@ class _Stepping(ScanSource):
         }
         now = "steps - 1 - turn" if backward else "turn"
         meetings = [stage[0] for stage in self.stages if self.meets and _reads_rows(stage[0])]
+        fetches_ahead = meetings[0] if meetings else first
         # With more stages, Triton would load a step's operands before the last step stores them.
         with self.block("for turn in tl.range(0, steps, num_stages=1)"):
             self._go_to(now)
@@ -120,23 +121,24 @@ class _Stepping(ScanSource):
                     self.line("arrive(counter)", f"due += {self.tiles}")
                 else:
                     self.line("tl.debug_barrier()")
-                if ahead and phase is [*meetings, first][0]:
+                if ahead and phase is fetches_ahead:
                     self._go_to("t - 1" if backward else "t + 1")
                     self.line(*(f"{name} = {self.leaf(n, self.own)}" for n, name in ahead.items()))
                     self._go_to(now)
                 self._phase(phase, fetched if phase is first else {}, phase in meetings)
 
     def _go_to(self, step: str) -> None:
-        self.line(f"t = {step}", "live = t.to(tl.uint32) < length.to(tl.uint32)")  # nor -1
+        """Unsigned, so that the step before the first is not live either."""
+        self.line(f"t = {step}", "live = t.to(tl.uint32) < length.to(tl.uint32)")
         self.find_positions("t")
 
     def _streams(self, node: Node) -> bool:
         """Whether a value has a row for each step, which is there before the scan begins."""
         if node.op == "slot":
             return any(map(is_input, node.args[0].args))
-        buffer = node.detail.buffer if node.op == "load" else None
-        is_given = buffer is not None and buffer not in self.program.written
-        return is_given and node.detail.buffer.rows in (Rows.INPUT, Rows.POSITION)
+        if node.op != "load" or node.detail.buffer in self.program.written:
+            return False
+        return node.detail.buffer.rows in (Rows.INPUT, Rows.POSITION)
 
     def _phase(self, phase: Phase, fetched: dict[Node, str], meeting: bool) -> None:
         known = dict(fetched)

@@ -15,6 +15,7 @@ from greycells.backends.cuda.rounding import power_of_two, tiles_in
 _BYTES = {"bfloat16": 2, "tf32": 4, "float32": 8}
 _TILES = ((16, 16), (32, 16), (32, 32), (64, 32))
 _LONGEST_PIECE = 256
+FEWEST_ROWS = 16  # that tensor cores multiply
 
 
 class Chip(NamedTuple):
@@ -32,9 +33,7 @@ class Plan:
     warps: int
     whole: bool = True  # one launch takes every step; if not, there is one for each stage of each
     resident: bool = False  # a block reads its weights once, and holds them through all the steps
-    split: bool = (
-        False  # each warp takes a part of a product's depth: the tile is too small to share
-    )
+    split: bool = False  # each warp takes a part of a product's depth, as the tile is small
     longest_piece: int = _LONGEST_PIECE  # of that depth, multiplied at once
 
     @property
@@ -64,7 +63,7 @@ def plans(
         padded = sum(tiles_in(d, plan.piece(d)) * plan.piece(d) * slots for d, slots in matrices)
         return padded * plan.units * _BYTES[precision] <= 0.6 * chip.shared_bytes
 
-    alone = Plan(16, all_units, warps=min(8, max(4, all_units // 8)), resident=True)
+    alone = Plan(FEWEST_ROWS, all_units, warps=min(8, max(4, all_units // 8)), resident=True)
     if all_units <= 64 and holds(alone):
         yield alone
 
@@ -72,18 +71,21 @@ def plans(
     weight_bytes = 4 * widest * sum(depth * slots for depth, slots in matrices)
     tiles = [(rows, units) for rows, units in _TILES if units * slots <= 256 or units == 16]
     fitting = [
-        t for t in tiles if tiles_in(batch, t[0]) * tiles_in(widest, t[1]) <= chip.processors
+        (rows, units)
+        for rows, units in tiles
+        if tiles_in(batch, rows) * tiles_in(widest, units) <= chip.processors
     ]
     if fitting and weight_bytes <= chip.cache_bytes / 2:
-        plan = Plan(*fitting[0], warps=8, split=fitting[0][1] == 16)
+        rows, units = fitting[0]
+        plan = Plan(rows, units, warps=8, split=units == 16)
         if plan.split and holds(plan):
             yield replace(plan, resident=True)
     else:
-        rows = min(64, max(16, power_of_two(batch)))
+        rows = min(64, max(FEWEST_ROWS, power_of_two(batch)))
         plan = Plan(rows, 32 if rows == 64 else 16, warps=8, whole=False, split=rows < 64)
 
     # Three pieces of each factor are on their way at any time.
     room = 0.7 * chip.shared_bytes / (3 * 4 * (plan.rows + slots * plan.units))
     piece = min(_LONGEST_PIECE, max(16, power_of_two(int(room) + 1) // 2))
     yield replace(plan, longest_piece=piece)
-    yield Plan(16, 16, warps=4, whole=False, longest_piece=16)
+    yield Plan(FEWEST_ROWS, 16, warps=4, whole=False, longest_piece=16)

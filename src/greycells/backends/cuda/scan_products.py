@@ -40,7 +40,7 @@ class Multiplier:
         rows = source.let(
             f"{source.rows(operand, False)} + {operand.place * source.width(operand)}"
         )
-        shape = [self.parts] * (self.parts > 1) + [plan.rows, plan.units]
+        shape = [self.parts, plan.rows, plan.units] if self.parts > 1 else [plan.rows, plan.units]
         sums = [source.let(f"tl.full({shape}, 0.0, tl.float32)") for _ in range(self.weights.slots)]
         if self.held:
             together = max(1, _OPERANDS_AT_ONCE * 32 * plan.warps // (plan.rows * self.piece))

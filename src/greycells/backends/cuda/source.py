@@ -69,10 +69,10 @@ class Source:
                 continue
             if node.op in _SPELLINGS:
                 known[node] = self.let(_SPELLINGS[node.op].format(*map(known.get, node.args)))
+            elif node.op == "constant":
+                known[node] = self.let(constant(node.detail))
             else:
-                known[node] = self.let(
-                    constant(node.detail) if node.op == "constant" else other(node)
-                )
+                known[node] = self.let(other(node))
 
     def kernel(self, name: str, parameters: Sequence[str], varying: Sequence[str] = ()) -> Any:
         """Triton compiles anew for a number that is 1 or a multiple of 16, unless `varying`."""
