@@ -84,6 +84,8 @@ def test_from_a_state_dict_to_a_table_and_to_onnx(both, folder):
         ("import layer.onnx -o new --skip", "Leave out --skip"),
         ("import layer.onnx -o new --node GRU", "no recurrent node 'GRU'"),
         ("import layer.onnx -o new --list", "only lists"),
+        ("import layer.onnx -o new.onnx", "End its name with .safetensors"),
+        ("inspect layer gap.csv -o new.pdf", "End its name with .html"),
         ("import wide.csv -o new", "must end with one of"),
         ("import absent.pt -o new", "no such file"),
         ("export layer -o layer.onnx", "already exists"),

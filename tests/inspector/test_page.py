@@ -143,6 +143,13 @@ def test_memory_follows_the_picked_prediction(case, page):
     )
 
 
+def test_the_influence_chart_ends_at_a_one_way_networks_prediction(case, show):
+    page = show(case("follow")[2].html)
+    token(page, "#influence-text", 3).click()
+    own = case("follow")[2].data["influence"]["sizes"][3, 3]
+    assert hover(page, "#influence-chart", 1) == pytest.approx([own], rel=6e-3)
+
+
 def test_a_classifiers_page_has_a_list_of_predictions(case, show):
     model, text, report = case("classify")
     page = show(report.html)

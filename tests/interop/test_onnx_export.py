@@ -104,6 +104,25 @@ def test_a_language_model(options, exported, agree):
             agree([chances[token] for token, _ in likeliest], [p for _, p in likeliest])
 
 
+def test_a_model_of_lines_reads_its_opening_before_a_prompt(exported, agree):
+    model = greycells.LanguageModel(**BRIEFLY).fit(TEXTS * 5)
+    run, facts, _ = exported(model)
+    feed = onnx_inputs(model, (prompt for prompt in ["go"]))
+    assert facts["lines"] and feed["x"][0, 0] == facts["opening"]
+    chances = np.exp(run(**feed)["outputs"][0, -1])
+    ((token, chance),) = model.predict("go", top_k=1)
+    agree(chances[facts["vocabulary"].index(token)] / chances.sum(), chance)
+
+
+def test_a_regressor_keeps_small_differences_between_large_targets(exported):
+    model = greycells.Regressor(members=1, **BRIEFLY).fit(TEXTS, 1e9 + np.arange(5))
+    run, _, path = exported(model)
+    outputs = run(**onnx_inputs(model, TEXTS))["outputs"]
+    np.testing.assert_allclose(outputs[:, 0], model.predict(TEXTS), 0, 1e-5)
+    with pytest.raises(InputError, match='export of a "regress" model'):
+        import_model(path)
+
+
 def test_a_classifier_of_texts(exported, agree):
     labels = ["+", "-", "+", "?", "+"] + ["+"] * 5
     model = greycells.Classifier(members=2, **BRIEFLY).fit(TEXTS * 2, labels)
@@ -140,6 +159,8 @@ def test_a_tagger_from_its_metadata_alone(exported):
     assert [[facts["labels"][i] for i in scores[0].argmax(axis=1)]] == model.predict([words])
     together = run(**onnx_inputs(model, [["a"], words, []]))["outputs"]
     np.testing.assert_allclose(together[1], scores[0], atol=1e-5)
+    with pytest.raises(InputError, match="list of strings"):
+        onnx_inputs(model, ["not cut into words"])
 
 
 @pytest.mark.parametrize(("per_step", "name"), [(False, "gru"), (True, "lstm"), (True, "mingru")])

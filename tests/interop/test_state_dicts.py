@@ -122,9 +122,23 @@ def test_other_precisions(dtype, suffix, imported, agree):
     agree(imported(module, suffix)(x)[0], module.float()(x)[0].detach())
 
 
-def test_a_training_checkpoint_says_what_was_not_read(imported, caplog):
-    imported({"epoch": 3, "model_state_dict": nn.GRU(3, 5).state_dict()})
-    assert "'epoch'" in caplog.text
+@pytest.mark.parametrize("key", ["model_state_dict", "net"])
+def test_a_training_checkpoint_says_what_was_not_read(key, imported, caplog):
+    state = nn.GRU(3, 5).state_dict()
+    imported({"epoch": 3, "settings": {"weight_decay": 0.1}, key: state})
+    assert "not from 'epoch', 'settings'" in caplog.text
+
+
+def test_a_checkpoint_of_several_modules_is_refused(imported):
+    with pytest.raises(InputError, match=r"several state dicts: \['rec', 'lin'\]"):
+        imported({"rec": nn.GRU(3, 5).state_dict(), "lin": nn.Linear(5, 1).state_dict()})
+
+
+@pytest.mark.filterwarnings("ignore")  # TorchScript is deprecated, but its files are about
+def test_torchscript_is_refused_as_code(tmp_path):
+    torch.jit.script(nn.Linear(3, 5)).save(path := tmp_path / "model.pt")
+    with pytest.raises(InputError, match=r"holds code \(TorchScript\)"):
+        import_model(path)
 
 
 @pytest.mark.parametrize(

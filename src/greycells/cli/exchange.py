@@ -43,6 +43,11 @@ def import_(
     if output is None:
         raise InputError("There is no model to write. Name one with -o MODEL.")
     check_output(output, inputs=[path, path.with_name(f"{path.name}.data")], force=force)
+    if output.suffix.lower() in (".onnx", ".pt", ".pth", ".keras"):
+        raise InputError(
+            f"Cannot write {output}: an import is a greycells model. End its name with "
+            ".safetensors; `greycells export` then makes ONNX of it."
+        )
     chain = import_model(
         path,
         cell=cell,

@@ -39,6 +39,8 @@ def inspect(
     if len(files) + (prompt is not None) > 1:
         raise InputError("There is more than one input. Give one FILE, or --prompt.")
     check_output(output, inputs=[model, *files, *others], force=force)
+    if output.suffix.lower() not in ("", ".html", ".htm"):
+        raise InputError(f"Cannot write {output}: a report is a web page. End its name with .html.")
 
     loaded = load(model, threads)
     read = _READERS.get(loaded.kind, _numbers)

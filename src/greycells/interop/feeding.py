@@ -1,15 +1,17 @@
 """The arrays that a task's exported graph reads, prepared as the task itself prepares them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.data.tokenizers import Tokenizer, tokenizer_from_json
-from greycells.data.word_features import WordFeatures, Words
+from greycells.data.ragged import Ragged
+from greycells.data.word_features import Words
 from greycells.errors import InputError
-from greycells.tasks.supervised.reading import Reader, as_items
+from greycells.tasks.supervised.reading import as_items
+from greycells.tasks.tag.model import _lists_of_strings
+from greycells.tasks.translate.model import _sentences, encoded
 
 Feed = dict[str, Array]
 
@@ -21,19 +23,23 @@ def onnx_inputs(model: Any, inputs: Any = None) -> Feed:
         return _windows(model.coming_windows(inputs)[1])
     if model.kind in ("chain", "recurrent"):
         raise InputError("A layer's input needs no preparing. Pass it as x.")
-    if isinstance(inputs, str) or inputs is None or not len(inputs):
+    is_many = isinstance(inputs, Iterable) and not isinstance(inputs, str)
+    if is_many and not isinstance(inputs, Sized):
+        inputs = list(inputs)
+    if not (is_many and len(inputs)):
         raise InputError("inputs must be a list of examples, at least one. For one, pass [item].")
     if model.kind == "language":
-        opening = model.to_file().description["opening"]
-        return _tokens([model.tokenizer_.encode(text).tolist() or [opening] for text in inputs])
+        return _tokens(Ragged.of(list(map(model._reading(*inputs).context, inputs))))
     if model.kind == "translate":
-        return _sources(inputs, *map(tokenizer_from_json, model.schema_["tokenizers"]))
+        reading, writing = model._tokenizers
+        written = np.full((len(inputs), 1), writing.newline, np.int64)
+        return _tokens(encoded(reading, _sentences(inputs, "inputs"))) | {"written": written}
     if model.kind == "tag":
-        return _bags(WordFeatures(**model.schema_["words"]).encode(inputs))
-    encoded = Reader(model.schema_).encode(as_items(inputs))
-    if isinstance(encoded, Words):
-        return _bags(encoded)
-    return _padded(encoded.sequences.lengths, x=encoded.values)
+        return _bags(model._features.encode(_lists_of_strings(inputs, "inputs")))
+    read = model._reader.encode(as_items(inputs))
+    if isinstance(read, Words):
+        return _bags(read)
+    return _padded(read.sequences.lengths, x=read.values)
 
 
 def _padded(lengths: Array, **rows: Array) -> Feed:
@@ -44,16 +50,8 @@ def _padded(lengths: Array, **rows: Array) -> Feed:
     return feed
 
 
-def _tokens(ids: Sequence[Any]) -> Feed:
-    return _padded(np.array(list(map(len, ids))), x=np.concatenate(ids, dtype=np.int64))
-
-
-def _sources(texts: Sequence[str], reading: Tokenizer, writing: Tokenizer) -> Feed:
-    from greycells.tasks.translate.model import encoded
-
-    ids = encoded(reading, [" ".join(text.split()) for text in texts])
-    feed = _padded(ids.sequences.lengths, x=ids.values.astype(np.int64))
-    return feed | {"written": np.full((len(texts), 1), writing.newline, np.int64)}
+def _tokens(ids: Ragged) -> Feed:
+    return _padded(ids.sequences.lengths, x=ids.values.astype(np.int64))
 
 
 def _bags(words: Words) -> Feed:

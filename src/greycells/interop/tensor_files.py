@@ -20,6 +20,7 @@ from greycells.interop.extras import require
 from greycells.interop.limits import MAX_JSON_BYTES, Budget, check_count, checked_archive
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model")  # where training checkpoints keep it
+_WEIGHT_KEY = re.compile(r"\bweight(_ih|$)")
 _FLOATS = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
 
 logger = logging.getLogger("greycells")
@@ -34,7 +35,9 @@ class StateDict(NamedTuple):
 def read_pickle(path: Path) -> StateDict:
     torch = require("torch", "torch")
     if zipfile.is_zipfile(path):
-        checked_archive(path).close()
+        with checked_archive(path) as archive:
+            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+                raise _holds_code("TorchScript")
     try:
         with warnings.catch_warnings(action="ignore"):
             file = io.BytesIO(path.read_bytes())  # which allocates no more than there is to read
@@ -42,10 +45,7 @@ def read_pickle(path: Path) -> StateDict:
     except pickle.UnpicklingError as error:
         if not (code := re.search(r"GLOBAL (\S+)", str(error))):
             raise ValueError("it is not a pickle of tensors") from error
-        raise InputError(
-            f"It holds code ({code[1]}), which greycells never runs. "
-            "Save only the weights: torch.save(model.state_dict(), path)."
-        ) from error
+        raise _holds_code(code[1]) from error
     budget, tensors = Budget(path.stat().st_size), {}
     for name, tensor in _unwrapped(loaded).items():
         if not (isinstance(tensor, torch.Tensor) and tensor.is_floating_point()):
@@ -96,13 +96,34 @@ def _unwrapped(loaded: Any) -> Mapping[str, Any]:
         raise InputError(
             f"It holds a {type(loaded).__name__}, not a state dict. Save one of those."
         )
-    key = next((key for key in _WRAPPERS if isinstance(loaded.get(key), Mapping)), None)
+    key = _wrapper(loaded)
     if key and len(loaded) > 1:
         others = ", ".join(repr(other) for other in loaded if other != key)
         logger.warning("The network is read from %r, and not from %.200s.", key, others)
     found: Mapping[str, Any] = loaded[key] if key else loaded
     check_count("tensors", len(found))
     return found
+
+
+def _wrapper(loaded: Mapping[str, Any]) -> str | None:
+    """The key of a training checkpoint's state dict: a usual one, or else that of its only one."""
+    inner = [key for key, value in loaded.items() if isinstance(value, Mapping)]
+    usual = [key for key in _WRAPPERS if key in inner]
+    found = usual[:1] or [
+        key for key in inner if any(_WEIGHT_KEY.search(str(own)) for own in loaded[key])
+    ]
+    if len(found) > 1:
+        raise InputError(
+            f"It holds several state dicts: {found}. Save one, such as that of a ModuleDict."
+        )
+    return next(iter(found), None)
+
+
+def _holds_code(what: str) -> InputError:
+    return InputError(
+        f"It holds code ({what}), which greycells never runs. "
+        "Save only the weights: torch.save(model.state_dict(), path)."
+    )
 
 
 def _not_weights(name: str) -> InputError:

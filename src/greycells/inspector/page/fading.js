@@ -38,7 +38,10 @@ export function showSpans() {
     const states = layer.strand.cell.states.map(({ name }) => name);
     const name = states.includes(signal.name) ? signal.name : states[0];
     const spans = layer.spans[name];
-    const lasting = (own) => `${spans[own]}${spans[own] < layer.effects.columns ? "" : "+"} steps`;
+    const lasting = (own) => {
+      if (spans[own] >= layer.effects.columns) return `${spans[own]}+ steps`;
+      return spans[own] === 1 ? "1 step" : `${spans[own]} steps`;
+    };
     const counts = range(largest(spans) + 1).map(
       (span) => spans.filter((own) => own === span).length,
     );

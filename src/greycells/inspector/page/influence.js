@@ -23,8 +23,14 @@ export function showInfluence() {
     text.paint((step) => own[step - start] / peak);
     text.mark("unmeasured", (step) => step < start || step >= start + own.length);
     text.point(steps ? steps[index] : state.step);
+    // In a one-way network nothing after the prediction matters, so the axis ends there.
+    const last = Math.max(
+      own.findLastIndex((size) => size > 0),
+      steps ? steps[index] - start : own.length,
+    );
+    const ys = own.subarray(0, last + 1);
     chart.show({
-      series: [{ name: "influence", xs: range(own.length, start), ys: own, bars: true }],
+      series: [{ name: "influence", xs: range(ys.length, start), ys, bars: true }],
       include: [0],
       ...stepAxis(data.strands[0]),
       marker: state.step,
@@ -35,7 +41,7 @@ export function showInfluence() {
     byId("influence-note").textContent = [
       steps &&
         `Click the input to pick the prediction made there; this one is at step ${steps[index]}.`,
-      `An input's influence is the length of the gradient of ${quantity} the prediction, for that input's vector.`,
+      `An input's influence is the size of the gradient that it gets from ${quantity} the prediction.`,
       limit,
     ].join(" ");
   }

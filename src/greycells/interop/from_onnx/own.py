@@ -2,6 +2,7 @@
 
 import json
 
+from greycells.errors import InputError
 from greycells.interop.blocks import Weights, side_suffixes
 from greycells.interop.draft import Draft
 from greycells.interop.from_onnx.file import OnnxFile
@@ -16,8 +17,13 @@ from greycells.layers.links import Link, Recurrence, link_from_json, prefixes
 def own_export(file: OnnxFile) -> Draft | None:
     """The chain that the metadata describes, if exporting that gives this very graph."""
     facts = {entry.key: entry.value for entry in file.model.metadata_props}
-    if file.model.producer_name != "greycells" or "chain" not in facts:
+    if file.model.producer_name != "greycells" or "kind" not in facts:
         return None
+    if "chain" not in facts:
+        raise InputError(
+            f"It is the export of a {facts['kind']:.20} model, which is no chain. "
+            "Use the file that it was exported from."
+        )
     described, draft, budget = json.loads(facts["chain"]), Draft(), Budget(file.size)
     check_count("layers", len(described["links"]), MAX_LINKS)
     links = list(map(link_from_json, described["links"]))

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from onnx import TensorProto
 
+from greycells.backends.protocol import Array
 from greycells.interop.to_onnx.graph import Graph
 
 
@@ -38,7 +39,7 @@ class Steps:
         """(time, batch, 1)"""
         return self.graph("Less", self._times, self.graph("Unsqueeze", self.lengths, [1]))
 
-    def masked(self, sequence: str, padding: float = 0.0) -> str:
+    def masked(self, sequence: str, padding: float | Array = 0.0) -> str:
         return self.graph("Where", self.real, sequence, padding)
 
     def last(self, sequence: str) -> str:

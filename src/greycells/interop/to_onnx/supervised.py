@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+from onnx import helper
 
 from greycells.interop.blocks import Weights
 from greycells.interop.to_onnx import stacks
-from greycells.interop.to_onnx.graph import Export, Graph
+from greycells.interop.to_onnx.graph import Export, Graph, Shape
 from greycells.interop.to_onnx.padding import Steps
 
 
@@ -58,14 +59,11 @@ class _Ensemble:
             answers.append(graph("Add", learned, graph.dense(x, f"{name}.skip", weights)))
         return graph("Mean", *answers)
 
-    def give(self, outputs: str, width: int, per_step: bool) -> None:
-        graph = self.graph
+    def give(self, outputs: str, width: int, per_step: bool, dtype: Any = np.float32) -> None:
         if per_step:
-            graph.output(
-                "outputs", graph.swap(self.steps.masked(outputs)), ["batch", "time", width]
-            )
-        else:
-            graph.output("outputs", outputs, ["batch", width])
+            outputs = self.graph.swap(self.steps.masked(outputs, np.zeros((), dtype)))
+        shape: Shape = ["batch", "time", width] if per_step else ["batch", width]
+        self.graph.output("outputs", outputs, shape, dtype)
 
 
 def classifier(model: Any) -> Export:
@@ -80,9 +78,13 @@ def classifier(model: Any) -> Export:
 def regressor(model: Any) -> Export:
     ensemble, per_step, by = _Ensemble(model), model.schema_["per_step"], model.schema_["targets"]
     graph, standard = ensemble.graph, ensemble.followed() if per_step else ensemble.judged()
-    outputs = graph("Add", graph("Mul", standard, by["spread"]), by["centre"])
-    ensemble.give(outputs, len(by["centre"]), per_step)
     rate = (getattr(model, "layout_", None) or {}).get("rate")
+    dtype = np.dtype(np.float32 if rate else np.float64)  # or targets near 1e9 would be all alike
+    standard = graph("Cast", standard, to=helper.np_dtype_to_tensor_dtype(dtype))
+    spread, centre = np.array(by["spread"], dtype), np.array(by["centre"], dtype)
+    ensemble.give(
+        graph("Add", graph("Mul", standard, spread), centre), len(centre), per_step, dtype
+    )
     return graph, ensemble.facts | ({"sample_rate": rate} if rate else {})
 
 
