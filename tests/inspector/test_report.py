@@ -96,6 +96,8 @@ def test_inputs_come_in_the_forms_that_people_try(case, tmp_path):
     assert tokens(case("classify")[0].inspect(["one", "the cell"], example=1)) == ["the", "cell"]
     for given in "the cell", ["the", "cell"], [["the", "cell"], ["one"]]:
         assert tokens(case("tag")[0].inspect(given)) == ["the", "cell"]
+    composed, apart = (case("translate")[0].inspect(text) for text in ("caf\u00e9", "cafe\u0301"))
+    assert tokens(apart) == tokens(composed)
     layer = Recurrent("lstm", 1, 5)
     for given in [1, 0, 2], "1, 0 2", [[1], [0], [2]], [[1, 0, 2]], np.array([[[1], [0], [2]]]):
         assert tokens(layer.inspect(given)) == ["1", "0", "2"]

@@ -14,7 +14,7 @@ from greycells.inspector.subjects.inputs import texts
 from greycells.inspector.subjects.language import spelled, through_softmax
 from greycells.layers.attention import Pairs
 from greycells.layers.tape import Flow, Tape
-from greycells.tasks.translate.model import encoded
+from greycells.tasks.translate.model import LONGEST_SENTENCE, _sentences, encoded
 
 MOST_TOKENS = 100  # of the source: attention is a table of that by the translation
 
@@ -25,8 +25,9 @@ class Translating(Subject):
 
     def run(self) -> None:
         network, (reading, writing) = self.network, self.model._tokenizers
-        words = self.one_of(texts(self.given)).encode(errors="ignore").decode().split()
-        ids = encoded(reading, [" ".join(self.cut(words[:MOST_TOKENS], network.encoder))]).values
+        (sentence,) = _sentences([self.one_of(texts(self.given))[:LONGEST_SENTENCE]], "input")
+        words = self.cut(sentence.split()[:MOST_TOKENS], network.encoder)
+        ids = encoded(reading, [" ".join(words)]).values
         if len(ids) > MOST_TOKENS:
             self.notes.append(f"The source was cut to its first {MOST_TOKENS} tokens.")
             ids = np.delete(ids, np.s_[MOST_TOKENS - 1 : -1])
