@@ -118,3 +118,10 @@ def test_values_that_open_lines_are_no_part_of_their_texts(write, mark):
 
 def test_a_label_is_one_class_however_its_accent_is_written(write):
     assert read_examples(write("caf\u00e9 hot\ncafe\u0301 black\n")).labels == ["caf\u00e9"] * 2
+
+
+@pytest.mark.parametrize("layout", [{"format": "lines"}, {"format": "table", "text": "review"}])
+def test_a_table_is_known_by_its_header_whatever_the_file_is_called(write, layout):
+    assert list(read_inputs(write("id,text\n1,good\n2,bad\n"), layout=layout)) == ["good", "bad"]
+    lines = ["no, comment", "yes, please"]
+    assert list(read_inputs(write("\n".join(lines)), layout=layout)) == lines

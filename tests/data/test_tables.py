@@ -103,3 +103,9 @@ def test_an_index_of_dates_becomes_a_column():
 
 def test_formulas_stay_text_and_numbers_stay_numbers():
     assert csv_text([["@a", "b"], ["=1+1", -2.5], ["-x", "-3"]]) == "'@a,b\n'=1+1,-2.5\n'-x,-3\n"
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_the_numbers_that_pandas_heads_columns_with_are_no_row(read, width):
+    table = read(pd.DataFrame(np.full((2, width), 1.5)).to_csv())
+    assert table.numbers("0").tolist() == [1.5, 1.5]

@@ -68,3 +68,9 @@ def test_a_spreadsheets_quotes_are_no_part_of_the_words(write, text):
 def test_vowel_signs_and_accents_stay_in_their_words(write):
     (part,) = read_untagged(write("हिन्दी बोलो। cafe\u0301s, it's 3.5"))
     assert part.sentences == [["हिन्दी", "बोलो", "।", "cafe\u0301s", ",", "it's", "3.5"]]
+
+
+def test_a_header_is_no_word(write):
+    path = write("Token\tNER_tag\nRome\tB-loc\nfell\tO\n")
+    assert read_tagged(path) == Tagged([["Rome", "fell"]], [["B-loc", "O"]])
+    assert next(read_untagged(path)).with_tags([["T", "T"]]) == "Token\tNER_tag\nRome\tT\nfell\tT\n"

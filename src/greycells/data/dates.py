@@ -39,7 +39,7 @@ _SAMPLE_ROWS = 50
 _TIDYING = {
     r"/\d{4}-\d\d-\d\d$": "",  # a period is dated by its start
     r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b|\.0$(?<=^\d{4}\.0)": "",
-    r"[-/.,'\s]+": " ",
+    r"[-/.,'\s年月日년월일]+": " ",
     r"^ | $": "",
     r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*": r"\1",
     r"^(\d\d?)([a-z]{3})(\d+)$": r"\1 \2 \3",

@@ -116,6 +116,8 @@ def read_inputs(
         return delimited_column(lines, Table.from_grid, reader.text_column, NO_SEPARATOR)
     if text is not None or _is_table_of_inputs(path, opening, column):
         return delimited_column(lines, reader.to_table, reader.text_column)
+    if _is_named_as_table(path):
+        logger.info("Found no header in %s, so every line is a text, the first too.", name)
     if layout.get("format") == "lines":
         return labelled_lines.without_known_labels(lines, labels)
     return iter(lines)
@@ -254,7 +256,10 @@ def _is_table_of_inputs(path: Path, content: str, column: str | None) -> bool:
     opening = content.split("\n", _TITLE_LINES)[:_TITLE_LINES]
     if not _is_delimited(content):
         return _names_column(opening if _is_named_as_table(path) else opening[:1], column)
-    return _is_named_as_table(path) or "\t" in opening[0] or _names_column(opening, column)
+    if _is_named_as_table(path) or "\t" in opening[0] or _names_column(opening, column):
+        return True
+    has_usual_name = any(_names_column(opening[:1], name) for name in TEXT_NAMES)
+    return has_usual_name and ", " not in opening[0]
 
 
 def _names_column(lines: list[str], column: str | None) -> bool:

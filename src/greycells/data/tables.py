@@ -82,6 +82,8 @@ class Table:
         names = [name for name, is_used in zip(names, used, strict=True) if is_used]
         if not any(names):
             logger.info("%s has no header, so its columns are numbered from 1.", grid.name)
+        if not names[0] and "1" in names:
+            names[0] = "index"
         names = _distinct(grid.name, [name or str(i) for i, name in enumerate(names, 1)])
         frame = cells.loc[:, used].set_axis(names, axis="columns").reset_index(drop=True)
         lines = [grid.lines[row] for row in cells.index.tolist()]
@@ -236,6 +238,8 @@ def refuse_ragged(name: str, first: Row, row: Row) -> Row:
 
 def _is_data(row: list[str]) -> bool:
     """Whether a row is all numbers and dates, and so no header."""
+    if row == ["", *map(str, range(len(row) - 1))]:  # as pandas heads columns that have no names
+        return False
     return any(map(is_number, row)) and all(_STARTS_WITH_DIGIT.match(c) for c in row if c)
 
 

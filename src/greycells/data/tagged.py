@@ -21,6 +21,9 @@ from greycells.errors import InputError
 
 _CONLLU_ROW = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
 _BIO_TAG = re.compile(r"O|[BIES]-\S+")
+_HEADER = re.compile(
+    r'"?(?:word|token)s?"?\t(?:.*\t)?"?(?:(?:\w+_)?(?:tag|label)s?|u?pos|ner)"?\s*', re.IGNORECASE
+)
 _MOST_SPACED_COLUMNS = 4  # as in CoNLL-2003; longer lines are taken for sentences
 _LONGEST_SENTENCE = 50_000  # lines; a longer one is tagged in parts
 
@@ -233,7 +236,11 @@ def _usual_cells(lines: list[str]) -> _Cells:
 def _token_per_line(
     name: str, lines: list[str], label: str | None, usual: _Cells, above: int = 0
 ) -> _Columns:
-    rows, (separator, width, unquoted) = _blocks(lines), usual
+    separator, width, unquoted = usual
+    has_header = not above and _HEADER.fullmatch(lines[0])
+    if has_header:
+        logger.info("Line 1 of %s is a header.", name)
+    rows = _blocks(["", *lines[1:]] if has_header else lines)
     for number, line in enumerate(lines, above + 1):
         if not _holds_token(line):
             continue

@@ -47,7 +47,8 @@ class TextFile:
             if path != STANDARD_INPUT and path.is_file():
                 return
             if path == STANDARD_INPUT:
-                pipe: Any = io.BufferedReader(sys.stdin.buffer)  # type: ignore[type-var]
+                stdin: Any = sys.stdin.buffer
+                pipe: Any = io.BufferedReader(stdin)
                 weakref.finalize(self, pipe.detach)
             else:
                 pipe = path.open("rb")

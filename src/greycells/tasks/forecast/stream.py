@@ -24,6 +24,8 @@ class ForecastStream:
     of the next step, and the latest rows.
     """
 
+    _latest: Series
+
     def __init__(
         self, panel: Panel, forecast: Callable[[Windows, Which], Array], series: str | None
     ) -> None:
