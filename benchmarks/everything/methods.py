@@ -18,7 +18,7 @@ import torch
 from measuring import THREADS
 
 import greycells as gc
-from greycells.backends.cpu.compiler import durations
+from greycells.backends.compile_time import seconds_compiling
 
 SETTINGS = {"steps": 30, "seed": 0}
 results = {}
@@ -32,9 +32,9 @@ def best_time(call):
     """Quick calls are repeated; compiling, which happens once for good, is left out."""
     times = []
     while not times or (sum(times) < 1 and len(times) < 5):
-        start = time.perf_counter() - sum(durations)
+        start = time.perf_counter() - seconds_compiling()
         result = call()
-        times.append(time.perf_counter() - sum(durations) - start)
+        times.append(time.perf_counter() - seconds_compiling() - start)
     return min(times), result
 
 

@@ -57,9 +57,6 @@ class Backend(Protocol):
     precision: str
     threads: int
 
-    def seconds_compiling(self) -> float:
-        """How long this process has spent on compiling kernels."""
-
     def empty(self, *shape: int) -> Array:
         """A new array, whose memory may be used again once nothing refers to it."""
 

@@ -19,9 +19,6 @@ class ReferenceBackend:
     precision = "float64"
     threads = 1
 
-    def seconds_compiling(self) -> float:
-        return 0.0
-
     def empty(self, *shape: int) -> Array:
         return np.full(shape, np.nan)
 

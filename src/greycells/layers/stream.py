@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from copy import copy
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -111,7 +111,9 @@ class Stream:
     def _checked_samples(self, given: Any) -> Array:
         x = as_numbers("The sample", given)
         if hasattr(given, "dtype") and x.dtype != _FLOAT32:
-            scale = " Scale whole-number audio to the range -1 to 1." * (x.dtype.kind in "iu")
+            scale = (
+                " Scale whole-number audio to the range -1 to 1." if x.dtype.kind in "iu" else ""
+            )
             raise InputError(
                 f"A stream takes float32, but got {x.dtype}. Pass x.astype(np.float32).{scale}"
             )
@@ -130,8 +132,8 @@ class Stream:
         return np.require(ids, np.int32, ["C", "ALIGNED", "ENSUREARRAY"])
 
     def _refuse_shape(self, shape: tuple[int, ...], timed: bool) -> NoReturn:
-        axes = [f"batch={self.batch}"] * bool(self.batch) + ["time"] * timed
-        axes += [f"features={self.input_size}"] * (not self._tokens)
+        names = f"batch={self.batch}", "time", f"features={self.input_size}"
+        axes = compress(names, (self.batch, timed, not self._tokens))
         raise InputError(
             f"{'process' if timed else 'step'} expects the shape ({', '.join(axes)}), but got "
             f"{shape}. Give step one sample, and process a block of them."

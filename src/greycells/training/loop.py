@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from greycells.backends.compile_time import seconds_compiling
 from greycells.backends.protocol import Array
 from greycells.errors import TrainingError
 from greycells.training.objective import Lesson, Objective
@@ -98,7 +99,7 @@ class Run:
 
     def _clock(self) -> float:
         """Seconds of training so far, which leaves out compiling."""
-        return time.perf_counter() - self.parameters.backend.seconds_compiling() - self._origin
+        return time.perf_counter() - seconds_compiling() - self._origin
 
     def _step(self, wanted: Wishes) -> tuple[Progress, Wishes]:
         """Every decision rests on numbers that all ranks share, so they never part ways."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.arrays import fill
-from greycells.backends.cpu import compiler, elementwise, softmax
+from greycells.backends.cpu import elementwise, softmax
 from greycells.backends.cpu.launcher import Launcher
 from greycells.backends.cpu.matmul import matmul
 from greycells.backends.cpu.packing import Panels, pack
@@ -24,9 +24,6 @@ class CpuBackend(Launcher):
     def __init__(self, target: Target, bfloat16: bool, threads: int | None) -> None:
         super().__init__(target, bfloat16, threads)
         self.precision = "bfloat16" if bfloat16 else "float32"
-
-    def seconds_compiling(self) -> float:
-        return sum(compiler.durations)
 
     def full(self, value: float, *shape: int) -> Array:
         array = self.empty(*shape)

@@ -17,6 +17,7 @@ from pathlib import Path
 import llvmlite
 from llvmlite import binding
 
+from greycells.backends.compile_time import durations
 from greycells.backends.cpu.code import ENTRY, Code
 from greycells.backends.cpu.target import Target
 from greycells.forking import lock_for_forks
@@ -24,7 +25,6 @@ from greycells.forking import lock_for_forks
 KEPT_SECONDS, KEPT_BYTES = 30 * 86_400, 200 << 20
 
 logger = logging.getLogger("greycells")
-durations: list[float] = []  # of every compilation so far, in seconds
 _addresses: dict[str, int] = {}
 _lock = lock_for_forks()  # a child must not inherit LLVM in the middle of a compilation
 

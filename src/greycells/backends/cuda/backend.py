@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from greycells.backends.cpu.compiler import durations
 from greycells.backends.cuda import elementwise, kernels
 from greycells.backends.cuda.device_array import DeviceArray, upload
 from greycells.backends.cuda.kernels import TILE, tile_for
@@ -22,9 +21,6 @@ from greycells.graph.program import Buffer
 class CudaBackend(Launcher):
     dtype: type[np.floating] = np.float32
     threads = 1
-
-    def seconds_compiling(self) -> float:
-        return sum(durations)
 
     def empty(self, *shape: int) -> Array:
         return _array(self.new(*shape))

@@ -12,7 +12,7 @@ import torch
 import triton
 from torch import Tensor
 
-from greycells.backends.cpu.compiler import durations
+from greycells.backends.compile_time import durations
 from greycells.backends.cuda.device_array import DeviceArray, upload
 from greycells.backends.cuda.recording import Recording
 from greycells.backends.cuda.replay import Graphs, current, current_stream
