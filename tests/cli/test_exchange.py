@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from greycells import InputError, Recurrent, load
 from greycells.cli import app
+from greycells.data import line_stream
 
 
 def run(*arguments):
@@ -108,3 +109,24 @@ def test_mistakes_are_refused_and_change_nothing(arguments, message, folder):
     with pytest.raises(InputError, match=message):
         run(*arguments.split())
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_long_table_is_one_sequence_and_each_ts_case_another(folder, monkeypatch):
+    def predicted(name):
+        return np.loadtxt(run("predict", "layer", name).splitlines(), delimiter=",")
+
+    monkeypatch.setattr(line_stream, "MOST_ITEMS", 32)
+    layer = Recurrent("gru", 2, 3, seed=0)
+    layer.save("layer")
+    x = np.random.default_rng(0).standard_normal((2, 100, 2), np.float32)
+    rows = [f";{a};{b}".replace(".", ",") for a, b in x[0]]
+    (folder / "x.csv").write_text("\n".join([";a;b", *rows[:70], ";;", *rows[70:]]))
+    np.testing.assert_allclose(predicted("x.csv"), layer(x)[0][0], 0, 1e-5)
+
+    cases = (":".join(",".join(map(str, channel)) for channel in case.T) for case in x)
+    (folder / "x.ts").write_text("\n".join(["@problemName x", "@data", *cases]))
+    np.testing.assert_allclose(predicted("x.ts"), layer(x)[0].reshape(-1, 3), 0, 1e-5)
+
+    (folder / "x.csv").write_text("\n".join([";a;b", *rows, ";1;"]))
+    with pytest.raises(InputError, match="line 102, column b"):
+        predicted("x.csv")

@@ -73,3 +73,13 @@ def test_a_private_file_stays_private(existing):
     existing.chmod(0o600)
     write_atomically(existing, b"new")
     assert existing.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_file_in_an_input_folder_is_an_input_unless_it_is_a_model(tmp_path):
+    (tmp_path / "good").mkdir()
+    text, model = tmp_path / "good" / "1.txt", tmp_path / "m.safetensors"
+    text.touch()
+    model.touch()
+    check_output(model, inputs=[tmp_path], force=True)
+    with pytest.raises(InputError, match="also an input"):
+        check_output(text, inputs=[tmp_path], force=True)

@@ -1,4 +1,4 @@
-"""`greycells predict` for an imported network or a bare layer: sound, or a table of numbers."""
+"""`greycells predict` for an imported network or a bare layer: sound, a table or a .ts file."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -26,15 +26,38 @@ def sound(model: Any, request: Any) -> None:
 
 
 def numbers(model: Any, request: Any) -> Iterator[str]:
-    """The file is one sequence, and each of its steps gives a line."""
+    """Each step gives a line. A file is one sequence, unless it is a .ts file of many."""
+    for blocks in _sequences(model, request):
+        yield from _lines(model, blocks, request.json)
+
+
+def _sequences(model: Any, request: Any) -> Iterator[Iterator[Any]]:
+    """Each as (batch, time, features) blocks."""
     from greycells.data.audio import is_audio, sound_blocks
 
-    if not is_audio(request.source):
-        yield from _lines(model, iter([_table(model, request)[None]]), request.json)
+    path = request.source
+    if is_audio(path):
+        with sound_blocks(path) as (_, blocks):
+            yield (_by_channel(model, block, path) for block in blocks)
         return
-    with sound_blocks(request.source) as (_, blocks):
-        inputs = (_by_channel(model, block, request.source) for block in blocks)
-        yield from _lines(model, inputs, request.json)
+
+    from greycells.data.line_stream import LineStream
+    from greycells.data.table_stream import delimited_pieces
+    from greycells.data.tables import Table, is_json_lines, read_table
+    from greycells.data.ts_files import is_ts, ts_cases
+    from greycells.data.workbooks import is_workbook
+
+    if is_workbook(path, request.sheet):
+        yield iter([_steps(model, read_table(path, sheet=request.sheet))])
+        return
+    lines = LineStream.read(path, request.encoding)
+    opening = "\n".join(lines.opening)
+    if is_ts(opening):
+        yield from (iter([_case(model, case, path)]) for case in ts_cases(lines.name, lines))
+    elif is_json_lines(opening):
+        yield iter([_steps(model, Table.from_json_lines(lines.name, "\n".join(lines)))])
+    else:
+        yield (_steps(model, table) for table in delimited_pieces(lines))
 
 
 def _lines(model: Any, inputs: Iterator[Any], json: bool) -> Iterator[str]:
@@ -68,12 +91,18 @@ def _by_channel(model: Any, samples: Any, path: Path) -> Any:
     return samples.T[..., None] if model.input_size == 1 else samples[None]
 
 
-def _table(model: Any, request: Any) -> Any:
+def _case(model: Any, case: Any, path: Path) -> Any:
     import numpy as np
 
-    from greycells.data.tables import read_table
+    if np.isnan(case.sequence).any():
+        raise InputError(f"{path}, line {case.line}: a value is missing. Fill it in.")
+    return _by_channel(model, case.sequence, path)
 
-    table = read_table(request.source, encoding=request.encoding, sheet=request.sheet)
+
+def _steps(model: Any, table: Any) -> Any:
+    """A table as a batch of one."""
+    import numpy as np
+
     lookup = getattr(model, "lookup", None)
     if len(table.columns) != (wanted := 1 if lookup else model.input_size):
         raise InputError(
@@ -88,4 +117,4 @@ def _table(model: Any, request: Any) -> Any:
         row, column = np.argwhere(~fine)[0]
         what = f"a token id below {lookup.tokens}" if lookup else "a number that float32 can hold"
         raise InputError(f"{table.place(row, table.columns[column])}: expected {what}.")
-    return values[:, 0].astype(np.int64) if lookup else values.astype(np.float32)
+    return values.T.astype(np.int64) if lookup else values[None].astype(np.float32)

@@ -1,8 +1,10 @@
-"""One column of a table of any length. The opening rows say where it is."""
+"""A table of any length, in pieces or as one column. The opening rows say how it is laid out."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain, dropwhile, islice, repeat
+from itertools import chain, dropwhile, islice
 from pathlib import Path
+
+import pandas as pd
 
 from greycells.data.grids import Grid, Row, delimited_rows
 from greycells.data.line_stream import LineStream, batches
@@ -24,12 +26,16 @@ def json_column(lines: LineStream, choose: Choose) -> Iterator[str]:
 def delimited_column(
     lines: LineStream, to_table: ToTable, choose: Choose, separator: str | None = None
 ) -> Iterator[str]:
-    rows = delimited_rows(lines.name, batches(lines), separator)
-    opening = Grid.of(lines.name, _opening(rows))
-    table = to_table(opening)
-    first = next(row for row in opening if row[0] == table.first_line)
-    checked = (refuse_ragged(lines.name, first, row) for row in rows)
-    yield from _column(table, choose(table), chain(opening, checked))
+    table, rows = _delimited(lines, to_table, separator)
+    yield from _column(table, choose(table), rows)
+
+
+def delimited_pieces(lines: LineStream) -> Iterator[Table]:
+    table, rows = _delimited(lines, Table.from_grid)
+    yield table
+    for batch in batches(_below(table, rows), lambda row: len(row[1])):
+        numbers, cells = zip(*batch, strict=True)
+        yield Table(table.name, pd.DataFrame(cells, columns=table.columns), numbers)
 
 
 def worksheet_column(
@@ -41,6 +47,17 @@ def worksheet_column(
         yield from _column(table, choose(table), chain(opening, rows))
 
 
+def _delimited(
+    lines: LineStream, to_table: ToTable, separator: str | None = None
+) -> tuple[Table, Iterator[Row]]:
+    """The opening's table, and every row."""
+    rows = delimited_rows(lines.name, batches(lines), separator)
+    opening = Grid.of(lines.name, _opening(rows))
+    table = to_table(opening)
+    first = next(row for row in opening if row[0] == table.first_line)
+    return table, chain(opening, (refuse_ragged(lines.name, first, row) for row in rows))
+
+
 def _opening(rows: Iterator[Row]) -> list[Row]:
     """Enough to hold a header and rows below it, however long they are."""
     below_blanks = dropwhile(lambda row: not any(row[1]), rows)
@@ -49,16 +66,21 @@ def _opening(rows: Iterator[Row]) -> list[Row]:
 
 
 def _column(table: Table, column: str, rows: Iterator[Row]) -> Iterator[str]:
-    """The column of the opening's table, and then of the rows below that."""
-    assert table.lines
     yield from table.texts(column)
-    place, empty = table.places[table.columns.index(column)], 0
+    place = table.columns.index(column)
+    yield from (cells[place] for _, cells in _below(table, rows))
+
+
+def _below(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
+    """The rows after those of the opening's table, with a cell for each of its columns."""
+    assert table.lines
+    empty = 0
     for line, cells in rows:
         if line <= table.lines[-1]:
             continue
         if not any(cells):
             empty += len(table.columns) == 1  # as in a whole table, it counts unless at the end
             continue
-        yield from repeat("", empty)
-        yield "".join(cells[place : place + 1])
+        yield from ((above, ("",)) for above in range(line - empty, line))
+        yield line, tuple(cells[place] if place < len(cells) else "" for place in table.places)
         empty = 0

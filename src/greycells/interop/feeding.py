@@ -10,8 +10,8 @@ from greycells.data.ragged import Ragged
 from greycells.data.word_features import Words
 from greycells.errors import InputError
 from greycells.tasks.supervised.reading import as_items
-from greycells.tasks.tag.model import _lists_of_strings
-from greycells.tasks.translate.model import _sentences, encoded
+from greycells.tasks.tag.model import lists_of_strings
+from greycells.tasks.translate.model import checked_sentences, encoded
 
 Feed = dict[str, Array]
 
@@ -33,9 +33,9 @@ def onnx_inputs(model: Any, inputs: Any = None) -> Feed:
     if model.kind == "translate":
         reading, writing = model._tokenizers
         written = np.full((len(inputs), 1), writing.newline, np.int64)
-        return _tokens(encoded(reading, _sentences(inputs, "inputs"))) | {"written": written}
+        return _tokens(encoded(reading, checked_sentences(inputs, "inputs"))) | {"written": written}
     if model.kind == "tag":
-        return _bags(model._features.encode(_lists_of_strings(inputs, "inputs")))
+        return _bags(model._features.encode(lists_of_strings(inputs, "inputs")))
     read = model._reader.encode(as_items(inputs))
     if isinstance(read, Words):
         return _bags(read)

@@ -72,10 +72,18 @@ def _check_replaceable(path: Path, inputs: Sequence[Path], force: bool) -> None:
     if not path.is_file():
         what = "a folder" if path.is_dir() else "a device or a pipe"
         raise InputError(f"The output {path} is {what}. Give the name of a file.")
-    if any(source.exists() and path.samefile(source) for source in inputs):
+    if any(_is_read_as(path, source) for source in inputs):
         raise InputError(f"The output {path} is also an input. Choose another name.")
     if not force:
         raise InputError(f"{path} already exists. Pass --force to replace it, or use another name.")
+
+
+def _is_read_as(path: Path, source: Path) -> bool:
+    """An input folder's files are inputs too, but for the models kept there."""
+    if source.is_dir():
+        is_model = path.suffix in (".safetensors", ".checkpoint")
+        return not is_model and any(map(source.samefile, _destination(path).parents))
+    return source.exists() and path.samefile(source)
 
 
 def _destination(path: str | Path) -> Path:

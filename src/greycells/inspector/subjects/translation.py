@@ -14,7 +14,7 @@ from greycells.inspector.subjects.inputs import texts
 from greycells.inspector.subjects.language import spelled, through_softmax
 from greycells.layers.attention import Pairs
 from greycells.layers.tape import Flow, Tape
-from greycells.tasks.translate.model import LONGEST_SENTENCE, _sentences, encoded
+from greycells.tasks.translate.model import LONGEST_SENTENCE, checked_sentences, encoded
 
 MOST_TOKENS = 100  # of the source: attention is a table of that by the translation
 
@@ -25,7 +25,9 @@ class Translating(Subject):
 
     def run(self) -> None:
         network, (reading, writing) = self.network, self.model._tokenizers
-        (sentence,) = _sentences([self.one_of(texts(self.given))[:LONGEST_SENTENCE]], "input")
+        (sentence,) = checked_sentences(
+            [self.one_of(texts(self.given))[:LONGEST_SENTENCE]], "input"
+        )
         words = self.cut(sentence.split()[:MOST_TOKENS], network.encoder)
         ids = encoded(reading, [" ".join(words)]).values
         if len(ids) > MOST_TOKENS:

@@ -69,7 +69,7 @@ class Tagger(Supervised):
 
     def predict(self, sentences: Any) -> Sentences:
         self._require_fitted()
-        sentences = _lists_of_strings(sentences, "sentences")
+        sentences = lists_of_strings(sentences, "sentences")
         if not any(sentences):
             return [[] for _ in sentences]
         words = self._features.encode(sentences)
@@ -176,7 +176,7 @@ def _is_listing(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str)
 
 
-def _lists_of_strings(lists: Any, name: str) -> Sentences:
+def lists_of_strings(lists: Any, name: str) -> Sentences:
     result: list[Any] = []
     for index, item in enumerate(lists if _is_listing(lists) else [lists]):
         strings = list(item) if _is_listing(item) else [None]
@@ -190,7 +190,7 @@ def _lists_of_strings(lists: Any, name: str) -> Sentences:
 
 def _tagged(sentences: Any, tags: Any) -> tuple[Sentences, Sentences]:
     """The sentences that have any words, and their tags."""
-    sentences, tags = _lists_of_strings(sentences, "sentences"), _lists_of_strings(tags, "tags")
+    sentences, tags = lists_of_strings(sentences, "sentences"), lists_of_strings(tags, "tags")
     same_length(sentences, tags, "sentences and tags")
     for index, (words, own) in enumerate(zip(sentences, tags, strict=True)):
         if len(words) != len(own):

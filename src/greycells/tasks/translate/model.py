@@ -58,7 +58,7 @@ class Translator(Supervised):
         """A blank source gets a blank translation."""
         self._require_fitted()
         beam_size = whole_number("beam_size", beam_size, most=64)
-        sources = _sentences(sources, "sources")
+        sources = checked_sentences(sources, "sources")
         distinct, done = sorted(set(sources) - {""}, key=len), {"": ""}
         reading, writing = self._tokenizers
         for first in range(0, len(distinct), SENTENCES_AT_ONCE):
@@ -144,7 +144,7 @@ def encoded(tokenizer: Tokenizer, sentences: list[str]) -> Ragged:
     )
 
 
-def _sentences(items: Any, name: str) -> list[str]:
+def checked_sentences(items: Any, name: str) -> list[str]:
     sentences = []
     for index, item in enumerate(as_items(items, name)):
         if not isinstance(item, str):
@@ -159,6 +159,6 @@ def _sentences(items: Any, name: str) -> list[str]:
 
 
 def _pairs(sources: Any, targets: Any) -> Pairs:
-    pairs = _sentences(sources, "sources"), _sentences(targets, "targets")
+    pairs = checked_sentences(sources, "sources"), checked_sentences(targets, "targets")
     same_length(*pairs, "sources and targets")
     return pairs
