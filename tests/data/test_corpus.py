@@ -75,7 +75,7 @@ def test_standard_input_can_be_read_twice(monkeypatch, tmp_path):
         (b"", "a.txt", None, "a.txt is empty"),
         (b"\xef\xbb\xbf\n", "a.txt", None, "a.txt is empty"),
         (bytes(range(256)), "a.txt", None, "binary"),
-        (gzip.compress(b"some text")[:-6], "a.gz", None, "damaged gzip"),
+        (gzip.compress(b"some text", mtime=0)[:-6], "a.gz", None, "damaged gzip"),
         (b"plain", "a.gz", None, "damaged gzip"),
         (b"text", "a.txt", "klingon", "no encoding called 'klingon'"),
         (b"text", "a.txt", "base64", "no encoding called 'base64'"),
