@@ -113,3 +113,28 @@ def test_eight_processes_race_with_different_cells(folder):
         commands = [[sys.executable, "-c", program, str(factor)] for factor in factors]
         racers = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
         assert [float(racer.communicate()[0]) / 2 for racer in racers] == factors
+
+
+SCATTERED = """
+import ctypes, mmap
+import numpy as np
+from greycells import Recurrent
+
+layer, x = Recurrent("gru", 3, 5), np.ones((2, 4, 3))
+libc, size = ctypes.CDLL(None), ctypes.c_size_t
+libc.mmap.restype, flags, apart = size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, 3 << 30
+def reserve(count):
+    return libc.mmap(None, size(count), 0, flags, -1, size(0))
+start = reserve(100 * apart)
+while reserve(mmap.PAGESIZE) > start:  # fill the gaps that would be used first
+    pass
+for hole in range(100):
+    libc.munmap(size(start + hole * apart), size(mmap.PAGESIZE))
+assert np.isfinite(layer(x)[0]).all()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on where Linux maps memory")
+def test_a_kernel_loads_where_the_free_pages_are_gigabytes_apart():
+    """As they are beside PyTorch's CUDA libraries. Code must stay within 2 GB of its constants."""
+    subprocess.run([sys.executable, "-c", SCATTERED], check=True)

@@ -134,7 +134,9 @@ def _machine(target: Target) -> binding.TargetMachine:
 
 
 def _load(target: Target, code: bytes) -> int:
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
+    # LLVM's own memory manager may put the constants out of the code's reach, and then aborts.
+    empty = binding.parse_assembly("")
+    engine = binding.create_mcjit_compiler(empty, _machine(target), use_lmm=True)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     address = int(engine.get_function_address(ENTRY))
