@@ -128,15 +128,14 @@ def _optimised(code: Code, machine: binding.TargetMachine) -> binding.ModuleRef:
 def _machine(target: Target) -> binding.TargetMachine:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
+    # The loader may put code and its constants over 2 GB apart, where the small model would abort.
     return binding.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
+        cpu=target.cpu, features=target.features, opt=2, codemodel="jitdefault", jit=True
     )
 
 
 def _load(target: Target, code: bytes) -> int:
-    # LLVM's own memory manager may put the constants out of the code's reach, and then aborts.
-    empty = binding.parse_assembly("")
-    engine = binding.create_mcjit_compiler(empty, _machine(target), use_lmm=True)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     address = int(engine.get_function_address(ENTRY))
