@@ -1,6 +1,7 @@
 """Checks on the numbers that users give as settings."""
 
 import math
+import sys
 from numbers import Integral, Real
 
 from greycells.errors import InputError
@@ -22,6 +23,7 @@ def number(name: str, value: object, *, zero: bool = False, below: float = math.
     if (
         isinstance(value, bool)
         or not isinstance(value, Real)
+        or not abs(value) <= sys.float_info.max
         or not (0 < float(value) < below or (zero and value == 0))
     ):
         span = "at least 0" if zero else "above 0"

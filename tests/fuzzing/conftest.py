@@ -38,9 +38,9 @@ class Hang(BaseException):
 def fuzz(request, capped):
     """Calls `attempt(rng)` for seed after seed. It must return, or raise an InputError."""
 
-    def run(attempt, cases):
+    def run(attempt, cases, once_failed=()):
         start, outcomes, faults = time.monotonic(), Counter(), {}
-        for seed in itertools.count() if SECONDS else range(cases):
+        for seed in itertools.count() if SECONDS else [*range(cases), *once_failed]:
             if SECONDS and time.monotonic() > start + SECONDS:
                 break
             try:

@@ -112,4 +112,4 @@ def test_model_files(fuzz, changed_json, originals, tmp_path):
                 with contextlib.suppress(InputError, TrainingError):
                     use()
 
-    fuzz(attempt, 80)
+    fuzz(attempt, 80, once_failed=[752, 2491, 6238])

@@ -27,7 +27,9 @@ def _as_long(*keys: str) -> Form:
 
 def _is_layout(layout: dict[str, Any]) -> bool:
     """How the command line read the training file. Each format has keys of its own."""
-    names = [layout.get("format", ""), layout.get("text", ""), layout.get("label") or ""]
+    names = [layout.get("format", ""), layout.get("text", "")]
+    if layout.get("label") is not None:
+        names.append(layout["label"])
     rate = layout.get("rate") if names[0] == "audio" else 1
     return all(isinstance(name, str) for name in names) and _SIZE(rate)
 

@@ -69,14 +69,19 @@ def add_runs(
     column = (tl.program_id(0) % tiles) * across + tl.arange(0, across)[None, :]
     if starts is None:
         first, target = block, tl.load(targets + block).to(tl.int64)
-        more = tl.load(targets + block - 1, block > 0, -1) != target
+        has_run = tl.load(targets + block - 1, block > 0, -1) != target
     else:
         first, target = tl.load(starts + block), block
-        more = tl.load(targets + first, first < count, -1) == target
-    if more:
+        has_run = tl.load(targets + first, first < count, -1) == target
+    # The run is measured first: Triton 3.7 cannot compile a `while` that carries the sums.
+    stop, more = first, has_run
+    while more:
+        stop += down
+        more = tl.load(targets + stop, stop < count, -1) == target
+    if has_run:
         total = tl.full([down, across], 0.0, tl.float32)
-        while more:
-            entry = first + tl.arange(0, down)[:, None]
+        for top in tl.range(first, stop, down, num_stages=1):
+            entry = top + tl.arange(0, down)[:, None]
             ours = tl.load(targets + entry, entry < count, -1) == target
             index = tl.load(order + entry, ours, 0)
             row = index
@@ -86,8 +91,6 @@ def add_runs(
             if scales is not None:
                 values *= tl.load(scales + index, ours, 0.0)
             total += values
-            first += down
-            more = tl.load(targets + first, first < count, -1) == target
         at = out + target * out_stride + column
         tl.store(at, tl.load(at, column < columns) + tl.sum(total, 0)[None, :], column < columns)
 

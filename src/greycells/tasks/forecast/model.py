@@ -205,6 +205,8 @@ class Forecaster(Supervised):
             windows = later_windows(panel, list(map(panel.placed, data.series)))
             return Examples(windows, _Spreads(windows))
         for series in data.series:
+            if series.name not in panel.records:
+                raise InputError(f"The checkpoint lacks the series {series.name!r}. Train afresh.")
             rows = observed(series, data.layout)
             first = min(panel.framing.behind, rows // 4) + 1
             origins = np.arange(first, rows - panel.framing.horizon + 1)
