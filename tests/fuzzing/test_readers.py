@@ -37,7 +37,7 @@ def test_ts_files(fuzz, changed_text, tmp_path):
             for whole, streamed in zip(examples.inputs, sequences, strict=True):
                 np.testing.assert_array_equal(whole, streamed)
 
-    fuzz(attempt, 300)
+    fuzz(attempt, 300, once_failed=[118_407])
 
 
 def test_conll_files(fuzz, changed_text, tmp_path):
@@ -54,4 +54,4 @@ def test_conll_files(fuzz, changed_text, tmp_path):
         assert list(map(len, tagged.sentences)) == list(map(len, tagged.tags))
         assert tagged.tags and all(map(all, tagged.sentences + tagged.tags))
 
-    fuzz(attempt, 300)
+    fuzz(attempt, 300, once_failed=[235_229])

@@ -114,8 +114,8 @@ def _without_units(cells: list[str], place: Callable[[int], str]) -> list[str]:
     marked = [i for i, cell in enumerate(cells) if cell != bare[i] and _UNIT.search(cell)]
     units = {_UNIT.findall(cells[i])[0]: i for i in reversed(marked)}
     if len(units) > 1 or ("%" in units and len(marked) < len(cells)):
-        plain = (i for i, cell in enumerate(cells) if "%" not in cell)
-        other = sorted(units.values())[1] if len(units) > 1 else next(plain)
+        unmarked = set(range(len(cells))) - set(marked)
+        other = sorted(units.values())[1] if len(units) > 1 else min(unmarked)
         raise InputError(
             f"{place(other)}: {cells[other]!r} may not be in the unit of {cells[marked[0]]!r}. "
             "Write all the column's numbers in one unit."

@@ -245,7 +245,7 @@ def _token_per_line(
         if not _holds_token(line):
             continue
         cells = _split(line, separator)
-        if line.startswith("\t") or not cells[0]:
+        if line.lstrip(" ").startswith("\t"):
             raise InputError(f"{name}, line {number}, has no word in column 1. Mend that line.")
         if len(cells) != width:
             raise InputError(

@@ -17,7 +17,8 @@ def check_output(path: str | Path, *, inputs: Sequence[Path] = (), force: bool =
     """Refuse now an output that would fail, or destroy something, at the end of a long run."""
     path = Path(path)
     try:
-        if path.exists():
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()  # from Python 3.14, `exists` would hide that a name is too long
             _check_replaceable(path, inputs, force)
         folder = _destination(path).parent
         if not folder.is_dir():
