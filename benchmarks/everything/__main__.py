@@ -5,7 +5,8 @@
 Each area and size gets a process of its own, which times the methods and leaves its files and
 models behind; then this one, which stays small, times the commands on those. A command's peer is
 the method's peer plus the time to `import torch`. Training takes a fixed number of steps, so what
-grows is everything else. *Growth* is from the usual input to the large one: above 10 is a fault.
+grows is everything else. *Growth* is from the usual input to the large one: above 10 is a fault,
+unless the defaults have chosen a larger network for the larger input.
 """
 
 import argparse
@@ -46,7 +47,7 @@ COMMANDS = {
     "words": {
         "fit": f"train text train.txt --tokens word {STEPS}",
         "fit, subwords": f"train text train.txt --tokens subword {STEPS}",
-        "generate": "sample model.safetensors --length {length}",
+        "generate": "sample model.safetensors --length {words}",
     },
     "classify": task("classify", ".csv", "test.csv", "--members 1"),
     "regress": task("regress", ".csv", "test.csv", "--members 1"),
@@ -81,7 +82,7 @@ def measured(area, scale, torch_seconds):
         timed(HERE / "methods.py", area, str(scale), folder=folder)
         results = json.loads(Path(folder, "results.json").read_text())
         for name, command in COMMANDS[area].items():
-            words = command.format(length=int(5000 * scale)).split()
+            words = command.format(length=int(5000 * scale), words=int(500 * scale)).split()
             runs = 2 if scale == SCALES[0] else 1  # the first may have to compile
             cost = min(timed("-m", "greycells", *words, folder=folder) for _ in range(runs))
             peer = results.get(name, [None] * 3)[2]

@@ -60,12 +60,17 @@ def weights_of(model):
     return model.state_dict() if hasattr(model, "state_dict") else model.to_file().tensors
 
 
-def language(scale, **settings):
+def language(scale, length, **settings):
     train, test = ("\n".join(inputs.lines(n * scale, n)) + "\n" for n in (12_000, 300))
     Path("train.txt").write_text(train)
     Path("test.txt").write_text(test)
+    if scale > 1:  # the usual text's network, or growth would be that of the network too
+        usual = gc.LanguageModel(steps=1, **settings).fit("\n".join(inputs.lines(12_000, 12_000)))
+        shape = usual.network_.shape
+        settings |= {"hidden_size": shape.hidden_size, "layers": shape.layers}
+        settings |= {"vocabulary_size": shape.vocabulary_size} if "tokens" in settings else {}
     model = gc.LanguageModel(**SETTINGS, **settings).fit(train)
-    peer, length = peers.Language(model), int(5000 * scale)
+    peer = peers.Language(model)
     measure("fit", lambda: model.fit(train), lambda: peer.fit(train))
     measure("evaluate", lambda: model.evaluate(test), lambda: peer.evaluate(test))
     measure("generate", lambda: model.generate("e", length), lambda: peer.generate(length))
@@ -73,8 +78,9 @@ def language(scale, **settings):
 
 
 def text(scale):
-    model, peer, _, test = language(scale)
-    prompts, length = test.splitlines(), int(5000 * scale)
+    length = int(5000 * scale)
+    model, peer, _, test = language(scale, length)
+    prompts = test.splitlines()
     Path("prompts.txt").write_text(test)
     measure(
         "iter_tokens", lambda: list(model.iter_tokens("e", length)), lambda: peer.generate(length)
@@ -94,7 +100,7 @@ def text(scale):
 
 
 def words(scale):
-    model, _, train, _ = language(scale, tokens="word")
+    model, _, train, _ = language(scale, int(500 * scale), tokens="word")
     any_model(model, train[:2000])
     measure("fit, subwords", lambda: gc.LanguageModel(**SETTINGS, tokens="subword").fit(train))
 

@@ -122,16 +122,16 @@ def choose_schedule(
         steps = max(FEWEST_STEPS, MOST_EPOCHS * train.tokens / per_step)
         steps = math.ceil(steps if model.max_time else min(steps, affordable))
     expected_steps = min(steps, affordable) if model.max_time else steps
-    validations = (
-        expected_steps * step_flops / 30 / (valid.tokens * flops_per_token(network, 0) / 3)
-    )
+    # The run lasts as long as so many validations. They may add a 30th, or a third to a short run.
+    worth = expected_steps * step_flops / (valid.tokens * flops_per_token(network, 0) / 3)
+    validations = max(worth / 30, min(worth / 3, 4))
     return Schedule(
         steps=int(steps),
         seconds=model.max_time and float(model.max_time),
         learning_rate=float(model.learning_rate or (0.012 if plan.sampled else 0.007)),
         weight_decay=float(np.clip(0.05 * math.sqrt(expected_steps / steps_per_epoch), 0.05, 0.2)),
         rotate_up_to=int(min(1024, max(per_step, 256))),
-        validations=int(np.clip(validations, 4, 20)),
+        validations=int(np.clip(validations, 1, 20)),
     )
 
 
