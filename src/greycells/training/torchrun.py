@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -57,9 +58,10 @@ class _Gloo:
         try:
             store, self.rank, self.size = next(self._dist.rendezvous("env://"))
             self._store = self._dist.PrefixStore(_attempt(store, self.rank, self.size), store)
-            self._dist.init_process_group(
-                "gloo", store=self._store, rank=self.rank, world_size=self.size
-            )
+            with _new_threads_wait_their_turn():
+                self._dist.init_process_group(
+                    "gloo", store=self._store, rank=self.rank, world_size=self.size
+                )
         except RuntimeError as error:
             raise LostRankError(
                 f"The ranks cannot reach each other: {str(error).splitlines()[0]} "
@@ -113,6 +115,25 @@ class _Gloo:
                 f"Rank {self.rank} has lost another rank. With --max-restarts, torchrun goes on "
                 "from the last checkpoint; otherwise run the same command with --resume."
             ) from None
+
+
+@contextmanager
+def _new_threads_wait_their_turn() -> Iterator[None]:
+    """Threads that start within this do not take a core from another thread when they wake.
+
+    Gloo's reader would take it from the sender, and then spin on a lock that the sender holds.
+    With every core busy, that adds milliseconds to each message.
+    """
+    if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _attempt(store: Any, rank: int, size: int) -> str:
