@@ -16,7 +16,7 @@ from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.softmax import normalise
 from greycells.backends.cpu.stream_plan import Factor, StreamPlan, Tiling, whole_lines
 from greycells.backends.cpu.stream_products import Weights, multiply
-from greycells.backends.cpu.values import BYTE, INT64, POINTER, Lanes, Pointer, Value
+from greycells.backends.cpu.values import BYTE, FLOAT, INT64, POINTER, Lanes, Pointer, Value
 from greycells.backends.cpu.vector_math import compute
 from greycells.graph.node import Node, ordered
 from greycells.graph.program import Buffer, Rows, Slot
@@ -76,9 +76,9 @@ class _StageWriter:
 
     def panel(self, factor: Factor, tiling: Tiling, block: Value) -> Weights:
         columns = len(factor.results) * tiling.span
-        size = factor.depth * columns * self.plan.item_size
-        values = self.weights + (block * size + factor.weights)
-        scales = self.weights + (block * (4 * columns) + factor.scales)
+        values = self.weights + (block * self.plan.bytes_of(factor.depth, columns) + factor.weights)
+        values = values.of(BYTE if self.plan.weights == "int8" else FLOAT)
+        scales = (self.weights + (block * (4 * columns) + factor.scales)).of(FLOAT)
         return Weights(self.plan.weights, values, scales, factor.depth, columns, tiling.lanes)
 
     def ahead(self, factor: Factor, tiling: Tiling, block: Value, step: Value) -> Pointer:

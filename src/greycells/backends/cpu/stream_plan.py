@@ -83,13 +83,17 @@ class StreamPlan:
         widths = [t.padded for phase, t in self.tilings.items() if phase.width == buffer.width]
         return whole_lines(max([buffer.columns(self.sizes) // buffer.slots, *widths]))
 
+    def bytes_of(self, depth: int, columns: int) -> int:
+        return (depth + depth % 2 * (self.weights == "bfloat16")) * columns * self.item_size
+
     def _tiling(self, phase: Phase) -> Tiling:
         width = self.sizes[phase.width]
         lanes = min(self.target.lanes, max(4, 1 << (width - 1).bit_length()))
         count = -(-width // lanes)
         slots = sum(product.detail.slots for product in phase.products)
         rows, columns = self.target.tile
-        most = max(1, rows * columns // slots) if slots else 4
+        sums = rows * columns - 2 * (self.weights == "bfloat16")  # unpacking takes registers too
+        most = max(1, sums // slots) if slots else 4
         if self.is_large:  # walking back and forth over small blocks finds the last ones in L1
             most = min(most, max(1, count // 4))
 
@@ -111,7 +115,7 @@ class StreamPlan:
             depth = left.buffer.columns(self.sizes)
             columns = len(met[left]) * self.tilings[phase].padded
             is_hoisted = self.is_large and left.buffer.rows is Rows.INPUT and depth >= 4
-            weights = self._reserve_bytes(depth * columns * self.item_size)
+            weights = self._reserve_bytes(self.bytes_of(depth, columns))
             scales = self._reserve_bytes(4 * columns * (self.weights == "int8"))
             ahead = self._reserve(self.chunk * columns) if is_hoisted else None
             factors.append(Factor(left, depth, met[left], weights, scales, ahead))
@@ -139,6 +143,8 @@ class StreamPlan:
                         self._lay_out(phase, factor, matrices, out[start:])
 
     def _lay_out(self, phase: Phase, factor: Factor, matrices: list[Any], out: Any) -> None:
+        if matrices[0].dtype == np.uint16:
+            matrices = list(map(_paired, matrices))
         tiling, width, depth = self.tilings[phase], self.sizes[phase.width], len(matrices[0])
         shape = tiling.blocks, depth, len(matrices), tiling.span
         blocks = np.ndarray(shape, matrices[0].dtype, out)
@@ -146,3 +152,10 @@ class StreamPlan:
         for place, ((slot, _), matrix) in enumerate(zip(factor.results, matrices, strict=True)):
             padded[:, :width] = matrix[:, slot.detail * width : (slot.detail + 1) * width]
             blocks[:, :, place] = padded.reshape(depth, tiling.blocks, -1).swapaxes(0, 1)
+
+
+def _paired(matrix: NDArray[np.uint16]) -> NDArray[np.uint32]:
+    """Each odd row of bfloat16 in the upper halves of the row before."""
+    pairs = matrix[::2].astype(np.uint32)
+    pairs[: len(matrix) // 2] |= matrix[1::2].astype(np.uint32) << 16
+    return pairs

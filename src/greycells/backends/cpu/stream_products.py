@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
 from operator import add
 
 from greycells.backends.cpu.code import Code
-from greycells.backends.cpu.values import BYTE, FLOAT, INT16, INT32, Lanes, Pointer, Value
+from greycells.backends.cpu.values import FLOAT, INT32, Lanes, Pointer, Value
 
 CHAINS = 8  # independent sums, which keep two multipliers busy
 UNROLLED = 32  # multiplications in the body of a loop, at least
-_ELEMENTS = {"float32": FLOAT, "bfloat16": INT16, "int8": BYTE}
 
 
 @dataclass(frozen=True)
 class Weights:
-    """A (depth, columns) matrix. In int8, each column has a float32 scale."""
+    """A (depth, columns) matrix. In int8, each column has a float32 scale.
+
+    In bfloat16, each 32-bit word holds two neighbours along the depth, so that one shift or one
+    mask makes a float of either.
+    """
 
     format: str
     values: Pointer
@@ -25,18 +31,20 @@ class Weights:
     lanes: int
 
     def from_column(self, column: Value) -> Weights:
-        values = self.values.of(_ELEMENTS[self.format]) + column
-        return replace(self, values=values, scales=self.scales.of(FLOAT) + column)
+        return replace(self, values=self.values + column, scales=self.scales + column)
 
-    def load(self, row: Value, vector: int) -> Value:
-        line = self.values.of(_ELEMENTS[self.format]) + row * self.columns
-        value: Value = line[Lanes(vector * self.lanes, self.lanes)]
-        return (value.to(INT32) << 16).bits() if self.format == "bfloat16" else value.to(FLOAT)
+    def load(self, row: Value, below: int, vector: int) -> Value:
+        """From so many rows below an even one."""
+        lanes = Lanes(vector * self.lanes, self.lanes)
+        if self.format == "bfloat16":
+            pairs = (self.values + ((row >> 1) + below // 2) * self.columns).of(INT32)[lanes]
+            return (pairs & -0x10000 if below % 2 else pairs << 16).bits()
+        return (self.values + (row + below) * self.columns)[lanes].to(FLOAT)
 
     def scaled(self, total: Value, vector: int) -> Value:
         if self.format != "int8":
             return total
-        return total * self.scales.of(FLOAT)[Lanes(vector * self.lanes, self.lanes)]
+        return total * self.scales[Lanes(vector * self.lanes, self.lanes)]
 
 
 def multiply(code: Code, lefts: list[Pointer], weights: Weights, vectors: int) -> list[list[Value]]:
@@ -46,20 +54,22 @@ def multiply(code: Code, lefts: list[Pointer], weights: Weights, vectors: int) -
     zero = code.number(-0.0, weights.lanes)  # the one number that adding leaves anything as it is
     sums = [[[code.variable(zero) for _ in range(turns)] for _ in range(vectors)] for _ in lefts]
 
-    def step(k: Value, turn: int) -> None:
-        line = [weights.load(k, v) for v in range(vectors)]
-        for left, row in zip(lefts, sums, strict=True):
-            number = left[k].spread(weights.lanes)
-            for weight, total in zip(line, row, strict=True):
-                total[turn].value = number.intrinsic("fmuladd", weight, total[turn].value)
+    def add_rows(k: Value, count: int) -> None:
+        weight = cache(lambda below, v: weights.load(k, below, v))
+        number = cache(lambda below, row: lefts[row][k + below].spread(weights.lanes))
+        terms = list(product(range(count), range(len(lefts)), range(vectors)))
+        if weights.format == "bfloat16" and len(lefts) == 1:  # a word's halves, while it is at hand
+            terms.sort(key=lambda term: (term[0] // 2, term[2]))
+        for below, row, v in terms:
+            total = sums[row][v][below % turns]
+            total.value = number(below, row).intrinsic("fmuladd", weight(below, v), total.value)
 
-    unrolled = turns * -(-UNROLLED // (size * turns))
+    unrolled = math.lcm(2, turns) * -(-UNROLLED // (size * math.lcm(2, turns)))
     looped = depth - depth % unrolled if depth > 2 * unrolled else 0
+    # The last rows go first: after the loop, LLVM would load them early and spill them.
+    add_rows(code.integer(looped), depth - looped)
     for k in code.range(0, looped, unrolled):
-        for i in range(unrolled):
-            step(k + i, i % turns)
-    for i in range(looped, depth):
-        step(code.integer(i), i % turns)
+        add_rows(k, unrolled)
     return [
         [weights.scaled(_pairwise([t.value for t in total]), v) for v, total in enumerate(row)]
         for row in sums

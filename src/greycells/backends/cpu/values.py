@@ -122,9 +122,9 @@ class Value:
         """A float's bits as an integer, or the other way round."""
         return self.new(self.builder.bitcast(self.ir, self.like(INT32 if self.is_float else FLOAT)))
 
-    def intrinsic(self, name: str, *others: Value) -> Value:
+    def intrinsic(self, name: str, *others: Value | float) -> Value:
         """One of LLVM's functions whose arguments and result all have this value's type."""
-        args = [self.ir, *(other.spread(self.lanes).ir for other in others)]
+        args = [self.ir, *(self.matched(other)[1].ir for other in others)]
         return self.new(
             call(self.builder, f"llvm.{name}.{suffix(self.ir.type)}", self.ir.type, args)
         )

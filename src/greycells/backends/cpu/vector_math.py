@@ -39,8 +39,8 @@ def _exp_parts(x: Value, factor: float, lowest: int, highest: int) -> tuple[Valu
     scale = factor * LOG2_E
     low, high = sorted((lowest / scale, highest / scale))
     x = x.at_least(low).at_most(high)
-    rounded = x * scale + _ROUNDER
-    fraction = x * scale - (rounded - _ROUNDER)
+    rounded = x.intrinsic("fmuladd", scale, _ROUNDER)
+    fraction = x.intrinsic("fmuladd", scale, _ROUNDER - rounded)
     return (rounded.bits() << 23).bits(), fraction * _polynomial(fraction, _exp2_series())
 
 
