@@ -3,8 +3,8 @@
     multiply the inputs of many steps at once, if the weights are too large for L1
     for each step
         for each phase
-            for each block of units
-                sum the block's products in registers, and evaluate the equations on them
+            for each block of units, sum its products in registers
+            evaluate the equations on them, a few vectors abreast
 
 Rows are padded to whole blocks. What lies in the padding is computed, and never used.
 """
@@ -23,6 +23,7 @@ from greycells.graph.program import Buffer, Rows, Slot
 from greycells.graph.scheduling import Phase
 
 FEWEST_HOISTED = 4  # steps
+ABREAST = 4  # vectors; a gate is a long chain of operations, so one alone leaves the core idle
 
 
 def stage_code(plan: StreamPlan) -> Code:
@@ -100,45 +101,46 @@ class _StageWriter:
                         for lanes, total in zip(_vectors(tiling, vectors), sums, strict=True):
                             out[lanes] = total
 
-    def products(self, phase: Phase, block: Value, step: Value) -> dict[tuple[Node, int], Value]:
-        """Each vector of each `slot` node, for one block."""
-        code, tiling = self.code, self.plan.tilings[phase]
-        totals: dict[tuple[Node, int], Value] = {}
-        for factor in self.plan.factors[phase]:
+    def multiply_block(self, phase: Phase, block: Value, step: Value) -> None:
+        """Leave one block of each `slot` node in its row of memory."""
+        code, plan, tiling = self.code, self.plan, self.plan.tilings[phase]
+        begun: set[tuple[Node, int]] = set()
+        for factor in plan.factors[phase]:
             keys = [(slot, v) for slot, _ in factor.results for v in range(tiling.vectors)]
-            sums = [code.variable(code.number(0, tiling.lanes)) for _ in keys]
             is_ahead = self.is_hoisting & (factor.ahead is not None)
-            for was_done in code.cases(
-                is_ahead.select(1, 0), range(1 + (factor.ahead is not None))
-            ):
+            choices = range(1 + (factor.ahead is not None))
+            for was_done in code.cases(is_ahead.select(1, 0), choices):
                 if was_done:
                     row = self.ahead(factor, tiling, block, step)
                     values = [row[lanes] for lanes in _vectors(tiling, len(keys))]
                 else:
-                    left, weights = (
-                        self.address(factor.left, step),
-                        self.panel(factor, tiling, block),
-                    )
-                    (values,) = multiply(code, [left], weights, len(keys))
-                for total, value in zip(sums, values, strict=True):
-                    total.value = value
-            for key, total in zip(keys, sums, strict=True):
-                totals[key] = totals[key] + total.value if key in totals else total.value
-        return totals
+                    left = self.address(factor.left, step)
+                    (values,) = multiply(code, [left], self.panel(factor, tiling, block), len(keys))
+                for i, ((slot, v), value) in enumerate(zip(keys, values, strict=True)):
+                    out = self.memory + plan.products[phase][slot]
+                    lanes = Lanes(block * tiling.span + v * tiling.lanes, tiling.lanes)
+                    out[lanes] = out[lanes] + value if (slot, v) in {*begun, *keys[:i]} else value
+            begun.update(keys)
 
     def evaluate_units(self, phase: Phase, step: Value, is_even: Value) -> None:
-        tiling = self.plan.tilings[phase]
+        code, tiling = self.code, self.plan.tilings[phase]
+        if phase.products:
+            for onward in code.range(0, tiling.blocks):
+                # Walking back and forth starts each step on the weights that were used last.
+                self.multiply_block(phase, is_even.select(onward, tiling.blocks - 1 - onward), step)
+        units = -(-self.plan.sizes[phase.width] // tiling.lanes) * tiling.lanes
+        wide = ABREAST * tiling.lanes
+        for start in code.range(0, units - units % wide, wide):
+            self.evaluate(phase, step, Lanes(start, wide))
+        if rest := units % wide:
+            self.evaluate(phase, step, Lanes(units - rest, rest))
+
+    def evaluate(self, phase: Phase, step: Value, lanes: Lanes) -> None:
         nodes = [node for node in phase.nodes if node.op != "product"]
-        for onward in self.code.range(0, tiling.blocks):
-            # Walking back and forth starts each step on the weights that were used last.
-            block = is_even.select(onward, tiling.blocks - 1 - onward)
-            products = self.products(phase, block, step)
-            for v in range(tiling.vectors):
-                lanes = Lanes(block * tiling.span + v * tiling.lanes, tiling.lanes)
-                slots = {node: products[node, v] for node in nodes if node.op == "slot"}
-                values = compute(self.code, nodes, self.loaded(nodes, step, lanes) | slots)
-                for slot, node in phase.stores:
-                    self.address(slot, step, writing=True)[lanes] = values[node]
+        products = {n: (self.memory + at)[lanes] for n, at in self.plan.products[phase].items()}
+        values = compute(self.code, nodes, self.loaded(nodes, step, lanes) | products)
+        for slot, node in phase.stores:
+            self.address(slot, step, writing=True)[lanes] = values[node]
 
     def sum_units(self, phase: Phase, step: Value) -> None:
         code, width = self.code, self.code.integer(self.plan.sizes[phase.width])

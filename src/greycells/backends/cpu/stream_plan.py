@@ -64,14 +64,15 @@ class StreamPlan:
         self.is_large = sum(m.size for m in stage.matrices.values()) * self.item_size > L1_BYTES
         self.tilings = {phase: self._tiling(phase) for phase in self.phases}
         self.factors = {phase: self._factors(phase) for phase in self.phases}
+        self.products = {phase: self._products(phase) for phase in self.phases}
         kept = (*stage.vectors, *stage.program.states, *plan.temporaries)
         self.places = {buffer: self._reserve(buffer.slots * self.stride(buffer)) for buffer in kept}
-        # A new state waits beside the old one, if that is still to be read.
+        # A new state waits beside the old one, if a later phase may read that.
         self.waiting = {
             slot.buffer: self._reserve(self.stride(slot.buffer))
-            for phase in self.phases
+            for phase in self.phases[:-1]
             for slot, _ in phase.stores
-            if slot.buffer.rows is Rows.STATE and self._is_read_later(slot, phase)
+            if slot.buffer.rows is Rows.STATE
         }
 
     def __repr__(self) -> str:
@@ -121,9 +122,10 @@ class StreamPlan:
             factors.append(Factor(left, depth, met[left], weights, scales, ahead))
         return factors
 
-    def _is_read_later(self, state: Slot, phase: Phase) -> bool:
-        is_factor = any(factor.left == state for factor in self.factors[phase])
-        return phase is not self.phases[-1] or (is_factor and self.tilings[phase].blocks > 1)
+    def _products(self, phase: Phase) -> dict[Node, int]:
+        """Where each `slot` node's row lies in memory."""
+        slots = dict.fromkeys(slot for factor in self.factors[phase] for slot, _ in factor.results)
+        return {slot: self._reserve(self.tilings[phase].padded) for slot in slots}
 
     def _reserve(self, floats: int) -> int:
         start, self.floats = self.floats, self.floats + whole_lines(floats)

@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 
-BIT, BYTE, INT16, INT32, INT64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+BIT, BYTE, INT32, INT64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 FLOAT, POINTER, VOID = ir.FloatType(), ir.PointerType(), ir.VoidType()
 
 Operator = Callable[["Value", "Value | float"], "Value"]
