@@ -66,7 +66,8 @@ class Supervised:
         self._forward(examples, np.arange(min(len(examples) // 10, 2000)), answers=True)
 
     def predict(self, *data):
-        examples = self.model._encode(data)
+        reader = getattr(self.model, "_reader", None)
+        examples = Examples(reader.encode(data[0])) if reader else self.model._encode(data)
         self._forward(examples, np.arange(len(examples)), answers=False)
 
     @torch.inference_mode()

@@ -23,7 +23,8 @@ def number(name: str, value: object, *, zero: bool = False, below: float = math.
     if (
         isinstance(value, bool)
         or not isinstance(value, Real)
-        or not abs(value) <= sys.float_info.max
+        or not value <= sys.float_info.max
+        or value < 0
         or not (0 < float(value) < below or (zero and value == 0))
     ):
         span = "at least 0" if zero else "above 0"
