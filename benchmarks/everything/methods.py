@@ -29,9 +29,9 @@ def memory(field):
 
 
 def best_time(call):
-    """Quick calls are repeated; compiling, which happens once for good, is left out."""
+    """Quick calls are repeated; compiling and importing, which happen once, do not count."""
     times = []
-    while not times or (sum(times) < 1 and len(times) < 5):
+    while len(times) < 5 and sum(times) < (2 if len(times) == 1 else 1):
         start = time.perf_counter() - seconds_compiling()
         result = call()
         times.append(time.perf_counter() - seconds_compiling() - start)

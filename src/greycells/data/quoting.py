@@ -13,9 +13,11 @@ def unquoting(lines: list[str]) -> Callable[[str], str]:
 
 def _is_from_spreadsheet(lines: list[str]) -> bool:
     """One quotes every cell; or those with a quote, which it doubles, and those with a comma."""
+    if not any('"' in line for line in lines):
+        return False
     cells = [cell for line in lines for cell in line.split("\t") if cell.strip()]
     quoted = [cell for cell in cells if '"' in cell]
-    if not quoted or not all(map(_QUOTED.fullmatch, quoted)):
+    if not all(map(_QUOTED.fullmatch, quoted)):
         return False
     if any('""' in cell[1:-1] for cell in quoted):
         return True

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,6 +57,7 @@ class _Columns:
     """One word a line. `rows` lists each sentence's lines, and columns count from 0."""
 
     lines: list[str]
+    cells: list[tuple[str, ...]]  # of each line
     rows: list[list[int]]
     separator: str
     word_column: int
@@ -69,23 +70,16 @@ class _Columns:
 
     def column(self, index: int) -> list[list[str]]:
         """A column's cells by sentence, empty where a line stops short of it."""
-        return [
-            [self.unquoted("".join(self._cells(i)[index : index + 1])) for i in rows]
-            for rows in self.rows
-        ]
+        column = [self.unquoted(cells[index]) if index < len(cells) else "" for cells in self.cells]
+        return [[column[i] for i in rows] for rows in self.rows]
 
     def with_tags(self, tags: Sequence[Sequence[str]]) -> str:
         """The text as it was read, but for the tag column."""
-        lines = self.lines.copy()
-        for rows, sentence_tags in zip(self.rows, tags, strict=True):
-            for i, tag in zip(rows, sentence_tags, strict=True):
-                cells = self._cells(i)
-                cells[self.tag_column : self.tag_column + 1] = [tag]
-                lines[i] = self.separator.join(cells)
+        lines, column = self.lines.copy(), self.tag_column
+        for i, tag in zip(chain(*self.rows), chain(*tags), strict=True):
+            cells = self.cells[i]
+            lines[i] = self.separator.join((*cells[:column], tag, *cells[column + 1 :]))
         return "\n".join(lines) + "\n"
-
-    def _cells(self, row: int) -> list[str]:
-        return _split(self.lines[row], self.separator)
 
 
 class _Cells(NamedTuple):
@@ -203,16 +197,20 @@ def _conllu(name: str, lines: list[str], label: str | None, above: int = 0) -> _
             f"{name} is CoNLL-U, which has no tag column {label!r}. "
             f"Give --label one of {', '.join(fields)}."
         )
-    blocks = ([i for i in block if _is_word(name, above + i, lines[i])] for block in _blocks(lines))
-    rows = [block for block in blocks if block]
-    return _Columns(lines, rows, "\t", DEFAULT_FIELDS.index("form"), DEFAULT_FIELDS.index(field))
+    cells = _split(lines, "\t")
+    rows = [
+        words
+        for block in _blocks(cells)
+        if (words := [i for i in block if _is_word(name, above + i, lines[i], cells[i])])
+    ]
+    word_column, tag_column = DEFAULT_FIELDS.index("form"), DEFAULT_FIELDS.index(field)
+    return _Columns(lines, cells, rows, "\t", word_column, tag_column)
 
 
-def _is_word(name: str, row: int, line: str) -> bool:
+def _is_word(name: str, row: int, line: str, cells: tuple[str, ...]) -> bool:
     """False for a comment, a multiword range such as 3-4, and an empty node such as 8.1."""
     if line.startswith("#"):
         return False
-    cells = _split(line, "\t")
     try:
         identifier = parse_id_value(cells[0])
     except (ParseException, ValueError):  # the latter for thousands of digits
@@ -228,7 +226,7 @@ def _is_word(name: str, row: int, line: str) -> bool:
 def _usual_cells(lines: list[str]) -> _Cells:
     filled = list(filter(_holds_token, lines))
     separator = "\t" if any("\t" in line.strip() for line in filled) else " "
-    counts = Counter(len(_split(line, separator)) for line in filled)
+    counts = Counter(map(len, _split(filled, separator)))
     width = max(counts, key=counts.__getitem__, default=1)
     return _Cells(separator, width, unquoting(filled))
 
@@ -240,11 +238,11 @@ def _token_per_line(
     has_header = not above and _HEADER.fullmatch(lines[0])
     if has_header:
         logger.info("Line 1 of %s is a header.", name)
-    rows = _blocks(["", *lines[1:]] if has_header else lines)
-    for number, line in enumerate(lines, above + 1):
-        if not _holds_token(line):
+    split = _split(lines, separator)
+    rows = _blocks([(), *split[1:]] if has_header else split)
+    for number, (line, cells) in enumerate(zip(lines, split, strict=True), above + 1):
+        if not cells:
             continue
-        cells = _split(line, separator)
         if line.lstrip(" ").startswith("\t"):
             raise InputError(f"{name}, line {number}, has no word in column 1. Mend that line.")
         if len(cells) != width:
@@ -254,18 +252,18 @@ def _token_per_line(
                 "after each sentence."
             )
     if width == 1:
-        return _Columns(lines, rows, "\t", 0, 1, unquoted)
+        return _Columns(lines, split, rows, "\t", 0, 1, unquoted)
     label = str(width) if label is None else label
     if not (label.isdecimal() and 2 <= float(label) <= width):
         raise InputError(
             f"{name} has no tag column {label!r}. Give --label a number from 2 to {width}."
         )
-    return _Columns(lines, rows, separator, 0, int(label) - 1, unquoted)
+    return _Columns(lines, split, rows, separator, 0, int(label) - 1, unquoted)
 
 
-def _blocks(lines: list[str]) -> list[list[int]]:
+def _blocks(cells: list[tuple[str, ...]]) -> list[list[int]]:
     """The indices of the lines between one sentence break and the next."""
-    runs = groupby(range(len(lines)), key=lambda i: _holds_token(lines[i]))
+    runs = groupby(range(len(cells)), key=list(map(bool, cells)).__getitem__)
     return [list(run) for is_sentence, run in runs if is_sentence]
 
 
@@ -273,6 +271,13 @@ def _holds_token(line: str) -> bool:
     return bool(line.strip()) and not line.startswith("-DOCSTART-")
 
 
-def _split(line: str, separator: str) -> list[str]:
-    cells = [cell.strip(" ") for cell in line.rstrip().split(separator)]
-    return cells if separator == "\t" else [cell for cell in cells if cell]
+def _split(lines: list[str], separator: str) -> list[tuple[str, ...]]:
+    """Each line's cells; none for a break between sentences."""
+
+    def cells(line: str) -> tuple[str, ...]:
+        parts = line.rstrip().split(separator)
+        if separator == " ":
+            return tuple(filter(None, parts))
+        return tuple([part.strip(" ") for part in parts] if " " in line else parts)
+
+    return [cells(line) if _holds_token(line) else () for line in lines]

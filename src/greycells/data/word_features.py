@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 import unicodedata
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -21,31 +20,19 @@ from greycells.backends.protocol import Array, Indices
 from greycells.backends.randomness import scramble
 from greycells.backends.sequences import Sequences
 from greycells.data.ragged import Ragged
+from greycells.data.word_hashes import WHOLE, word_hashes
 
 MOST_FEATURES = 200_000
 LONGEST_TEXT = 2_000  # words; of a longer one, the two ends are read
 
 # A Chinese or Japanese character is a word by itself.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+(?:['’][^\W\u3040-\u9fff]+)?|\S")
-_WHOLE = 3  # the first features of a word, which stand for all of it: any word, its shape, itself
 
 
 def words_of(text: str) -> list[str]:
     """Never none: an empty text is one empty word."""
     words, half = _WORD.findall(unicodedata.normalize("NFC", text)), LONGEST_TEXT // 2
     return (words[:half] + words[-half:] if len(words) > LONGEST_TEXT else words) or [""]
-
-
-def _hashes(word: str, shortest: int) -> list[int]:
-    word = unicodedata.normalize("NFC", word)
-    lower = word.lower()
-    shape = "".join(
-        "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word[:16]
-    )
-    marked = f"<{lower}>" if len(lower) <= 20 else f"<{lower[:10]} {lower[-10:]}>"
-    pieces = [marked[i : i + n] for n in range(shortest, 5) for i in range(len(marked) - n + 1)]
-    features = ["\0", "\1" + re.sub(r"(.)\1+", r"\1\1", shape), "\2" + lower, *pieces]
-    return [zlib.crc32(feature.encode(errors="replace")) for feature in features]
 
 
 class Bags(NamedTuple):
@@ -103,7 +90,7 @@ class WordFeatures:
         kinds, hashes, pair_hashes = cls([], shortest, pairs)._analyse(sentences)
         uses = np.bincount(kinds.values)[hashes.sequences.owners]
         # A piece of only one word says nothing that the word does not.
-        votes = np.where(hashes.sequences.steps_in < _WHOLE, uses + 1, 1)
+        votes = np.where(hashes.sequences.steps_in < WHOLE, uses + 1, 1)
         pair_hashes = pair_hashes if pairs else pair_hashes[:0]
         found, places = np.unique(np.append(hashes.values, pair_hashes), return_inverse=True)
         votes = np.append(votes, np.ones(len(pair_hashes)))
@@ -115,8 +102,8 @@ class WordFeatures:
         kinds, hashes, pair_hashes = self._analyse(sentences)
         features, owners = self._find(hashes.values), hashes.sequences.owners
         order = hashes.sequences.steps_in
-        pieces = np.maximum(hashes.sequences.lengths - _WHOLE, 1)[owners]
-        scales, known = np.where(order < _WHOLE, 1, pieces**-0.5).astype(np.float32), features >= 0
+        pieces = np.maximum(hashes.sequences.lengths - WHOLE, 1)[owners]
+        scales, known = np.where(order < WHOLE, 1, pieces**-0.5).astype(np.float32), features >= 0
         pairs = self._find(pair_hashes) if self.pairs else np.full(len(pair_hashes), -1)
         return Words(
             Ragged(np.stack([kinds.values, pairs], axis=1), kinds.sequences),
@@ -125,7 +112,7 @@ class WordFeatures:
                 Sequences.end_to_end(np.bincount(owners[known], minlength=len(hashes))),
             ),
             scales[known],
-            (order == _WHOLE - 1)[known],
+            (order == WHOLE - 1)[known],
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -139,16 +126,13 @@ class WordFeatures:
         index = {word: kind for kind, word in enumerate(dict.fromkeys(words))}
         sequences = Sequences.end_to_end([len(sentence) for sentence in sentences])
         kinds = np.fromiter(map(index.__getitem__, words), np.int32, len(words))
-        lists = [_hashes(word, self.shortest) for word in index]
-        hashes = Ragged(
-            np.fromiter(chain.from_iterable(lists), np.uint32),
-            Sequences.end_to_end(list(map(len, lists))),
-        )
-        own = hashes.values[hashes.sequences.starts + _WHOLE - 1][kinds]
+        hashes = word_hashes(index, self.shortest)
+        own = hashes.values[hashes.sequences.starts + WHOLE - 1][kinds]
         before = np.roll(own, 1)
         before[sequences.starts[sequences.lengths > 0]] = 0
         return Ragged(kinds, sequences), hashes, scramble(scramble(before) + own)
 
     def _find(self, hashes: NDArray[np.uint32]) -> Indices:
-        places = np.minimum(self.known.searchsorted(hashes), len(self.known) - 1)
-        return np.where(self.known[places] == hashes, places, -1).astype(np.int32)
+        distinct, which = np.unique(hashes, return_inverse=True)  # in order, they are found sooner
+        places = np.minimum(self.known.searchsorted(distinct), len(self.known) - 1)
+        return np.where(self.known[places] == distinct, places, -1).astype(np.int32)[which]

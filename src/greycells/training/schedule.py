@@ -26,3 +26,12 @@ class Schedule:
 
     def rate(self, done: float) -> float:
         return self.learning_rate * max(0.0, min(done / WARM_UP, 1, (1 - done) / COOL_DOWN))
+
+
+def affordable_validations(trained: float, validated: float, *, usual: int, most: int) -> int:
+    """They may add a 30th to a run; or up to a third, to reach the usual number.
+
+    The work of the whole run and of one validation are given as the work of their forward passes.
+    """
+    worth = 3 * trained / validated  # the way back costs twice the way forth
+    return int(max(1, min(worth / 30, most), min(worth / 3, usual)))

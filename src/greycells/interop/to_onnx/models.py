@@ -10,7 +10,7 @@ from onnx import helper
 from greycells.errors import InputError
 from greycells.interop.draft import links_of
 from greycells.interop.limits import MAX_BYTES
-from greycells.interop.to_onnx import forecasting, supervised, translating
+from greycells.interop.to_onnx import supervised, translating
 from greycells.interop.to_onnx.chains import chain_graph
 from greycells.interop.to_onnx.graph import Export
 from greycells.layers.chain import Chain
@@ -58,6 +58,12 @@ def _language(model: Any) -> Export:
     return graph, facts | {"opening": file.description["opening"], "lines": model.plan_.lines}
 
 
+def _forecaster(model: Any) -> Export:
+    from greycells.interop.to_onnx.forecasting import forecaster  # slow to import, for pandas
+
+    return forecaster(model)
+
+
 _EXPORTS: dict[str, Callable[[Any], Export]] = {
     "recurrent": _layer,
     "chain": _chain,
@@ -65,6 +71,6 @@ _EXPORTS: dict[str, Callable[[Any], Export]] = {
     "classify": supervised.classifier,
     "regress": supervised.regressor,
     "tag": supervised.tagger,
-    "forecast": forecasting.forecaster,
+    "forecast": _forecaster,
     "translate": translating.translator,
 }

@@ -12,7 +12,7 @@ from greycells.data.batches import LONGEST_EXAMPLE, Spans
 from greycells.layers.embedding import MOST_IN_TABLE
 from greycells.tasks.language.network import Network, Shape
 from greycells.tasks.task import FLOPS_A_SECOND
-from greycells.training.schedule import Schedule
+from greycells.training.schedule import Schedule, affordable_validations
 
 if TYPE_CHECKING:
     from greycells.tasks.language.model import LanguageModel
@@ -122,16 +122,14 @@ def choose_schedule(
         steps = max(FEWEST_STEPS, MOST_EPOCHS * train.tokens / per_step)
         steps = math.ceil(steps if model.max_time else min(steps, affordable))
     expected_steps = min(steps, affordable) if model.max_time else steps
-    # The run lasts as long as so many validations. They may add a 30th, or a third to a short run.
-    worth = expected_steps * step_flops / (valid.tokens * flops_per_token(network, 0) / 3)
-    validations = max(worth / 30, min(worth / 3, 4))
+    trained, validated = expected_steps * step_flops, valid.tokens * flops_per_token(network, 0)
     return Schedule(
         steps=int(steps),
         seconds=model.max_time and float(model.max_time),
         learning_rate=float(model.learning_rate or (0.012 if plan.sampled else 0.007)),
         weight_decay=float(np.clip(0.05 * math.sqrt(expected_steps / steps_per_epoch), 0.05, 0.2)),
         rotate_up_to=int(min(1024, max(per_step, 256))),
-        validations=int(np.clip(validations, 1, 20)),
+        validations=affordable_validations(trained, validated, usual=4, most=20),
     )
 
 

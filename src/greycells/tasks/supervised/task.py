@@ -38,7 +38,7 @@ from greycells.training.loop import Run
 from greycells.training.memory import check_memory
 from greycells.training.progress import Callback
 from greycells.training.ranks import ALONE, current_ranks
-from greycells.training.schedule import Schedule
+from greycells.training.schedule import Schedule, affordable_validations
 
 FEWEST_STEPS = 300
 MOST_MEMBERS = 5
@@ -140,15 +140,22 @@ class Supervised(Task):
 
     def _schedule(self, objective: Any) -> Schedule:
         plan, steps = self.plan_, self._step_limit(objective.steps_per_epoch)
+        step_seconds = plan.members * self._step_seconds(objective.positions)
+        affordable = (self.max_time or self.seconds) / step_seconds
         if steps is None:
             wanted = max(FEWEST_STEPS, plan.passes * objective.steps_per_epoch)
-            affordable = self.seconds / plan.members / self._step_seconds(objective.positions)
             steps = math.ceil(
                 wanted if self.max_time else min(wanted, max(affordable, FEWEST_STEPS))
             )
-        rotate_up_to = int(np.clip(objective.positions, 256, 1024))
-        seconds = self.max_time and float(self.max_time)
-        return Schedule(steps, seconds, plan.learning_rate, plan.weight_decay, rotate_up_to, 12)
+        trained = objective.positions * (min(steps, affordable) if self.max_time else steps)
+        return Schedule(
+            steps=steps,
+            seconds=self.max_time and float(self.max_time),
+            learning_rate=plan.learning_rate,
+            weight_decay=plan.weight_decay,
+            rotate_up_to=int(np.clip(objective.positions, 256, 1024)),
+            validations=affordable_validations(trained, self._validated, usual=12, most=12),
+        )
 
     def _objective(self, learner: Ensemble, examples: Examples, valid: Examples | None) -> Any:
         members = self.plan_.members
@@ -163,6 +170,8 @@ class Supervised(Task):
         )
 
     def _validator(self, learner: Ensemble, held_out: HeldOut) -> Callable[[], float]:
+        self._validated = int(held_out.examples.lengths(held_out.which[0]).sum())  # positions
+
         def validate() -> float:
             self.ensemble_.parameters.assign(learner.parameters.values)
             self.ensemble_.ranks = current_ranks.get()
