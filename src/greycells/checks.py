@@ -1,7 +1,7 @@
 """Checks on the numbers that users give as settings."""
 
 import math
-import sys
+from contextlib import suppress
 from numbers import Integral, Real
 
 from greycells.errors import InputError
@@ -20,18 +20,16 @@ def whole_number(name: str, value: object, least: int = 1, most: float = math.in
 
 def number(name: str, value: object, *, zero: bool = False, below: float = math.inf) -> float:
     """A finite number above zero, or from zero on if that is allowed."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not value <= sys.float_info.max
-        or value < 0
-        or not (0 < float(value) < below or (zero and value == 0))
-    ):
+    real = math.nan
+    if isinstance(value, Real) and not isinstance(value, bool):
+        with suppress(OverflowError):
+            real = float(value)
+    if not (0 < real < below or (zero and real == 0)):
         span = "at least 0" if zero else "above 0"
         if below < math.inf:
             span += f" and below {below:g}"
         raise InputError(f"{name} must be a number {span}, but got {value!r}.")
-    return float(value)
+    return real
 
 
 def rate(name: str, value: object) -> float:
