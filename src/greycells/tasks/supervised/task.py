@@ -108,7 +108,8 @@ class Supervised(Task):
 
         schedule = self._scheduled(self._schedule(objective), earlier, checkpoints)
         logger.info(
-            f"{len(examples):,} examples; {self.cell_.name}, {self.plan_.members} network(s) of "
+            f"{len(examples):,} example{'s' * (len(examples) > 1)}; {self.cell_.name}, "
+            f"{self.plan_.members} network(s) of "
             f"{self.plan_.layers} x {self.plan_.hidden_size} units, "
             f"{learner.parameters.count:,} parameters."
         )
