@@ -4,9 +4,9 @@
 
 Each area and size gets a process of its own, which times the methods and leaves its files and
 models behind; then this one, which stays small, times the commands on those. A command's peer is
-the method's peer plus the time to `import torch`. Training takes a fixed number of steps, so what
-grows is everything else. *Growth* is from the usual input to the large one: above 10 is a fault,
-unless the defaults have chosen a larger network for the larger input.
+the method's peer plus the time to `import torch`, and so reads and writes no file. Training takes a
+fixed number of steps, so what grows is everything else. *Growth* is from the usual input to the
+large one: well above 10 is a fault, unless the defaults have chosen a larger network for it.
 """
 
 import argparse
@@ -36,7 +36,7 @@ def task(kind, suffix, inspected, options=""):
 
 
 COMMANDS = {
-    "text": task("text", ".txt", "test.txt")
+    "text": task("text", ".txt", "test.txt", "{options}")
     | {
         "predict": "predict model.safetensors prompts.txt",
         "generate": "sample model.safetensors --length {length}",
@@ -45,7 +45,7 @@ COMMANDS = {
         "tokens": "tokens train.txt",
     },
     "words": {
-        "fit": f"train text train.txt --tokens word {STEPS}",
+        "fit": f"train text train.txt {STEPS} {{options}}",
         "fit, subwords": f"train text train.txt --tokens subword {STEPS}",
         "generate": "sample model.safetensors --length {words}",
     },
@@ -81,8 +81,10 @@ def measured(area, scale, torch_seconds):
     with tempfile.TemporaryDirectory() as folder:
         timed(HERE / "methods.py", area, str(scale), folder=folder)
         results = json.loads(Path(folder, "results.json").read_text())
+        options = "".join(path.read_text() for path in Path(folder).glob("options.txt"))
+        blanks = {"length": int(5000 * scale), "words": int(500 * scale), "options": options}
         for name, command in COMMANDS[area].items():
-            words = command.format(length=int(5000 * scale), words=int(500 * scale)).split()
+            words = command.format(**blanks).split()
             runs = 2 if scale == SCALES[0] else 1  # the first may have to compile
             cost = min(timed("-m", "greycells", *words, folder=folder) for _ in range(runs))
             peer = results.get(name, [None] * 3)[2]
@@ -95,7 +97,7 @@ def measured(area, scale, torch_seconds):
 
 
 def shown(seconds, size, peer):
-    return f"{1e3 * seconds:,.{int(seconds < 0.01)}f} ms, {size / 1e6:.0f} MB" + (
+    return f"{1e3 * seconds:,.{int(seconds < 0.01)}f} ms, {max(0, size) / 1e6:.0f} MB" + (
         f", {peer / seconds:.1f}x" if peer else ""
     )
 

@@ -69,6 +69,8 @@ def language(scale, length, **settings):
         shape = usual.network_.shape
         settings |= {"hidden_size": shape.hidden_size, "layers": shape.layers}
         settings |= {"vocabulary_size": shape.vocabulary_size} if "tokens" in settings else {}
+    options = (f"--{name.replace('_', '-')} {value}" for name, value in settings.items())
+    Path("options.txt").write_text(" ".join(options))
     model = gc.LanguageModel(**SETTINGS, **settings).fit(train)
     peer = peers.Language(model)
     measure("fit", lambda: model.fit(train), lambda: peer.fit(train))

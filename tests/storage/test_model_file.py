@@ -33,6 +33,15 @@ def test_what_is_written_is_read(path):
     assert_is_the_original(read_model(path))
 
 
+def test_the_library_reads_tensors_of_every_type(path):
+    types = ("?", "i1", "u1", "f2", "u2", "i4", "u4", "f4", "i8", "u8", "f8")
+    tensors = {name: np.arange(3).astype(name) for name in types}
+    write_model(path, "text", {}, tensors)
+    found = safetensors.numpy.load_file(path)
+    for name, tensor in tensors.items():
+        np.testing.assert_array_equal(found[name], tensor, strict=True)
+
+
 def test_the_same_content_gives_the_same_bytes(path):
     first = path.read_bytes()
     write_model(path, "text", DESCRIPTION, dict(reversed(TENSORS.items())))

@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from greycells.errors import InputError
-from greycells.storage.atomic import write_atomically
+from greycells.storage.atomic import replacing
 from greycells.storage.descriptions import fault_in
 
 FORMAT_VERSION = 1
 
-# Everything goes under one key: safetensors writes several in a different order each time.
 _METADATA_KEY = "greycells"
 
 
@@ -35,7 +33,7 @@ class ModelFile:
         layout = [(name, self.tensors[name].dtype.name, self.tensors[name].shape) for name in names]
         digest = hashlib.sha256(_compact_json([self.kind, self.description, layout]).encode())
         for name in names:
-            digest.update(self.tensors[name].ravel().view(np.uint8).data)
+            digest.update(_bytes_of(self.tensors[name]))
         return digest.hexdigest()
 
 
@@ -43,16 +41,37 @@ def write_model(
     path: str | Path, kind: str, description: dict[str, Any], tensors: Mapping[str, np.ndarray]
 ) -> None:
     """Write the file atomically. The same content always gives the same bytes."""
-    # safetensors reads an array's memory as it lies, whatever its strides say.
-    contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    arrays = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     header = {
         "format_version": FORMAT_VERSION,
         "kind": kind,
-        "checksum": ModelFile(kind, description, contiguous).checksum(),
+        "checksum": ModelFile(kind, description, arrays).checksum(),
         "description": description,
     }
-    metadata = {_METADATA_KEY: _compact_json(header)}
-    write_atomically(path, safetensors.numpy.save(contiguous, metadata))
+    with replacing(path) as file:
+        file.writelines(_safetensors(arrays, {_METADATA_KEY: _compact_json(header)}))
+
+
+def _safetensors(tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> list[Any]:
+    """A file's parts, with no tensor copied.
+
+    The library would hold the whole file in memory twice, or leave drafts of its own after a kill.
+    """
+    names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))  # keeps all aligned
+    index: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name in names:
+        tensor = tensors[name]
+        dtype = "BOOL" if tensor.dtype == bool else f"{tensor.dtype.kind}{8 * tensor.itemsize}"
+        offsets = end, (end := end + tensor.nbytes)
+        index[name] = {"dtype": dtype.upper(), "shape": tensor.shape, "data_offsets": offsets}
+    text = _compact_json(index).encode()
+    text += b" " * (-len(text) % 8)
+    return [len(text).to_bytes(8, "little"), text, *(_bytes_of(tensors[name]) for name in names)]
+
+
+def _bytes_of(tensor: np.ndarray) -> memoryview:
+    return tensor.ravel().view(np.uint8).data
 
 
 def read_model(path: str | Path) -> ModelFile:
