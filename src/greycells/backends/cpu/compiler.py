@@ -99,7 +99,7 @@ def _emitter_version() -> str:
     return digest.hexdigest()
 
 
-# Taken now: after an upgrade, the files on disk are no longer the code that this process runs.
+# Taken at import, since an upgrade may replace the files under a running process.
 _EMITTER_VERSION = _emitter_version()
 
 
