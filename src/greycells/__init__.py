@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from greycells.layers.chain import Chain
     from greycells.layers.recurrent import Recurrent
     from greycells.layers.stream import Stream
-    from greycells.tasks.classify import Classifier
+    from greycells.tasks.classify.model import Classifier
     from greycells.tasks.forecast.model import Forecaster
     from greycells.tasks.language.model import LanguageModel
     from greycells.tasks.loading import load
@@ -67,7 +67,7 @@ __all__ = [
 # Names are imported at first use, so that the command line starts without NumPy or LLVM.
 _HOMES = {
     "Chain": "layers.chain",
-    "Classifier": "tasks.classify",
+    "Classifier": "tasks.classify.model",
     "Forecaster": "tasks.forecast.model",
     "LanguageModel": "tasks.language.model",
     "Recurrent": "layers.recurrent",

@@ -15,7 +15,8 @@ from torch import nn
 from greycells import InputError, Recurrent, import_model, load, onnx_nodes
 from greycells.interop.from_onnx.plumbing import FOLDS
 from greycells.interop.from_onnx.rowwise import ROWWISE
-from greycells.storage.model_file import read_model, write_model
+from greycells.migration import open_model
+from greycells.storage.model_file import write_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -196,7 +197,7 @@ def test_onnx_files(fuzz, attempt, changed_json, tmp_path):
 def test_saved_chains(fuzz, changed_json, tmp_path):
     torch.onnx.export(Net(), torch.zeros(1, 4).long(), tmp_path / "seed.onnx", dynamo=False)
     import_model(tmp_path / "seed.onnx").save(path := tmp_path / "chain")
-    file = read_model(path)
+    file = open_model(path)
 
     def one(rng):
         write_model(path, file.kind, changed_json(rng, file.description), file.tensors)

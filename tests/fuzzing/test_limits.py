@@ -11,7 +11,8 @@ import pytest
 from greycells import Classifier, Forecaster, InputError, LanguageModel, Recurrent, load, tanh
 from greycells.data.labelled import read_examples, read_inputs
 from greycells.data.tables import read_table
-from greycells.storage.model_file import read_model, write_model
+from greycells.migration import open_model
+from greycells.storage.model_file import write_model
 from greycells.training import memory
 
 TEXT = "the little grey cells " * 10
@@ -30,7 +31,7 @@ def written(name, data):
 
 
 def forged(name, part, **changes):
-    file = read_model(RELEASED / f"{name}.safetensors")
+    file = open_model(RELEASED / f"{name}.safetensors")
     file.description[part] |= changes
     write_model("model", file.kind, file.description, file.tensors)
     return "model"
@@ -38,7 +39,7 @@ def forged(name, part, **changes):
 
 def forged_layer(**changes):
     Recurrent("lstm", 2, 2).save("model")
-    file = read_model("model")
+    file = open_model("model")
     file.description["settings"] |= changes
     write_model("model", file.kind, file.description, file.tensors)
     return "model"

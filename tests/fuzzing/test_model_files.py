@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 import greycells
 from greycells import InputError, Recurrent, TrainingError, load
 from greycells.cli import app
-from greycells.storage.model_file import read_model, write_model
+from greycells.migration import open_model
+from greycells.storage.model_file import write_model
 
 RNG = np.random.default_rng(0)
 TEXTS = ["the grey cells", "a little brain", "one must rely", "on the brain"]
@@ -55,9 +56,9 @@ def originals(tmp_path_factory):
         task = getattr(greycells, name)(hidden_size=4, layers=1, steps=6, seed=0, **settings)
         task.layout_ = layout
         task.fit(*data, checkpoint=path, callback=lambda progress: progress.step == 2)
-        files.append((read_model(path), task, data, text))
+        files.append((open_model(path), task, data, text))
     Recurrent("lstm", 2, 4, bidirectional=True, projection_size=3).save(path)
-    return [*files, (read_model(path), None, (STEPS,), "")]
+    return [*files, (open_model(path), None, (STEPS,), "")]
 
 
 def changed_tensors(rng, tensors):

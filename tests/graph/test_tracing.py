@@ -5,7 +5,7 @@ import pytest
 
 from greycells import InputError, Recurrent, cell, sigmoid, tanh
 from greycells.cells import find_cell
-from greycells.storage.model_file import read_model
+from greycells.migration import open_model
 
 TEMPLATE = """\
 import math, numpy as np
@@ -101,7 +101,7 @@ def test_a_cell_from_a_file_outlives_the_file(tmp_path):
     layer.save(tmp_path / "model")
     (tmp_path / "mine.py").unlink()
     x = np.ones((1, 4, 3))
-    loaded = Recurrent.from_file(read_model(tmp_path / "model"))
+    loaded = Recurrent.from_file(open_model(tmp_path / "model"))
     np.testing.assert_array_equal(loaded(x)[0], Recurrent("rnn", 3, 5, seed=0)(x)[0])
 
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from greycells import InputError, Recurrent, tanh
 from greycells.backends.cpu import compiler
 from greycells.backends.cpu.threads import usable_cores
-from greycells.storage.model_file import read_model
+from greycells.migration import open_model
 
 
 def normal(*shape, seed=0):
@@ -261,7 +261,7 @@ def test_a_state_dict_that_does_not_fit_changes_nothing(change, message):
 def test_saved_and_pickled(tmp_path):
     layer, x = stack(projection_size=4, dropout=0.5), normal(2, 3, 5)
     layer.save(tmp_path / "layer")
-    loaded = Recurrent.from_file(read_model(tmp_path / "layer"))
+    loaded = Recurrent.from_file(open_model(tmp_path / "layer"))
     assert repr(loaded) == repr(layer)
     assert_array_equal(loaded(x)[0], layer(x)[0])
     twin = pickle.loads(pickle.dumps(layer))

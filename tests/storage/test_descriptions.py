@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from greycells import Classifier, Forecaster, InputError, load
-from greycells.storage.model_file import read_model, write_model
+from greycells.migration import open_model
+from greycells.storage.model_file import write_model
 
 RELEASED = Path(__file__).parent / "version_1"
 SMALL = {"hidden_size": 4, "members": 1, "steps": 1}
@@ -25,7 +26,7 @@ SMALL = {"hidden_size": 4, "members": 1, "steps": 1}
     ],
 )
 def test_a_forged_figure_is_named(tmp_path, name, changes, message):
-    file = read_model(RELEASED / f"{name}.safetensors")
+    file = open_model(RELEASED / f"{name}.safetensors")
     file.description["schema"] |= changes
     write_model(tmp_path / "model", file.kind, file.description, file.tensors)
     with pytest.raises(InputError, match=message):

@@ -21,7 +21,7 @@ from greycells import (
     Translator,
     load,
 )
-from greycells.storage.model_file import read_model
+from greycells.migration import open_model
 
 RNG = np.random.default_rng(0)
 NUMBERS = {"one": "un", "two": "deux", "three": "trois", "four": "quatre", "five": "cinq"}
@@ -100,7 +100,7 @@ def test_saving_and_pickling_keep_it_whole(case, trained, tmp_path):
         assert answers(copy, case.data[0]) == answers(trained, case.data[0])
         assert copy.get_params() == trained.get_params()
         assert copy.info() == trained.info()
-    assert max(TEXTS, key=len) not in str(read_model(tmp_path / "model").description)
+    assert max(TEXTS, key=len) not in str(open_model(tmp_path / "model").description)
 
 
 def test_a_clone_has_the_settings_and_nothing_learned(case, trained):

@@ -14,7 +14,8 @@ from greycells.cells import CELLS
 from greycells.data.batches import Batch
 from greycells.layers.noise import Noise
 from greycells.layers.softmax import Candidates
-from greycells.storage.model_file import read_model, write_model
+from greycells.migration import open_model
+from greycells.storage.model_file import write_model
 from greycells.tasks.language.network import Drill, Network, Shape
 from greycells.tasks.language.objective import CandidateSampler
 
@@ -245,7 +246,7 @@ def test_a_model_with_a_users_cell_loads_without_its_file(text, tmp_path):
 )
 def test_a_forged_model_file_is_refused(model, tmp_path, key, value):
     model.save(tmp_path / "m")
-    file = read_model(tmp_path / "m")
+    file = open_model(tmp_path / "m")
     write_model(tmp_path / "m", file.kind, file.description | {key: value}, file.tensors)
     with pytest.raises(InputError, match=r"Cannot use the model|is not a valid model"):
         load(tmp_path / "m")

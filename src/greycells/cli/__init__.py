@@ -10,8 +10,8 @@ import sys
 import typer
 
 from greycells.cli import demo, describe, evaluate, exchange, inspect, language, predict, train
-from greycells.cli.output import say, show_notices, standard_streams
 from greycells.errors import InputError, TrainingError
+from greycells.terminal.output import say, show_notices, standard_streams
 
 app = typer.Typer(
     help="Train recurrent networks on your own files, and use them.",

@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
-from greycells.cli.options import option
-from greycells.cli.output import say
+from greycells.terminal.options import option
+from greycells.terminal.output import say
 
 NEXT = """
 To try next, on any text file of yours:
@@ -20,7 +20,7 @@ def demo(
     """Learn to write Python's language reference, a character at a time, in 20 seconds."""
     from pydoc_data.topics import topics
 
-    from greycells.cli.progress import showing_progress
+    from greycells.tasks.commands.progress import showing_progress
     from greycells.tasks.language.model import LanguageModel
 
     say("Learning the language reference that ships with Python, one character at a time.")

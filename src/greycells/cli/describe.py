@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from greycells.cli import options
 from greycells.cli.language import language_model
-from greycells.cli.options import option
-from greycells.cli.output import as_json, print_fields, printable
 from greycells.errors import InputError
+from greycells.terminal import options
+from greycells.terminal.options import option
+from greycells.terminal.output import as_json, print_fields, printable
 
 MOST_SHOWN, WINDOWS_SHOWN = 100, 5
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from greycells.cli import options
-from greycells.cli.options import file, option
-from greycells.cli.output import print_fields, print_table
 from greycells.errors import InputError
+from greycells.terminal import options
+from greycells.terminal.options import file, option
+from greycells.terminal.output import print_fields, print_table
 
 
 def import_(

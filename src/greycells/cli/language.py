@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from greycells.cli import options
-from greycells.cli.options import option
-from greycells.cli.output import as_json
 from greycells.errors import InputError
+from greycells.terminal import options
+from greycells.terminal.options import option
+from greycells.terminal.output import as_json
 
 if TYPE_CHECKING:
     from greycells.tasks.language.model import LanguageModel

@@ -6,10 +6,19 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from greycells.cli.output import as_json
 from greycells.errors import InputError
+from greycells.terminal.output import as_json
 
 MOST_CHANNELS = 64
+
+
+def predict(model: Any, request: Any) -> Iterator[str] | None:
+    from greycells.data.audio import is_audio
+
+    if not (request.output and is_audio(request.output)):
+        return numbers(model, request)
+    sound(model, request)
+    return None
 
 
 def sound(model: Any, request: Any) -> None:

@@ -12,44 +12,88 @@ from safetensors import SafetensorError, safe_open
 
 from greycells.errors import InputError
 from greycells.storage.atomic import replacing
-from greycells.storage.descriptions import fault_in
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+LARGEST_HEADER = 100_000_000  # bytes; safetensors opens no larger one
 
 _METADATA_KEY = "greycells"
+_DATA = "data/"  # what the names of the description's arrays begin with
+_REFERENCE = "$tensor"
 
 
 @dataclass(frozen=True)
 class ModelFile:
-    """What a file holds. `kind` says who can make sense of the rest."""
+    """What a file holds. `kind` says who can make sense of the rest.
+
+    The description is JSON, but for NumPy arrays, which may stand anywhere in it.
+    """
 
     kind: str
     description: dict[str, Any]
     tensors: dict[str, np.ndarray]
+    version: int = FORMAT_VERSION
 
     def checksum(self) -> str:
-        """SHA-256 of the kind, the description, and each tensor's name, type, shape and values."""
-        names = sorted(self.tensors)
-        layout = [(name, self.tensors[name].dtype.name, self.tensors[name].shape) for name in names]
-        digest = hashlib.sha256(_compact_json([self.kind, self.description, layout]).encode())
-        for name in names:
-            digest.update(_bytes_of(self.tensors[name]))
-        return digest.hexdigest()
+        return _checksum(self.kind, *_separated(self.description, self.tensors))
 
 
 def write_model(
     path: str | Path, kind: str, description: dict[str, Any], tensors: Mapping[str, np.ndarray]
 ) -> None:
-    """Write the file atomically. The same content always gives the same bytes."""
-    arrays = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    """Write the file atomically, if it would open. The same content always gives the same bytes."""
+    plain, arrays = _separated(description, tensors)
     header = {
         "format_version": FORMAT_VERSION,
         "kind": kind,
-        "checksum": ModelFile(kind, description, arrays).checksum(),
-        "description": description,
+        "checksum": _checksum(kind, plain, arrays),
+        "description": plain,
     }
+    parts = _safetensors(arrays, {_METADATA_KEY: _compact_json(header)})
+    if len(parts[1]) > LARGEST_HEADER:
+        raise InputError(
+            f"Cannot write {path}: the model's description takes {len(parts[1]):,} bytes, and a "
+            f"file holds at most {LARGEST_HEADER:,}. Train with fewer labels, tokens or series."
+        )
     with replacing(path) as file:
-        file.writelines(_safetensors(arrays, {_METADATA_KEY: _compact_json(header)}))
+        file.writelines(parts)
+
+
+def _separated(
+    description: dict[str, Any], tensors: Mapping[str, np.ndarray]
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The description with a reference in place of each array, and all the tensors."""
+    data: dict[str, np.ndarray] = {}
+
+    def refer(array: object) -> dict[str, str]:
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
+            raise TypeError(f"A description holds JSON and arrays of numbers, not {array!r:.60}.")
+        data[name := f"{_DATA}{len(data)}"] = array
+        return {_REFERENCE: name}
+
+    plain = json.loads(json.dumps(description, default=refer))
+    return plain, {name: np.asarray(a, order="C") for name, a in {**tensors, **data}.items()}
+
+
+def _joined(plain: Any, tensors: dict[str, np.ndarray]) -> Any:
+    """The inverse of `_separated`. The description's arrays are taken out of `tensors`."""
+    if isinstance(plain, list):
+        return [_joined(item, tensors) if isinstance(item, dict | list) else item for item in plain]
+    if not isinstance(plain, dict):
+        return plain
+    if plain.keys() == {_REFERENCE}:
+        return tensors.pop(plain[_REFERENCE])
+    return {key: _joined(value, tensors) for key, value in plain.items()}
+
+
+def _checksum(kind: str, plain: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> str:
+    """SHA-256 of the kind, the description, and each tensor's name, type, shape and values."""
+    names = sorted(tensors)
+    layout = [(name, tensors[name].dtype.name, tensors[name].shape) for name in names]
+    digest = hashlib.sha256(_compact_json([kind, plain, layout]).encode())
+    for name in names:
+        digest.update(_bytes_of(tensors[name]))
+    return digest.hexdigest()
 
 
 def _safetensors(tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> list[Any]:
@@ -75,7 +119,7 @@ def _bytes_of(tensor: np.ndarray) -> memoryview:
 
 
 def read_model(path: str | Path) -> ModelFile:
-    """Read a file and verify its checksum and its description. Nothing in it is run."""
+    """Read a file as it was written, and verify its checksum. Nothing in it is run."""
     path = Path(path)
     with _open(path) as file:
         metadata = file.metadata() or {}
@@ -87,16 +131,15 @@ def read_model(path: str | Path) -> ModelFile:
         try:
             header = json.loads(metadata[_METADATA_KEY])
             _check_version(path, header["format_version"])
-            model = ModelFile(header["kind"], header["description"], file.get_tensors())
-            intact = model.checksum() == header["checksum"]
+            kind, plain, tensors = header["kind"], header["description"], file.get_tensors()
+            intact = _checksum(kind, plain, tensors) == header["checksum"]
+            model = ModelFile(kind, _joined(plain, tensors), tensors, header["format_version"])
         except InputError:
             raise
         except (AttributeError, KeyError, RecursionError, SafetensorError, TypeError, ValueError):
             intact = False
     if not (intact and isinstance(model.kind, str) and isinstance(model.description, dict)):
         raise InputError(f"{path} is damaged: it fails its checksum. Restore it from a copy.")
-    if fault := fault_in(model.kind, model.description):
-        raise InputError(f"{path} is not a valid model: {fault}. Restore it from a copy.")
     return model
 
 

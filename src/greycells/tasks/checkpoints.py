@@ -8,8 +8,9 @@ import numpy as np
 import safetensors.numpy
 
 from greycells.errors import InputError
+from greycells.migration import open_model
 from greycells.storage.atomic import check_output
-from greycells.storage.model_file import ModelFile, read_model, write_model
+from greycells.storage.model_file import ModelFile, write_model
 from greycells.training.loop import Run
 from greycells.training.ranks import current_ranks
 
@@ -43,7 +44,7 @@ class Checkpoints:
         if not (self.path and self.path.exists()):
             where = f" at {self.path}" if self.path else ""
             raise InputError(f"There is no checkpoint{where} to resume. Start without --resume.")
-        file = read_model(self.path)
+        file = open_model(self.path)
         if file.kind != kind or "run" not in file.description:
             raise InputError(f"{self.path} is not a checkpoint of a {kind} model.")
         return file

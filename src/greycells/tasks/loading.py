@@ -5,24 +5,19 @@ from pkgutil import resolve_name
 from typing import Any
 
 from greycells.errors import InputError
-from greycells.storage.model_file import read_model
+from greycells.migration import open_model
+from greycells.tasks.registry import TASKS
 
-# By name, so that opening one kind imports nothing that only another needs.
-_CLASSES = {
+_LAYERS = {
     "chain": "greycells.layers.chain:Chain",
-    "classify": "greycells.tasks.classify:Classifier",
-    "forecast": "greycells.tasks.forecast.model:Forecaster",
-    "language": "greycells.tasks.language.model:LanguageModel",
     "recurrent": "greycells.layers.recurrent:Recurrent",
-    "regress": "greycells.tasks.regress.model:Regressor",
-    "tag": "greycells.tasks.tag.model:Tagger",
-    "translate": "greycells.tasks.translate.model:Translator",
 }
+_CLASSES = _LAYERS | {kind: task.model for kind, task in TASKS.items()}
 
 
 def load(path: str | Path, threads: int | None = None) -> Any:
     """The model or layer in a file, which is checked and never run. A checkpoint opens too."""
-    file = read_model(path)
+    file = open_model(path)
     if file.kind not in _CLASSES:
         raise InputError(f"{path} holds a {file.kind!r} model, which this greycells cannot open.")
     try:

@@ -23,7 +23,8 @@ from greycells.graph.serialising import cell_to_json
 from greycells.layers.model import Model
 from greycells.layers.parameters import Parameters
 from greycells.layers.stack import MAX_LAYERS
-from greycells.storage.model_file import ModelFile, read_model, write_model
+from greycells.migration import open_model
+from greycells.storage.model_file import ModelFile, write_model
 from greycells.tasks.checkpoints import Checkpoints
 from greycells.training.loop import Run
 from greycells.training.progress import Callback, Log, Progress
@@ -171,7 +172,7 @@ class Task(Model, ABC):
             return earlier
         if self.init is None:
             return None
-        file = self.init.to_file() if isinstance(self.init, Task) else read_model(self.init)
+        file = self.init.to_file() if isinstance(self.init, Task) else open_model(self.init)
         if file.kind != self.kind:
             raise InputError(f"init must be a {self.kind} model, but it is a {file.kind} model.")
         if checkpoints.ranks.link:

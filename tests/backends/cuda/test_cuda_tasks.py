@@ -12,7 +12,7 @@ import greycells as gc
 from greycells.backends import make_backend
 from greycells.layers.dense import Dense
 from greycells.layers.parameters import Parameters
-from greycells.storage.model_file import read_model
+from greycells.migration import open_model
 from greycells.training.memory import check_memory
 
 WORDS = [["one", "two"], ["two"], ["three", "one"], ["two", "two"]]
@@ -42,7 +42,7 @@ def test_a_task_learns_what_it_would_on_the_cpu(cuda, tmp_path, kind):
         histories.append([])
         model = task(device=device, precision="float32", **SMALL, **options)
         model.fit(*data, callback=histories[-1].append).save(tmp_path / device)
-        files.append(read_model(tmp_path / device))
+        files.append(open_model(tmp_path / device))
     for name in ("train_loss", "valid_loss", "gradient_norm"):
         expected, found = (np.array([getattr(p, name) for p in h], float) for h in histories)
         assert_allclose(found, expected, 0.02, err_msg=name)

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from greycells.cli.output import printable, say
 from greycells.tasks.language.model import LanguageModel
 from greycells.tasks.task import Task
+from greycells.terminal.output import printable, say
 from greycells.training.progress import Callback, Progress
 
 SAMPLES = 5  # in a whole run

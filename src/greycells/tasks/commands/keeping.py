@@ -10,12 +10,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from greycells.cli.output import say
 from greycells.errors import InputError, TrainingError
+from greycells.migration import open_model
 from greycells.storage.atomic import check_output, remove_drafts
 from greycells.storage.lock import locked
-from greycells.storage.model_file import read_model
 from greycells.tasks.task import Task
+from greycells.terminal.output import say
 
 
 def checkpoint_of(output: Path) -> Path:
@@ -126,7 +126,7 @@ def _free_name(output: Path) -> Path:
 
 def _description(path: Path) -> dict[str, Any]:
     try:
-        return read_model(path).description
+        return open_model(path).description
     except InputError:
         return {}
 

@@ -9,10 +9,10 @@ from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
-from greycells.cli import options
-from greycells.cli.options import option
-from greycells.cli.output import say
 from greycells.errors import TrainingError
+from greycells.terminal import options
+from greycells.terminal.options import option
+from greycells.terminal.output import say
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class Training:
     @contextmanager
     def started(self) -> Iterator[None]:
         """Meet the other ranks, if there are any. The first takes the output and reports."""
-        from greycells.cli.keeping import claimed
+        from greycells.tasks.commands.keeping import claimed
         from greycells.training.torchrun import joined_ranks
 
         with joined_ranks() as ranks:
@@ -67,8 +67,8 @@ class Training:
         self, model: Any, data: Sequence[Any], valid: Any, inputs: Sequence[Path | str | None]
     ) -> None:
         """Check every output first. However training ends, keep the best model that it found."""
-        from greycells.cli.keeping import Outputs, checkpoint_of, is_checkpoint_of
-        from greycells.cli.progress import showing_progress
+        from greycells.tasks.commands.keeping import Outputs, checkpoint_of, is_checkpoint_of
+        from greycells.tasks.commands.progress import showing_progress
         from greycells.training.ranks import current_ranks
         from greycells.training.signals import interrupts_deferred
         from greycells.training.torchrun import LostRankError

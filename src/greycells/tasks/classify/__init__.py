@@ -1,0 +1,1 @@
+"""The classifier: one label for each text or numeric sequence."""

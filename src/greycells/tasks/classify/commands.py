@@ -1,0 +1,40 @@
+"""The classifier on the command line: its files, its options and its answers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from greycells.tasks.commands import examples
+from greycells.tasks.commands.training import Training, with_training_options
+from greycells.terminal import options
+from greycells.terminal.options import file
+from greycells.terminal.requests import PredictRequest
+
+
+@with_training_options
+def train(
+    training: Training,
+    path: Annotated[Path, file("A table, labelled lines, a folder of classes, or a .ts file.")],
+    text: options.Text = None,
+    label: options.Label = None,
+    sheet: options.Sheet = None,
+    members: options.Members = None,
+) -> None:
+    """Learn to label texts or numeric sequences."""
+    from greycells.tasks.classify.model import Classifier
+
+    model = training.model(Classifier, {"members": members})
+    examples.train(training, model, path, text=text, label=label, sheet=sheet, numeric=False)
+
+
+def predict(model: Any, request: PredictRequest, text: str | None = None) -> Iterator[str]:
+    classes = model.classes_.tolist()
+    for batch in examples.inputs(model, request, text, list(map(str, classes))):
+        for row in model.predict_proba(batch):
+            label = classes[row.argmax()]
+            probabilities = dict(zip(classes, row.tolist(), strict=True))
+            yield request.line(str(label), label=label, probabilities=probabilities)
+
+
+evaluate = examples.evaluate
+read_inspected = examples.read_inspected

@@ -1,0 +1,127 @@
+"""Files of labelled texts or sequences, which the classifier and the regressor read alike."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from greycells.errors import InputError
+from greycells.tasks.commands.training import Training
+from greycells.terminal.options import refuse_unused
+from greycells.terminal.requests import EvaluateRequest, PredictRequest
+
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl")
+
+
+def train(training: Training, model: Any, path: Path, numeric: bool, **reading: Any) -> None:
+    from greycells.data.labelled import read_examples
+
+    def read(source: Path, **more: Any) -> tuple[Any, Any]:
+        examples = read_examples(
+            source, numeric=numeric, encoding=training.encoding, **reading, **more
+        )
+        model.layout_ = more.get("layout", examples.layout)
+        return examples.inputs, examples.values if numeric else examples.labels
+
+    data = read(path)
+    training.run(model, data, training.valid and read(training.valid, layout=model.layout_), [path])
+
+
+def inputs(
+    model: Any, request: PredictRequest, text: str | None, labels: Any = ()
+) -> Iterator[Any]:
+    from greycells.data.labelled import read_inputs
+
+    layout = model.layout_ or {"format": "table" if model.info()["input"] == "text" else "ts"}
+    reading = {"encoding": request.encoding, "sheet": request.sheet}
+    inputs = read_inputs(request.source, layout=layout, text=text, labels=labels, **reading)
+    return request.batches(inputs)
+
+
+def evaluate(
+    model: Any,
+    request: EvaluateRequest,
+    text: str | None = None,
+    label: str | None = None,
+    sheet: str | None = None,
+) -> Any:
+    from greycells.data.labelled import read_examples
+
+    numeric = model.kind == "regress"
+    examples = read_examples(
+        request.path,
+        text=text,
+        label=label,
+        numeric=numeric,
+        encoding=request.encoding,
+        sheet=sheet,
+        layout=model.layout_,
+    )
+    if numeric:
+        return model.evaluate(examples.inputs, examples.values)
+    return model.evaluate(examples.inputs, _as_classes(examples.labels or [], model.classes_))
+
+
+def _as_classes(labels: list[str], classes: Any) -> list[Any]:
+    """A model that was fitted in Python may have numbers or booleans for its classes."""
+    if classes.dtype.kind == "U":
+        return labels
+    known = {str(name).lower(): name for name in classes.tolist()}
+    try:
+        return [
+            known[label.lower()] if label.lower() in known else float(label) for label in labels
+        ]
+    except ValueError as error:
+        raise InputError(
+            f"The model's classes are not texts, but a label is ({error}). Correct that label."
+        ) from None
+
+
+def read_inspected(
+    model: Any, path: Path, encoding: str | None, text: str | None = None, sheet: str | None = None
+) -> Any:
+    from greycells.data.labelled import read_inputs
+
+    if model.info()["input"] != "text":
+        refuse_unused({"text": text}, read_numbers, model.kind)
+        return read_numbers(model, path, encoding, sheet)
+    layout = model.layout_ or {"format": "table"}
+    labels = list(map(str, getattr(model, "classes_", ())))
+    return read_inputs(
+        path, layout=layout, text=text, labels=labels, encoding=encoding, sheet=sheet
+    )
+
+
+def read_numbers(model: Any, path: Path, encoding: str | None, sheet: str | None = None) -> Any:
+    """A recording, a .ts file, a table, a NumPy array, or text with one step on each line."""
+    import numpy as np
+
+    from greycells.data.audio import is_audio
+    from greycells.data.line_stream import LineStream
+    from greycells.data.tables import read_table
+    from greycells.data.ts_files import is_ts, ts_cases
+
+    suffix = path.suffix.lower()
+    if is_audio(path):
+        return _recording(model, path)
+    if suffix in _TABLES or sheet:
+        table = read_table(path, encoding=encoding, sheet=sheet)
+        return [np.column_stack([table.numbers(column) for column in table.columns])]
+    if suffix != ".npy":
+        lines = LineStream.read(path, encoding)
+        if is_ts("\n".join(lines.opening)):
+            return (case.sequence for case in ts_cases(lines.name, lines))
+        return "\n".join(lines)
+    try:
+        return np.load(path, allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"Cannot read {path} as an array of numbers: {error}") from None
+
+
+def _recording(model: Any, path: Path) -> Any:
+    """Its beginning, which is more than a page shows. For one input, each channel is an example."""
+    from greycells.data.audio import sound_blocks
+
+    with sound_blocks(path, (getattr(model, "layout_", None) or {}).get("rate")) as (_, blocks):
+        samples = next(blocks)
+    features = model.info().get("features") or model.input_size
+    return samples.T[..., None] if features == 1 else samples[None]

@@ -1,0 +1,1 @@
+"""What commands share: options, and writing to the terminal."""

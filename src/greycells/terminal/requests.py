@@ -1,0 +1,50 @@
+"""What `predict` and `evaluate` were asked, as each kind of model's handler gets it."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from greycells.errors import InputError
+from greycells.terminal.output import as_json
+
+
+@dataclass(frozen=True)
+class PredictRequest:
+    path: Path | None
+    output: Path | None
+    encoding: str | None
+    sheet: str | None
+    json: bool
+
+    @property
+    def source(self) -> Path:
+        if self.path is None and sys.stdin.isatty():
+            raise InputError("There is nothing to predict from. Give a FILE, or pipe one in.")
+        return self.path or Path("-")
+
+    def batches(self, inputs: Iterable[Any]) -> Iterator[list[Any]]:
+        """The answers to one batch go out before the next is read."""
+        from greycells.data.line_stream import batches
+
+        for batch in batches(inputs, lambda item: getattr(item, "size", len(item))):
+            yield batch
+            sys.stdout.flush()
+
+    def line(self, plain: str, **fields: Any) -> str:
+        """One answer, which stays text if it is bound for a spreadsheet; or its fields, as JSON."""
+        if self.json:
+            return as_json(fields) + "\n"
+        if self.output and self.output.suffix.lower() in (".csv", ".tsv"):
+            from greycells.data.tables import csv_text
+
+            return csv_text([[plain]])
+        return plain + "\n"
+
+
+@dataclass(frozen=True)
+class EvaluateRequest:
+    path: Path
+    encoding: str | None
+    json: bool
