@@ -4,9 +4,9 @@ import zlib
 
 import pandas as pd
 
-from greycells.data.labelled import read_examples
-from greycells.data.pairs import read_pairs
-from greycells.data.tagged import read_tagged
+from greycells.readers.labelled import read_examples
+from greycells.readers.pairs import read_pairs
+from greycells.readers.tagged import read_tagged
 
 CLASSES = {
     "trec": ("trec/TREC.train", "trec/TREC.test"),

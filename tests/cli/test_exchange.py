@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from greycells import InputError, Recurrent, load
 from greycells.cli import app
-from greycells.data import line_stream
+from greycells.readers import line_stream
 
 
 def run(*arguments):

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 from greycells import InputError, Regressor
 from greycells.cli import app
-from greycells.data import line_stream, text_file
+from greycells.readers import line_stream, text_file
 
 MODELS = Path(__file__).parents[1] / "storage" / "version_1"
 PROGRAM = [sys.executable, "-m", "greycells"]

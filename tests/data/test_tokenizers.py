@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from greycells.data.corpus import Corpus
 from greycells.data.tokenizers import (
     learn_tokenizer,
     published_tokenizer,
     stretches,
     tokenizer_from_json,
 )
-from greycells.data.tokenizers.word_boundaries import split_words
 from greycells.errors import InputError
+from greycells.readers.corpus import Corpus
+from greycells.readers.word_boundaries import split_words
 
 POIROT = "It is the brain, the little grey cells on which one must rely"
 PROMPT = 'well, "she" said'

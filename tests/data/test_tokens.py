@@ -3,11 +3,12 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from greycells.data import batches, scratch
-from greycells.data import corpus as corpus_module
-from greycells.data.corpus import Corpus
+from greycells.data import batches
 from greycells.data.tokenizers import learn_tokenizer
 from greycells.data.tokens import TokenStream
+from greycells.readers import corpus as corpus_module
+from greycells.readers import scratch
+from greycells.readers.corpus import Corpus
 
 ABC = learn_tokenizer("char", Corpus.from_text("abc"))
 

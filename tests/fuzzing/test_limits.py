@@ -9,9 +9,9 @@ import openpyxl
 import pytest
 
 from greycells import Classifier, Forecaster, InputError, LanguageModel, Recurrent, load, tanh
-from greycells.data.labelled import read_examples, read_inputs
-from greycells.data.tables import read_table
 from greycells.migration import open_model
+from greycells.readers.labelled import read_examples, read_inputs
+from greycells.readers.tables import read_table
 from greycells.storage.model_file import write_model
 from greycells.training import memory
 

@@ -5,8 +5,8 @@ import contextlib
 import numpy as np
 
 from greycells import InputError
-from greycells.data.labelled import read_examples, read_inputs
-from greycells.data.tagged import read_tagged, read_untagged
+from greycells.readers.labelled import read_examples, read_inputs
+from greycells.readers.tagged import read_tagged, read_untagged
 
 TS_FILES = [
     "# A comment\n@problemName waves\n@timeStamps false\n@classLabel true up down\n@data\n"

@@ -42,8 +42,8 @@ def tokens(
 
     import numpy as np
 
-    from greycells.data.corpus import Corpus
     from greycells.data.tokens import TokenStream
+    from greycells.readers.corpus import Corpus
     from greycells.tasks.language.defaults import choose_windows
     from greycells.tasks.language.fitting import new_tokenizer
     from greycells.tasks.language.model import LanguageModel

@@ -45,7 +45,7 @@ def sample(
 ) -> None:
     """Print a prompt and its continuation."""
     given = locals()
-    from greycells.data.corpus import Corpus
+    from greycells.readers.corpus import Corpus
     from greycells.tasks.language.writing import Options
 
     names = ("length", "count", "temperature", "top_k", "top_p", "beam_size", "seed", "weights")

@@ -13,7 +13,7 @@ MOST_CHANNELS = 64
 
 
 def predict(model: Any, request: Any) -> Iterator[str] | None:
-    from greycells.data.audio import is_audio
+    from greycells.readers.audio import is_audio
 
     if not (request.output and is_audio(request.output)):
         return numbers(model, request)
@@ -23,7 +23,7 @@ def predict(model: Any, request: Any) -> Iterator[str] | None:
 
 def sound(model: Any, request: Any) -> None:
     """Write the outputs as sound, at the input's rate."""
-    from greycells.data.audio import sound_blocks, write_wav
+    from greycells.readers.audio import sound_blocks, write_wav
 
     if request.json or request.output.suffix.lower() != ".wav":
         raise InputError("Sound is written as .wav, and without --json. Choose such a name.")
@@ -42,7 +42,7 @@ def numbers(model: Any, request: Any) -> Iterator[str]:
 
 def _sequences(model: Any, request: Any) -> Iterator[Iterator[Any]]:
     """Each as (batch, time, features) blocks."""
-    from greycells.data.audio import is_audio, sound_blocks
+    from greycells.readers.audio import is_audio, sound_blocks
 
     path = request.source
     if is_audio(path):
@@ -50,11 +50,11 @@ def _sequences(model: Any, request: Any) -> Iterator[Iterator[Any]]:
             yield (_by_channel(model, block, path) for block in blocks)
         return
 
-    from greycells.data.line_stream import LineStream
-    from greycells.data.table_stream import delimited_pieces
-    from greycells.data.tables import Table, is_json_lines, read_table
-    from greycells.data.ts_files import is_ts, ts_cases
-    from greycells.data.workbooks import is_workbook
+    from greycells.readers.line_stream import LineStream
+    from greycells.readers.table_stream import delimited_pieces
+    from greycells.readers.tables import Table, is_json_lines, read_table
+    from greycells.readers.ts_files import is_ts, ts_cases
+    from greycells.readers.workbooks import is_workbook
 
     if is_workbook(path, request.sheet):
         yield iter([_steps(model, read_table(path, sheet=request.sheet))])

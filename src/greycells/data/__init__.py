@@ -1,1 +1,1 @@
-"""From what users have to what a network reads: corpora, tokenisers and streams of ids."""
+"""Encode and batch what was read: tokenisers, word features, streams of ids and batches."""

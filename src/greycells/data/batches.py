@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from greycells.backends.protocol import Indices
 from greycells.backends.sequences import Sequences
-from greycells.data.scratch import stored
 from greycells.data.shuffling import shuffled
+from greycells.readers.scratch import stored
 
 Ids = NDArray[Any]
 Places = NDArray[np.int64]

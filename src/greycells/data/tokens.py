@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from greycells.data.corpus import Corpus
-from greycells.data.scratch import stored
 from greycells.data.tokenizers import Tokenizer
 from greycells.errors import InputError
+from greycells.readers.corpus import Corpus
+from greycells.readers.scratch import stored
 
 _BLANK_LINES = re.compile(r"\n\s*\n")
 

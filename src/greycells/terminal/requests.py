@@ -26,7 +26,7 @@ class PredictRequest:
 
     def batches(self, inputs: Iterable[Any]) -> Iterator[list[Any]]:
         """The answers to one batch go out before the next is read."""
-        from greycells.data.line_stream import batches
+        from greycells.readers.line_stream import batches
 
         for batch in batches(inputs, lambda item: getattr(item, "size", len(item))):
             yield batch
@@ -37,7 +37,7 @@ class PredictRequest:
         if self.json:
             return as_json(fields) + "\n"
         if self.output and self.output.suffix.lower() in (".csv", ".tsv"):
-            from greycells.data.tables import csv_text
+            from greycells.readers.tables import csv_text
 
             return csv_text([[plain]])
         return plain + "\n"

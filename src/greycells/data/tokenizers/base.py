@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from greycells.data.corpus import Corpus
+from greycells.readers.corpus import Corpus
 
 Ids = NDArray[np.int32]
 Decoder = Callable[[int], str]

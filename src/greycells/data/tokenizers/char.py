@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from greycells.data.corpus import Corpus
 from greycells.data.tokenizers.base import Decoder, Ids, Tokenizer, without_surrogates
+from greycells.readers.corpus import Corpus
 
 _ABSENT = -1
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from greycells.data.corpus import Corpus
 from greycells.data.tokenizers.base import Tokenizer
 from greycells.data.tokenizers.byte import ByteTokenizer
 from greycells.data.tokenizers.char import CharTokenizer
@@ -10,6 +9,7 @@ from greycells.data.tokenizers.published import PublishedTokenizer
 from greycells.data.tokenizers.subword import SubwordTokenizer
 from greycells.data.tokenizers.word import WordTokenizer
 from greycells.errors import InputError
+from greycells.readers.corpus import Corpus
 
 _KINDS: dict[str, type[Tokenizer]] = {
     CharTokenizer.kind: CharTokenizer,

@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from greycells.data.corpus import Corpus
 from greycells.data.tokenizers.base import Decoder, Ids, Tokenizer, without_surrogates
 from greycells.data.tokenizers.byte import utf8_decoder
 from greycells.data.tokenizers.stretches import SHORT_TEXT, Stretches
 from greycells.errors import InputError
+from greycells.readers.corpus import Corpus
 
 _SPACE_SIGN = "▁"  # how SentencePiece writes a space
 _RESERVED = 256 + 2  # the bytes, the unknown marker and the line end

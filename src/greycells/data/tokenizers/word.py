@@ -8,16 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from greycells.data.corpus import Corpus
 from greycells.data.tokenizers.base import Decoder, Ids, Tokenizer, without_surrogates
 from greycells.data.tokenizers.stretches import SHORT_TEXT, Stretches
-from greycells.data.tokenizers.word_boundaries import (
+from greycells.errors import InputError
+from greycells.readers.corpus import Corpus
+from greycells.readers.word_boundaries import (
     is_word,
     split_before_word,
     split_words,
     word_starts,
 )
-from greycells.errors import InputError
 
 UNKNOWN = "<unk>"  # no text gives this token: brackets and letters never share one
 

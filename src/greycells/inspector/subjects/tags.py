@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.data.tagged import words_in
 from greycells.inspector.influence import Questions, Watch, by_copies, of_log_probability
 from greycells.inspector.strand import Strand, Text
 from greycells.inspector.subject import Subject
 from greycells.inspector.subjects.inputs import word_map
 from greycells.layers.tape import Flow, Tape
+from greycells.readers.tagged import words_in
 from greycells.tasks.supervised.calibration import log_softmax
 from greycells.tasks.supervised.ensemble import Examples
 

@@ -13,7 +13,7 @@ _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl")
 
 
 def train(training: Training, model: Any, path: Path, numeric: bool, **reading: Any) -> None:
-    from greycells.data.labelled import read_examples
+    from greycells.readers.labelled import read_examples
 
     def read(source: Path, **more: Any) -> tuple[Any, Any]:
         examples = read_examples(
@@ -29,7 +29,7 @@ def train(training: Training, model: Any, path: Path, numeric: bool, **reading: 
 def inputs(
     model: Any, request: PredictRequest, text: str | None, labels: Any = ()
 ) -> Iterator[Any]:
-    from greycells.data.labelled import read_inputs
+    from greycells.readers.labelled import read_inputs
 
     layout = model.layout_ or {"format": "table" if model.info()["input"] == "text" else "ts"}
     reading = {"encoding": request.encoding, "sheet": request.sheet}
@@ -44,7 +44,7 @@ def evaluate(
     label: str | None = None,
     sheet: str | None = None,
 ) -> Any:
-    from greycells.data.labelled import read_examples
+    from greycells.readers.labelled import read_examples
 
     numeric = model.kind == "regress"
     examples = read_examples(
@@ -79,7 +79,7 @@ def _as_classes(labels: list[str], classes: Any) -> list[Any]:
 def read_inspected(
     model: Any, path: Path, encoding: str | None, text: str | None = None, sheet: str | None = None
 ) -> Any:
-    from greycells.data.labelled import read_inputs
+    from greycells.readers.labelled import read_inputs
 
     if model.info()["input"] != "text":
         refuse_unused({"text": text}, read_numbers, model.kind)
@@ -95,10 +95,10 @@ def read_numbers(model: Any, path: Path, encoding: str | None, sheet: str | None
     """A recording, a .ts file, a table, a NumPy array, or text with one step on each line."""
     import numpy as np
 
-    from greycells.data.audio import is_audio
-    from greycells.data.line_stream import LineStream
-    from greycells.data.tables import read_table
-    from greycells.data.ts_files import is_ts, ts_cases
+    from greycells.readers.audio import is_audio
+    from greycells.readers.line_stream import LineStream
+    from greycells.readers.tables import read_table
+    from greycells.readers.ts_files import is_ts, ts_cases
 
     suffix = path.suffix.lower()
     if is_audio(path):
@@ -119,7 +119,7 @@ def read_numbers(model: Any, path: Path, encoding: str | None, sheet: str | None
 
 def _recording(model: Any, path: Path) -> Any:
     """Its beginning, which is more than a page shows. For one input, each channel is an example."""
-    from greycells.data.audio import sound_blocks
+    from greycells.readers.audio import sound_blocks
 
     with sound_blocks(path, (getattr(model, "layout_", None) or {}).get("rate")) as (_, blocks):
         samples = next(blocks)

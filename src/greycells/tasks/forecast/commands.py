@@ -31,7 +31,7 @@ def train(
 ) -> None:
     """Learn to continue series."""
     own = locals()
-    from greycells.data.tables import read_table
+    from greycells.readers.tables import read_table
     from greycells.tasks.forecast.model import Forecaster
 
     def read(source: Path) -> Any:
@@ -47,7 +47,7 @@ def predict(
     quantile: list[float] | None = None,
     plot: Path | None = None,
 ) -> Iterator[str]:
-    from greycells.data.tables import csv_text, read_table
+    from greycells.readers.tables import csv_text, read_table
 
     history = request.path and read_table(
         request.path, encoding=request.encoding, sheet=request.sheet
@@ -72,12 +72,12 @@ def predict(
 
 
 def evaluate(model: Any, request: EvaluateRequest, sheet: str | None = None) -> Any:
-    from greycells.data.tables import read_table
+    from greycells.readers.tables import read_table
 
     return model.evaluate(read_table(request.path, encoding=request.encoding, sheet=sheet))
 
 
 def read_inspected(model: Any, path: Path, encoding: str | None, sheet: str | None = None) -> Any:
-    from greycells.data.tables import read_table
+    from greycells.readers.tables import read_table
 
     return read_table(path, encoding=encoding, sheet=sheet)

@@ -15,11 +15,11 @@ import pandas as pd
 
 from greycells.backends.protocol import Array
 from greycells.checks import number, whole_number
-from greycells.data.series import Series, read_series, reread_series
-from greycells.data.series_layout import Layout, SeriesOptions
-from greycells.data.tables import Table
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
+from greycells.readers.series import Series, read_series, reread_series
+from greycells.readers.series_layout import Layout, SeriesOptions
+from greycells.readers.tables import Table
 from greycells.storage.atomic import write_atomically
 from greycells.tasks.forecast import network
 from greycells.tasks.forecast.backtest import backtest, later_windows

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from greycells.backends.protocol import Array
-from greycells.data.series import Series
-from greycells.data.series_layout import Layout
 from greycells.errors import InputError
+from greycells.readers.series import Series
+from greycells.readers.series_layout import Layout
 from greycells.tasks.forecast import chart
 from greycells.tasks.forecast.panel import observed
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from greycells.data.series import Series
-from greycells.data.series_layout import Layout
 from greycells.errors import InputError
+from greycells.readers.series import Series
+from greycells.readers.series_layout import Layout
 from greycells.tasks.forecast import baseline, selection
 from greycells.tasks.forecast.baseline import LONGEST_LAG, Baseline, Column, Structure, filled
 from greycells.tasks.forecast.windows import Framing, Track, Which, Windows

@@ -27,7 +27,7 @@ def train(
 ) -> None:
     """Learn to write like a text."""
     own = locals()
-    from greycells.data.corpus import Corpus
+    from greycells.readers.corpus import Corpus
     from greycells.tasks.language.model import LanguageModel
 
     model, corpus = training.model(LanguageModel, own), Corpus.from_paths(files, training.encoding)
@@ -40,7 +40,7 @@ def train(
 def predict(
     model: Any, request: PredictRequest, prompt: str | None = None, top_k: int = 10
 ) -> Iterator[str]:
-    from greycells.data.line_stream import LineStream
+    from greycells.readers.line_stream import LineStream
 
     if request.path and prompt is not None:
         raise InputError("There is both a FILE of prompts and --prompt. Give one of them.")
@@ -55,7 +55,7 @@ def predict(
 def evaluate(
     model: Any, request: EvaluateRequest, context: int | None = None, per_line: bool = False
 ) -> Any:
-    from greycells.data.corpus import Corpus
+    from greycells.readers.corpus import Corpus
 
     corpus = Corpus.from_paths([request.path], request.encoding)
     if not per_line:
@@ -70,6 +70,6 @@ def evaluate(
 
 
 def read_inspected(model: Any, path: Path, encoding: str | None) -> Any:
-    from greycells.data.corpus import Corpus
+    from greycells.readers.corpus import Corpus
 
     return Corpus.from_paths([path], encoding)

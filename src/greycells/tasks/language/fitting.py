@@ -11,10 +11,10 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.cells import find_cell
 from greycells.data.batches import Spans, lines_of, whole
-from greycells.data.corpus import Corpus
 from greycells.data.tokenizers import Tokenizer, learn_tokenizer, published_tokenizer
 from greycells.data.tokens import TokenStream
 from greycells.errors import InputError
+from greycells.readers.corpus import Corpus
 from greycells.tasks.language import defaults
 from greycells.tasks.language.defaults import Plan
 from greycells.tasks.language.network import Network

@@ -11,12 +11,12 @@ from typing import Any, ClassVar, Self
 from greycells.backends import make_backend
 from greycells.backends.protocol import Array
 from greycells.checks import one_of, whole_number
-from greycells.data.corpus import Corpus
 from greycells.data.tokenizers import Tokenizer, tokenizer_from_json
 from greycells.errors import InputError
 from greycells.graph.cell import Cell
 from greycells.graph.serialising import cell_from_json, cell_to_json
 from greycells.layers.parameters import Parameters
+from greycells.readers.corpus import Corpus
 from greycells.tasks.checkpoints import Checkpoints
 from greycells.tasks.language import fitting, queries, scoring
 from greycells.tasks.language.defaults import Plan

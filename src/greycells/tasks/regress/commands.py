@@ -24,7 +24,7 @@ def train(
     members: options.Members = None,
 ) -> None:
     """Learn a number for each text or sequence, or an audio effect from two recordings."""
-    from greycells.data.audio import is_audio, read_recordings
+    from greycells.readers.audio import is_audio, read_recordings
     from greycells.tasks.regress.model import Regressor
 
     model = training.model(Regressor, {"members": members})
@@ -54,7 +54,7 @@ def _numbers(model: Any, request: PredictRequest, text: str | None = None) -> It
 
 
 def _apply_effect(model: Any, request: PredictRequest) -> None:
-    from greycells.data.audio import sound_blocks, write_wav
+    from greycells.readers.audio import sound_blocks, write_wav
 
     if not request.output or request.json:
         raise InputError("An effect writes a WAV file. Name it with -o, and leave out --json.")
@@ -70,7 +70,7 @@ def evaluate(
     label: str | None = None,
     sheet: str | None = None,
 ) -> Any:
-    from greycells.data.audio import read_recordings
+    from greycells.readers.audio import read_recordings
 
     if not target and (model.layout_ or {}).get("format") != "audio":
         return examples.evaluate(model, request, text, label, sheet)

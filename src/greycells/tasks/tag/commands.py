@@ -19,7 +19,7 @@ def train(
     members: options.Members = None,
 ) -> None:
     """Learn to tag every word."""
-    from greycells.data.tagged import read_tagged
+    from greycells.readers.tagged import read_tagged
     from greycells.tasks.tag.model import Tagger
 
     def read(source: Path) -> tuple[Any, Any]:
@@ -32,7 +32,7 @@ def train(
 
 
 def predict(model: Any, request: PredictRequest) -> Iterator[str]:
-    from greycells.data.tagged import read_untagged
+    from greycells.readers.tagged import read_untagged
 
     label = (model.layout_ or {}).get("label")
     for part in read_untagged(request.source, label=label, encoding=request.encoding):
@@ -45,7 +45,7 @@ def predict(model: Any, request: PredictRequest) -> Iterator[str]:
 
 
 def evaluate(model: Any, request: EvaluateRequest, label: str | None = None) -> Any:
-    from greycells.data.tagged import read_tagged
+    from greycells.readers.tagged import read_tagged
 
     tagged = read_tagged(
         request.path, label=label or (model.layout_ or {}).get("label"), encoding=request.encoding
@@ -54,7 +54,7 @@ def evaluate(model: Any, request: EvaluateRequest, label: str | None = None) -> 
 
 
 def read_inspected(model: Any, path: Path, encoding: str | None) -> Any:
-    from greycells.data.tagged import read_untagged
+    from greycells.readers.tagged import read_untagged
 
     label = (model.layout_ or {}).get("label")
     parts = read_untagged(path, label=label, encoding=encoding)

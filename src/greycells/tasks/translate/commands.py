@@ -18,7 +18,7 @@ def train(
     sheet: options.Sheet = None,
 ) -> None:
     """Learn to turn one sentence into another."""
-    from greycells.data.pairs import read_pairs
+    from greycells.readers.pairs import read_pairs
     from greycells.tasks.translate.model import Translator
 
     model, encoding = training.model(Translator, {}), training.encoding
@@ -28,7 +28,7 @@ def train(
 
 
 def predict(model: Any, request: PredictRequest, beam_size: int = 4) -> Iterator[str]:
-    from greycells.data.pairs import read_sources
+    from greycells.readers.pairs import read_sources
 
     unread = read_sources(request.source, encoding=request.encoding, sheet=request.sheet)
     for sources in request.batches(unread):
@@ -43,7 +43,7 @@ def evaluate(
     beam_size: int = 4,
     sheet: str | None = None,
 ) -> Any:
-    from greycells.data.pairs import read_pairs
+    from greycells.readers.pairs import read_pairs
 
     return model.evaluate(
         *read_pairs(request.path, target, encoding=request.encoding, sheet=sheet), beam_size
@@ -51,6 +51,6 @@ def evaluate(
 
 
 def read_inspected(model: Any, path: Path, encoding: str | None, sheet: str | None = None) -> Any:
-    from greycells.data.pairs import read_sources
+    from greycells.readers.pairs import read_sources
 
     return read_sources(path, encoding=encoding, sheet=sheet)

@@ -12,12 +12,12 @@ import numpy as np
 
 from greycells.backends.sequences import Sequences
 from greycells.checks import whole_number
-from greycells.data.corpus import Corpus
 from greycells.data.ragged import Ragged
 from greycells.data.tokenizers import Tokenizer, learn_tokenizer, tokenizer_from_json
 from greycells.data.tokenizers.base import without_surrogates
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
+from greycells.readers.corpus import Corpus
 from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan, groups_of
 from greycells.tasks.supervised.reading import as_items, same_length
 from greycells.tasks.supervised.task import RunOptions, Supervised, read_valid

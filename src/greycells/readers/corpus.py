@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
-from greycells.data.text_file import STANDARD_INPUT, TextFile
 from greycells.errors import InputError
+from greycells.readers.text_file import STANDARD_INPUT, TextFile
 
 # A chunk and its arrays stay in cache: encoding ran 1.5 times as fast as with a million.
 CHUNK_CHARACTERS = 1 << 16

@@ -1,9 +1,9 @@
 import pandas as pd
 import pytest
 
-from greycells.data.dates import find_date_columns, read_dates
-from greycells.data.tables import Table
 from greycells.errors import InputError
+from greycells.readers.dates import find_date_columns, read_dates
+from greycells.readers.tables import Table
 
 
 def read(day_first=None, **columns):

@@ -9,8 +9,8 @@ from itertools import takewhile
 import numpy as np
 import pandas as pd
 
-from greycells.data.tables import Table
 from greycells.errors import InputError
+from greycells.readers.tables import Table
 
 Place = Callable[[int], str]  # says where a row is, for messages
 

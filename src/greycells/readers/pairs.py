@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from greycells.data.corpus import Corpus
-from greycells.data.grids import Grid
-from greycells.data.line_stream import LineStream
-from greycells.data.quoting import unquoting
-from greycells.data.table_stream import delimited_column, json_column, worksheet_column
-from greycells.data.tables import Table, is_json_lines, read_table
-from greycells.data.workbooks import WORKBOOK_SUFFIXES, is_workbook
 from greycells.errors import InputError
+from greycells.readers.corpus import Corpus
+from greycells.readers.grids import Grid
+from greycells.readers.line_stream import LineStream
+from greycells.readers.quoting import unquoting
+from greycells.readers.table_stream import delimited_column, json_column, worksheet_column
+from greycells.readers.tables import Table, is_json_lines, read_table
+from greycells.readers.workbooks import WORKBOOK_SUFFIXES, is_workbook
 
 Pairs = tuple[list[str], list[str]]
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from greycells.data.calendars import Calendar
-from greycells.data.dates import find_date_columns
-from greycells.data.tables import Table
 from greycells.errors import InputError
+from greycells.readers.calendars import Calendar
+from greycells.readers.dates import find_date_columns
+from greycells.readers.tables import Table
 
 AGGREGATES = ("sum", "mean", "count", "last", "min", "max")
 ROW_COUNT = "count"  # the target when rows are counted and no column is named

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 
 import pandas as pd
 
-from greycells.data.line_stream import LineStream
-from greycells.data.numerals import is_amount
-from greycells.data.tables import Table
 from greycells.errors import InputError
+from greycells.readers.line_stream import LineStream
+from greycells.readers.numerals import is_amount
+from greycells.readers.tables import Table
 
 _FASTTEXT_PREFIX = "__label__"
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)\s*")

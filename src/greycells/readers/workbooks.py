@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from greycells.data.grids import Grid, Row, check_cells
-from greycells.data.text_file import check_unpacked
 from greycells.errors import InputError
+from greycells.readers.grids import Grid, Row, check_cells
+from greycells.readers.text_file import check_unpacked
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 MAX_ROWS = 1 << 20  # as in Excel

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from greycells.data.series import read_series, reread_series
-from greycells.data.series_layout import Layout, SeriesOptions
-from greycells.data.tables import Table
 from greycells.errors import InputError
+from greycells.readers.series import read_series, reread_series
+from greycells.readers.series_layout import Layout, SeriesOptions
+from greycells.readers.tables import Table
 
 DAYS = ["2020-01-01", "2020-01-02", "2020-01-03"]
 

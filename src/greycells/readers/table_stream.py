@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from greycells.data.grids import Grid, Row, delimited_rows
-from greycells.data.line_stream import LineStream, batches
-from greycells.data.tables import Table, json_cells, refuse_ragged
-from greycells.data.workbooks import worksheet
+from greycells.readers.grids import Grid, Row, delimited_rows
+from greycells.readers.line_stream import LineStream, batches
+from greycells.readers.tables import Table, json_cells, refuse_ragged
+from greycells.readers.workbooks import worksheet
 
 Choose = Callable[[Table], str]
 ToTable = Callable[[Grid], Table]

@@ -4,11 +4,11 @@ import numpy as np
 import openpyxl
 import pytest
 
-from greycells.data.corpus import Corpus
-from greycells.data.dates import read_dates
-from greycells.data.labelled import read_examples
-from greycells.data.tables import read_table
 from greycells.errors import InputError
+from greycells.readers.corpus import Corpus
+from greycells.readers.dates import read_dates
+from greycells.readers.labelled import read_examples
+from greycells.readers.tables import read_table
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from greycells.data.audio import is_audio, read_audio, write_wav
 from greycells.errors import InputError
+from greycells.readers.audio import is_audio, read_audio, write_wav
 
 
 def test_samples_come_back_unclipped(tmp_path):

@@ -16,9 +16,9 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from greycells.data.scratch import scratch_folder
 from greycells.errors import InputError
 from greycells.forking import cached_property
+from greycells.readers.scratch import scratch_folder
 
 STANDARD_INPUT = Path("-")
 

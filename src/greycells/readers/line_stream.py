@@ -6,8 +6,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from greycells.data.corpus import Corpus, refuse_empty, split_lines, state_encodings
-from greycells.data.text_file import STANDARD_INPUT, TextFile
+from greycells.readers.corpus import Corpus, refuse_empty, split_lines, state_encodings
+from greycells.readers.text_file import STANDARD_INPUT, TextFile
 
 T = TypeVar("T")
 

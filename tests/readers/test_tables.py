@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from greycells.data.tables import Table, csv_text, read_table
 from greycells.errors import InputError
+from greycells.readers.tables import Table, csv_text, read_table
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from greycells.data.labelled import read_examples, read_inputs
 from greycells.errors import InputError
+from greycells.readers.labelled import read_examples, read_inputs
 
 TEXTS = ['"so good, really', "a dull film", "", "what a treat"]
 LABELS = ["pos", "neg", "neg", "pos"]

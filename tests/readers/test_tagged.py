@@ -1,7 +1,7 @@
 import pytest
 
-from greycells.data.tagged import Tagged, read_tagged, read_untagged
 from greycells.errors import InputError
+from greycells.readers.tagged import Tagged, read_tagged, read_untagged
 
 REST = "\t_" * 5
 CONLLU = (

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from greycells.data import corpus as corpus_module
-from greycells.data import text_file
-from greycells.data.corpus import Corpus
 from greycells.errors import InputError
+from greycells.readers import corpus as corpus_module
+from greycells.readers import text_file
+from greycells.readers.corpus import Corpus
 
 FRENCH = "« C’est déjà l’été », dit-il.\n\nLes élèves étaient très fâchés à Noël.\n"
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from greycells.data.text_file import STANDARD_INPUT
 from greycells.errors import InputError
+from greycells.readers.text_file import STANDARD_INPUT
 from greycells.storage.atomic import replacing
 
 _SUFFIXES = {".aif", ".aiff", ".flac", ".mp3", ".ogg", ".wav"}

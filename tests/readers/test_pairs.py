@@ -1,7 +1,7 @@
 import pytest
 
-from greycells.data.pairs import read_pairs, read_sources
 from greycells.errors import InputError
+from greycells.readers.pairs import read_pairs, read_sources
 
 
 @pytest.mark.parametrize(

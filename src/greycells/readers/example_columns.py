@@ -4,10 +4,10 @@ import logging
 import statistics
 from collections.abc import Iterable
 
-from greycells.data.grids import Grid
-from greycells.data.numerals import is_number
-from greycells.data.tables import Table
 from greycells.errors import InputError
+from greycells.readers.grids import Grid
+from greycells.readers.numerals import is_number
+from greycells.readers.tables import Table
 
 TEXT_NAMES = ("text", "sentence", "review", "message", "comment", "tweet", "content", "body")
 _LABEL_NAMES = ("label", "labels", "class", "category", "target", "sentiment", "intent", "y")

@@ -10,9 +10,9 @@ from typing import Self
 
 import clevercsv
 
-from greycells.data.corpus import MAX_LINE, Corpus
-from greycells.data.numerals import is_number
 from greycells.errors import InputError
+from greycells.readers.corpus import MAX_LINE, Corpus
+from greycells.readers.numerals import is_number
 
 Row = tuple[int, tuple[str, ...]]  # the line on which it starts, and its cells
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from greycells.data.calendars import Calendar
+from greycells.readers.calendars import Calendar
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,11 @@ from typing import NamedTuple
 from conllu.exceptions import ParseException
 from conllu.parser import DEFAULT_FIELDS, parse_id_value
 
-from greycells.data.corpus import Corpus
-from greycells.data.line_stream import LineStream, batches
-from greycells.data.quoting import unquoting
-from greycells.data.tokenizers.word_boundaries import combining_mark
 from greycells.errors import InputError
+from greycells.readers.corpus import Corpus
+from greycells.readers.line_stream import LineStream, batches
+from greycells.readers.quoting import unquoting
+from greycells.readers.word_boundaries import combining_mark
 
 _CONLLU_ROW = re.compile(r"\d+([-.]\d+)?(\t[^\t]*){9}")
 _BIO_TAG = re.compile(r"O|[BIES]-\S+")

@@ -15,16 +15,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from greycells.data.grids import Grid, Row, delimited_grid, read_text
-from greycells.data.numerals import (
+from greycells.errors import InputError
+from greycells.readers.grids import Grid, Row, delimited_grid, read_text
+from greycells.readers.numerals import (
     is_amount,
     is_number,
     parse_numbers,
     present_rows,
     without_markers,
 )
-from greycells.data.workbooks import is_workbook, worksheet_grid
-from greycells.errors import InputError
+from greycells.readers.workbooks import is_workbook, worksheet_grid
 
 _SAMPLE_ROWS = 1000
 _STARTS_WITH_DIGIT = re.compile(r"[-+−]?[.,]?\d")

@@ -14,18 +14,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from greycells.data import labelled_lines
-from greycells.data.corpus import Corpus
-from greycells.data.example_columns import TEXT_NAMES, has_header, label_column, text_column
-from greycells.data.grids import NO_SEPARATOR, SEPARATORS, Grid, delimited_grid, read_text
-from greycells.data.line_stream import LineStream
-from greycells.data.numerals import parse_numbers
-from greycells.data.table_stream import delimited_column, json_column, worksheet_column
-from greycells.data.tables import Table, is_json_lines
-from greycells.data.text_file import TextFile
-from greycells.data.ts_files import is_ts, ts_cases
-from greycells.data.workbooks import is_workbook, worksheet_grid
 from greycells.errors import InputError
+from greycells.readers import labelled_lines
+from greycells.readers.corpus import Corpus
+from greycells.readers.example_columns import TEXT_NAMES, has_header, label_column, text_column
+from greycells.readers.grids import NO_SEPARATOR, SEPARATORS, Grid, delimited_grid, read_text
+from greycells.readers.line_stream import LineStream
+from greycells.readers.numerals import parse_numbers
+from greycells.readers.table_stream import delimited_column, json_column, worksheet_column
+from greycells.readers.tables import Table, is_json_lines
+from greycells.readers.text_file import TextFile
+from greycells.readers.ts_files import is_ts, ts_cases
+from greycells.readers.workbooks import is_workbook, worksheet_grid
 
 Inputs = list[str] | list[NDArray[np.float32]]
 Layout = Mapping[str, Any]

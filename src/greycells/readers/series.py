@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from greycells.data.calendars import Calendar
-from greycells.data.dates import Dates, read_dates
-from greycells.data.series_layout import ROW_COUNT, Layout, SeriesOptions, assign_columns, listed
-from greycells.data.tables import Table
 from greycells.errors import InputError
+from greycells.readers.calendars import Calendar
+from greycells.readers.dates import Dates, read_dates
+from greycells.readers.series_layout import ROW_COUNT, Layout, SeriesOptions, assign_columns, listed
+from greycells.readers.tables import Table
 
 _MOST_STEPS_PER_ROW = 10
 _MOST_PERIODS_PER_ROW = 100  # with --every, where empty periods are to be expected
