@@ -10,10 +10,12 @@ import sys
 import typer
 
 from greycells.cli import demo, describe, evaluate, exchange, inspect, language, predict, train
+from greycells.cli.parsing import Commands
 from greycells.errors import InputError, TrainingError
 from greycells.terminal.output import say, show_notices, standard_streams
 
 app = typer.Typer(
+    cls=Commands,
     help="Train recurrent networks on your own files, and use them.",
     no_args_is_help=True,
     add_completion=False,

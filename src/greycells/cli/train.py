@@ -2,9 +2,11 @@
 
 import typer
 
+from greycells.cli.parsing import Commands
 from greycells.tasks.registry import TASKS
 
 app = typer.Typer(
+    cls=Commands,
     help="Train a model. Every option that is left out follows from the data.",
     no_args_is_help=True,
 )

@@ -48,3 +48,6 @@ Stride = Annotated[int | None, option("Train on overlapping windows this far apa
 Text = Annotated[str | None, option("The column of texts.", "COLUMN")]
 Label = Annotated[str | None, option("The column of answers.", "COLUMN")]
 Members = Annotated[int | None, option("How many networks answer together.", "N")]
+Decimal = Annotated[
+    str | None, option("The decimal mark, . or , where 1.234 is ambiguous.", "MARK")
+]
