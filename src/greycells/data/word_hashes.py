@@ -4,6 +4,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -19,7 +20,12 @@ _ONES = 0xFFFFFFFF
 _CRC_OF_BYTE = np.array([zlib.crc32(bytes([i]), _ONES) ^ _ONES for i in range(256)], np.uint32)
 
 
-def word_hashes(words: Iterable[str], shortest: int) -> Ragged:
+@dataclass(frozen=True)
+class WordHashes(Ragged):
+    is_fragment: NDArray[np.bool_]  # a piece that holds no digit and is not the whole word
+
+
+def word_hashes(words: Iterable[str], shortest: int) -> WordHashes:
     """For each word, its whole features; then its pieces, by length and then from the left."""
     words = [unicodedata.normalize("NFC", word) for word in words]
     lower = [word.lower() for word in words]
@@ -31,17 +37,27 @@ def word_hashes(words: Iterable[str], shortest: int) -> Ragged:
         np.array([_hash("\2" + word) for word in lower], np.uint32),
     ]
     owners: list[NDArray[np.int32]] = [np.arange(len(words), dtype=np.int32)] * WHOLE
+    is_fragment = [np.zeros(WHOLE * len(words), bool)]
 
-    characters = Sequences.end_to_end(list(map(len, marked)))
-    room = characters.lengths[characters.owners] - characters.steps_in
-    for length, hashes in enumerate(_runs_hashed("".join(marked)), 1):
+    text, characters = "".join(marked), Sequences.end_to_end(list(map(len, marked)))
+    sizes = characters.lengths[characters.owners]
+    room = sizes - characters.steps_in
+    is_digit = np.strings.isdigit(np.frombuffer(text.encode("utf-32-le", "replace"), "<U1"))
+    digits_before = np.append(0, np.cumsum(is_digit, dtype=np.int32))
+    for length, hashes in enumerate(_runs_hashed(text), 1):
         if length >= shortest:
             fits = np.flatnonzero(room >= length)
             parts.append(hashes[fits])
             owners.append(characters.owners[fits])
+            has_digit = digits_before[fits + length] > digits_before[fits]
+            is_fragment.append(~has_digit & (sizes[fits] > length))
     owner = np.concatenate(owners)
-    in_order = np.concatenate(parts)[owner.argsort(kind="stable")]
-    return Ragged(in_order, Sequences.end_to_end(np.bincount(owner)))
+    order = owner.argsort(kind="stable")
+    return WordHashes(
+        np.concatenate(parts)[order],
+        Sequences.end_to_end(np.bincount(owner)),
+        np.concatenate(is_fragment)[order],
+    )
 
 
 def _runs_hashed(text: str) -> Iterator[NDArray[np.uint32]]:

@@ -1,7 +1,10 @@
 """A classifier, from version 1."""
 
+from greycells.migration.words import text_features
 from greycells.storage.model_file import ModelFile
 
 
 def upgrade(file: ModelFile) -> None:
     """Change the file in place."""
+    if "words" in (schema := file.description["schema"]):
+        schema["words"] = text_features(schema["words"])

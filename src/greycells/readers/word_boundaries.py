@@ -17,7 +17,7 @@ _SEPARATOR_CHARACTERS = 8
 
 # Without a dictionary the words of these scripts cannot be told apart, so each character is a
 # token. It counts as a separator, since no space is implied next to it.
-_UNSPACED = (
+UNSPACED = (
     "\u0e00-\u0fff"  # Thai, Lao, Tibetan
     "\u1000-\u109f\u1780-\u17ff"  # Myanmar, Khmer
     "\u3005-\u3007\u3040-\u30ff\uff66-\uff9f"  # kana and iteration marks
@@ -70,15 +70,15 @@ def is_word(token: str) -> bool:
 
 @cache
 def _word_pattern() -> re.Pattern[str]:
-    letter = rf"[^\W_{_UNSPACED}]"
+    letter = rf"[^\W_{UNSPACED}]"
     further = rf"{letter}|['’]{letter}|{combining_mark()}"
     return re.compile(rf"({letter}(?:{further}){{0,{_WORD_LETTERS - 1}}})")
 
 
 @cache
 def _separator_pattern() -> re.Pattern[str]:
-    unspaced = rf"[{_UNSPACED}]{combining_mark()}{{0,{_SEPARATOR_CHARACTERS - 1}}}"
-    return re.compile(rf"\n|{unspaced}|[^\n{_UNSPACED}]{{1,{_SEPARATOR_CHARACTERS}}}")
+    unspaced = rf"[{UNSPACED}]{combining_mark()}{{0,{_SEPARATOR_CHARACTERS - 1}}}"
+    return re.compile(rf"\n|{unspaced}|[^\n{UNSPACED}]{{1,{_SEPARATOR_CHARACTERS}}}")
 
 
 @cache

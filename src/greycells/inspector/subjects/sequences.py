@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.data.word_features import LONGEST_TEXT, words_of
 from greycells.inspector.influence import (
     WORK,
     Questions,
@@ -31,8 +30,9 @@ class _Sequence(Subject):
         self.watch = Watch.over(getattr(self.network, "summary", self.network), "stack")
         if self.reader.words:
             self.texts = texts(self.given)
-            self.steps: Any = self.cut(words_of(self.one_of(self.texts)), self.watch.stack)
-            if len(self.steps) == LONGEST_TEXT:
+            words = self.reader.words.splitting(self.one_of(self.texts))
+            self.steps: Any = self.cut(words, self.watch.stack)
+            if len(words) == self.reader.words.splitting.most_words:
                 self.notes.append("A longer text is cut: the model reads its two ends.")
             text = Text(self.steps, "words")
         else:
@@ -56,7 +56,7 @@ class _Sequence(Subject):
     def embeddings(self) -> dict[str, Any] | None:
         if not self.reader.words:
             return None
-        sentences = [self.steps, *map(words_of, self.texts[:10_000])]
+        sentences = [self.steps, *map(self.reader.words.splitting, self.texts[:10_000])]
         return word_map(self.network.front, self.reader.words, sentences)
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -31,7 +32,9 @@ def onnx_model(model: Any) -> onnx.ModelProto:
         producer_name="greycells",
     )
     facts = {"kind": model.kind, **facts}
-    helper.set_model_props(result, {key: json.dumps(value) for key, value in facts.items()})
+    helper.set_model_props(
+        result, {key: json.dumps(value, default=np.ndarray.tolist) for key, value in facts.items()}
+    )
     return result
 
 

@@ -11,11 +11,12 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.backends.randomness import new_seed, random_bits
 from greycells.data.ragged import Ragged
-from greycells.data.word_features import Bags, WordFeatures, Words, words_of
+from greycells.data.word_features import Bags, TextFeatures, Words
 from greycells.errors import InputError
 from greycells.layers.bags import BagEmbedding
 from greycells.layers.parameters import Parameters
 from greycells.layers.tape import Flow, Tape
+from greycells.storage.structs import from_plain, to_plain
 from greycells.tasks.supervised.ensemble import Plan, Which, groups_of
 
 logger = logging.getLogger("greycells")
@@ -81,7 +82,7 @@ def scaled(values: Array, by: dict[str, list[float]]) -> Array:
 
 def study_inputs(items: Items) -> dict[str, Any]:
     if isinstance(items[0], str):
-        return {"words": WordFeatures.learn(list(map(words_of, items)), 3, pairs=True).to_json()}
+        return {"words": to_plain(TextFeatures.from_texts(items))}
     return {"numbers": scaling(_stacked(items, items[0].shape[1]).values)}
 
 
@@ -89,7 +90,7 @@ class Reader:
     """Encodes inputs as a schema from `study_inputs` says."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
-        self.words = WordFeatures(**schema["words"]) if "words" in schema else None
+        self.words = from_plain(schema["words"], TextFeatures) if "words" in schema else None
         self.numbers: dict[str, list[float]] = {} if self.words else schema["numbers"]
 
     def facts(self) -> dict[str, Any]:
@@ -103,7 +104,7 @@ class Reader:
             wanted, given = kinds if self.words else reversed(kinds)
             raise InputError(f"This model reads {wanted}, but was given {given}.")
         if self.words:
-            return self.words.encode(list(map(words_of, items)))
+            return self.words.encode_texts(items)
         steps = _stacked(items, len(self.numbers["centre"]))
         if missing := int(np.isnan(steps.values).sum()):
             logger.warning("%d missing value(s) are read as their feature's mean.", missing)

@@ -22,6 +22,7 @@ from greycells.layers.losses import cross_entropy
 from greycells.layers.parameters import Parameters
 from greycells.layers.stack import Stack
 from greycells.layers.tape import Flow, Tape
+from greycells.storage.structs import from_plain, to_plain
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
 from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan, batch_size_for, groups_of
 from greycells.tasks.supervised.reading import WordFront, same_length
@@ -115,12 +116,13 @@ class Tagger(Supervised):
             names |= _beginnings(names)
         return {
             "tags": sorted(names),
-            "words": WordFeatures.learn(sentences, 2, pairs=False).to_json(),
+            "words": to_plain(WordFeatures.from_sentences(sentences)),
         }
 
     def _use(self, schema: dict[str, Any]) -> None:
         super()._use(schema)
-        self._features, self.tags_ = WordFeatures(**schema["words"]), list(schema["tags"])
+        self._features = from_plain(schema["words"], WordFeatures)
+        self.tags_ = list(schema["tags"])
         self._is_bio = is_bio(self.tags_)
         if self._is_bio and not _beginnings(self.tags_) <= set(self.tags_):
             raise InputError("It has a kind of span with no tag to begin it.")
