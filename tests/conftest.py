@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from greycells.backends.cpu.target import host_target
+
 settings.register_profile(
     "repeatable",
     derandomize=True,
@@ -19,10 +21,25 @@ settings.load_profile("repeatable")
 
 
 def pytest_configure(config):
-    """Keep this run's kernels out of the user's cache."""
+    """Compute alike on different CPUs, and keep this run's kernels out of the user's cache.
+
+    Under AVX2 the precision "auto" is float32, here and in the programs that tests start. A test
+    of bfloat16 asks for it by name.
+    """
+    if host_target().has("avx2") and host_target().has("fma"):
+        os.environ.setdefault("GREYCELLS_TARGET", "avx2")
     if not os.environ.get("GREYCELLS_CACHE"):
         folder = os.environ["GREYCELLS_CACHE"] = tempfile.mkdtemp(prefix="greycells-kernels-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(autouse=True)
+def kernels_for_this_cpu(request):
+    """The backends' own tests are there to try the widest instructions at hand."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name == "backends":
+            patch.setenv("GREYCELLS_TARGET", "host")
+        yield
 
 
 @pytest.fixture(scope="session")

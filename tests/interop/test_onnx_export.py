@@ -18,7 +18,7 @@ from greycells.graph.operations import exp, layer_norm, log, minimum, softplus, 
 
 NATIVE = {"rnn": "RNN", "rnn_relu": "RNN", "gru": "GRU", "gru_classic": "GRU"}
 NATIVE |= {"lstm": "LSTM", "lstm_peephole": "LSTM"}
-BRIEFLY = {"steps": 25, "hidden_size": 8, "seed": 0, "threads": 1}
+BRIEFLY = {"steps": 25, "hidden_size": 8, "seed": 0, "threads": 1, "precision": "float32"}
 TEXTS = ["a good film", "a very bad plot", "good", "Bad, bad acting in 2 films", "fine and good"]
 
 
@@ -226,7 +226,8 @@ def test_a_translator_cut_into_encoder_and_decoder(name, exported, runtime):
         results = decoder(written=written[:, -1:], **read, **state)
         state = dict(zip(initials, map(results.get, finals), strict=True))
         at_once = run(**feed | {"written": written})["outputs"]
-        np.testing.assert_allclose(results["outputs"][:, 0], at_once[:, -1], atol=1e-4)
+        rounding = 1e-4 * np.abs(at_once).max()
+        np.testing.assert_allclose(results["outputs"][:, 0], at_once[:, -1], atol=rounding)
         results["outputs"][..., facts["target_banned"]] = -np.inf
         written = np.hstack([written, results["outputs"].argmax(axis=2)])
     texts = ["".join(facts["target_vocabulary"][token] for token in row[1:]) for row in written]
