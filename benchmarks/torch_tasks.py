@@ -69,23 +69,23 @@ class Corrector(nn.Module):
         self.framing, self.rate = framing, plan.dropout
         self.recurrent = nn.GRU(features, plan.hidden_size, plan.layers, batch_first=True)
         self.heads = nn.Linear(plan.hidden_size, framing.segment + 1)
-        self.skip = nn.Linear(framing.behind + framing.ahead, framing.horizon)
+        self.skip = nn.Linear(framing.lookback + framing.ahead, framing.horizon)
 
     def prepare(self, batch, answers=None):
         segments = batch.segments.reshape(batch.sequences.batch, -1, batch.segments.shape[1])
         return (
             torch.tensor(segments),
             torch.tensor(batch.line),
-            None if answers is None else torch.tensor(batch.misses),
+            None if answers is None else torch.tensor(batch.residuals),
         )
 
-    def forward(self, segments, line, misses):
+    def forward(self, segments, line, residuals):
         outputs = self.recurrent(functional.dropout(segments, self.rate / 2, self.training))[0]
         heads = self.heads(
             functional.dropout(outputs[:, self.framing.past :], self.rate, self.training)
         )
         forecast = heads[..., 1:].flatten(1)[:, : self.framing.horizon] + self.skip(line)
-        return forecast if misses is None else functional.huber_loss(forecast, misses)
+        return forecast if residuals is None else functional.huber_loss(forecast, residuals)
 
 
 class Translation(nn.Module):
@@ -150,7 +150,7 @@ def twin_of(model):
             return Reader(plan, facts["features"], len(facts["tags"]), True, per_word=True)
         case "forecast":
             stack = model.ensemble_.members[0].stack
-            return Corrector(plan, model._panel.framing, stack.layers[0][0].sizes[0])
+            return Corrector(plan, model.panel.framing, stack.layers[0][0].sizes[0])
     return Translation(plan, *facts.values(), model._tokenizers[1].newline)
 
 

@@ -20,7 +20,7 @@ def onnx_inputs(model: Any, inputs: Any = None) -> Feed:
     """By name, for what the model's `predict` would be given."""
     model.info()  # which refuses a model that has not been fitted
     if model.kind == "forecast":
-        return _windows(model.coming_windows(inputs)[1])
+        return _windows(model.coming_windows(inputs)[1], model.panel.rules.allow_negative)
     if model.kind in ("chain", "recurrent"):
         raise InputError("A layer's input needs no preparing. Pass it as x.")
     is_many = isinstance(inputs, Iterable) and not isinstance(inputs, str)
@@ -63,7 +63,7 @@ def _bags(words: Words) -> Feed:
     return _padded(bags.sequences.lengths, x=each["x"], scales=each["scales"])
 
 
-def _windows(windows: Any) -> Feed:
+def _windows(windows: Any, allow_negative: bool) -> Feed:
     """A row for each target of each series."""
     which = np.arange(len(windows.rows))
     batch, baselines = windows.take(which), [track.baseline for track in windows.tracks]
@@ -74,4 +74,4 @@ def _windows(windows: Any) -> Feed:
         "baseline": windows.baselines(which),
         "spreads": windows.spreads(which),
         "units": np.column_stack([windows.units, transforms]),
-    }
+    } | ({} if allow_negative else {"minimum": windows.minima(which)[:, None]})

@@ -9,8 +9,8 @@ from greycells.inspector.influence import Questions, Watch, by_copies
 from greycells.inspector.strand import MOST_STEPS, Strand, Text, spread
 from greycells.inspector.subject import Subject
 from greycells.layers.tape import Flow, Tape
+from greycells.tasks.forecast.columns import observed
 from greycells.tasks.forecast.model import QUANTILES
-from greycells.tasks.forecast.panel import observed
 
 MOST_ASKED = 100  # steps of the horizon
 
@@ -23,14 +23,14 @@ class Forecasting(Subject):
 
     def run(self) -> None:
         model, layout = self.model, self.model.layout
-        forecasts = model._outlook(self.given, QUANTILES).values
+        forecasts = model._coming(self.given, QUANTILES).values
         placed = model._placed(self.given)
         place, self.target = self.one_of(list(np.ndindex(forecasts.shape[:2])))
         self.forecast = forecasts[place, self.target]
         self.series, record = placed[place]
         self.rows = rows = observed(self.series, layout)
-        record = record or model._panel.record(self.series, rows)
-        self.windows = model._panel.windows([(self.series, record, np.array([rows]))])
+        record = record or model.panel.record(self.series, rows)
+        self.windows = model.panel.windows([(self.series, record, np.array([rows]))])
 
         self.watch = Watch.over(self.network, "stack")
         self.forward(Tape(model.ensemble_.backend), np.zeros(1, int))

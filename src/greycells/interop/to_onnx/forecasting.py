@@ -14,9 +14,9 @@ from greycells.tasks.forecast.panel import Panel
 
 
 def forecaster(model: Any) -> Export:
-    graph, panel, weights = Graph(), Panel(model.schema_), model.to_file().tensors
+    graph, panel, weights = Graph(), model.panel, model.to_file().tensors
     horizon, calibration = panel.framing.horizon, model.ensemble_.calibration.astype(np.float64)
-    corrections, doubts = _network(graph, panel, model.ensemble_.members, weights)
+    corrections, log_scales = _network(graph, panel, model.ensemble_.members, weights)
 
     # In float64 from here, or a series near 1e9 would lose all that the network adds.
     baseline, spreads = (
@@ -26,7 +26,7 @@ def forecaster(model: Any) -> Export:
     units = graph("Unsqueeze", graph.input("units", ["batch", 4], np.float64), [1])
     error, power, scale, centre = (graph.part(units, 2, i, i + 1) for i in range(4))
     trust = float(calibration[0])
-    doubt = graph("Exp", graph("Mul", graph("Clip", doubts, -3.0, 3.0), trust))
+    doubt = graph("Exp", graph("Mul", graph("Clip", log_scales, -3.0, 3.0), trust))
     doubt, correction = (
         graph("Cast", graph("Unsqueeze", value, [2]), to=TensorProto.DOUBLE)
         for value in (doubt, graph("Mul", corrections, trust))
@@ -35,34 +35,36 @@ def forecaster(model: Any) -> Export:
     offsets = graph("Add", correction, graph("Mul", graph("Mul", spreads, doubt), distances))
     values = _untransformed(graph, graph("Add", baseline, graph("Mul", offsets, error)), power)
     values = graph("Add", graph("Mul", values, scale), centre)
+    if not panel.rules.allow_negative:
+        minimum = graph.input("minimum", ["batch", 1], np.float64)
+        values = graph("Max", values, graph("Unsqueeze", minimum, [2]))
     graph.output("outputs", graph("Gather", values, 0, axis=2), ["batch", horizon], np.float64)
     quantiles = graph.part(values, 2, 1, len(distances))
     graph.output("quantiles", quantiles, ["batch", horizon, len(LEVELS)], np.float64)
-
-    # The series' last rows are the user's data, which has no place in a file that is shipped.
-    series = [{k: v for k, v in s.items() if "last" not in k} for s in model.schema_["series"]]
-    return graph, model.schema_ | {"series": series, "levels": LEVELS.round(2).tolist()}
+    return graph, panel.exported() | {"levels": LEVELS.round(2).tolist()}
 
 
 def _network(graph: Graph, panel: Panel, members: list[Any], weights: Weights) -> tuple[str, str]:
     """The members' mean correction and mean log doubt, each (batch, horizon)."""
     framing = panel.framing
     x = graph.input("x", ["batch", "time", panel.features])
-    line = graph.input("line", ["batch", framing.behind + framing.ahead])
-    steps, x, line = Steps(graph, x), graph.swap(x), graph("Div", line, framing.behind**0.5)
+    line = graph.input("line", ["batch", framing.lookback + framing.ahead])
+    steps, x, line = Steps(graph, x), graph.swap(x), graph("Div", line, framing.lookback**0.5)
 
     def by_step(segments: str) -> str:
         whole = graph("Expand", graph.swap(segments), [framing.segment])
         return graph.part(graph("Flatten", whole), 1, 0, framing.horizon)
 
-    corrections, doubts = [], []
+    corrections, log_scales = [], []
     for index, member in enumerate(members):
         outputs = stacks.run(steps, member.stack, weights, x).outputs
         future = graph.part(outputs, 0, -framing.future, 2**63 - 1)
         learned = by_step(graph.dense(future, f"m{index}.correction", weights))
-        corrections.append(graph("Add", learned, graph.dense(line, f"m{index}.skip", weights)))
-        doubts.append(by_step(graph.dense(future, f"m{index}.doubt", weights)))
-    return graph("Mean", *corrections), graph("Mean", *doubts)
+        if framing.skip:
+            learned = graph("Add", learned, graph.dense(line, f"m{index}.skip", weights))
+        corrections.append(learned)
+        log_scales.append(by_step(graph.dense(future, f"m{index}.doubt", weights)))
+    return graph("Mean", *corrections), graph("Mean", *log_scales)
 
 
 def _untransformed(graph: Graph, values: str, power: str) -> str:

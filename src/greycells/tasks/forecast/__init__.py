@@ -1,1 +1,1 @@
-"""The forecaster: a linear baseline, and a recurrent network that learns what that misses."""
+"""The forecaster: a linear baseline, and a recurrent network that learns what that residuals."""

@@ -7,10 +7,10 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
-from greycells.tasks.forecast.baseline import filled
-from greycells.tasks.forecast.panel import FEWEST_ROWS, Panel, Placed, observed
+from greycells.tasks.forecast.baseline import forward_filled
+from greycells.tasks.forecast.columns import observed
+from greycells.tasks.forecast.panel import FEWEST_ROWS, Panel, Placed
 from greycells.tasks.forecast.windows import Track, Which, Windows
-from greycells.tasks.supervised.ensemble import Examples
 
 
 def later_windows(panel: Panel, placed: Sequence[Placed], first: int | None = None) -> Windows:
@@ -22,7 +22,7 @@ def later_windows(panel: Panel, placed: Sequence[Placed], first: int | None = No
     for series, record in placed:
         rows = observed(series, panel.layout)
         record = record or panel.record(series, min(rows, max(FEWEST_ROWS, rows // 2)))
-        start = record["end"] if first is None else max(record["end"], first)
+        start = record.end if first is None else max(record.end, first)
         origins = np.arange(max(1, start - series.start), rows - horizon + 1)
         if len(origins):
             chosen.append((series, record, origins))
@@ -42,7 +42,7 @@ def backtest(windows: Windows, period: int, forecast: Callable[[Which], Array]) 
     starts = np.cumsum([0, *(len(track.column.values) for track in windows.tracks)])
 
     sums, count = dict.fromkeys(("mae", "mse", "naive_mae", "coverage"), 0.0), 0
-    for which in Examples(windows).pieces():
+    for which in windows.pieces():
         start, origin = starts[windows.owners[which], None], windows.rows[which, None]
         truth = values[start + origin + ahead]
         naive = latest[start + np.maximum(origin - period + ahead % period, 0)]
@@ -52,10 +52,16 @@ def backtest(windows: Windows, period: int, forecast: Callable[[Which], Array]) 
         sums["naive_mae"] += np.nansum(np.abs(naive - truth))
         sums["coverage"] += np.sum((low <= truth) & (truth <= high))
         count += int(np.sum(~np.isnan(truth)))
+    if not count:
+        raise InputError(
+            "There is nothing to score: every later row lacks a target or a known column. "
+            "Fill in the blank cells."
+        )
     means = {name: float(total / count) for name, total in sums.items()}
     return means | {"origins": len(windows.rows) // windows.targets}
 
 
 def _latest_values(track: Track) -> Array:
+    """What the naive forecast repeats: for a missing value, the one before it."""
     centre = track.baseline.centre
-    return filled(track.column.values - centre) + centre
+    return forward_filled(track.column.values - centre) + centre

@@ -6,13 +6,16 @@ finds in two. So those are fitted first.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+import dataclasses
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from msgspec import Meta
+from msgspec.structs import replace
 
 from greycells.backends.protocol import Array
+from greycells.storage.structs import Count, Share, Struct, to_plain
+from greycells.tasks.forecast.columns import varies
 
 MOST_ROWS = 50_000  # the latest, to fit on
 LONGEST_LAG = 200
@@ -30,14 +33,22 @@ class Column(NamedTuple):
         return Column(*(array[which] for array in self))
 
 
-@dataclass(frozen=True)
-class Structure:
-    power: float = 1.0  # of the Box-Cox transform: 0 is the logarithm
-    differenced: bool = False  # whether the series wanders, and returns to no level
-    trend: bool = False
-    harmonics: tuple[int, ...] = ()  # for each season
-    lags: tuple[int, ...] = (1, 2)
-    level_span: int = 0  # residuals return to their mean over so many latest rows; with 0, to zero
+class Structure(Struct):
+    power: Share  # of the Box-Cox transform: 0 is the logarithm
+    differenced: bool  # whether the series wanders, and returns to no level
+    trend: bool
+    harmonics: tuple[Annotated[int, Meta(ge=0, le=1000)], ...]  # for each season
+    lags: tuple[Annotated[int, Meta(ge=1, le=LONGEST_LAG + 1)], ...]
+    level_span: Count  # residuals return to their mean over so many latest rows; with 0, to zero
+
+    @property
+    def order(self) -> int:
+        """How many steps the autoregression looks back."""
+        return max(self.lags, default=1) + self.differenced
+
+    def terms(self, known: int) -> int:
+        """The columns of the design matrix, with so many known columns."""
+        return 1 + self.trend + 2 * sum(self.harmonics) + known
 
     def design(self, column: Column, origin: int) -> Array:
         angles = [
@@ -50,16 +61,23 @@ class Structure:
         return np.column_stack([np.ones(len(column.steps)), *time, *waves, column.known])
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Baseline:
     structure: Structure
     origin: int
     centre: float
     scale: float
     floor: float  # the least that a transformed value may be, in units of `scale`
-    coefficients: Sequence[float]
-    memory: Sequence[float]  # the weight of the residual 1, 2, ... steps back
+    coefficients: Array
+    ar_weights: Array  # of the residual 1, 2, ... steps back
     noise: float  # the deviation of a one-step error
+    nonnegative: bool = False  # whether its forecasts stop at zero
+
+    def exported(self) -> dict[str, Any]:
+        """As plain JSON, under the names that an ONNX file's metadata has."""
+        fields = to_plain(self)
+        lists = {"coefficients": self.coefficients, "memory": fields.pop("ar_weights")}
+        return {**fields, **{name: array.tolist() for name, array in lists.items()}}
 
     def transformed(self, values: Array) -> Array:
         return _box_cox(
@@ -83,64 +101,57 @@ class Baseline:
         span = self.structure.level_span
         return trailing_means(residuals, span) if span else np.zeros(len(residuals))
 
-    def unrest(self, residuals: Array, span: int) -> Array:
+    def volatility(self, residuals: Array, span: int) -> Array:
         """After each row, the size of the latest one-step errors, where 1 is usual."""
-        errors = np.convolve(filled(residuals), [1, *-np.array(self.memory)])[: len(residuals)]
+        errors = np.convolve(forward_filled(residuals), [1, *-self.ar_weights])[: len(residuals)]
         excess = np.minimum((errors / self.noise) ** 2, 25) - 1
-        excess[np.isnan(residuals)] = excess[: len(self.memory)] = 0
+        excess[np.isnan(residuals)] = excess[: len(self.ar_weights)] = 0
         # As if there were a hundred usual rows too, so that a short span says little.
         return np.sqrt(1 + trailing_means(excess, span) * span / (span + 100))
 
-    def propagation(self, horizon: int) -> Array:
-        """(horizon, lags): each coming residual as a sum of the latest ones, oldest first."""
-        lags, memory = len(self.memory), np.array(self.memory[::-1])
-        rows = np.vstack([np.eye(lags), np.zeros((horizon, lags))])
-        for step in range(horizon):
-            rows[lags + step] = memory @ rows[step : lags + step]
-        return rows[lags:]
 
-    def spread(self, horizon: int) -> Array:
-        """The deviation of the error at each distance."""
-        response = np.append(1, self.propagation(horizon - 1)[:, -1])
-        return self.noise * np.sqrt(np.cumsum(response**2))
-
-
-def fit(column: Column, structure: Structure) -> Baseline:
+def fit(column: Column, structure: Structure, nonnegative: bool = False) -> Baseline:
     """Of a column that has at least one value."""
     draft, residuals = fit_path(column.rows(slice(-MOST_ROWS, None)), structure)
-    weights, variance, _ = fit_memory(residuals, structure)
+    weights, variance, _ = fit_autoregression(residuals, structure)
     polynomial = np.zeros(max(structure.lags, default=1) + 1)
     polynomial[[0, *structure.lags]] = 1, *-weights
     if (largest := np.abs(np.roots(polynomial)).max(initial=0)) > 1:  # a forecast would explode
         polynomial /= largest ** np.arange(len(polynomial))
     if structure.differenced:
         polynomial = np.convolve(polynomial, [1, -1])
-    return replace(draft, memory=(-polynomial[1:]).tolist(), noise=variance**0.5)
+    return dataclasses.replace(
+        draft, ar_weights=-polynomial[1:], noise=variance**0.5, nonnegative=nonnegative
+    )
 
 
 def fit_path(column: Column, structure: Structure) -> tuple[Baseline, Array]:
-    """A baseline that has no memory yet, and the residuals that it leaves."""
+    """A baseline that has no autoregression yet, and the residuals that it leaves."""
     present = ~np.isnan(column.values)
     values = column.values[present]
     if structure.power != 1 and values.min() > 0:
         centre, scale, floor = 0.0, values.mean(), values.min() / values.mean() / 10
     else:
         structure = replace(structure, power=1.0)
-        centre, scale, floor = values.mean(), values.std() or abs(values.mean()) or 1.0, -1e300
-    origin = int(column.steps[0])
-    draft = Baseline(structure, origin, float(centre), float(scale), float(floor), (), (), 0.0)
+        centre, floor = values.mean(), -1e300
+        scale = values.std() if varies(values) else abs(centre) or 1.0
+    origin, unfitted = int(column.steps[0]), np.empty(0)
+    draft = Baseline(
+        structure, origin, float(centre), float(scale), float(floor), unfitted, unfitted, 0.0
+    )
 
     transformed, design = draft.transformed(column.values), structure.design(column, origin)
     order = int(structure.differenced)
     coefficients = _regress(*(np.diff(a[present], order, axis=0) for a in (design, transformed)))
-    return replace(draft, coefficients=coefficients.tolist()), transformed - design @ coefficients
+    residuals = transformed - design @ coefficients
+    return dataclasses.replace(draft, coefficients=coefficients), residuals
 
 
-def fit_memory(
+def fit_autoregression(
     residuals: Array, structure: Structure, skipped: int = 0
 ) -> tuple[Array, float, Array]:
     """Each lag's weight, the variance of the one-step errors, and the rows that were scored."""
-    series = filled(residuals)
+    series = forward_filled(residuals)
     if structure.differenced:
         series = np.diff(series, prepend=series[0])
     skipped = max(skipped, max(structure.lags, default=0) + 1)
@@ -171,8 +182,13 @@ def trailing_means(values: Array, span: int) -> Array:
     return sums / span
 
 
-def filled(values: Array) -> Array:
-    """Each NaN takes the value before it, and never one after; at the start, 0."""
+def forward_filled(values: Array) -> Array:
+    """Each NaN takes the value before it, and never one after; at the start, 0.
+
+    It is for the past alone, and for values around zero: residuals and standardised columns.
+    """
+    if not (missing := np.isnan(values)).any():
+        return values
     places = np.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))
-    latest = np.maximum.accumulate(np.where(np.isnan(values), 0, places), axis=0)
-    return np.nan_to_num(np.take_along_axis(values, latest, axis=0))
+    latest = np.maximum.accumulate(np.where(missing, 0, places), axis=0)
+    return np.take_along_axis(np.where(missing, 0, values), latest, axis=0)

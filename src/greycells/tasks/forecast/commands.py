@@ -26,6 +26,10 @@ def train(
     day_first: Annotated[
         bool | None, option("How to read 03/04/2020.", None, "--day-first/--month-first")
     ] = None,
+    allow_negative: Annotated[
+        bool,
+        option("Let a series that was never negative fall below zero.", None, "--allow-negative"),
+    ] = False,
     sheet: options.Sheet = None,
     members: options.Members = None,
 ) -> None:

@@ -12,21 +12,32 @@ from typing import Any, ClassVar, NamedTuple, Self, Unpack
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 from greycells.backends.protocol import Array
-from greycells.checks import number, whole_number
+from greycells.checks import number, one_of, whole_number
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
 from greycells.readers.series import Series, read_series, reread_series
 from greycells.readers.series_layout import Layout, SeriesOptions
 from greycells.readers.tables import Table
 from greycells.storage.atomic import write_atomically
+from greycells.storage.structs import from_plain, to_plain
 from greycells.tasks.forecast import network
 from greycells.tasks.forecast.backtest import backtest, later_windows
-from greycells.tasks.forecast.outlook import Outlook
-from greycells.tasks.forecast.panel import Panel, Placed, called, observed
+from greycells.tasks.forecast.columns import (
+    constant_columns,
+    observed,
+    selected,
+    without,
+    without_constants,
+)
+from greycells.tasks.forecast.forecasts import Forecasts
+from greycells.tasks.forecast.known import note_blank_known, require_known
+from greycells.tasks.forecast.panel import Panel, Placed, called, thinned
+from greycells.tasks.forecast.schema import Rules, Schema
 from greycells.tasks.forecast.stream import ForecastStream
-from greycells.tasks.forecast.windows import Which, Windows
+from greycells.tasks.forecast.windows import LONGEST_HORIZON, VALUES_AT_ONCE, Which, Windows
 from greycells.tasks.supervised.ensemble import Ensemble, Examples, ExamplesObjective, HeldOut, Plan
 from greycells.tasks.supervised.task import RunOptions, Supervised
 
@@ -53,6 +64,7 @@ class Forecaster(Supervised):
     missing: spellings of a missing value beside the usual ones, such as "-999"
     every, aggregate: combine rows into steps, as in every="month", aggregate="sum"
     day_first: whether 03/04/2020 is in April, where no row settles that
+    allow_negative: let the forecast of a series that was never negative fall below zero
     """
 
     kind: ClassVar[str] = "forecast"
@@ -69,10 +81,12 @@ class Forecaster(Supervised):
     every: str | None = None
     aggregate: str | None = None
     day_first: bool | None = None
+    allow_negative: bool = False
 
     def check(self) -> None:
         super().check()
-        whole_number("horizon", self.horizon, most=10_000)
+        whole_number("horizon", self.horizon, most=LONGEST_HORIZON)
+        one_of("allow_negative", self.allow_negative, (False, True))
 
     def fit(
         self, frame: Any, y: None = None, *, valid: Any = None, **options: Unpack[RunOptions]
@@ -93,14 +107,14 @@ class Forecaster(Supervised):
         The columns are the date, the series if there are several, each target, and then each
         target's quantiles, such as "load_q10".
         """
-        return self._outlook(history, quantiles).frame()
+        return self._coming(history, quantiles).frame()
 
     def stream(self, series: str | None = None) -> ForecastStream:  # type: ignore[override]
         """From each row after the training data to the forecast that follows it."""
         self._require_fitted()
         fitted = copy(self)  # so that a later fit does not reach the stream
         return ForecastStream(
-            fitted._panel,
+            fitted.panel,
             lambda windows, which: fitted._forecasts(windows, np.empty(0), which),
             series,
         )
@@ -111,7 +125,7 @@ class Forecaster(Supervised):
         """Draw the first series' history, forecast and outermost quantiles, as .svg or .html."""
         if Path(path).suffix.lower() not in (".svg", ".html"):
             raise InputError(f"Cannot draw {path}: a plot is .svg or .html. Choose such a name.")
-        write_atomically(path, self._outlook(history, quantiles).svg().encode())
+        write_atomically(path, self._coming(history, quantiles).svg().encode())
 
     def evaluate(self, frame: Any, after: Any = None) -> dict[str, Any]:
         """A rolling backtest from every origin after the fitted rows, each seeing only its past.
@@ -120,7 +134,7 @@ class Forecaster(Supervised):
         `naive_mae` is of repeating the last season; `coverage`, of the 80% interval.
         """
         placed, first = self._placed(frame), None if after is None else 1 + self._step_of(after)
-        windows = later_windows(self._panel, placed, first)
+        windows = later_windows(self.panel, placed, first)
         if new := sum(record is None for _, record in placed):
             logger.warning(
                 "Taking %d series as new, and scoring the second half. "
@@ -128,7 +142,7 @@ class Forecaster(Supervised):
                 new,
             )
         forecast = partial(self._forecasts, windows, np.array(QUANTILES))
-        return backtest(windows, self._panel.naive_period, forecast)
+        return backtest(windows, self.panel.design.naive_period, forecast)
 
     def score(self, frame: Any, y: None = None) -> float:
         return -self.evaluate(frame)["mae"]
@@ -137,7 +151,7 @@ class Forecaster(Supervised):
     def layout(self) -> Layout:
         """Which columns play which part."""
         self._require_fitted()
-        return self._panel.layout
+        return self.panel.layout
 
     def coming_windows(self, history: Any = None) -> tuple[list[Series], Windows]:
         """Each series, and what the network reads to forecast each of its targets from its end."""
@@ -145,16 +159,16 @@ class Forecaster(Supervised):
         for series, record in self._placed(history):
             if not (rows := observed(series, layout)):
                 raise InputError(f"{called(series)} has no value to go on from. Give its history.")
-            self._require_known(series, rows)
-            chosen.append((series, record or self._panel.record(series, rows), np.array([rows])))
-        return [series for series, _, _ in chosen], self._panel.windows(chosen)
+            chosen.append((series, record or self.panel.record(series, rows), np.array([rows])))
+        require_known(self.panel, [(series, record) for series, record, _ in chosen])
+        return [series for series, _, _ in chosen], self.panel.windows(chosen)
 
-    def _outlook(self, history: Any, quantiles: Sequence[float]) -> Outlook:
+    def _coming(self, history: Any, quantiles: Sequence[float]) -> Forecasts:
         levels = np.array([number("A quantile", level, below=1) for level in np.ravel(quantiles)])
         series, windows = self.coming_windows(history)
         values = self._forecasts(windows, levels, np.arange(len(windows.rows)))
         values = values.reshape(len(series), len(self.layout.targets), *values.shape[1:])
-        return Outlook(self.layout, series, levels, values)
+        return Forecasts(self.layout, series, levels, values)
 
     def _step_of(self, after: Any) -> int:
         if not self.layout.date:
@@ -166,18 +180,12 @@ class Forecaster(Supervised):
         return int(self.layout.calendar.steps(times)[0])
 
     def _placed(self, frame: Any) -> list[Placed]:
-        layout, panel = self.layout, self._panel
+        layout, panel = self.layout, self.panel
         if frame is None:
-            return [(panel.last_rows(name), record) for name, record in panel.records.items()]
-        return [panel.placed(series) for series in reread_series(_table(frame), layout)]
-
-    def _require_known(self, series: Series, rows: int) -> None:
-        horizon, names = self._panel.framing.horizon, self.layout.known
-        if names and len(series.values) < rows + horizon:
-            raise InputError(
-                f"{called(series)} needs {', '.join(names)} for the next {horizon} step(s), but "
-                f"has {len(series.values) - rows}. Add those rows, with the targets blank."
-            )
+            return [(record.last, record) for record in panel.records.values()]
+        all_series = reread_series(_table(frame), layout)
+        note_blank_known(panel, all_series)
+        return list(map(panel.placed, all_series))
 
     def _forecasts(self, windows: Windows, levels: Array, which: Which) -> Array:
         outputs = self.ensemble_.outputs(Examples(windows), which)
@@ -186,29 +194,37 @@ class Forecaster(Supervised):
         return windows.restored(which, offsets)
 
     def _study(self, data: _Data) -> dict[str, Any]:
-        return Panel.study(data.layout, data.series, int(self.horizon or 0)).schema
+        layout = without_constants(data.layout, data.series, named=bool(_names(self.target)))
+        all_series = selected(data.series, data.layout, layout)
+        panel = Panel.study(layout, all_series, int(self.horizon or 0), self._rules())
+        return to_plain(panel.fitted(all_series))
 
     def _adapted(self, schema: dict[str, Any], data: _Data) -> dict[str, Any]:
         """Fine-tuning keeps the network's framing, and fits the baselines to the new series."""
-        panel, layout = Panel(schema), data.layout
-        if (layout.columns, layout.calendar) != (panel.layout.columns, panel.layout.calendar):
+        design = replace(from_plain(schema, Schema).design, rules=self._rules())
+        if not _suits(data, design.layout):
             raise InputError("The init model has other columns or another step than this data.")
-        return schema | {"series": [panel.record(s, observed(s, layout)) for s in data.series]}
+        return to_plain(Panel(design).fitted(selected(data.series, data.layout, design.layout)))
+
+    def _rules(self) -> Rules:
+        return Rules(allow_negative=bool(self.allow_negative))
 
     def _use(self, schema: dict[str, Any]) -> None:
         super()._use(schema)
-        self._panel = Panel(schema)
+        self.panel = Panel.from_schema(from_plain(schema, Schema))
 
     def _encode(self, data: _Data) -> Examples:
-        panel, chosen = self._panel, []
+        panel, chosen = self.panel, []
+        all_series = selected(data.series, data.layout, panel.layout)
+        note_blank_known(panel, all_series)
         if data.is_later:
-            windows = later_windows(panel, list(map(panel.placed, data.series)))
+            windows = later_windows(panel, list(map(panel.placed, all_series)))
             return Examples(windows, _Spreads(windows))
-        for series in data.series:
+        for series in all_series:
             if series.name not in panel.records:
                 raise InputError(f"The checkpoint lacks the series {series.name!r}. Train afresh.")
-            rows = observed(series, data.layout)
-            first = min(panel.framing.behind, rows // 4) + 1
+            rows = observed(series, panel.layout)
+            first = min(panel.framing.lookback, rows // 4) + 1
             origins = np.arange(first, rows - panel.framing.horizon + 1)
             chosen.append((series, panel.records[series.name], origins))
         windows = panel.windows(chosen)
@@ -218,11 +234,11 @@ class Forecaster(Supervised):
         units = 32 * int(np.clip(round(np.log10(len(examples)) - 2), 1, 4))
         batch_size = int(np.clip(len(examples) // 64, 16, 128))
         # The forecasts of a long horizon overlap, so one pass already repeats every value.
-        passes = max(1, 8 / self._panel.framing.horizon**0.5)
+        passes = max(1, 8 / self.panel.framing.horizon**0.5)
         return Plan(units, 1, 1, 0.4, batch_size, 0.002, 0.1, passes, members=3)
 
     def _member(self, parameters: Parameters, name: str) -> network.Corrector:
-        framing, features = self._panel.framing, self._panel.features
+        framing, features = self.panel.framing, self.panel.features
         return network.Corrector(parameters, name, self.cell_, self.plan_, framing, features)
 
     def _objective(self, learner: Ensemble, examples: Examples, valid: Examples | None) -> Any:
@@ -238,8 +254,9 @@ class Forecaster(Supervised):
             share = learned if len(learned) else share[:1]
         else:
             later = np.arange(len(valid))
-        self._independent = 1 + len(later) / self._panel.framing.horizon
-        held_out = HeldOut(valid, [later[:: -(-len(later) // MOST_VALIDATED)]])
+        self._independent = 1 + len(later) / self.panel.framing.horizon
+        most = min(MOST_VALIDATED, VALUES_AT_ONCE // self.panel.framing.horizon)
+        held_out = HeldOut(valid, [thinned(later, most)])
         shares = [share] * self.plan_.members
         return ExamplesObjective(
             learner, examples, shares, self.plan_, self._validator(learner, held_out)
@@ -250,19 +267,19 @@ class Forecaster(Supervised):
 
     def _validate(self, held_out: HeldOut) -> float:
         examples, (which,) = held_out.examples, held_out.which
-        misses = np.concatenate(
-            [examples.inputs.take(piece).misses for piece in examples.pieces(which)]
+        residuals = np.concatenate(
+            [examples.inputs.take(piece).residuals for piece in examples.pieces(which)]
         )
-        if np.isnan(misses).all():
+        if np.isnan(residuals).all():
             return 0.0
         outputs, spreads = self.ensemble_.outputs(examples, which), examples.answers_of(which)
         return network.calibrate(
-            outputs, misses, spreads, self._independent, self.ensemble_.calibration
+            outputs, residuals, spreads, self._independent, self.ensemble_.calibration
         )
 
     def _facts(self) -> dict[str, Any]:
-        panel, layout = self._panel, self._panel.layout
-        kept = max(len(record["last"]) for record in panel.records.values())
+        panel, layout = self.panel, self.panel.layout
+        kept = max(len(record.last.values) for record in panel.records.values())
         return {
             "horizon": panel.framing.horizon,
             "targets": list(layout.targets),
@@ -270,8 +287,9 @@ class Forecaster(Supervised):
             "known_ahead": list(layout.known),
             "step": layout.calendar.description,
             "series_count": len(panel.records),
-            "history_read": panel.framing.behind,
+            "history_read": panel.framing.lookback,
             "holds_data": f"the last {kept:,} rows of each series, to continue it",
+            "allow_negative": panel.rules.allow_negative,
             "trust_in_network": float(self.ensemble_.calibration[0]),
         }
 
@@ -284,6 +302,14 @@ class _Spreads:
 
     def take(self, which: Which) -> Array:
         return self.windows.spreads(which).astype(np.float32)
+
+
+def _suits(data: _Data, layout: Layout) -> bool:
+    """Whether the data has a model's step and columns, and no others but constant ones."""
+    extra = [name for name in data.layout.columns if name not in layout.columns]
+    own = without(data.layout, extra)
+    same = (own.columns, own.calendar) == (layout.columns, layout.calendar)
+    return same and set(extra) <= set(constant_columns(data.layout, data.series))
 
 
 def _table(frame: Any) -> Table:

@@ -41,12 +41,13 @@ class Corrector:
             parameters, f"{name}.correction", self.stack.output_size, framing.segment, gain=0
         )
         self.doubt = Dense(parameters, f"{name}.doubt", self.stack.output_size, 1, gain=0)
-        self.skip = Dense(
-            parameters, f"{name}.skip", framing.behind + framing.ahead, framing.horizon, gain=0
-        )
+        self.skip = None
+        if framing.skip:
+            steps = framing.lookback + framing.ahead
+            self.skip = Dense(parameters, f"{name}.skip", steps, framing.horizon, gain=0)
 
     def __call__(self, tape: Tape, batch: Batch) -> Flow:
-        """(forecasts, 2 * horizon): each step's correction, then the log of its relative doubt."""
+        """(forecasts, 2 * horizon): each step's correction, then the log scale of its error."""
         f, count = self.framing, batch.sequences.batch
         x = tape.dropout(Flow(batch.segments), self.dropout / 2)
         outputs = run_stack(tape, self.stack, x, batch.sequences, dropout=self.dropout)[0]
@@ -54,47 +55,55 @@ class Corrector:
         tape.first_row = tape.before.sequences * f.future
         states = tape.dropout(tape.take(outputs, future.ravel()), self.dropout)
         correction, doubt = self.correction(tape, states), self.doubt(tape, states)
-        skip = self.skip(tape, Flow(batch.line / np.float32(f.behind**0.5)))
+        skip = self.skip and self.skip(tape, Flow(batch.line / np.float32(f.lookback**0.5)))
 
         def backward(gradient: Array) -> None:
             padded = np.zeros((2, count, f.ahead), gradient.dtype)
             padded[..., : f.horizon] = np.hsplit(gradient, 2)
             tape.send(correction, padded[0].reshape(-1, f.segment))
             tape.send(doubt, padded[1].reshape(-1, f.segment).sum(axis=1, keepdims=True))
-            tape.send(skip, gradient[:, : f.horizon])
+            if skip:
+                tape.send(skip, gradient[:, : f.horizon])
 
-        corrections = correction.value.reshape(count, -1)[:, : f.horizon] + skip.value
-        doubts = np.repeat(doubt.value.reshape(count, -1), f.segment, axis=1)[:, : f.horizon]
-        return tape.result(np.hstack([corrections, doubts]), backward)
+        corrections = correction.value.reshape(count, -1)[:, : f.horizon]
+        if skip:
+            corrections = corrections + skip.value
+        log_scales = np.repeat(doubt.value.reshape(count, -1), f.segment, axis=1)[:, : f.horizon]
+        return tape.result(np.hstack([corrections, log_scales]), backward)
 
     def loss(self, tape: Tape, batch: Batch, spreads: Array) -> float:
-        """Huber's loss for the correction; for the doubt, how well it foretells the error."""
+        """Huber's loss for the correction; for the log scale, how well it foretells the error."""
         output = self(tape, batch)
-        corrections, doubts = np.hsplit(output.value, 2)
-        present = ~np.isnan(batch.misses)
-        errors, count = np.where(present, corrections - batch.misses, 0), max(int(present.sum()), 1)
+        corrections, log_scales = np.hsplit(output.value, 2)
+        present = ~np.isnan(batch.residuals)
+        errors, count = (
+            np.where(present, corrections - batch.residuals, 0),
+            max(int(present.sum()), 1),
+        )
         bounded = np.clip(errors, -1, 1)
-        surprise = np.minimum(np.abs(errors) * 1.25 / spreads * np.exp(-np.clip(doubts, -9, 9)), 10)
+        surprise = np.minimum(
+            np.abs(errors) * 1.25 / spreads * np.exp(-np.clip(log_scales, -9, 9)), 10
+        )
         gradient = np.hstack([2 * bounded, 0.2 * present * (1 - surprise)]) / count
         tape.send(output, gradient.astype(output.value.dtype))
         return float((bounded * (2 * errors - bounded)).sum()) / count
 
 
 def calibrate(
-    outputs: Array, misses: Array, spreads: Array, independent: float, out: Array
+    outputs: Array, residuals: Array, spreads: Array, independent: float, out: Array
 ) -> float:
     """Settle how far to trust the network, and the errors' quantiles. Returns the squared error.
 
     `independent` is how many of the forecasts do not overlap. The fewer, the more is left to the
     baseline and the normal distribution. `out` gets the trust, and the quantiles' departures.
     """
-    present = ~np.isnan(misses)
-    corrections, doubts = (part[present].astype(np.float64) for part in np.hsplit(outputs, 2))
-    misses, evidence = misses[present], independent / (independent + 10)
-    best = float(corrections @ misses) / max(float(corrections @ corrections), 1e-30)
+    present = ~np.isnan(residuals)
+    corrections, log_scales = (part[present].astype(np.float64) for part in np.hsplit(outputs, 2))
+    residuals, evidence = residuals[present], independent / (independent + 10)
+    best = float(corrections @ residuals) / max(float(corrections @ corrections), 1e-30)
     out[0] = trust = np.clip(min(best, 1.0) * evidence, 0, 1)
-    errors = misses - trust * corrections
-    relative = errors / spreads[present] / np.exp(trust * np.clip(doubts, -3, 3))
+    errors = residuals - trust * corrections
+    relative = errors / spreads[present] / np.exp(trust * np.clip(log_scales, -3, 3))
     # Widths are taken from the data, but not a bias: that is more likely luck than lasting.
     widths = np.quantile(np.abs(relative), np.abs(2 * LEVELS - 1)) * np.sign(LEVELS - 0.5)
     out[1:] = evidence * (widths - NORMAL)
@@ -103,10 +112,10 @@ def calibrate(
 
 def offsets(outputs: Array, spreads: Array, calibration: Array, levels: Array) -> Array:
     """(forecasts, horizon, 1 + levels): from the baseline to the forecast, and to each quantile."""
-    corrections, doubts = np.hsplit(np.nan_to_num(outputs).astype(np.float64), 2)
+    corrections, log_scales = np.hsplit(outputs.astype(np.float64), 2)
     trust = calibration[0]
     distances = np.append(0, _quantiles(levels, calibration[1:]))
-    widths = spreads * np.exp(trust * np.clip(doubts, -3, 3))
+    widths = spreads * np.exp(trust * np.clip(log_scales, -3, 3))
     return trust * corrections[..., None] + widths[..., None] * distances
 
 

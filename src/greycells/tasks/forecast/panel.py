@@ -1,33 +1,31 @@
-"""What a forecaster knows of its series: their baselines, where each ended, and its last rows."""
+"""A panel of series: fit a baseline to each, and cut the windows that the network reads."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+import dataclasses
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
+from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.readers.series import Series
 from greycells.readers.series_layout import Layout
+from greycells.storage.structs import to_plain
 from greycells.tasks.forecast import baseline, selection
-from greycells.tasks.forecast.baseline import LONGEST_LAG, Baseline, Column, Structure, filled
-from greycells.tasks.forecast.windows import Framing, Track, Which, Windows
+from greycells.tasks.forecast.baseline import Column, Structure, forward_filled
+from greycells.tasks.forecast.columns import limits, observed
+from greycells.tasks.forecast.schema import Design, Record, Records, Rules, Schema
+from greycells.tasks.forecast.windows import WILDEST, Framing, Track, Which, Windows
 from greycells.tasks.supervised.reading import scaled, scaling
 
 FEWEST_ROWS = 12
+MOST_SAMPLED = 12  # series, to choose the structures on
 LARGEST = 1e100  # so that sums of squares stay finite
 
-
-Record = dict[str, Any]  # all that was learned from one series
 Placed = tuple[Series, Record | None]
-
-
-def observed(series: Series, layout: Layout) -> int:
-    """The rows up to the last that has a target. Any after it hold only what is known ahead."""
-    present = np.flatnonzero(~np.isnan(series.values[:, : len(layout.targets)]).all(axis=1))
-    return int(present[-1]) + 1 if len(present) else 0
 
 
 def called(series: Series) -> str:
@@ -35,75 +33,61 @@ def called(series: Series) -> str:
 
 
 class Panel:
-    """Made from, and kept as, plain JSON."""
+    """`records` has what was learned from each training series, by its name."""
 
-    def __init__(self, schema: dict[str, Any]) -> None:
-        self.schema = schema
-        self.layout, self.framing = Layout.from_json(schema["layout"]), Framing(**schema["framing"])
-        self.seasons: list[int] = schema["seasons"]
-        self.structures = [_structure(fields) for fields in schema["structures"]]
-        self.records = {record["name"]: record for record in schema["series"]}
+    def __init__(self, design: Design, records: Iterable[Record] = ()) -> None:
+        self.design = design
+        self.layout, self.framing, self.rules = design.layout, design.framing, design.rules
+        self.records = {record.last.name: record for record in records}
 
     @classmethod
-    def study(cls, layout: Layout, all_series: Sequence[Series], horizon: int) -> Panel:
+    def from_schema(cls, schema: Schema) -> Panel:
+        return cls(schema.design, schema.records.unpack(schema.design.layout))
+
+    @classmethod
+    def study(
+        cls, layout: Layout, all_series: Sequence[Series], horizon: int, rules: Rules
+    ) -> Panel:
+        """Choose the framing, the seasons and each target's structure. No series is fitted yet."""
         lengths = [observed(series, layout) for series in all_series]
-        if max(lengths) < (needed := max(FEWEST_ROWS, 2 * horizon + 4)):
+        rows = max(lengths)
+        if rows < (needed := max(FEWEST_ROWS, 2 * horizon + 4)):
             raise InputError(
-                f"The history has {max(lengths):,} steps, and a horizon of {horizon:,} needs at "
+                f"The history has {rows:,} steps, and a horizon of {horizon:,} needs at "
                 f"least {needed:,}. Give more history, or choose a shorter horizon."
             )
-        longest = all_series[int(np.argmax(lengths))]
         for series in all_series:
-            cls._require_values(series, layout)
+            _require_values(series, series.values, layout)
+        longest = all_series[lengths.index(rows)]
         period = None if layout.date else selection.strongest_period(longest.values[:, 0])
         # A season that comes round less than twice is only a way to memorise.
-        seasons = [season for season in layout.calendar.seasons if 2 * season <= max(lengths)]
-        schema = {
-            "layout": layout.to_json(),
-            "framing": asdict(Framing.for_rows(horizon, int(np.median(lengths)))),
-            "seasons": [period] if period else seasons,
-            "rows": max(lengths),
-            "structures": [],
-            "series": [],
-        }
-        panel = cls(schema)
-        ample = [s for s, n in zip(all_series, lengths, strict=True) if 2 * n >= max(lengths)]
-        sample = [(s, observed(s, layout)) for s in ample[:: -(-len(ample) // 12)]]
-        for target in range(len(layout.targets)):
-            columns = [panel._column(s, target, scaling(s.values[:n]), n) for s, n in sample]
-            panel.structures.append(selection.choose(columns, panel.seasons, horizon))
-        schema["structures"] = [asdict(structure) for structure in panel.structures]
-        schema["series"] = [panel.record(s, n) for s, n in zip(all_series, lengths, strict=True)]
-        return cls(schema)
+        seasons = [period] if period else [s for s in layout.calendar.seasons if 2 * s <= rows]
+        framing = Framing.for_rows(horizon, int(np.median(lengths)))
+        draft = cls(Design(layout, framing, rules, seasons, rows, structures=[]))
+
+        ample = [(s, n) for s, n in zip(all_series, lengths, strict=True) if 2 * n >= rows]
+        sample = [draft._fitted_columns(*pair)[1] for pair in thinned(ample, MOST_SAMPLED)]
+        structures = [selection.choose(own, seasons, horizon) for own in zip(*sample, strict=True)]
+        return cls(replace(draft.design, structures=structures))
+
+    def fitted(self, all_series: Sequence[Series]) -> Schema:
+        records = [self.record(series, observed(series, self.layout)) for series in all_series]
+        return Schema(self.design, Records.pack(records))
 
     def record(self, series: Series, rows: int) -> Record:
         """All that is learned from a series' first rows."""
-        self._require_values(replace(series, values=series.values[:rows]), self.layout)
-        by, baselines = scaling(series.values[:rows]), []
-        for target, structure in enumerate(self.structures):
-            if 2 * rows < self.schema["rows"]:  # a shorter series than the structure was chosen for
-                structure = self._shrunk(structure, rows)
-            baselines.append(baseline.fit(self._column(series, target, by, rows), structure))
-        lags = max(len(own.memory) for own in baselines)
+        _require_values(series, series.values[:rows], self.layout)
+        (centre, spread, low, high), columns = self._fitted_columns(series, rows)
+        never_negative = ~(series.values[:rows] < 0).any(axis=0) & (not self.rules.allow_negative)
+        baselines = [
+            baseline.fit(column, self._structure(target, rows), bool(never_negative[target]))
+            for target, column in enumerate(columns)
+        ]
+        lags = max(own.structure.order for own in baselines)
         spans = (own.structure.level_span for own in baselines)
-        kept = max(self.framing.behind + lags, self.naive_period, *spans)
-        last = series.values[max(0, rows - kept) :]
-        return {
-            "name": series.name,
-            "end": series.start + rows,
-            "scaling": by,
-            "baselines": [asdict(fitted) for fitted in baselines],
-            "last_start": series.start + max(0, rows - kept),
-            "last": np.where(np.isnan(last), None, last).tolist(),  # type: ignore[call-overload]
-        }
-
-    @property
-    def naive_period(self) -> int:
-        return self.seasons[0] if self.seasons else 1
-
-    def last_rows(self, name: str | None) -> Series:
-        record = self.records[name]
-        return Series(name, record["last_start"], np.array(record["last"], np.float64))
+        first = max(0, rows - max(self.framing.lookback + lags, self.design.naive_period, *spans))
+        last = Series(series.name, series.start + first, series.values[first:])
+        return Record(series.start + rows, centre, spread, low, high, baselines, last)
 
     def placed(self, series: Series) -> Placed:
         """A series with its record, if it is one that training saw; and the kept rows before it.
@@ -112,33 +96,49 @@ class Panel:
         """
         if series.name not in self.records:
             return series, None
-        record, last = self.records[series.name], self.last_rows(series.name)
+        record = self.records[series.name]
+        last, end = record.last, record.end
         if not self.layout.date:
-            end = record["end"]
             same = np.array_equal(
                 series.values[last.start : end], last.values[: end - last.start], equal_nan=True
             )
             return series, record if same else None
-        if last.start < series.start <= record["end"] + self.framing.behind:
-            before = np.full((series.start - last.start, last.values.shape[1]), np.nan)
-            before[: len(last.values)] = last.values[: len(before)]
-            series = Series(series.name, last.start, np.vstack([before, series.values]))
+        if last.start < series.start <= end + self.framing.lookback:
+            before = _padded(last.values, series.start - last.start)
+            values = np.vstack([before, series.values])
+            series = dataclasses.replace(series, start=last.start, values=values)
         return series, record
 
     def windows(self, chosen: Sequence[tuple[Series, Record, Which]]) -> Windows:
         """For every target of each series, from the given origins."""
         tracks, targets = [], len(self.layout.targets)
         for series, record, own in chosen:
-            rows = max(observed(series, self.layout), int(own.max(initial=0)))
-            tracks += self._tracks(series, record, rows + self.framing.ahead)
+            rows = max(observed(series, self.layout), int(own.max(initial=0))) + self.framing.ahead
+            ranges = record.centre, record.spread, record.low, record.high
+            standard, columns = self._columns(series, rows, *ranges)
+            pairs = zip(columns, record.baselines, strict=True)
+            tracks += [Track(*pair, standard[:, : self._others]) for pair in pairs]
         origins = [own for _, _, own in chosen for _ in range(targets)]
         return Windows(self.framing, tracks, origins, targets)
+
+    def exported(self) -> dict[str, Any]:
+        """As plain JSON, for a file that is shipped: so without any row of the user's data."""
+        series = [
+            {
+                "name": name,
+                "end": record.end,
+                "scaling": {"centre": record.centre.tolist(), "spread": record.spread.tolist()},
+                "baselines": [own.exported() for own in record.baselines],
+            }
+            for name, record in self.records.items()
+        ]
+        return {**to_plain(self.design), "series": series}
 
     @property
     def features(self) -> int:
         """How many the network reads at each of its steps."""
-        counts = len(self.layout.targets), self._others, len(self.layout.known), len(self.seasons)
-        return Windows.features(self.framing, *counts)
+        targets, known, seasons = self.layout.targets, self.layout.known, self.design.seasons
+        return Windows.features(self.framing, len(targets), self._others, len(known), len(seasons))
 
     @property
     def _others(self) -> int:
@@ -146,8 +146,12 @@ class Panel:
         count = len(self.layout.targets) + len(self.layout.inputs)
         return count if count > 1 else 0
 
-    def _shrunk(self, structure: Structure, rows: int) -> Structure:
-        pairs = zip(structure.harmonics, self.seasons, strict=True)
+    def _structure(self, target: int, rows: int) -> Structure:
+        """A series much shorter than those that the structure was chosen on gets a smaller one."""
+        structure = self.design.structures[target]
+        if 2 * rows >= self.design.rows:
+            return structure
+        pairs = zip(structure.harmonics, self.design.seasons, strict=True)
         return replace(
             structure,
             harmonics=tuple(count if 2 * season <= rows else 0 for count, season in pairs),
@@ -155,54 +159,61 @@ class Panel:
             trend=structure.trend and rows >= FEWEST_ROWS,
         )
 
-    def _tracks(self, series: Series, record: Record, rows: int) -> list[Track]:
-        others = self._standard(series, record["scaling"], rows)[:, : self._others]
-        return [
-            Track(
-                self._column(series, target, record["scaling"], rows),
-                Baseline(**fields | {"structure": _structure(fields["structure"])}),
-                target,
-                others,
-            )
-            for target, fields in enumerate(record["baselines"])
-        ]
+    def _fitted_columns(self, series: Series, rows: int) -> tuple[list[Array], list[Column]]:
+        """The centre, spread and limits of a series' first rows, and its targets in those rows."""
+        values = series.values[:rows]
+        by = scaling(values)
+        ranges = [np.array(by["centre"]), np.array(by["spread"])]
+        ranges += limits(values, len(self.layout.known), self.rules.extrapolate)
+        columns = self._columns(series, rows, *ranges)[1]
+        for name, column in zip(self.layout.targets, columns, strict=True):
+            if np.isnan(column.values).all():
+                raise InputError(
+                    f"{called(series)} has no row with both {name!r} and every known column. "
+                    "Fill in the blank cells."
+                )
+        return ranges, columns
 
-    def _column(self, series: Series, target: int, by: dict[str, Any], rows: int) -> Column:
-        steps = series.start + np.arange(rows)
-        if self.layout.date:
-            phases = self.layout.calendar.phases(steps)[:, : len(self.seasons)]
+    def _columns(
+        self, series: Series, rows: int, centre: Array, spread: Array, low: Array, high: Array
+    ) -> tuple[Array, list[Column]]:
+        """So many rows of every column, standardised for the network; and of each target."""
+        layout, seasons, steps = self.layout, self.design.seasons, series.start + np.arange(rows)
+        if layout.date:
+            phases = layout.calendar.phases(steps)[:, : len(seasons)]
         else:
-            phases = steps[:, None] / np.array(self.seasons) % 1
-        known = np.zeros((rows, 0))
-        if self.layout.known:
-            known = self._standard(series, by, rows)[:, -len(self.layout.known) :]
-        return Column(_padded(series.values[:, target], rows), steps, phases, known)
-
-    def _standard(self, series: Series, by: dict[str, Any], rows: int) -> Any:
+            phases = steps[:, None] / np.array(seasons) % 1
         values = _padded(series.values, rows)
-        return filled(np.where(np.isnan(values), np.nan, np.clip(scaled(values, by), -30, 30)))
-
-    @staticmethod
-    def _require_values(series: Series, layout: Layout) -> None:
-        for column, name in zip(series.values.T, layout.targets, strict=False):
-            if np.isnan(column).all():
-                raise InputError(
-                    f"{called(series)} has no value of {name!r} to go on from. Leave it out."
-                )
-            if (largest := np.nanmax(np.abs(column))) > LARGEST:
-                raise InputError(
-                    f"{called(series)} has {name!r} as large as {largest:g}. "
-                    "Scale it down, or name that value with --missing."
-                )
+        blank, known = np.isnan(values), slice(len(layout.columns) - len(layout.known), None)
+        standard = scaled(values.clip(low, high), {"centre": centre, "spread": spread})
+        standard = forward_filled(np.where(blank, np.nan, standard.clip(-WILDEST, WILDEST)))
+        if not self.rules.carry_known:
+            # Without a known column's value there is no telling how much of a target it caused.
+            values[(blank & (low < high))[:, known].any(axis=1)] = np.nan
+        targets = values.T[: len(layout.targets)].copy()
+        return standard, [Column(own, steps, phases, standard[:, known]) for own in targets]
 
 
-def _padded(values: Any, rows: int) -> Any:
+def thinned(items: Any, most: int) -> Any:
+    """At most so many of a list or an array, evenly spaced."""
+    return items[:: max(1, -(-len(items) // most))]
+
+
+def _require_values(series: Series, values: Array, layout: Layout) -> None:
+    for column, name in zip(values.T, layout.targets, strict=False):
+        if np.isnan(column).all():
+            raise InputError(
+                f"{called(series)} has no value of {name!r} to go on from. Leave it out."
+            )
+    if (too_large := np.abs(values) > LARGEST).any():
+        row, column = np.argwhere(too_large)[0]
+        raise InputError(
+            f"{called(series)} has {layout.columns[column]!r} as large as "
+            f"{values[row, column]:g}. Scale it down, or name that value with --missing."
+        )
+
+
+def _padded(values: Array, rows: int) -> Array:
+    """A copy with so many rows, of which any new ones are blank."""
     beyond = np.full((max(0, rows - len(values)), *values.shape[1:]), np.nan)
     return np.concatenate([values[:rows], beyond])
-
-
-def _structure(fields: dict[str, Any]) -> Structure:
-    lags = tuple(fields["lags"])
-    if max(lags, default=0) > LONGEST_LAG + 1:
-        raise InputError("A baseline looks too far back.")
-    return replace(Structure(**fields), harmonics=tuple(fields["harmonics"]), lags=lags)

@@ -1,23 +1,24 @@
 """Choose the simplest structure that explains a target, in all of its series."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import product
 
 import numpy as np
+from msgspec.structs import replace
 
 from greycells.backends.protocol import Array
+from greycells.tasks.forecast.autoregression import Autoregressions
 from greycells.tasks.forecast.baseline import (
     LONGEST_LAG,
     MOST_ROWS,
     Baseline,
     Column,
     Structure,
-    filled,
     fit,
-    fit_memory,
+    fit_autoregression,
     fit_path,
+    forward_filled,
 )
 
 HARMONICS = (0, 1, 2, 3, 4, 6, 12)
@@ -86,7 +87,7 @@ def _criterion(
     column: Column, structure: Structure, draft: Baseline, residuals: Array, skipped: int
 ) -> float:
     """In the column's own units, so that transforms can be compared."""
-    weights, variance, scored = fit_memory(residuals, structure, skipped)
+    weights, variance, scored = fit_autoregression(residuals, structure, skipped)
     unknowns = len(weights) + len(draft.coefficients) - structure.differenced
     deviance = len(scored) * np.log(variance * draft.scale**2)
     if structure.power != 1:
@@ -103,12 +104,13 @@ def _backtest(column: Column, structure: Structure, horizon: int) -> float:
         return 0.0
     baseline = fit(earlier, structure)
     path = baseline.path(column)
-    residuals = filled(baseline.transformed(column.values) - path)
+    residuals = forward_filled(baseline.transformed(column.values) - path)
     origins = np.linspace(2 * rows // 3, rows - horizon, 200).astype(int)[:, None]
-    latest = residuals[origins + np.arange(-len(baseline.memory), 0)]
+    latest = residuals[origins + np.arange(-len(baseline.ar_weights), 0)]
     ahead = origins + np.arange(horizon)
     level = baseline.levels(residuals)[origins - 1]
-    expected = level + (latest - level) @ baseline.propagation(horizon).T
+    autoregression = Autoregressions([baseline.ar_weights], horizon)
+    expected = level + autoregression.forecast(np.zeros(len(origins), int), latest - level)
     forecasts = baseline.restored(path[ahead] + expected)
     errors = forecasts - column.values[ahead]
     return float(np.nansum(errors**2) / errors.size / (np.nanvar(column.values) or 1))
@@ -116,13 +118,13 @@ def _backtest(column: Column, structure: Structure, horizon: int) -> float:
 
 def strongest_period(values: Array) -> int | None:
     """For a series without dates: the lag at which its changes clearly repeat, if there is one."""
-    changes = np.diff(filled(values[-MOST_ROWS:] - np.nanmean(values)))
+    changes = np.diff(forward_filled(values[-MOST_ROWS:] - np.nanmean(values)))
     longest = len(changes) // 4
     if longest < 4 or not changes.any():
         return None
     power = np.abs(np.fft.rfft(changes - changes.mean(), 2 * len(changes))) ** 2
-    likeness = np.fft.irfft(power)[: longest + 1]
-    likeness /= max(likeness[0], 1e-300)
-    peaks = 2 + np.flatnonzero((likeness[2:-1] > likeness[1:-2]) & (likeness[2:-1] >= likeness[3:]))
-    strong = peaks[likeness[peaks] > max(0.3, 0.9 * likeness[peaks].max(initial=0))]
+    acf = np.fft.irfft(power)[: longest + 1]  # the autocorrelation at each lag
+    acf /= max(acf[0], 1e-300)
+    peaks = 2 + np.flatnonzero((acf[2:-1] > acf[1:-2]) & (acf[2:-1] >= acf[3:]))
+    strong = peaks[acf[peaks] > max(0.3, 0.9 * acf[peaks].max(initial=0))]
     return int(strong[0]) if len(strong) else None

@@ -64,7 +64,7 @@ class ForecastStream:
         return out
 
     def reset(self) -> None:
-        self._latest = self._panel.last_rows(self.series)
+        self._latest = self._panel.records[self.series].last
 
     @property
     def state(self) -> tuple[int, Array]:

@@ -8,39 +8,52 @@ neither the level nor the units of a series matter, and one network serves every
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
-from greycells.tasks.forecast.baseline import Baseline, Column, filled, trailing_means
+from greycells.storage.structs import Struct
+from greycells.tasks.forecast.autoregression import Autoregressions
+from greycells.tasks.forecast.baseline import Baseline, Column, forward_filled, trailing_means
 
 Which = NDArray[np.int64]
 
-WILDEST = 30  # of the baseline's errors; an outlier is cut there
+WILDEST = 30  # standard deviations; an outlier is cut there
+LONGEST_HORIZON = 10_000
+MOST_SKIP_WEIGHTS = 2**22
+VALUES_AT_ONCE = 2**21  # forecasts times their steps
 
 
-@dataclass(frozen=True)
-class Framing:
-    horizon: int
-    segment: int  # steps
-    past: int  # segments
+class Framing(Struct):
+    """`skip` is whether a dense layer joins every step that is read to every one that is forecast.
+
+    Its size grows with the square of the horizon, so a long horizon goes without.
+    """
+
+    horizon: Annotated[int, Meta(ge=1, le=LONGEST_HORIZON)]
+    segment: Annotated[int, Meta(ge=1, le=LONGEST_HORIZON)]  # steps
+    past: Annotated[int, Meta(ge=1, le=100)]  # segments
+    skip: bool
 
     @classmethod
     def for_rows(cls, horizon: int, rows: int) -> Framing:
         segment = max(1, round(horizon / 4))
-        return cls(horizon, segment, int(np.clip(rows / 4 / segment, 2, 28)))
+        past = int(np.clip(rows / 4 / segment, 2, 28))
+        return cls(
+            horizon, segment, past, (past * segment + horizon) * horizon <= MOST_SKIP_WEIGHTS
+        )
 
     @property
     def future(self) -> int:
         return -(-self.horizon // self.segment)
 
     @property
-    def behind(self) -> int:
+    def lookback(self) -> int:
         return self.past * self.segment
 
     @property
@@ -53,15 +66,14 @@ class Track(NamedTuple):
 
     column: Column
     baseline: Baseline
-    target: int
     others: Array  # (time, columns): every target and input, standardised; one for all targets
 
 
 class Batch(NamedTuple):
     sequences: Sequences
     segments: Array  # (positions, features)
-    line: Array  # (forecasts, behind + ahead): the history, and then the baseline's forecast
-    misses: Array  # (forecasts, horizon): the truth less the baseline; NaN where it is not known
+    line: Array  # (forecasts, lookback + ahead): the history, and then the baseline's forecast
+    residuals: Array  # (forecasts, horizon): the truth less the baseline; NaN where it is not known
 
 
 class Windows:
@@ -75,8 +87,10 @@ class Windows:
         self, framing: Framing, tracks: Sequence[Track], origins: Sequence[Which], targets: int
     ) -> None:
         self.framing, self.tracks, self.targets = framing, tracks, targets
-        self.lags = max(len(track.baseline.memory) for track in tracks)
-        self._margin = max(framing.behind, self.lags)
+        weights = [track.baseline.ar_weights for track in tracks]
+        self._autoregressions = Autoregressions(weights, framing.ahead)
+        self.lags = self._autoregressions.lags
+        self._margin = max(framing.lookback, self.lags)
 
         paths = [track.baseline.path(track.column) for track in tracks]
         actual = [
@@ -85,23 +99,25 @@ class Windows:
         ]
         self.paths, track_starts = self._stacked(paths)
         self.actual, _ = self._stacked(actual, np.nan)
-        residuals = list(map(filled, actual))
+        residuals = list(map(forward_filled, actual))
         self.residuals, _ = self._stacked(residuals)
         levels = [t.baseline.levels(own) for t, own in zip(tracks, residuals, strict=True)]
         self.levels, _ = self._stacked(levels)
-        unrest = [t.baseline.unrest(a, framing.behind) for t, a in zip(tracks, actual, strict=True)]
-        self.unrest, _ = self._stacked(unrest, 1.0)
+        volatility = [
+            t.baseline.volatility(a, framing.lookback) for t, a in zip(tracks, actual, strict=True)
+        ]
+        self.volatility, _ = self._stacked(volatility, 1.0)
         self.absent, _ = self._stacked([self._segment_means(np.isnan(a)) for a in actual])
+        self._negative, _ = self._stacked([track.column.values < 0 for track in tracks])
+        self._nonnegative = np.array([track.baseline.nonnegative for track in tracks])
 
         series = tracks[::targets]
         self.known, series_starts = self._stacked([np.float32(s.column.known) for s in series])
         self.calendar, _ = self._stacked([_waves(s.column.phases) for s in series])
         self.others, _ = self._stacked([self._described(s.others) for s in series])
 
-        self.propagation = np.zeros((len(tracks), framing.ahead, self.lags))
-        for own, track in zip(self.propagation, tracks, strict=True):
-            own[:, -len(track.baseline.memory) :] = track.baseline.propagation(framing.ahead)
-        spreads = np.array([track.baseline.spread(framing.horizon) for track in tracks])
+        noises = np.array([track.baseline.noise for track in tracks])
+        spreads = noises[:, None] * self._autoregressions.deviations(framing.horizon)
         self.units = np.sqrt(np.mean(spreads**2, axis=1))
         self._spreads = spreads / self.units[:, None]
 
@@ -116,20 +132,26 @@ class Windows:
     def features(framing: Framing, targets: int, others: int, known: int, seasons: int) -> int:
         return framing.segment * (1 + known) + 2 + 2 * seasons + 2 * others + targets
 
+    def pieces(self) -> Iterator[Which]:
+        """Every forecast in order, few enough at a time to bound the memory."""
+        size = max(1, VALUES_AT_ONCE // (self.framing.lookback + self.framing.ahead + self.lags))
+        for first in range(0, len(self.rows), size):
+            yield np.arange(first, min(first + size, len(self.rows)))
+
     def take(self, which: Which) -> Batch:
         framing, origins, owners = self.framing, self.origins[which], self.owners[which]
         expected, units = self._expected(which), self.units[owners, None]
-        history = _runs(self.residuals, origins - framing.behind, framing.behind)
-        line = np.empty((len(which), framing.behind + framing.ahead), np.float32)
-        np.subtract(history, history[:, -1:], out=line[:, : framing.behind])
-        np.subtract(expected, history[:, -1:], out=line[:, framing.behind :])
+        history = _runs(self.residuals, origins - framing.lookback, framing.lookback)
+        line = np.empty((len(which), framing.lookback + framing.ahead), np.float32)
+        np.subtract(history, history[:, -1:], out=line[:, : framing.lookback])
+        np.subtract(expected, history[:, -1:], out=line[:, framing.lookback :])
         line /= units.astype(np.float32)
         line.clip(-WILDEST, WILDEST, out=line)
 
         truth = _runs(self.actual, origins, framing.horizon)
-        misses = (truth - expected[:, : framing.horizon]) / units
+        residuals = (truth - expected[:, : framing.horizon]) / units
         sequences = Sequences.equal(len(which), framing.past + framing.future)
-        return Batch(sequences, self._segments(which, line), line, misses.astype(np.float32))
+        return Batch(sequences, self._segments(which, line), line, residuals.astype(np.float32))
 
     def answer_counts(self, which: Which) -> Which:
         """For each forecast, how many steps have a known truth."""
@@ -138,26 +160,33 @@ class Windows:
 
     def spreads(self, which: Which) -> Array:
         """(forecasts, horizon): how far off the baseline expects to be, given its latest errors."""
-        return self._spreads[self.owners[which]] * self.unrest[self.origins[which] - 1, None]
+        return self._spreads[self.owners[which]] * self.volatility[self.origins[which] - 1, None]
 
     def baselines(self, which: Which) -> Array:
         """(forecasts, horizon): the baseline's own forecast, still transformed."""
         horizon = self.framing.horizon
         return self._expected(which)[:, :horizon] + _runs(self.paths, self.origins[which], horizon)
 
+    def minima(self, which: Which) -> Array:
+        """(forecasts,): zero where neither the fitted rows nor the lookback were ever below it."""
+        lookback = self.framing.lookback
+        recently = _runs(self._negative, self.origins[which] - lookback, lookback).any(axis=1)
+        return np.where(self._nonnegative[self.owners[which]] & ~recently, 0.0, -np.inf)
+
     def restored(self, which: Which, offsets: Array) -> Array:
         """Forecasts in the series' units, from (forecasts, horizon, n) offsets to the baseline."""
         owners = self.owners[which]
         values = self.baselines(which)[..., None] + offsets * self.units[owners, None, None]
-        for track in np.unique(owners):
-            values[owners == track] = self.tracks[track].baseline.restored(values[owners == track])
-        return values
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        for owner, run in zip(owners[starts], np.split(values, starts[1:]), strict=True):
+            run[...] = self.tracks[owner].baseline.restored(run)
+        return np.maximum(values, self.minima(which)[:, None, None])
 
     def _expected(self, which: Which) -> Array:
         """(forecasts, ahead): the residuals that the baseline expects."""
         latest = _runs(self.residuals, self.origins[which] - self.lags, self.lags)
         level = self.levels[self.origins[which] - 1, None]
-        return level + np.einsum("bhl,bl->bh", self.propagation[self.owners[which]], latest - level)
+        return level + self._autoregressions.forecast(self.owners[which], latest - level)
 
     def _segments(self, which: Which, line: Array) -> Array:
         count, size, past = len(which), self.framing.segment, self.framing.past

@@ -13,13 +13,13 @@ from greycells.errors import InputError
 from greycells.readers.series import Series
 from greycells.readers.series_layout import Layout
 from greycells.tasks.forecast import chart
-from greycells.tasks.forecast.panel import observed
+from greycells.tasks.forecast.columns import observed
 
 MOST_PLOTTED = 12  # panels
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Forecasts:
     layout: Layout
     series: Sequence[Series]
     levels: Array  # of the quantiles
