@@ -82,7 +82,7 @@ def test_only_origins_after_the_fitted_rows_are_scored(dated):
 def test_blanks_constants_and_a_blank_start_give_finite_forecasts(caplog):
     frame = daily(autoregression(150), flat=7.0, empty_start=np.r_[[np.nan] * 100, np.arange(50.0)])
     frame.loc[::9, "y"] = np.nan
-    forecast = Forecaster(horizon=7, **QUICK).fit(frame).predict()
+    forecast = Forecaster(horizon=7, target=frame.columns[1:], **QUICK).fit(frame).predict()
     assert np.isfinite(forecast.iloc[:, 1:].to_numpy()).all()
     np.testing.assert_allclose(forecast["flat"], 7, atol=1e-4)
     np.testing.assert_allclose(forecast["empty_start"], 50 + np.arange(7), atol=0.1)
@@ -164,7 +164,7 @@ def test_no_column_of_a_forecast_overwrites_another():
     assert list(forecast.columns[:2]) == ["step_", "step"]
     assert forecast["step_"].tolist() == [40, 41]
     with pytest.raises(InputError, match="'y_q10' names both"):
-        model.fit(daily(autoregression(40), y_q10=5.0)).predict()
+        model.fit(daily(autoregression(40), y_q10=autoregression(40, seed=1))).predict()
 
 
 def test_what_cannot_be_forecast_is_refused():

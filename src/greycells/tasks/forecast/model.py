@@ -191,7 +191,10 @@ class Forecaster(Supervised):
         outputs = self.ensemble_.outputs(Examples(windows), which)
         spreads = windows.spreads(which)
         offsets = network.offsets(outputs, spreads, self.ensemble_.calibration, levels)
-        return windows.restored(which, offsets)
+        values = windows.restored(which, offsets)
+        if not (np.isfinite(outputs).all() and np.isfinite(values).all()):
+            raise InputError("The forecast is not finite. Look for a wild value, or train again.")
+        return values
 
     def _study(self, data: _Data) -> dict[str, Any]:
         layout = without_constants(data.layout, data.series, named=bool(_names(self.target)))
