@@ -150,7 +150,7 @@ def twin_of(model):
             return Reader(plan, facts["features"], len(facts["tags"]), True, per_word=True)
         case "forecast":
             stack = model.ensemble_.members[0].stack
-            return Corrector(plan, model.panel.framing, stack.layers[0][0].sizes[0])
+            return Corrector(plan, model.panel_.framing, stack.layers[0][0].sizes[0])
     return Translation(plan, *facts.values(), model._tokenizers[1].newline)
 
 

@@ -20,7 +20,7 @@ def onnx_inputs(model: Any, inputs: Any = None) -> Feed:
     """By name, for what the model's `predict` would be given."""
     model.info()  # which refuses a model that has not been fitted
     if model.kind == "forecast":
-        return _windows(model.coming_windows(inputs)[1], model.panel.rules.allow_negative)
+        return _windows(model.coming_windows(inputs)[1], model.panel_.rules.allow_negative)
     if model.kind in ("chain", "recurrent"):
         raise InputError("A layer's input needs no preparing. Pass it as x.")
     is_many = isinstance(inputs, Iterable) and not isinstance(inputs, str)

@@ -29,8 +29,8 @@ class Forecasting(Subject):
         self.forecast = forecasts[place, self.target]
         self.series, record = placed[place]
         self.rows = rows = observed(self.series, layout)
-        record = record or model.panel.record(self.series, rows)
-        self.windows = model.panel.windows([(self.series, record, np.array([rows]))])
+        record = record or model.panel_.record(self.series, rows)
+        self.windows = model.panel_.windows([(self.series, record, np.array([rows]))])
 
         self.watch = Watch.over(self.network, "stack")
         self.forward(Tape(model.ensemble_.backend), np.zeros(1, int))

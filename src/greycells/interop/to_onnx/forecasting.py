@@ -14,7 +14,7 @@ from greycells.tasks.forecast.panel import Panel
 
 
 def forecaster(model: Any) -> Export:
-    graph, panel, weights = Graph(), model.panel, model.to_file().tensors
+    graph, panel, weights = Graph(), model.panel_, model.to_file().tensors
     horizon, calibration = panel.framing.horizon, model.ensemble_.calibration.astype(np.float64)
     corrections, log_scales = _network(graph, panel, model.ensemble_.members, weights)
 

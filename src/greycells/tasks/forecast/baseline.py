@@ -33,7 +33,7 @@ class Column(NamedTuple):
         return Column(*(array[which] for array in self))
 
 
-class Structure(Struct):
+class Structure(Struct, frozen=True):
     power: Share  # of the Box-Cox transform: 0 is the logarithm
     differenced: bool  # whether the series wanders, and returns to no level
     trend: bool

@@ -43,8 +43,9 @@ def without_constants(layout: Layout, all_series: Sequence[Series], named: bool)
 
 
 def without(layout: Layout, names: Collection[str]) -> Layout:
-    roles = {role: getattr(layout, role) for role in ("targets", "inputs", "known")}
-    return replace(layout, **{k: tuple(c for c in v if c not in names) for k, v in roles.items()})
+    roles = layout.targets, layout.inputs, layout.known
+    targets, inputs, known = (tuple(c for c in role if c not in names) for role in roles)
+    return replace(layout, targets=targets, inputs=inputs, known=known)
 
 
 def selected(all_series: Sequence[Series], layout: Layout, wanted: Layout) -> list[Series]:

@@ -15,7 +15,7 @@ import pandas as pd
 from msgspec.structs import replace
 
 from greycells.backends.protocol import Array
-from greycells.checks import number, one_of, whole_number
+from greycells.checks import number, whole_number
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
 from greycells.readers.series import Series, read_series, reread_series
@@ -86,7 +86,6 @@ class Forecaster(Supervised):
     def check(self) -> None:
         super().check()
         whole_number("horizon", self.horizon, most=LONGEST_HORIZON)
-        one_of("allow_negative", self.allow_negative, (False, True))
 
     def fit(
         self, frame: Any, y: None = None, *, valid: Any = None, **options: Unpack[RunOptions]
@@ -114,7 +113,7 @@ class Forecaster(Supervised):
         self._require_fitted()
         fitted = copy(self)  # so that a later fit does not reach the stream
         return ForecastStream(
-            fitted.panel,
+            fitted.panel_,
             lambda windows, which: fitted._forecasts(windows, np.empty(0), which),
             series,
         )
@@ -134,7 +133,7 @@ class Forecaster(Supervised):
         `naive_mae` is of repeating the last season; `coverage`, of the 80% interval.
         """
         placed, first = self._placed(frame), None if after is None else 1 + self._step_of(after)
-        windows = later_windows(self.panel, placed, first)
+        windows = later_windows(self.panel_, placed, first)
         if new := sum(record is None for _, record in placed):
             logger.warning(
                 "Taking %d series as new, and scoring the second half. "
@@ -142,7 +141,7 @@ class Forecaster(Supervised):
                 new,
             )
         forecast = partial(self._forecasts, windows, np.array(QUANTILES))
-        return backtest(windows, self.panel.design.naive_period, forecast)
+        return backtest(windows, self.panel_.design.naive_period, forecast)
 
     def score(self, frame: Any, y: None = None) -> float:
         return -self.evaluate(frame)["mae"]
@@ -151,7 +150,7 @@ class Forecaster(Supervised):
     def layout(self) -> Layout:
         """Which columns play which part."""
         self._require_fitted()
-        return self.panel.layout
+        return self.panel_.layout
 
     def coming_windows(self, history: Any = None) -> tuple[list[Series], Windows]:
         """Each series, and what the network reads to forecast each of its targets from its end."""
@@ -159,9 +158,9 @@ class Forecaster(Supervised):
         for series, record in self._placed(history):
             if not (rows := observed(series, layout)):
                 raise InputError(f"{called(series)} has no value to go on from. Give its history.")
-            chosen.append((series, record or self.panel.record(series, rows), np.array([rows])))
-        require_known(self.panel, [(series, record) for series, record, _ in chosen])
-        return [series for series, _, _ in chosen], self.panel.windows(chosen)
+            chosen.append((series, record or self.panel_.record(series, rows), np.array([rows])))
+        require_known(self.panel_, [(series, record) for series, record, _ in chosen])
+        return [series for series, _, _ in chosen], self.panel_.windows(chosen)
 
     def _coming(self, history: Any, quantiles: Sequence[float]) -> Forecasts:
         levels = np.array([number("A quantile", level, below=1) for level in np.ravel(quantiles)])
@@ -180,7 +179,7 @@ class Forecaster(Supervised):
         return int(self.layout.calendar.steps(times)[0])
 
     def _placed(self, frame: Any) -> list[Placed]:
-        layout, panel = self.layout, self.panel
+        layout, panel = self.layout, self.panel_
         if frame is None:
             return [(record.last, record) for record in panel.records.values()]
         all_series = reread_series(_table(frame), layout)
@@ -214,10 +213,10 @@ class Forecaster(Supervised):
 
     def _use(self, schema: dict[str, Any]) -> None:
         super()._use(schema)
-        self.panel = Panel.from_schema(from_plain(schema, Schema))
+        self.panel_ = Panel.from_schema(from_plain(schema, Schema))
 
     def _encode(self, data: _Data) -> Examples:
-        panel, chosen = self.panel, []
+        panel, chosen = self.panel_, []
         all_series = selected(data.series, data.layout, panel.layout)
         note_blank_known(panel, all_series)
         if data.is_later:
@@ -237,11 +236,11 @@ class Forecaster(Supervised):
         units = 32 * int(np.clip(round(np.log10(len(examples)) - 2), 1, 4))
         batch_size = int(np.clip(len(examples) // 64, 16, 128))
         # The forecasts of a long horizon overlap, so one pass already repeats every value.
-        passes = max(1, 8 / self.panel.framing.horizon**0.5)
+        passes = max(1, 8 / self.panel_.framing.horizon**0.5)
         return Plan(units, 1, 1, 0.4, batch_size, 0.002, 0.1, passes, members=3)
 
     def _member(self, parameters: Parameters, name: str) -> network.Corrector:
-        framing, features = self.panel.framing, self.panel.features
+        framing, features = self.panel_.framing, self.panel_.features
         return network.Corrector(parameters, name, self.cell_, self.plan_, framing, features)
 
     def _objective(self, learner: Ensemble, examples: Examples, valid: Examples | None) -> Any:
@@ -257,8 +256,8 @@ class Forecaster(Supervised):
             share = learned if len(learned) else share[:1]
         else:
             later = np.arange(len(valid))
-        self._independent = 1 + len(later) / self.panel.framing.horizon
-        most = min(MOST_VALIDATED, VALUES_AT_ONCE // self.panel.framing.horizon)
+        self._independent = 1 + len(later) / self.panel_.framing.horizon
+        most = min(MOST_VALIDATED, VALUES_AT_ONCE // self.panel_.framing.horizon)
         held_out = HeldOut(valid, [thinned(later, most)])
         shares = [share] * self.plan_.members
         return ExamplesObjective(
@@ -281,7 +280,7 @@ class Forecaster(Supervised):
         )
 
     def _facts(self) -> dict[str, Any]:
-        panel, layout = self.panel, self.panel.layout
+        panel, layout = self.panel_, self.panel_.layout
         kept = max(len(record.last.values) for record in panel.records.values())
         return {
             "horizon": panel.framing.horizon,

@@ -78,11 +78,10 @@ class Panel:
         """All that is learned from a series' first rows."""
         _require_values(series, series.values[:rows], self.layout)
         (centre, spread, low, high), columns = self._fitted_columns(series, rows)
-        never_negative = ~(series.values[:rows] < 0).any(axis=0) & (not self.rules.allow_negative)
-        baselines = [
-            baseline.fit(column, self._structure(target, rows), bool(never_negative[target]))
-            for target, column in enumerate(columns)
-        ]
+        baselines = []
+        for target, column in enumerate(columns):
+            signed = self.rules.allow_negative or (series.values[:rows, target] < 0).any()
+            baselines.append(baseline.fit(column, self._structure(target, rows), not signed))
         lags = max(own.structure.order for own in baselines)
         spans = (own.structure.level_span for own in baselines)
         first = max(0, rows - max(self.framing.lookback + lags, self.design.naive_period, *spans))
@@ -185,7 +184,8 @@ class Panel:
             phases = steps[:, None] / np.array(seasons) % 1
         values = _padded(series.values, rows)
         blank, known = np.isnan(values), slice(len(layout.columns) - len(layout.known), None)
-        standard = scaled(values.clip(low, high), {"centre": centre, "spread": spread})
+        by = {"centre": centre.tolist(), "spread": spread.tolist()}
+        standard = scaled(values.clip(low, high), by)
         standard = forward_filled(np.where(blank, np.nan, standard.clip(-WILDEST, WILDEST)))
         if not self.rules.carry_known:
             # Without a known column's value there is no telling how much of a target it caused.

@@ -20,7 +20,7 @@ from greycells.tasks.forecast.windows import Framing
 LATEST_STEP = 2**60
 
 
-class Rules(Struct):
+class Rules(Struct, frozen=True):
     """What a model may do that a new one, by default, may not."""
 
     allow_negative: bool = False  # forecast below zero for a series that never was
@@ -41,7 +41,7 @@ class Record:
     last: Series  # the latest rows, to go on from
 
 
-class Records(Struct):
+class Records(Struct, frozen=True):
     """The records of all series in a few arrays, since a file's JSON header cannot hold them.
 
     Baselines come series by series, each with every target in turn. Their coefficients and
@@ -133,7 +133,7 @@ class Records(Struct):
             )
 
 
-class Design(Struct):
+class Design(Struct, frozen=True):
     """What all of a forecaster's series share."""
 
     layout: Layout
@@ -149,7 +149,7 @@ class Design(Struct):
         return self.seasons[0] if self.seasons else 1
 
 
-class Schema(Struct):
+class Schema(Struct, frozen=True):
     design: Design
     records: Records
 

@@ -29,7 +29,7 @@ MOST_SKIP_WEIGHTS = 2**22
 VALUES_AT_ONCE = 2**21  # forecasts times their steps
 
 
-class Framing(Struct):
+class Framing(Struct, frozen=True):
     """`skip` is whether a dense layer joins every step that is read to every one that is forecast.
 
     Its size grows with the square of the horizon, so a long horizon goes without.
