@@ -112,6 +112,8 @@ class Baseline:
 
 def fit(column: Column, structure: Structure, nonnegative: bool = False) -> Baseline:
     """Of a column that has at least one value."""
+    if not varies(column.values):  # should it ever change, its latest value is the best guess
+        structure = replace(structure, differenced=True, lags=(), level_span=0)
     draft, residuals = fit_path(column.rows(slice(-MOST_ROWS, None)), structure)
     weights, variance, _ = fit_autoregression(residuals, structure)
     polynomial = np.zeros(max(structure.lags, default=1) + 1)
