@@ -19,7 +19,7 @@ from greycells.data.batches import Batch
 from greycells.layers.embedding import MOST_IN_TABLE
 from greycells.layers.noise import Noise
 from greycells.tasks.language.network import Drill, Network
-from greycells.training.optimiser import AdamW
+from greycells.training.optimiser import Soap
 
 THREADS = 2
 
@@ -73,7 +73,7 @@ def our_step(cell, shape, tokens, targets):
     network = Network(find_cell(cell), shape, make_backend("float32", THREADS))
     rng = np.random.default_rng(0)
     network.parameters.initialise(rng)
-    optimiser = AdamW(network.parameters, weight_decay=0.15)
+    optimiser = Soap(network.parameters, weight_decay=0.15)
     flat = (np.ascontiguousarray(ids.T, np.int32).ravel() for ids in (tokens, targets))
     batch = Batch(*flat, Sequences.equal(*tokens.T.shape))
     state = network.stack.start(tokens.shape[1])

@@ -141,7 +141,7 @@ class Translation(nn.Module):
 
 
 def twin_of(model):
-    plan, facts = model.plan_, model._facts()
+    plan, facts = model.hyperparameters_, model._facts()
     match model.kind:
         case "classify" | "regress":
             outputs = facts.get("outputs") or len(facts["classes"])

@@ -140,7 +140,7 @@ def audio(scale):
     for name, samples in (("dry", dry), ("wet", wet)):
         soundfile.write(f"{name}.wav", samples, 48_000, subtype="FLOAT")
     model = measure("fit", lambda: gc.Regressor(**SETTINGS, cell="lstm").fit([dry], [wet]))
-    model.layout_ = {"format": "audio", "rate": 48_000}
+    model.sample_rate_ = 48_000
     measure("predict", lambda: model.predict([dry]), lambda: peers.effect(model, dry))
     measure("stream", lambda: model.stream().process(dry), lambda: peers.effect(model, dry))
     any_model(model, dry)

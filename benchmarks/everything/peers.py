@@ -20,7 +20,7 @@ def save(state, path):
 
 class Language:
     def __init__(self, model):
-        shape, self.plan = model.network_.shape, model.plan_
+        shape, self.plan = model.network_.shape, model.hyperparameters_
         self.encode, self.steps = model.tokenizer_.encode, model.steps
         sizes = shape.vocabulary_size, shape.embedding_size, shape.hidden_size, shape.layers
         self.network = torch_language.TorchModel(model.network_.cell.name, *sizes)
@@ -66,7 +66,7 @@ class Supervised:
         self._forward(examples, np.arange(min(len(examples) // 10, 2000)), answers=True)
 
     def predict(self, *data):
-        reader = getattr(self.model, "_reader", None)
+        reader = getattr(self.model, "reader_", None)
         examples = Examples(reader.encode(data[0])) if reader else self.model._encode(data)
         self._forward(examples, np.arange(len(examples)), answers=False)
 
@@ -80,7 +80,7 @@ class Supervised:
 
 @torch.inference_mode()
 def effect(model, samples):
-    units = model.plan_.hidden_size
+    units = model.hyperparameters_.hidden_size
     recurrent, output, state = torch.nn.LSTM(1, units), torch.nn.Linear(units, 1), None
     for block in torch.from_numpy(samples).split(16_384):
         outputs, state = recurrent(block, state)

@@ -1,9 +1,10 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from greycells.data.batches import Examples, Passages, lines_of, whole, windows_of
 from greycells.data.shuffling import shuffled
-from greycells.tasks.language.defaults import Plan
 from greycells.tasks.language.objective import hold_out
 
 IDS = np.arange(20_001)  # so that a token says where it came from
@@ -17,8 +18,8 @@ def test_every_epoch_has_each_item_once(count):
 
 
 def test_rows_read_on_where_they_carry_and_never_touch_what_is_held_out():
-    plan = Plan(0, False, 8, 16, None, 0.0, 0, held_out=2048, validated=2048)
-    train, valid = hold_out(whole(IDS), None, plan)
+    plan = SimpleNamespace(held_out=2048, validated=2048)
+    train, valid = hold_out(whole(IDS), None, plan, lines=False)
     assert np.histogram(valid.starts, 4, (0, 20_000))[0].tolist() == [2, 2, 2, 2]
     held = valid.batch().targets
 

@@ -111,7 +111,7 @@ def test_a_language_models_influence_matches_finite_differences(case):
 @pytest.mark.parametrize("kind", ["regress", "follow"])
 def test_a_regressors_influence_matches_finite_differences(case, kind):
     model, x, report = case(kind)
-    spread = np.array(model.schema_["numbers"]["spread"])  # the network reads scaled numbers
+    spread = np.array(model.schema_.numbers.spread)  # the network reads scaled numbers
     wanted = by_differences(lambda z: model.predict([z * spread])[0], x / spread, 2e-3)
     np.testing.assert_allclose(influence_table(report), wanted, 0.02, 2e-3)
 
@@ -120,9 +120,9 @@ def test_a_regressors_influence_matches_finite_differences(case, kind):
 def test_influence_on_words_matches_finite_differences(case, kind):
     """A word's vector is a sum of rows, one of which no other word of this input has."""
     model, words = case(kind)[0], ["little", "grey", "rely"]
-    member = model.plan_.members - 1
+    member = model.hyperparameters_.members - 1
     report = model.inspect(words if kind == "tag" else " ".join(words), member=member)
-    encoded = (model._features if kind == "tag" else model._reader.words).encode([words])
+    encoded = (model._features if kind == "tag" else model.reader_.words).encode([words])
     bags = encoded.take(np.arange(1))
     rows = bags.features[bags.is_identity][: len(words)]
     name = f"m{member}.embedding.weight"

@@ -175,7 +175,7 @@ def test_gradients_agree_with_finite_differences(name):
     examples, which, rng = runs[0].objective.examples, np.arange(5), np.random.default_rng(0)
 
     def learn(precision, values):
-        ensemble = model._ensemble(precision)
+        ensemble = model._build(model._backend(precision))
         ensemble.parameters.assign(values.astype(ensemble.backend.dtype))
         tape = Tape(ensemble.backend, ensemble.parameters.zeros(), np.random.default_rng(1))
         loss = ensemble.members[0].loss(

@@ -42,7 +42,7 @@ def test_a_single_sentence_needs_no_settings():
 @pytest.mark.parametrize("size", [2, 11, 100, 600, 2048])
 def test_short_texts_train_with_the_batch_and_window_shrunk(text, size):
     model = LanguageModel(steps=40, seed=0).fit(text[:size])
-    assert model.plan_.window < size
+    assert model.hyperparameters_.window < size
     assert model.evaluate(text[:size])["loss"] < np.log(len(set(text[:size]))) / 2
 
 
@@ -165,7 +165,7 @@ def test_a_sampled_softmax_comes_close_to_the_full_one():
         LanguageModel(tokens="word", softmax=kind, hidden_size=48, steps=700, seed=0).fit(text)
         for kind in ("full", "sampled")
     )
-    assert sampled.plan_.sampled and sampled.info()["tied"]
+    assert sampled.hyperparameters_.sampled and sampled.info()["tied"]
     assert sampled.evaluate(text)["loss"] < full.evaluate(text)["loss"] + 0.15 < 4.2  # from 7.3
 
 
@@ -207,7 +207,7 @@ def test_fine_tuning_grows_the_vocabulary_and_keeps_what_was_known(text, model):
 
 def test_a_validation_text_replaces_the_held_out_blocks(text):
     model = LanguageModel(hidden_size=16, steps=30, seed=0).fit(text, valid=text[:200])
-    assert model.plan_.held_out == 0
+    assert model.hyperparameters_.held_out == 0
     assert model.training_["valid_loss"] == pytest.approx(model.evaluate(text[:200])["loss"])
 
 

@@ -156,14 +156,15 @@ def test_a_mistake_in_a_call_to_fit_is_named():
         Classifier(**QUICK).fit(TEXTS, LABELS, epochs=3)
 
 
-def test_outputs_as_many_as_the_steps_are_named_and_can_be_either(caplog):
+def test_outputs_as_many_as_the_steps_are_refused_until_per_step_says():
     x = np.random.default_rng(0).normal(size=(200, 3, 1))
     y = x[:, ::-1, 0]  # the first output is the last step, which no causal model can know
-    assert Regressor(**QUICK | {"steps": 1}).fit(x, y).info()["per_step"]
-    assert "per_step=False" in caplog.text
-    caplog.clear()
+    with pytest.raises(InputError, match=r"\(200, 3\).*per_step=True.*per_step=False"):
+        Regressor(**QUICK).fit(x, y)
+    assert Regressor(**QUICK | {"steps": 1}).fit(x, y[..., None]).info()["per_step"]
+    steps = Regressor(per_step=True, **QUICK | {"steps": 1}).fit(x, y)
+    assert Regressor(init=steps, steps=1).fit(x, y).predict(x).shape == y.shape
     model = Regressor(per_step=False, **QUICK | {"steps": 150}).fit(x, y, valid=(x, y))
-    assert "per_step" not in caplog.text
     assert model.evaluate(x, y)["r2"] > 0.9
     with pytest.raises(InputError, match=r"y\[0\].*each step"):
         Regressor(per_step=True).fit(x, y[:, :2])

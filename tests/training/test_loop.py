@@ -92,10 +92,10 @@ def poison(monkeypatch, steps):
     learn = LanguageObjective.learn
 
     def poisoned(self, step, rng, gradients):
-        lesson = learn(self, step, rng, gradients)
+        output = learn(self, step, rng, gradients)
         if step in steps:
             gradients[3] = self.state[0][0, 0, 0] = np.nan
-        return lesson
+        return output
 
     monkeypatch.setattr(LanguageObjective, "learn", poisoned)
 

@@ -3,7 +3,7 @@ import pytest
 
 from greycells.backends import make_backend
 from greycells.layers.parameters import Parameters, normal
-from greycells.training.optimiser import AdamW
+from greycells.training.optimiser import Soap
 
 
 def parameters():
@@ -17,7 +17,7 @@ def parameters():
 def test_plain_adamw_with_clipping_is_pytorchs():
     torch = pytest.importorskip("torch")
     ours, rng = parameters()[0], np.random.default_rng(1)
-    optimiser = AdamW(ours, weight_decay=0.3)
+    optimiser = Soap(ours, weight_decay=0.3)
     theirs = {
         name: torch.tensor(a, requires_grad=True) for name, a in ours.named(ours.values).items()
     }
@@ -37,7 +37,7 @@ def test_plain_adamw_with_clipping_is_pytorchs():
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 1e30])
 def test_a_gradient_that_is_not_finite_moves_nothing(poison):
     ours = parameters()[0]
-    optimiser, before = AdamW(ours, 0.1, rotate_up_to=64), ours.values.copy()
+    optimiser, before = Soap(ours, 0.1, max_precondition_size=64), ours.values.copy()
     optimiser.gradients[5] = poison
     assert not np.isfinite(optimiser.step(0.1))
     assert np.array_equal(ours.values, before)
@@ -48,7 +48,7 @@ def test_a_sparse_update_is_the_dense_one_on_its_rows_alone():
     (dense, matrix), (sparse, same) = parameters(), parameters()
     before, rows = matrix.of(dense.values).copy(), np.array([3, 17], np.int32)
     for ours, chosen in ((dense, {}), (sparse, {same: rows})):
-        optimiser = AdamW(ours, 0.1)
+        optimiser = Soap(ours, 0.1)
         matrix.of(optimiser.gradients)[rows] = 2
         optimiser.step(0.1, chosen)
     before[rows] = matrix.of(dense.values)[rows]
@@ -63,9 +63,9 @@ def test_rotation_solves_a_regression_on_correlated_inputs_sooner():
         @ np.linalg.qr(rng.normal(size=(20, 20)))[0]
     )
     losses = []
-    for rotate_up_to in (0, 64):
+    for max_precondition_size in (0, 64):
         ours, matrix = parameters()
-        optimiser, weight = AdamW(ours, 0.0, rotate_up_to), matrix.of(ours.values)
+        optimiser, weight = Soap(ours, 0.0, max_precondition_size), matrix.of(ours.values)
         for step in range(150):
             matrix.of(optimiser.gradients)[...] = weight @ x.T @ x / 200
             optimiser.step(0.1 * (1 - step / 150))

@@ -19,7 +19,7 @@ from greycells import (
     load,
 )
 from greycells.tasks.language.objective import LanguageObjective
-from greycells.training import pooling
+from greycells.training import reducer
 from greycells.training.ranks import Ranks, current_ranks
 
 RNG = np.random.default_rng(0)
@@ -62,7 +62,7 @@ class ThreadLink:
         self.barrier.wait()
         return everyones
 
-    def sum(self, array):
+    def all_reduce(self, array):
         self.summed.append(array.size)
         array[...] = self.gather(array).sum(axis=0)
 
@@ -99,7 +99,7 @@ def fitted(case, settings=None, **options):
     model, latest = task(**SMALL | own | (settings or {})), {}
 
     def keep(progress):
-        latest["weights"] = model._parameters().values.copy()
+        latest["weights"] = model.network_.parameters.values.copy()
         return progress.step == pause
 
     pause = options.pop("pause", None)
@@ -112,8 +112,8 @@ def losses(model):
 
 @pytest.fixture(autouse=True)
 def even_small_updates_are_shared_out(monkeypatch):
-    monkeypatch.setattr(pooling, "WIDE", 16)
-    monkeypatch.setattr(pooling, "WORTH_MORE_MESSAGES", 0)
+    monkeypatch.setattr(reducer, "WIDE", 16)
+    monkeypatch.setattr(reducer, "WORTH_MORE_MESSAGES", 0)
 
 
 @pytest.mark.parametrize("size", [2, 3])
@@ -153,7 +153,9 @@ def test_the_first_ranks_checkpoint_resumes_them_all_or_any_other_number(tmp_pat
 def test_ranks_without_a_seed_and_with_a_time_limit_stay_together(case):
     limits = {"seed": None, "steps": None, "max_time": 0.3}
     (first, weights), (second, theirs) = on_ranks(2, lambda _: fitted(case, limits))
-    assert first.plan_.seed == second.plan_.seed and first.training_["finished"]
+    assert (
+        first.hyperparameters_.seed == second.hyperparameters_.seed and first.training_["finished"]
+    )
     assert np.array_equal(weights, theirs)
 
 
@@ -173,10 +175,10 @@ def test_a_bad_gradient_on_one_rank_counts_for_all(monkeypatch, bad_steps):
     learn = LanguageObjective.learn
 
     def poisoned(self, step, rng, gradients):
-        lesson = learn(self, step, rng, gradients)
+        output = learn(self, step, rng, gradients)
         if self.ranks.rank == 1 and 3 <= step < 3 + bad_steps:
             gradients[3] = np.inf
-        return lesson
+        return output
 
     monkeypatch.setattr(LanguageObjective, "learn", poisoned)
     for result in on_ranks(2, lambda _: fitted("text")):

@@ -50,9 +50,9 @@ STRUCK = """
 import os, signal
 from greycells import cli
 from greycells.tasks.language.objective import LanguageObjective
-from greycells.training import loop, pooling
+from greycells.training import loop, reducer
 
-pooling.WIDE, pooling.WORTH_MORE_MESSAGES = 16, 0  # so that even this update is shared out
+reducer.WIDE, reducer.WORTH_MORE_MESSAGES = 16, 0  # so that even this update is shared out
 
 def learn(self, step, *rest, learn=LanguageObjective.learn):
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")

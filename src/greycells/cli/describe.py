@@ -45,7 +45,6 @@ def tokens(
     from greycells.data.tokens import TokenStream
     from greycells.readers.corpus import Corpus
     from greycells.tasks.language.defaults import choose_windows
-    from greycells.tasks.language.fitting import new_tokenizer
     from greycells.tasks.language.model import LanguageModel
 
     if model and (tokens or tokenizer or vocabulary_size):
@@ -62,7 +61,7 @@ def tokens(
     settings.check()
     is_file = text == "-" or exists(text)  # noqa: PTH110  # Path.exists fails on a long text
     corpus = Corpus.from_paths([text], encoding) if is_file else Corpus.from_text(text)
-    cutter = language_model(model).tokenizer_ if model else new_tokenizer(settings, corpus, False)
+    cutter = language_model(model).tokenizer_ if model else settings.new_tokenizer(corpus)
     stream = TokenStream.encode(corpus, cutter)
 
     def listed(ids: Any, separator: str, label: Any = cutter.label) -> str:

@@ -61,7 +61,7 @@ def sample(
         return
     known = Corpus.from_paths([novel], encoding) if novel else None
     for index, text in enumerate(writer.iter_samples(prompt, novel=known, **settings)):
-        if index and not (json or writer.plan_.lines):
+        if index and not (json or writer.schema_.lines):
             print("-" * 20)
         print(as_json({"text": text}) if json else text)
 

@@ -29,14 +29,14 @@ def onnx_inputs(model: Any, inputs: Any = None) -> Feed:
     if not (is_many and len(inputs)):
         raise InputError("inputs must be a list of examples, at least one. For one, pass [item].")
     if model.kind == "language":
-        return _tokens(Ragged.of(list(map(model._reading(*inputs).context, inputs))))
+        return _tokens(Ragged.of(list(map(model.writer(*inputs).context, inputs))))
     if model.kind == "translate":
         reading, writing = model._tokenizers
         written = np.full((len(inputs), 1), writing.newline, np.int64)
         return _tokens(encoded(reading, checked_sentences(inputs, "inputs"))) | {"written": written}
     if model.kind == "tag":
         return _bags(model._features.encode(lists_of_strings(inputs, "inputs")))
-    read = model._reader.encode(as_items(inputs))
+    read = model.reader_.encode(as_items(inputs))
     if isinstance(read, Words):
         return _bags(read)
     return _padded(read.sequences.lengths, x=read.values)

@@ -6,5 +6,8 @@ from greycells.storage.model_file import ModelFile
 
 def upgrade(file: ModelFile) -> None:
     """Change the file in place."""
+    description = file.description
+    if (layout := description["layout"] or {}).get("format") == "audio":
+        description["sample_rate"], description["layout"] = layout["rate"], None
     if "words" in (schema := file.description["schema"]):
         schema["words"] = text_features(schema["words"])

@@ -1,5 +1,6 @@
 """Sound files, read to samples and written back."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,8 @@ _SUFFIXES = {".aif", ".aiff", ".flac", ".mp3", ".ogg", ".wav"}
 _BLOCK = 1 << 16  # samples
 _LARGEST_WAV = 2**32 - 2**16  # bytes of samples
 
+logger = logging.getLogger("greycells")
+
 
 @dataclass(frozen=True)
 class Audio:
@@ -34,17 +37,19 @@ def is_audio(path: str | Path) -> bool:
 
 
 def read_recordings(dry: Path, wet: Path | None, rate: int | None = None) -> tuple[Audio, Audio]:
-    """An effect's input and its output, which must match sample for sample."""
+    """An effect's input and its output, at one length. A short extra tail is trimmed."""
     if wet is None:
         raise InputError(f"{dry} is the effect's input. Give its output as a second file.")
     before = read_audio(dry, rate)
     after = read_audio(wet, before.rate)
-    if len(before.samples) != len(after.samples):
-        raise InputError(
-            f"{dry} has {len(before.samples):,} samples, but {wet} has {len(after.samples):,}. "
-            "Align the recordings, and trim them to one length."
-        )
-    return before, after
+    lengths = len(before.samples), len(after.samples)
+    shared, extra = min(lengths), abs(lengths[0] - lengths[1])
+    counts = f"{dry} has {lengths[0]:,} samples, but {wet} has {lengths[1]:,}."
+    if extra > min(shared / 2, max(before.rate, shared / 10)):
+        raise InputError(f"{counts} Check that they are one take, and trim them to one length.")
+    if extra:
+        logger.warning(f"{counts} The last {extra:,} of the longer are trimmed.")
+    return Audio(before.samples[:shared], before.rate), Audio(after.samples[:shared], after.rate)
 
 
 def read_audio(path: str | Path, rate: int | None = None) -> Audio:

@@ -1,26 +1,35 @@
 """A run's checkpoint: a model file of the best weights so far, with the rest of the run added."""
 
 import logging
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from greycells.errors import InputError
 from greycells.migration import open_model
 from greycells.storage.atomic import check_output
 from greycells.storage.model_file import ModelFile, write_model
-from greycells.training.loop import Run
+from greycells.storage.structs import Struct, from_plain, to_plain
+from greycells.training.loop import Trainer
 from greycells.training.ranks import current_ranks
+from greycells.training.records import Snapshot
 
 MAY_CHANGE = ("steps", "epochs", "max_time")
 
 logger = logging.getLogger("greycells")
 
 
+class Checkpoint(Struct, frozen=True):
+    """What a checkpoint's description has beyond a model's."""
+
+    data_digest: str | None  # None where it cannot be computed again
+    trainer: Snapshot
+
+
 class Checkpoints:
-    """`resumed` is the checkpoint to go on from, if the run was asked to.
+    """`resumed` is the file to go on from, if the run was asked to.
 
     Only the first rank reads and writes the file, so the machines need share no disk.
     """
@@ -29,31 +38,38 @@ class Checkpoints:
         self.path, self.ranks = None if path is None else Path(path), current_ranks.get()
         self.resumed: ModelFile | None = None
         self.settings: dict[str, Any] = {}
-        self._data, self._is_failing = "", False
+        self._digest, self._is_failing = "", False
         self.ranks.insist_on_same(
             {"task": kind, "resume": bool(resume), "checkpoints": path is not None}
         )
         if self.path and self.ranks.leads:
             check_output(self.path, force=True)
         if resume:
-            file = self._read(kind) if self.ranks.leads else ModelFile(kind, {}, {})
-            self.resumed = self._leaders(file) if self.ranks.link else file
-            self.settings = self.resumed.description["settings"]
+            self.resumed = self._open(kind)
+            self._saved = from_plain(self.resumed.description["checkpoint"], Checkpoint)
+            self.settings = from_plain(self.resumed.description.get("settings"), dict[str, Any])
 
-    def _read(self, kind: str) -> ModelFile:
+    @property
+    def needs_digest(self) -> bool:
+        return bool(self.path or self.ranks.link)
+
+    def _open(self, kind: str) -> ModelFile:
+        if not self.ranks.leads:
+            with tempfile.TemporaryDirectory() as folder:
+                data = self.ranks.leaders_array(np.empty(self.ranks.leaders(None), np.uint8))
+                data.tofile(copy := Path(folder, "checkpoint"))
+                return open_model(copy)
         if not (self.path and self.path.exists()):
             where = f" at {self.path}" if self.path else ""
             raise InputError(f"There is no checkpoint{where} to resume. Start without --resume.")
         file = open_model(self.path)
-        if file.kind != kind or "run" not in file.description:
+        if file.kind != kind or not file.description.get("checkpoint"):
             raise InputError(f"{self.path} is not a checkpoint of a {kind} model.")
+        if self.ranks.link:
+            data = np.fromfile(self.path, np.uint8)
+            self.ranks.leaders(len(data))
+            self.ranks.leaders_array(data)
         return file
-
-    def _leaders(self, file: ModelFile) -> ModelFile:
-        packed = np.frombuffer(bytearray(safetensors.numpy.save(file.tensors)), np.uint8)
-        description, size = self.ranks.leaders((file.description, len(packed)))
-        packed = self.ranks.leaders_array(packed if self.ranks.leads else np.empty(size, np.uint8))
-        return ModelFile(file.kind, description, safetensors.numpy.load(packed.tobytes()))
 
     def insist_on(self, settings: dict[str, Any], used: dict[str, Any]) -> None:
         """Refuse a setting that the run did not begin with. One that is left out stays the same."""
@@ -71,35 +87,48 @@ class Checkpoints:
         )
 
     def insist_on_data(self, digest: str) -> None:
-        self._data = digest
+        self._digest = digest
         self.ranks.insist_on_same({"their data, by its checksum": digest})
-        if self.resumed and self.resumed.description["data"] != digest:
+        if self.resumed and self._saved.data_digest not in (digest, None):
+            raise self.changed_data()
+
+    @property
+    def lacks_digest(self) -> bool:
+        return bool(self.resumed) and self._saved.data_digest is None
+
+    def changed_data(self, evidence: str = "") -> InputError:
+        return InputError(
+            f"The data has changed since {self.path} was written. Give the same files, "
+            f"or train on the new ones from that checkpoint with --init. {evidence}".rstrip()
+        )
+
+    def restore(self, trainer: Trainer) -> None:
+        if not self.resumed:
+            return
+        try:
+            trainer.restore(self._saved.trainer, self.resumed.tensors)
+        except (KeyError, OverflowError, TypeError, ValueError) as error:
             raise InputError(
-                f"The data has changed since {self.path} was written. Give the same files, "
-                "or train on the new ones from that checkpoint with --init."
+                f"{self.path} does not fit the run that it describes ({error!r:.80}). "
+                "Start again without --resume, or from its best weights with --init."
+            ) from error
+        if self.lacks_digest:
+            logger.warning(
+                f"{self.path} is from an earlier greycells, whose checksum of the data cannot be "
+                "computed again. The data fits the checkpoint's schema, and is taken as the same."
             )
+        self.resumed = None
+        logger.info("Resuming after step %s.", f"{trainer.state.step:,}")
 
-    def restore(self, run: Run) -> None:
-        if self.resumed:
-            try:
-                run.restore(self.resumed.description["run"], self.resumed.tensors)
-            except (KeyError, OverflowError, TypeError, ValueError) as error:
-                raise InputError(
-                    f"{self.path} does not fit the run that it describes ({error!r:.80}). "
-                    "Start again without --resume, or from its best weights with --init."
-                ) from error
-            self.resumed = None
-            logger.info("Resuming after step %s.", f"{run.tally.step:,}")
-
-    def write(self, model: ModelFile, run: Run) -> None:
+    def write(self, model: ModelFile, trainer: Trainer) -> None:
         """A checkpoint that cannot be written never ends a run: there may be room for the next."""
         assert self.path
-        numbers, arrays = run.snapshot()
+        snapshot, arrays = trainer.snapshot()
         if not self.ranks.leads:
             return
-        description = model.description | {"run": numbers, "data": self._data}
+        added = {"checkpoint": to_plain(Checkpoint(self._digest, snapshot))}
         try:
-            write_model(self.path, model.kind, description, model.tensors | arrays)
+            write_model(self.path, model.kind, model.description | added, model.tensors | arrays)
             self._is_failing = False
         except InputError as error:
             if not self._is_failing:

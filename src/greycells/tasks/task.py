@@ -1,4 +1,4 @@
-"""What every task shares: its settings, scikit-learn's contract, saving, and running the loop."""
+"""What every task shares: its settings, scikit-learn's contract, saving, and the fit pipeline."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import math
 import os
 import secrets
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Protocol, Self, TypedDict, TypeVar
 
 import numpy as np
+from msgspec.structs import asdict, replace
 
 from greycells.backends import DEVICES, make_backend
 from greycells.backends.protocol import Array, Backend
@@ -19,29 +20,71 @@ from greycells.cells import CELLS, CellLike, find_cell
 from greycells.checks import number, one_of, rate, whole_number
 from greycells.errors import InputError
 from greycells.graph.cell import MAX_SIZE, Cell
-from greycells.graph.serialising import cell_to_json
+from greycells.graph.serialising import cell_from_json, cell_to_json
 from greycells.layers.model import Model
 from greycells.layers.parameters import Parameters
 from greycells.layers.stack import MAX_LAYERS
 from greycells.migration import open_model
 from greycells.storage.model_file import ModelFile, write_model
-from greycells.tasks.checkpoints import Checkpoints
-from greycells.training.loop import Run
+from greycells.storage.structs import Struct, from_plain, to_plain
+from greycells.tasks.checkpoints import Checkpoint, Checkpoints
+from greycells.tasks.digest import digest_of
+from greycells.tasks.summary import report_outcome
+from greycells.training.loop import Trainer
+from greycells.training.memory import check_memory
+from greycells.training.objective import Objective
 from greycells.training.progress import Callback, Log, Progress
 from greycells.training.ranks import current_ranks
+from greycells.training.records import TrainingRecord
 from greycells.training.schedule import Schedule
 
+DEFAULT_CELL = "gru"
 FLOPS_A_SECOND = 2e11  # about what two cores do; it sizes a run, and never ends one
 MUCH_THAT_IS_NEW = 0.01  # of the data; from there on, fine-tuning takes the full learning rate
 
 logger = logging.getLogger("greycells")
 
+Schema = TypeVar("Schema")
+Layout = TypeVar("Layout")
+Chosen = TypeVar("Chosen")
+
+
+class RunOptions(TypedDict, total=False):
+    """What every `fit` takes beside its data; `LanguageModel.fit` describes them."""
+
+    callback: Callback | None
+    log: str | Path | None
+    checkpoint: str | Path | None
+    resume: bool
+
+
+class Trainable(Protocol):
+    parameters: Parameters
+
+
+class Description(Struct, Generic[Schema, Layout, Chosen], frozen=True):
+    """All that a task's model file holds beside the weights."""
+
+    settings: dict[str, Any]  # `Task.check` checks them
+    cell: dict[str, Any]  # `cell_from_json` checks it
+    schema: Schema
+    layout: Layout | None
+    hyperparameters: Chosen
+    training: TrainingRecord
+    checkpoint: Checkpoint | None = None
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Task(Model, ABC):
-    """A setting that is None follows from the data. `fit` checks them all."""
+    """A setting that is None follows from the data. `fit` checks them all.
+
+    `_prepare` is the one way from data to a trainer. A task fills in the hooks that it calls.
+    """
 
     kind: ClassVar[str]
+    schema_type: ClassVar[Any] = dict
+    layout_type: ClassVar[Any] = dict
+    hyperparameters_type: ClassVar[Any]
     items: ClassVar[str] = "examples"  # what its speed is counted in
     starts_trained: ClassVar[bool] = False  # whether its first weights are already a good model
     fixed_by_init: ClassVar[tuple[str, ...]] = ("cell", "hidden_size", "embedding_size", "layers")
@@ -62,6 +105,13 @@ class Task(Model, ABC):
     device: str = "cpu"
     init: str | Path | Task | None = None
 
+    schema_: Any = field(init=False)  # what was learned from the data, to encode it
+    layout_: Any = field(init=False, default=None)  # how the command line read the training file
+    hyperparameters_: Any = field(init=False)
+    cell_: Cell = field(init=False)
+    network_: Trainable = field(init=False)  # in float32 on the CPU; it answers users
+    record_: TrainingRecord = field(init=False)
+
     def check(self) -> None:
         """Refuse a setting that can be seen to be wrong without reading any data."""
         most = {"hidden_size": MAX_SIZE, "embedding_size": MAX_SIZE, "layers": MAX_LAYERS}
@@ -76,8 +126,13 @@ class Task(Model, ABC):
         one_of("precision", self.precision, ("auto", "float32", "bfloat16"))
         one_of("device", self.device, DEVICES)
 
+    def check_device(self) -> None:
+        """Refuse a GPU that is missing, or whose extra is not installed."""
+        if self.device != "cpu":
+            self._backend(self.precision)
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.init}
 
     def set_params(self, **settings: Any) -> Self:
         for name, value in settings.items():
@@ -86,7 +141,7 @@ class Task(Model, ABC):
 
     def given(self) -> dict[str, Any]:
         """The settings that are not left at their defaults."""
-        defaults = {field.name: field.default for field in fields(self)}
+        defaults = {each.name: each.default for each in fields(self)}
         return {
             name: value
             for name, value in self.get_params().items()
@@ -101,29 +156,66 @@ class Task(Model, ABC):
 
         return Tags(estimator_type=None, target_tags=TargetTags(required=False))
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return self.is_fitted
+
+    @property
+    def is_fitted(self) -> bool:
+        return hasattr(self, "record_")
+
+    @property
+    def training_(self) -> dict[str, Any]:
+        """`record_`, as dicts and lists."""
+        return dict(to_plain(self.record_))
+
+    def info(self) -> dict[str, Any]:
+        """What the settings came to, whether they were given or not, and how training went."""
+        self._require_fitted()
+        training = self.training_
+        schedule, comparison = training.pop("schedule"), training.pop("comparison")
+        validated_on = {True: "held-out data", False: "training data", None: None}
+        return {
+            "cell": self.cell_.name,
+            **self._facts(),
+            "parameters": self.network_.parameters.count,
+            "learning_rate": schedule["learning_rate"],
+            **asdict(self.hyperparameters_),
+            "validated_on": validated_on[training.pop("is_held_out")],
+            **(comparison or {}),
+            **training,
+        }
+
     def save(self, path: str | Path) -> None:
         file = self.to_file()
         write_model(path, file.kind, file.description, file.tensors)
 
     def to_file(self) -> ModelFile:
         self._require_fitted()
-        description = {"settings": self._saved_settings, "training": self.training_}
-        weights = self._parameters().named(self._parameters().values)
-        return ModelFile(self.kind, description | self._description(), weights)
+        description = Description(
+            settings=self._saved_settings,
+            cell=cell_to_json(self.cell_),
+            schema=self.schema_,
+            layout=self.layout_,
+            hyperparameters=self.hyperparameters_,
+            training=self.record_,
+        )
+        parameters = self.network_.parameters
+        return ModelFile(self.kind, to_plain(description), parameters.named(parameters.values))
 
     @classmethod
     def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
-        task = cls(**file.description["settings"], threads=threads)
-        task._adopt(file)
+        try:
+            task = cls(**file.description["settings"], threads=threads)
+        except (KeyError, TypeError):
+            raise InputError(f"Its settings are not those of a {cls.__name__}.") from None
         task.check()
-        task.info()  # fails if the file lacks a figure
-        Schedule(**task.training_["schedule"])  # or has a stray one
-        if task.cell is not None and CELLS.get(task._cell().name) != task._cell():
-            task.cell = task._cell()  # the user's own, whose file may be gone
+        task._adopt(file)
+        if task.cell is not None and CELLS.get(task.cell_.name) != task.cell_:
+            task.cell = task.cell_  # the user's own, whose file may be gone
         return task
 
     def __getstate__(self) -> tuple[dict[str, Any], ModelFile | None]:
-        return self.get_params(), self.to_file() if hasattr(self, "training_") else None
+        return self.get_params(), self.to_file() if self.is_fitted else None
 
     def __setstate__(self, state: tuple[dict[str, Any], ModelFile | None]) -> None:
         settings, file = state
@@ -133,16 +225,20 @@ class Task(Model, ABC):
 
     def _adopt(self, file: ModelFile) -> None:
         """Take the learned parts from a file. Of a checkpoint, that is its best model so far."""
-        weights = {name: array for name, array in file.tensors.items() if "/" not in name}
-        self._restore(file.description, weights)
-        self._saved_settings: dict[str, Any] = file.description["settings"]
-        self.training_: dict[str, Any] = dict(file.description["training"])
+        types = self.schema_type, self.layout_type, self.hyperparameters_type
+        saved = from_plain(file.description, Description[types])  # type: ignore[misc,valid-type]
+        self.cell_, self.layout_ = cell_from_json(saved.cell), saved.layout
+        self.hyperparameters_, self._saved_settings = saved.hyperparameters, saved.settings
+        self._use(saved.schema)
+        self.network_ = self._build(self._backend("float32", "cpu"))
+        self.network_.parameters.load({k: v for k, v in file.tensors.items() if "/" not in k})
+        self.record_ = saved.training
 
     def _require_fitted(self) -> None:
-        if not hasattr(self, "training_"):
+        if not self.is_fitted:
             raise InputError(f"This {type(self).__name__} has not been trained. Call fit first.")
 
-    def _plain_settings(self) -> dict[str, Any]:
+    def plain_settings(self) -> dict[str, Any]:
         """The given settings as JSON holds them. Paths, threads and device are one machine's."""
         local = ("threads", "device", "init", "tokenizer", "cell")
         plain = {k: np.asarray(v).tolist() for k, v in self.given().items() if k not in local}
@@ -163,12 +259,82 @@ class Task(Model, ABC):
             return int(self.seed)
         return current_ranks.get().leaders(secrets.randbits(31))
 
+    @abstractmethod
+    def fit(self, *data: Any, **options: Any) -> Self:
+        """Train, with `valid` and the `RunOptions`. It wraps the data, and calls `_fit`."""
+
+    def _fit(self, data: Any, valid: Any, options: RunOptions) -> Self:
+        """A mistake that is found before the first step leaves the task as it was."""
+        self.check()
+        for name in options:
+            one_of("An option of fit", name, ("valid", *RunOptions.__annotations__))
+        resume, log = options.get("resume", False), options.get("log")
+        checkpoints = Checkpoints(options.get("checkpoint"), resume, self.kind)
+        history_log = Log(log) if log and checkpoints.ranks.leads else None
+        before = dict(vars(self))
+        try:
+            trainer = self._prepare(data, valid, checkpoints)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        self._train(trainer, checkpoints, options.get("callback"), history_log)
+        return self
+
+    def _prepare(self, data: Any, valid: Any, checkpoints: Checkpoints) -> Trainer:
+        earlier = self._earlier(checkpoints)
+        resumed = earlier if checkpoints.resumed else None
+        vars(self).pop("record_", None)
+        self._saved_settings = checkpoints.settings | self.plain_settings()
+        self.cell_ = earlier.cell_ if earlier else find_cell(self.cell or DEFAULT_CELL)
+
+        if resumed:
+            self._use(resumed.schema_)
+        else:
+            self._use(self._adapted(earlier.schema_, data) if earlier else self._study(data))
+        encoded, encoded_valid = self._encode_for_run(data, valid, checkpoints)
+        self.hyperparameters_ = (
+            resumed.hyperparameters_ if resumed else self._choose(encoded, encoded_valid, earlier)
+        )
+
+        seed, ranks = self.hyperparameters_.seed, checkpoints.ranks
+        precision = resumed.record_.precision if resumed else self.precision
+        learner = self._build(self._backend(precision))
+        self.network_ = self._build(self._backend("float32", "cpu"))
+        check_memory(learner.parameters, self._positions_at_once(encoded) // ranks.size)
+        self._initialise(learner, np.random.default_rng([seed, 0]), encoded, earlier)
+        objective = self._objective(learner, encoded, encoded_valid)
+        schedule = self._schedule(objective)
+        if earlier:
+            schedule = self._continued(schedule, earlier, checkpoints, encoded)
+
+        for line in (*self._describe(data, encoded), self._describe_network(learner)):
+            logger.info("%s", line)
+        trainer = Trainer(objective, schedule, seed)
+        checkpoints.restore(trainer)
+        shared = {"the cell's equations": cell_to_json(self.cell_), **asdict(schedule)}
+        ranks.insist_on_same(shared | {"the number of weights": learner.parameters.count})
+        return trainer
+
+    def _encode_for_run(self, data: Any, valid: Any, checkpoints: Checkpoints) -> tuple[Any, Any]:
+        """Encode both sets, and make sure that a resumed run has the data that it began with."""
+        parts = [data] if valid is None else [data, valid]
+        if checkpoints.needs_digest:
+            checkpoints.insist_on_data("".join(map(self._digest, parts)))
+        try:
+            if checkpoints.lacks_digest:
+                self._adapted(self.schema_, data)  # which refuses data of another schema
+            return self._encode(data), None if valid is None else self._encode(valid)
+        except InputError as error:
+            if checkpoints.lacks_digest:
+                raise checkpoints.changed_data(str(error)) from None
+            raise
+
     def _earlier(self, checkpoints: Checkpoints) -> Self | None:
         """The model to go on from, once it is sure that no setting contradicts it."""
-        checkpoints.ranks.insist_on_same(self._plain_settings() | {"init": self.init is not None})
+        checkpoints.ranks.insist_on_same(self.plain_settings() | {"init": self.init is not None})
         if checkpoints.resumed:
             earlier = type(self).from_file(checkpoints.resumed)
-            checkpoints.insist_on(self._plain_settings(), earlier.info())
+            checkpoints.insist_on(self.plain_settings(), earlier.info())
             return earlier
         if self.init is None:
             return None
@@ -179,7 +345,7 @@ class Task(Model, ABC):
             checkpoints.ranks.insist_on_same({"the init model, by its checksum": file.checksum()})
         earlier = type(self).from_file(file)
         used = earlier.info()
-        for name, value in self._plain_settings().items():
+        for name, value in self.plain_settings().items():
             if name in self.fixed_by_init and value != used.get(name, value):
                 raise InputError(
                     f"The init model has {name}={used[name]!r}, not {value!r}. Leave {name} out."
@@ -191,90 +357,114 @@ class Task(Model, ABC):
         limits = [self.steps, self.epochs and math.ceil(self.epochs * steps_per_epoch)]
         return min((int(limit) for limit in limits if limit), default=None)
 
-    def _scheduled(
-        self, fresh: Schedule, earlier: Task | None, checkpoints: Checkpoints, novelty: float = 0.0
+    def _continued(
+        self, fresh: Schedule, earlier: Self, checkpoints: Checkpoints, encoded: Any
     ) -> Schedule:
-        """A resumed run keeps its schedule, but for new limits.
-
-        Fine-tuning goes gently, unless much is to be learned from nothing: `novelty` is the share
-        of the data that the earlier model has no weights for.
-        """
-        if earlier and checkpoints.resumed:
-            before = Schedule(**earlier.training_["schedule"])
+        """A resumed run keeps its schedule, but for new limits. Fine-tuning goes gently."""
+        if checkpoints.resumed:
+            before = earlier.record_.schedule
             if checkpoints.has_new_limits(self.given()):
                 return replace(before, steps=fresh.steps, seconds=fresh.seconds)
             return before
-        if earlier and not self.learning_rate:
-            pace = float(np.interp(novelty, (0, MUCH_THAT_IS_NEW), (0.25, 1)))
-            return replace(fresh, learning_rate=fresh.learning_rate * pace)
-        return fresh
+        if self.learning_rate:
+            return fresh
+        pace = float(np.interp(self._novelty(encoded, earlier), (0, MUCH_THAT_IS_NEW), (0.25, 1)))
+        return replace(fresh, learning_rate=fresh.learning_rate * pace)
 
     def _train(
-        self, run: Run, checkpoints: Checkpoints, callback: Callback | None, log: str | Path | None
+        self, trainer: Trainer, checkpoints: Checkpoints, callback: Callback | None, log: Log | None
     ) -> None:
         """Run the loop. However that ends, this task is left with the best weights."""
-        self._saved_settings = checkpoints.settings | self._plain_settings()
-        checkpoints.restore(run)
-        history_log = Log(log) if log and run.ranks.leads else None
-        plans = {"the cell's equations": cell_to_json(self._cell()), **asdict(run.schedule)}
-        run.ranks.insist_on_same(plans | {"the number of weights": run.parameters.count})
 
         def keep(values: Array) -> None:
-            self._parameters().assign(values)
-            tally = run.tally
-            self.training_ = {
-                "steps": tally.step,
-                "epochs": tally.step / run.objective.steps_per_epoch,
-                "seconds": tally.seconds,
-                "skipped": tally.skipped,
-                "best_step": tally.best_step,
-                "valid_loss": tally.best_loss,
-                "finished": run.finished,
-                "precision": run.parameters.backend.precision,
-                "schedule": asdict(run.schedule),
-                "history": tally.history,
-            }
+            self.network_.parameters.assign(values)
+            self.record_ = trainer.record()
 
         def report(progress: Progress) -> bool | None:
-            if history_log:
-                history_log.follow(run.tally.history)
+            if log:
+                log.follow(trainer.state.history)
             if callback is None:
                 return None
-            keep(run.parameters.values)  # so that the callback can use the model as it is now
+            keep(trainer.parameters.values)  # so that the callback can use the model as it is now
             return callback(progress)
 
         def checkpoint() -> None:
             if checkpoints.path:
-                keep(run.best)
-                checkpoints.write(self.to_file(), run)
+                keep(trainer.best)
+                checkpoints.write(self.to_file(), trainer)
 
         try:
-            run.train(report, checkpoint)
+            trainer.train(report, checkpoint)
         finally:
-            keep(run.best)
-        if run.tally.skipped:
-            logger.warning("Skipped %d step(s) whose gradient was not finite.", run.tally.skipped)
-        if run.finished and run.tally.best_step == 0 and not self.starts_trained:
+            keep(trainer.best)
+        if skipped := self.record_.skipped:
+            logger.warning("Skipped %d step(s) whose gradient was not finite.", skipped)
+        if not trainer.finished:
+            return
+        if self.record_.best_step == 0 and not self.starts_trained:
             logger.warning(
                 "No step improved the validation loss, so the model has the weights it began with."
             )
+        report_outcome(self.record_)
+
+    # The hooks, in the order in which `_prepare` calls them.
 
     @abstractmethod
-    def info(self) -> dict[str, Any]:
-        """What the settings came to, whether they were given or not, and how training went."""
+    def _study(self, data: Any) -> Any:
+        """The schema: all that must be learned from the data before it can be encoded."""
+
+    def _adapted(self, schema: Any, data: Any) -> Any:
+        """The `init` model's schema, made to suit new data."""
+        return schema
+
+    def _use(self, schema: Any) -> None:
+        """Take what `_study` found, or what a file says that it found."""
+        self.schema_ = schema
+
+    def _digest(self, data: Any) -> str:
+        return digest_of(data)
 
     @abstractmethod
-    def _cell(self) -> Cell:
-        """The cell of the trained network."""
+    def _encode(self, data: Any) -> Any: ...
 
     @abstractmethod
-    def _description(self) -> dict[str, Any]:
-        """What the model file needs, beside the weights, to rebuild this task."""
+    def _choose(self, encoded: Any, valid: Any, earlier: Self | None) -> Any:
+        """The hyperparameters: those that were given, and the rest by the data's size and shape."""
 
     @abstractmethod
-    def _restore(self, description: dict[str, Any], weights: dict[str, Array]) -> None:
-        """The inverse of `_description`, for data that anyone may have written."""
+    def _build(self, backend: Backend) -> Trainable:
+        """The network that `cell_`, `schema_` and `hyperparameters_` describe, without weights."""
 
     @abstractmethod
-    def _parameters(self) -> Parameters:
-        """Of the float32 network that answers users."""
+    def _positions_at_once(self, encoded: Any) -> int:
+        """How many positions the whole network's activations are kept for, in one step."""
+
+    def _initialise(
+        self, learner: Any, rng: np.random.Generator, encoded: Any, earlier: Self | None
+    ) -> None:
+        if earlier:
+            learner.parameters.assign(earlier.network_.parameters.values.copy())
+        else:
+            learner.parameters.initialise(rng)
+
+    @abstractmethod
+    def _objective(self, learner: Any, encoded: Any, valid: Any, /) -> Objective:
+        """It holds data out where `valid` is None, and compares with a baseline as it validates."""
+
+    @abstractmethod
+    def _schedule(self, objective: Any) -> Schedule: ...
+
+    def _novelty(self, encoded: Any, earlier: Self) -> float:
+        """The share of the data that the `init` model has no weights for."""
+        return 0.0
+
+    def _describe(self, data: Any, encoded: Any, /) -> list[str]:
+        """A few lines on what was read, with one example, so that a misread file shows at once."""
+        return []
+
+    @abstractmethod
+    def _describe_network(self, learner: Any) -> str: ...
+
+    @abstractmethod
+    def _facts(self) -> dict[str, Any]:
+        """For `info`."""

@@ -3,19 +3,19 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from greycells.backends.compile_time import seconds_compiling
 from greycells.backends.protocol import Array
 from greycells.errors import TrainingError
-from greycells.training.objective import Lesson, Objective
-from greycells.training.optimiser import LONGEST_GRADIENT, AdamW
-from greycells.training.pooling import Pool
+from greycells.training.objective import Objective, StepOutput
+from greycells.training.optimiser import MAX_GRADIENT_NORM, Soap
 from greycells.training.progress import Callback, Progress
 from greycells.training.ranks import current_ranks
+from greycells.training.records import RunningSums, Snapshot, TrainerState, TrainingRecord
+from greycells.training.reducer import GradientReducer
 from greycells.training.schedule import Schedule
 from greycells.training.signals import interrupts_deferred
 
@@ -26,7 +26,7 @@ BAD_STEPS = 25  # in a row, after which training has diverged for good
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 3.0, 0.02  # as often as both allow
 
 
-class Wishes(NamedTuple):
+class Requests(NamedTuple):
     """What is wanted between two steps. It holds for all ranks if one wants it."""
 
     pause: bool = False
@@ -34,35 +34,18 @@ class Wishes(NamedTuple):
     checkpoint: bool = False
 
 
-@dataclass
-class Tally:
-    """Every number that a run must remember."""
-
-    step: int = 0
-    seconds: float = 0.0
-    done: float = 0.0
-    skipped: int = 0
-    bad_steps: int = 0  # in a row
-    first_loss: float | None = None
-    best_loss: float | None = None
-    best_step: int = 0
-    validations: int = 0  # how many of the schedule's are behind us
-    stale: int = 0  # validations since the best
-    winding_down: float | None = None  # how much was done when that began
-    since_entry: dict[str, float] = field(default_factory=dict)  # sums for the next entry
-    history: list[dict[str, Any]] = field(default_factory=list)
-
-
-class Run:
+class Trainer:
     """One run of training. However it ends, `best` holds the best weights that it saw."""
 
     def __init__(self, objective: Objective, schedule: Schedule, seed: int) -> None:
         self.objective, self.schedule, self.parameters = objective, schedule, objective.parameters
         self.ranks = current_ranks.get()
-        self.optimiser = AdamW(self.parameters, schedule.weight_decay, schedule.rotate_up_to)
-        self._pool = Pool(self.ranks, self.optimiser)
+        self.optimiser = Soap(
+            self.parameters, schedule.weight_decay, schedule.max_precondition_size
+        )
+        self._reducer = GradientReducer(self.ranks, self.optimiser)
         self.rng = np.random.default_rng([seed, 1])
-        self.tally = Tally()
+        self.state = TrainerState()
         self.best = np.array(self.parameters.values)
         self.finished = False
         self._origin = 0.0
@@ -71,10 +54,10 @@ class Run:
 
     def train(self, callback: Callback, checkpoint: Callable[[], None]) -> None:
         """Run until the schedule ends, the callback pauses it, or Ctrl-C, which is raised again."""
-        self._origin += self._clock() - self.tally.seconds
-        wanted = agreed = Wishes()
+        self._origin += self._clock() - self.state.seconds
+        wanted = agreed = Requests()
         with interrupts_deferred() as interrupted:
-            if self.tally.best_loss is None:
+            if self.state.best_loss is None:
                 self._validate()
             if self.ranks.link:  # so that a restart always has something to go on from
                 checkpoint()
@@ -82,10 +65,10 @@ class Run:
             while not (agreed.pause or agreed.interrupt):
                 progress, heard = self._step(wanted)
                 is_due = self.ranks.leads and self._clock() > next_checkpoint
-                wanted = Wishes(bool(callback(progress)), interrupted.is_set(), is_due)
+                wanted = Requests(bool(callback(progress)), interrupted.is_set(), is_due)
                 if self.finished:
                     return
-                # Wishes travel with the next step's gradients, so ranks heed them one step later.
+                # Requests travel with the next step's gradients, so ranks heed them one step later.
                 agreed = heard if self.ranks.link else wanted
                 if any(agreed):
                     start = self._clock()
@@ -101,127 +84,134 @@ class Run:
         """Seconds of training so far, which leaves out compiling."""
         return time.perf_counter() - seconds_compiling() - self._origin
 
-    def _step(self, wanted: Wishes) -> tuple[Progress, Wishes]:
+    def _step(self, wanted: Requests) -> tuple[Progress, Requests]:
         """Every decision rests on numbers that all ranks share, so they never part ways."""
-        tally, schedule, start = self.tally, self.schedule, self._clock()
-        lesson = self.objective.learn(tally.step, self.rng, self.optimiser.gradients)
+        state, schedule, start = self.state, self.schedule, self._clock()
+        output = self.objective.learn(state.step, self.rng, self.optimiser.gradients)
         next_end = start + 2 * max(self._pace, self._clock() - start) + self._reserve
         times = (start, next_end) if self.ranks.leads else (0.0, 0.0)
-        lesson, (began, next_end, *wishes) = self._pool.gradients(lesson, (*times, *wanted))
-        rate = self._rate(schedule.done(tally.step + 0.5, began))
-        if math.isfinite(lesson.loss):
-            norm = self.optimiser.step(rate, lesson.rows, lesson.norm)
-            self._pool.complete(self.parameters.values)
+        output, (began, next_end, *requests) = self._reducer.gradients(output, (*times, *wanted))
+        rate = self._rate(schedule.done(state.step + 0.5, began))
+        if math.isfinite(output.loss):
+            norm = self.optimiser.step(rate, output.rows, output.norm)
+            self._reducer.complete(self.parameters.values)
         else:
             norm = math.nan
             self.optimiser.discard()
-        tally.step += 1
-        self._count(lesson, norm)
+        state.step += 1
+        self._count(output, norm)
 
-        self._pace, before = self._clock() - start, tally.done
-        tally.done = min(1.0, schedule.done(tally.step, next_end))
-        end = 1.0 if tally.winding_down is None else tally.winding_down * (1 + WIND_DOWN)
-        self.finished = tally.done >= min(1.0, end)
-        if tally.bad_steps >= (min(5, tally.step) if self.finished else BAD_STEPS):
+        self._pace, before = self._clock() - start, state.done
+        state.done = min(1.0, schedule.done(state.step, next_end))
+        end = 1.0 if state.winding_down is None else state.winding_down * (1 + WIND_DOWN)
+        self.finished = state.done >= min(1.0, end)
+        if state.bad_steps >= (min(5, state.step) if self.finished else BAD_STEPS):
             self.finished = False
             raise TrainingError(
-                f"Training diverged at step {tally.step - tally.bad_steps + 1}: from there on the "
-                f"loss was huge or not finite. The best weights, from step {tally.best_step}, are "
+                f"Training diverged at step {state.step - state.bad_steps + 1}: from there on the "
+                f"loss was huge or not finite. The best weights, from step {state.best_step}, are "
                 f"kept. Try a learning rate below {schedule.learning_rate:g}."
             )
 
         valid_loss = None
-        if self.finished or int(tally.done * schedule.validations) > tally.validations:
-            tally.validations = int(tally.done * schedule.validations)
+        if self.finished or int(state.done * schedule.validations) > state.validations:
+            state.validations = int(state.done * schedule.validations)
             valid_loss = self._validate()
-        tally.seconds = self._clock()
+        state.seconds = self._clock()
         progress = self._progress(rate, valid_loss)
-        if valid_loss is not None or int(tally.done * HISTORY) > int(before * HISTORY):
-            tally.history.append(progress.record())
-            tally.since_entry = {}
-        return progress, Wishes(*map(bool, wishes))
+        if valid_loss is not None or int(state.done * HISTORY) > int(before * HISTORY):
+            state.history.append(progress)
+            state.since_entry = RunningSums()
+        return progress, Requests(*map(bool, requests))
 
     def _rate(self, done: float) -> float:
-        began = self.tally.winding_down
+        began = self.state.winding_down
         left = 1.0 if began is None else 1 - (done - began) / (began * WIND_DOWN)
         return self.schedule.rate(done) * min(1.0, max(0.0, left))
 
-    def _count(self, lesson: Lesson, norm: float) -> None:
-        tally, sums = self.tally, self.tally.since_entry
+    def _count(self, output: StepOutput, norm: float) -> None:
+        state, sums = self.state, self.state.since_entry
         if not math.isfinite(norm):
-            tally.skipped += 1
-            tally.bad_steps += 1
+            state.skipped += 1
+            state.bad_steps += 1
             self.objective.forget()
             return
-        if tally.first_loss is None:
-            tally.first_loss = lesson.loss
-        is_huge = lesson.loss > 10 * tally.first_loss + 10
-        tally.bad_steps = tally.bad_steps + 1 if is_huge else 0
-        clipped = norm > LONGEST_GRADIENT
-        new = {
-            "steps": 1,
-            "items": lesson.items,
-            "loss": lesson.loss,
-            "norm": norm,
-            "clipped": clipped,
-        }
-        for name, value in new.items():
-            sums[name] = sums.get(name, 0) + value
+        if state.first_loss is None:
+            state.first_loss = float(output.loss)
+        is_huge = output.loss > 10 * state.first_loss + 10
+        state.bad_steps = state.bad_steps + 1 if is_huge else 0
+        sums.steps += 1
+        sums.items += int(output.items)
+        sums.loss += float(output.loss)
+        sums.norm += norm
+        sums.clipped += norm > MAX_GRADIENT_NORM
 
     def _progress(self, rate: float, valid_loss: float | None) -> Progress:
-        tally, sums = self.tally, self.tally.since_entry
-        steps = sums.get("steps", 0)
-        seconds = tally.seconds - (tally.history[-1]["seconds"] if tally.history else 0.0)
+        state, sums = self.state, self.state.since_entry
+        steps = sums.steps
+        seconds = state.seconds - (state.history[-1].seconds if state.history else 0.0)
         return Progress(
-            step=tally.step,
-            epoch=tally.step / self.objective.steps_per_epoch,
-            done=1.0 if self.finished else tally.done,
-            seconds=tally.seconds,
-            items_per_second=sums.get("items", 0) / max(seconds, 1e-9),
+            step=state.step,
+            epoch=state.step / self.objective.steps_per_epoch,
+            done=1.0 if self.finished else state.done,
+            seconds=state.seconds,
+            items_per_second=sums.items / max(seconds, 1e-9),
             learning_rate=rate,
-            train_loss=sums["loss"] / steps if steps else None,
-            gradient_norm=sums["norm"] / steps if steps else None,
-            clipped=sums["clipped"] / steps if steps else 0.0,
-            skipped=tally.skipped,
+            train_loss=sums.loss / steps if steps else None,
+            gradient_norm=sums.norm / steps if steps else None,
+            clipped=sums.clipped / steps if steps else 0.0,
+            skipped=state.skipped,
             valid_loss=valid_loss,
         )
 
     def _validate(self) -> float | None:
-        tally, start = self.tally, self._clock()
-        loss = self.ranks.leaders(float(self.objective.validate()))
+        state, start = self.state, self._clock()
+        own_loss, comparison, state.is_held_out = self.objective.validate()
+        loss = self.ranks.leaders(float(own_loss))
         self._reserve = self._clock() - start
-        tally.stale += 1
-        if math.isfinite(loss) and (tally.best_loss is None or loss < tally.best_loss):
-            tally.best_loss, tally.best_step, tally.stale = loss, tally.step, 0
+        state.stale += 1
+        if math.isfinite(loss) and (state.best_loss is None or loss < state.best_loss):
+            state.best_loss, state.best_step, state.stale = loss, state.step, 0
+            state.comparison = comparison if comparison and comparison.is_finite else None
             self.best[...] = np.asarray(self.parameters.values)
-        if tally.stale >= PATIENCE and tally.winding_down is None and tally.done > 0.2:
-            tally.winding_down = tally.done
+        if state.stale >= PATIENCE and state.winding_down is None and state.done > 0.2:
+            state.winding_down = state.done
         return loss if math.isfinite(loss) else None
 
-    def snapshot(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """All that `restore` needs, beside the best weights, to go on bit for bit.
+    def record(self) -> TrainingRecord:
+        state, precision = self.state, self.parameters.backend.precision
+        return TrainingRecord(
+            steps=state.step,
+            epochs=state.step / self.objective.steps_per_epoch,
+            seconds=state.seconds,
+            skipped=state.skipped,
+            best_step=state.best_step,
+            valid_loss=state.best_loss,
+            comparison=state.comparison,
+            is_held_out=state.is_held_out,
+            finished=self.finished,
+            precision="bfloat16" if precision == "bfloat16" else "float32",
+            schedule=self.schedule,
+            history=state.history,
+        )
 
-        Every rank takes part.
-        """
-        numbers = {
-            "tally": asdict(self.tally),
-            "rng": self.rng.bit_generator.state,
-            "updates": self.optimiser.steps,
-        }
-        self._pool.complete(self.optimiser.means)
-        self._pool.complete(self.optimiser.squares)
+    def snapshot(self) -> tuple[Snapshot, dict[str, Array]]:
+        """All that `restore` needs, beside the best weights. Every rank takes part."""
+        snapshot = Snapshot(self.state, dict(self.rng.bit_generator.state), self.optimiser.steps)
+        self._reducer.complete(self.optimiser.means)
+        self._reducer.complete(self.optimiser.squares)
         carried = {f"carried/{name}": array for name, array in self.objective.carried().items()}
-        return numbers, {name: np.asarray(a) for name, a in (self._arrays() | carried).items()}
+        return snapshot, {name: np.asarray(a) for name, a in (self._arrays() | carried).items()}
 
-    def restore(self, numbers: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+    def restore(self, snapshot: Snapshot, arrays: Mapping[str, Array]) -> None:
         """Go on from a snapshot. The run must have been made with that snapshot's best weights."""
-        self.tally = Tally(**numbers["tally"])
-        self.rng.bit_generator.state = numbers["rng"]
+        self.state = snapshot.state
+        self.rng.bit_generator.state = snapshot.rng
         for name, view in self._arrays().items():
             view[...] = arrays[name].reshape(view.shape)
         carried = (name for name in arrays if name.startswith("carried/"))
         self.objective.carry({name.removeprefix("carried/"): arrays[name] for name in carried})
-        self.optimiser.restored(numbers["updates"])
+        self.optimiser.restored(snapshot.optimiser_steps)
         self.parameters.assign(self.parameters.values)
 
     def _arrays(self) -> dict[str, Array]:

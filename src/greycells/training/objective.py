@@ -7,9 +7,10 @@ import numpy as np
 
 from greycells.backends.protocol import Array, Indices
 from greycells.layers.parameters import Parameter, Parameters
+from greycells.training.validation import Validation
 
 
-class Lesson(NamedTuple):
+class StepOutput(NamedTuple):
     """What came of one rank's share of a batch."""
 
     loss: float  # its part of the whole batch's mean loss
@@ -23,14 +24,14 @@ class Objective(Protocol):
     parameters: Parameters
     steps_per_epoch: float
 
-    def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
+    def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> StepOutput:
         """Add the gradients of the mean loss over this rank's share of the step's batch.
 
         What is drawn from `rng` must not depend on the share.
         """
 
-    def validate(self) -> float:
-        """The loss by which the best weights are chosen. Every rank takes part."""
+    def validate(self) -> Validation:
+        """Measure the current weights. Every rank takes part."""
 
     def carried(self) -> dict[str, Array]:
         """What one step leaves for the next, over all ranks, for checkpoints."""

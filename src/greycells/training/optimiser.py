@@ -1,10 +1,10 @@
-"""AdamW (Loshchilov and Hutter, 2019) with gradient clipping, fused into one pass over memory.
+"""One-sided SOAP (Vyas et al., 2024) with gradient clipping, fused into one pass over memory.
 
+SOAP is AdamW (Loshchilov and Hutter, 2019) in the eigenbasis of the gradients' covariance.
 A recurrent matrix reads a state whose units move together, so its gradient is far stronger in a
 few directions than in the rest, and Adam's scaling, which goes axis by axis, cannot even that
-out. Such a matrix is therefore updated in the eigenbasis of its gradients' covariance over the
-inputs: one-sided SOAP (Vyas et al., 2024). That costs two small products a step, and saves most
-of the steps.
+out. Rotating such a matrix along its inputs costs two small products a step, and saves most of
+the steps.
 """
 
 import math
@@ -19,7 +19,7 @@ from greycells.layers.parameters import Parameter, Parameters
 from greycells.training.basis import Basis
 
 MEAN_DECAY, SQUARE_DECAY = 0.9, 0.99
-LONGEST_GRADIENT = 1.0
+MAX_GRADIENT_NORM = 1.0
 EPSILON = 1e-8
 ROUNDING = 1e-5  # of the gradient's norm; along an axis with less, Adam would only magnify noise
 
@@ -75,20 +75,22 @@ def _is_rotated(parameter: Parameter, up_to: int) -> bool:
     return columns <= up_to and not (parameter.is_vector or is_large_table)
 
 
-class AdamW:
-    """A matrix with up to `rotate_up_to` columns is rotated; a table, if it has as few tokens too.
+class Soap:
+    """A matrix of up to `max_precondition_size` columns is preconditioned, so 0 gives plain AdamW.
 
-    So 0 gives plain AdamW.
+    An embedding table is preconditioned only if it has as few tokens too.
     """
 
-    def __init__(self, parameters: Parameters, weight_decay: float, rotate_up_to: int = 0) -> None:
+    def __init__(
+        self, parameters: Parameters, weight_decay: float, max_precondition_size: int = 0
+    ) -> None:
         self.parameters, self.weight_decay = parameters, weight_decay
         self.gradients, self.means, self.squares = (parameters.zeros() for _ in range(3))
         self.steps = 0
         self._bases = {
             parameter: Basis(parameters.backend, parameter.shape[1])
             for parameter in parameters.declared
-            if _is_rotated(parameter, rotate_up_to)
+            if _is_rotated(parameter, max_precondition_size)
         }
         flat = (parameters.values, self.gradients, self.means, self.squares)
         self._views = {p: [p.of(buffer) for buffer in flat] for p in parameters.declared}
@@ -126,8 +128,8 @@ class AdamW:
             self.discard()
             return norm
         self.steps += 1
-        self._clip.value = LONGEST_GRADIENT / max(norm, LONGEST_GRADIENT)
-        rounding = ROUNDING * min(norm, LONGEST_GRADIENT) if self._bases else 0.0
+        self._clip.value = MAX_GRADIENT_NORM / max(norm, MAX_GRADIENT_NORM)
+        rounding = ROUNDING * min(norm, MAX_GRADIENT_NORM) if self._bases else 0.0
         self._floor.value = EPSILON + rounding
         self._rate.value = float(learning_rate) / (1 - MEAN_DECAY**self.steps)
         self._unbias.value = 1 / (1 - SQUARE_DECAY**self.steps)
@@ -135,7 +137,7 @@ class AdamW:
         for parameter, basis in self._bases.items():
             if basis.follow(self.steps, *self._views[parameter][1:]):
                 self._dense = None
-        # The same work on the same arrays at every step, so it is noted down and repeated.
+        # The same work on the same arrays at every step, so it is recorded and replayed.
         if self._dense is None or self._sparse != rows.keys():
             self._sparse = set(rows)
             self._dense = backend.repeatable(self._update_dense)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from greycells.storage.atomic import check_output
+from greycells.storage.structs import Count, Finite
 
 logger = logging.getLogger("greycells")
 
@@ -16,17 +17,17 @@ logger = logging.getLogger("greycells")
 class Progress:
     """The state of a run after a step. Figures are means since the last entry in the history."""
 
-    step: int
-    epoch: float
-    done: float  # from 0 to 1
-    seconds: float
-    items_per_second: float  # tokens, for a language model
-    learning_rate: float
-    train_loss: float | None  # None while every step is being skipped
-    gradient_norm: float | None
-    clipped: float  # the share of steps whose gradient was cut short
-    skipped: int  # steps so far with a loss or gradient that was not finite
-    valid_loss: float | None  # only after the steps that were followed by a validation
+    step: Count
+    epoch: Finite
+    done: Finite  # from 0 to 1
+    seconds: Finite
+    items_per_second: Finite  # tokens, for a language model
+    learning_rate: Finite
+    train_loss: Finite | None  # None while every step is being skipped
+    gradient_norm: Finite | None
+    clipped: Finite  # the share of steps whose gradient was cut short
+    skipped: Count  # steps so far with a loss or gradient that was not finite
+    valid_loss: Finite | None  # only after the steps that were followed by a validation
 
     def record(self) -> dict[str, Any]:
         return asdict(self)
@@ -46,7 +47,7 @@ class Log:
         if not self.path.exists() or self.path.is_dir():
             check_output(self.path)
 
-    def follow(self, history: Sequence[dict[str, Any]]) -> None:
+    def follow(self, history: Sequence[Progress]) -> None:
         """Add the new entries. After a failure, which may have cut a line short, write them all."""
         if len(history) == self._entries:
             return
@@ -54,7 +55,7 @@ class Log:
         self._entries, self._is_whole = len(history), True
         try:
             with self.path.open(mode, encoding="utf-8") as file:
-                file.writelines(json.dumps(record) + "\n" for record in new)
+                file.writelines(json.dumps(entry.record()) + "\n" for entry in new)
         except OSError as error:
             if not self._has_warned:
                 logger.warning(

@@ -19,7 +19,7 @@ from greycells.errors import InputError
 class Link(Protocol):
     """Every rank must make the same calls in the same order, on contiguous NumPy arrays."""
 
-    def sum(self, array: Array) -> None:
+    def all_reduce(self, array: Array) -> None:
         """In place, and with the same bits on every rank."""
 
     def gather(self, array: Array) -> Array:
@@ -75,7 +75,7 @@ class Ranks(NamedTuple):
     def summed(self, array: Array) -> Array:
         """In place."""
         if self.link and array.size:
-            self.link.sum(array)
+            self.link.all_reduce(array)
         return array
 
     def concatenated(self, rows: Array) -> Array:

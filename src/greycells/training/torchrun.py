@@ -68,7 +68,7 @@ class _Gloo:
                 "Check the address, and name the network interface in GLOO_SOCKET_IFNAME."
             ) from None
 
-    def sum(self, array: Array) -> None:
+    def all_reduce(self, array: Array) -> None:
         with self._talking():
             self._dist.all_reduce(self._tensor(array))
 

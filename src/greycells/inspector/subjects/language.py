@@ -12,7 +12,7 @@ from greycells.inspector.influence import Questions, in_windows, of_log_probabil
 from greycells.inspector.strand import MOST_STEPS, Strand, Text
 from greycells.inspector.subject import Request, Subject
 from greycells.layers.softmax import Softmax
-from greycells.tasks.language.model import as_corpus
+from greycells.tasks.language.text import Source
 from greycells.tasks.supervised.calibration import log_softmax
 
 SAMPLE = 300  # tokens
@@ -31,7 +31,7 @@ class Reading(Subject):
         given = self.request.input
         is_blank = given is None or (isinstance(given, str) and not given)
         self.text = self._sample() if is_blank else self._beginning()
-        self.ids = self.cut(self.model._reading(self.text).context(self.text), network.stack)
+        self.ids = self.cut(self.model.writer(self.text).context(self.text), network.stack)
         if unknown := tokenizer.unknown(self.text):
             self.notes.append(f"The model never saw, and cannot read: {' '.join(unknown[:20])}")
         self.table = network.embedding.weight.of(network.parameters.values)
@@ -44,8 +44,9 @@ class Reading(Subject):
 
     def _beginning(self) -> str:
         given, text = self.request.input, ""
-        corpus, is_examples = as_corpus(given)
-        if is_examples or self.model.plan_.lines:  # each line was learned from a fresh state
+        source = Source(given)
+        corpus, is_examples = source.corpus, source.is_examples
+        if is_examples or self.model.schema_.lines:  # each line was learned from a fresh state
             return self.one_of([line for line in corpus.lines() if line] or [""])[:ENOUGH]
         for chunk in corpus.chunks():
             if len(text := text + chunk) >= ENOUGH:

@@ -26,7 +26,7 @@ class _Sequence(Subject):
     wanted = "a text or a sequence like those that it learned from"
 
     def run(self) -> None:
-        self.reader = self.model._reader
+        self.reader = self.model.reader_
         self.watch = Watch.over(getattr(self.network, "summary", self.network), "stack")
         if self.reader.words:
             self.texts = texts(self.given)
@@ -86,8 +86,8 @@ class Regressing(_Sequence):
 
     def influence(self) -> dict[str, Any]:
         rows, count = self.outputs.shape
-        slopes = np.diag(self.model.schema_["targets"]["spread"])  # into the user's units
-        if self.model.schema_["per_step"]:
+        slopes = np.diag(self.model.schema_.targets.spread)  # into the user's units
+        if self.model.schema_.per_step:
             names = [f"the first output at step {step}" for step in range(rows)]
             questions = Questions("", names, np.arange(rows), slopes[[0] * rows], by_step=True)
         else:
@@ -96,7 +96,7 @@ class Regressing(_Sequence):
         return by_copies(self.forward, self.watch, self.strands, questions)
 
     def predictions(self) -> dict[str, Any]:
-        if self.model.schema_["per_step"]:
+        if self.model.schema_.per_step:
             return output_lines(self.model.predict([self.steps])[0])
         steps, parts = self.beginnings()
         return output_lines(self.model.predict(parts), steps)

@@ -58,7 +58,7 @@ def _language(model: Any) -> Export:
     )
     graph, facts = _chain(Chain(shape.embedding_size, links, weights))
     facts |= translating.tokenizer_facts(model.tokenizer_)
-    return graph, facts | {"opening": file.description["opening"], "lines": model.plan_.lines}
+    return graph, facts | {"opening": model.schema_.opening, "lines": model.schema_.lines}
 
 
 def _forecaster(model: Any) -> Export:

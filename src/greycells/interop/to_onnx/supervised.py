@@ -9,6 +9,7 @@ from greycells.interop.blocks import Weights
 from greycells.interop.to_onnx import stacks
 from greycells.interop.to_onnx.graph import Export, Graph, Shape
 from greycells.interop.to_onnx.padding import Steps
+from greycells.storage.structs import to_plain
 
 
 class _Ensemble:
@@ -18,14 +19,15 @@ class _Ensemble:
         self.graph = graph = Graph()
         self.weights: Weights = model.to_file().tensors
         self.members = {f"m{i}": member for i, member in enumerate(model.ensemble_.members)}
-        self.reads_words = "words" in model.schema_
+        schema = to_plain(model.schema_)
+        self.reads_words = bool(schema["words"])
         if self.reads_words:
-            self.facts = {"words": model.schema_["words"]}
+            self.facts = {"words": schema["words"]}
             x = graph.input("x", ["batch", "time", "features"], np.int64)
             scales = graph.input("scales", ["batch", "time", "features"])
             self._scales = graph("Unsqueeze", graph.swap(scales), [2])
         else:
-            self.facts = {"scaling": model.schema_["numbers"]}
+            self.facts = {"scaling": schema["numbers"]}
             x = graph.input("x", ["batch", "time", len(self.facts["scaling"]["centre"])])
         self.steps, self._x = Steps.with_lengths(graph, x), graph.swap(x)
 
@@ -67,21 +69,21 @@ class _Ensemble:
 
 
 def classifier(model: Any) -> Export:
-    ensemble, counts = _Ensemble(model), np.array(model.schema_["counts"])
+    ensemble, counts = _Ensemble(model), np.array(model.schema_.counts)
     graph, (cooling, lift) = ensemble.graph, model.ensemble_.calibration
     logits = graph("Mul", ensemble.judged(), np.exp(-cooling))
     logits = graph("Add", logits, (lift * np.log(counts.max() / counts)).tolist())
     ensemble.give(graph("Softmax", logits), len(counts), per_step=False)
-    return graph, ensemble.facts | {"labels": model.schema_["classes"]}
+    return graph, ensemble.facts | {"labels": model.schema_.classes}
 
 
 def regressor(model: Any) -> Export:
-    ensemble, per_step, by = _Ensemble(model), model.schema_["per_step"], model.schema_["targets"]
+    ensemble, per_step, by = _Ensemble(model), model.schema_.per_step, model.schema_.targets
     graph, standard = ensemble.graph, ensemble.followed() if per_step else ensemble.judged()
-    rate = (getattr(model, "layout_", None) or {}).get("rate")
+    rate = model.sample_rate_
     dtype = np.dtype(np.float32 if rate else np.float64)  # or targets near 1e9 would be all alike
     standard = graph("Cast", standard, to=helper.np_dtype_to_tensor_dtype(dtype))
-    spread, centre = np.array(by["spread"], dtype), np.array(by["centre"], dtype)
+    spread, centre = np.array(by.spread, dtype), np.array(by.centre, dtype)
     ensemble.give(
         graph("Add", graph("Mul", standard, spread), centre), len(centre), per_step, dtype
     )

@@ -3,32 +3,64 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, Unpack
+from typing import Annotated, Any, ClassVar, Self, Unpack
 
 import numpy as np
+from msgspec import Meta
 
 from greycells.backends.protocol import Array, Indices
 from greycells.errors import InputError
 from greycells.layers.losses import cross_entropy
 from greycells.layers.parameters import Parameters
+from greycells.storage.structs import Finite, require
+from greycells.tasks.classify.metrics import compare_with_commonest, confusion, macro_f1
+from greycells.tasks.summary import counted, listed_counts, shown
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
-from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan
+from greycells.tasks.supervised.ensemble import Examples, HeldOut, Hyperparameters, Which
 from greycells.tasks.supervised.judge import Judge, judge_defaults
-from greycells.tasks.supervised.reading import Items, Reader, as_items, same_length, study_inputs
-from greycells.tasks.supervised.task import RunOptions, Supervised, read_valid
+from greycells.tasks.supervised.reading import (
+    InputSchema,
+    Items,
+    Reader,
+    as_items,
+    describe_inputs,
+    same_length,
+    study_inputs,
+)
+from greycells.tasks.supervised.task import Supervised, read_valid
+from greycells.tasks.task import RunOptions
+from greycells.training.validation import Validation
 
 UNBALANCED = 3  # times as many in the commonest class as in the median one, or in the other
+
+Labelled = tuple[Items, list[Any]]
 
 logger = logging.getLogger("greycells")
 
 
+class ClassifySchema(InputSchema, frozen=True, kw_only=True):
+    classes: list[str | bool | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | Finite]
+    counts: list[Annotated[int, Meta(ge=1, le=2**60)]]  # of each class in the training data
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        kinds = {(isinstance(name, str), isinstance(name, bool)) for name in self.classes}
+        require(len(kinds) == 1, "Its classes must be all texts, all numbers or all booleans")
+        distinct = len(set(self.classes))
+        require(distinct == len(self.classes) == len(self.counts), "Each class needs one count")
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(Supervised):
+class Classifier(Supervised[Labelled, ClassifySchema, dict[str, Any]]):
     """X is strings, a (batch, time, features) array, or a list of (time, features) arrays."""
 
     kind: ClassVar[str] = "classify"
+    schema_type: ClassVar[Any] = ClassifySchema
+    layout_type: ClassVar[Any] = dict
 
     def fit(
         self, X: Any, y: Any, *, valid: tuple[Any, Any] | None = None, **options: Unpack[RunOptions]
@@ -38,14 +70,18 @@ class Classifier(Supervised):
     def predict_proba(self, X: Any) -> Array:
         """(examples, classes), in the order of `classes_`."""
         self._require_fitted()
-        if not (items := as_items(X)):
-            return np.zeros((0, len(self.classes_)))
-        logits = self.ensemble_.outputs(Examples(self._reader.encode(items))).astype(np.float64)
-        cooling, lift = self.ensemble_.calibration
-        return np.exp(log_softmax(np.nan_to_num(logits) * np.exp(-cooling) + lift * self._rarity))
+        items = as_items(X)
+        probabilities = np.empty((len(items), len(self.classes_)))
+        for which, logits in self._calibrated_logits(items):
+            probabilities[which] = np.exp(log_softmax(logits))
+        return probabilities
 
     def predict(self, X: Any) -> Array:
-        best = self.predict_proba(X).argmax(axis=1)
+        self._require_fitted()
+        items = as_items(X)
+        best = np.empty(len(items), np.intp)
+        for which, logits in self._calibrated_logits(items):
+            best[which] = logits.argmax(axis=1)
         return self.classes_[best]
 
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
@@ -57,11 +93,10 @@ class Classifier(Supervised):
         names = [*self.classes_.tolist(), *unseen]
         index = {name: i for i, name in enumerate(names)}
         wanted, given = (np.array([index[name] for name in side]) for side in (labels, predicted))
-        counts = Counter(zip(labels, predicted, strict=True))
         return {
             "accuracy": float(np.mean(wanted == given)),
-            "macro_f1": _macro_f1(wanted, given),
-            "confusion": {a: {b: counts[a, b] for b in names} for a in names},
+            "macro_f1": macro_f1(wanted, given),
+            "confusion": confusion(names, labels, predicted),
         }
 
     def score(self, X: Any, y: Any) -> float:
@@ -74,7 +109,17 @@ class Classifier(Supervised):
         tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         return tags
 
-    def _study(self, data: tuple[Items, list[Any]]) -> dict[str, Any]:
+    def _calibrated_logits(self, items: Items) -> Iterator[tuple[Which, Array]]:
+        """A few examples at a time, since examples times classes may be too many to hold."""
+        if not items:
+            return
+        examples = Examples(self.reader_.encode(items))
+        log_temperature, adjustment = self.ensemble_.calibration
+        for which in filter(len, examples.pieces()):
+            logits = self._forward(examples, which).astype(np.float64)
+            yield which, logits * np.exp(-log_temperature) + adjustment * self._rarity
+
+    def _study(self, data: Labelled) -> ClassifySchema:
         items, labels = data
         classes, counts = np.unique(labels, return_counts=True)
         if len(classes) == 1:
@@ -87,15 +132,17 @@ class Classifier(Supervised):
                 f"There are {len(classes):,} different labels in {len(labels):,} examples. Check "
                 "the label column; to predict numbers, train a regressor."
             )
-        return {"classes": classes.tolist(), "counts": counts.tolist(), **study_inputs(items)}
+        _name_near_duplicates(classes.tolist())
+        return ClassifySchema(
+            classes=classes.tolist(), counts=counts.tolist(), **study_inputs(items)
+        )
 
-    def _use(self, schema: dict[str, Any]) -> None:
+    def _use(self, schema: ClassifySchema) -> None:
         super()._use(schema)
-        self._reader, self.classes_ = Reader(schema), np.array(schema["classes"])
-        counts = np.reshape(schema["counts"], len(self.classes_))
-        self._rarity = np.log(counts.max() / counts)
+        self.reader_, self.classes_ = Reader(schema), np.array(schema.classes)
+        self._rarity = np.log(max(schema.counts) / np.array(schema.counts))
 
-    def _encode(self, data: tuple[Items, list[Any]]) -> Examples:
+    def _encode(self, data: Labelled) -> Examples:
         items, labels = data
         index = {name: i for i, name in enumerate(self.classes_.tolist())}
         if unseen := [label for label in labels if label not in index]:
@@ -104,18 +151,18 @@ class Classifier(Supervised):
                 f"model: {', '.join(map(repr, list(index)[:10]))}. Correct it or leave it out."
             )
         classes = np.array([index[label] for label in labels], np.int32)
-        return Examples(self._reader.encode(items), classes, self._reader.groups(items))
+        return Examples(self.reader_.encode(items), classes, self.reader_.groups(items))
 
-    def _defaults(self, examples: Examples) -> Plan:
-        return judge_defaults(examples, bool(self._reader.words), noisy=True)
+    def _defaults(self, examples: Examples) -> Hyperparameters:
+        return judge_defaults(examples, bool(self.reader_.words), noisy=True)
 
     def _member(self, parameters: Parameters, name: str) -> Judge:
         return Judge(
             parameters,
             name,
             self.cell_,
-            self.plan_,
-            self._reader,
+            self.hyperparameters_,
+            self.reader_,
             len(self.classes_),
             cross_entropy,
         )
@@ -123,25 +170,41 @@ class Classifier(Supervised):
     def _calibration_size(self) -> int:
         return 2
 
-    def _validate(self, held_out: HeldOut) -> float:
-        """If classes are unbalanced, lift the rare ones as far as accuracy and F1 together gain."""
+    def _validate(self, held_out: HeldOut) -> Validation:
+        """With unbalanced classes, the logits of rare ones are raised (Menon et al., 2021).
+
+        The amount of this logit adjustment is chosen for the best sum of accuracy and macro F1.
+        """
         logits, wanted = held_out.outputs(self.ensemble_), held_out.answers()
         loss, temperature = best_temperature(logits, wanted)
 
-        def quality(lift: float) -> float:
-            given = (logits / temperature + lift * self._rarity).argmax(axis=1)
-            return float(np.mean(given == wanted)) + _macro_f1(wanted, given) - 0.02 * lift
+        def predicted(adjustment: float) -> Indices:
+            return (logits / temperature + adjustment * self._rarity).argmax(axis=1)
 
-        unbalanced = np.sort(self._rarity)[len(self._rarity) // 2] > np.log(UNBALANCED)
-        lift = max((0.0, 0.25, 0.5, 0.75, 1.0), key=quality) if unbalanced else 0.0
-        self.ensemble_.calibration[:] = np.log(temperature), lift
-        return loss
+        def quality(adjustment: float) -> float:
+            given = predicted(adjustment)
+            return float(np.mean(given == wanted)) + macro_f1(wanted, given) - 0.02 * adjustment
+
+        unbalanced = bool(np.sort(self._rarity)[len(self._rarity) // 2] > np.log(UNBALANCED))
+        adjustment = max((0.0, 0.25, 0.5, 0.75, 1.0), key=quality) if unbalanced else 0.0
+        self.ensemble_.calibration[:] = np.log(temperature), adjustment
+        trained_on, given = held_out.training.answers, predicted(adjustment)
+        return Validation(loss, compare_with_commonest(wanted, given, trained_on, unbalanced))
+
+    def _describe(self, data: Labelled, examples: Examples) -> list[str]:
+        items, labels = data
+        (inputs, first), counts = describe_inputs(items, examples.inputs), Counter(labels)
+        return [
+            inputs,
+            f"{counted(len(counts), 'class', 'classes')}: {listed_counts(counts)}.",
+            f"For example: {first} -> {shown(labels[0])}",
+        ]
 
     def _facts(self) -> dict[str, Any]:
-        return {**self._reader.facts(), "classes": self.classes_.tolist()}
+        return {**self.reader_.facts(), "classes": self.classes_.tolist()}
 
 
-def _labelled(X: Any, y: Any) -> tuple[Items, list[Any]]:
+def _labelled(X: Any, y: Any) -> Labelled:
     items, labels = as_items(X), np.asarray(y, object)
     if labels.ndim != 1:
         raise InputError(
@@ -150,15 +213,23 @@ def _labelled(X: Any, y: Any) -> tuple[Items, list[Any]]:
     same_length(items, labels.tolist())
     plain = [label.item() if isinstance(label, np.generic) else label for label in labels]
     for index, label in enumerate(plain):
-        is_label = isinstance(label, str | int | float) and label == label  # NaN is none
+        is_label = isinstance(label, str) or (isinstance(label, int | float) and _fits(label))
         if not is_label or isinstance(label, str) != isinstance(plain[0], str):
             raise InputError(f"y[{index}] is {label!r}. Labels must be all strings or all numbers.")
     return items, plain
 
 
-def _macro_f1(wanted: Indices, given: Indices) -> float:
-    """The mean over the classes that occur on either side."""
-    size = max(wanted.max(), given.max()) + 1
-    hits = np.bincount(wanted[wanted == given], minlength=size)
-    uses = np.bincount(wanted, minlength=size) + np.bincount(given, minlength=size)
-    return float(np.mean(2 * hits[uses > 0] / uses[uses > 0]))
+def _fits(number: float) -> bool:
+    """Whether a model file can hold it as a class."""
+    return abs(number) < 2**63 if isinstance(number, int) else math.isfinite(number)
+
+
+def _name_near_duplicates(classes: list[Any]) -> None:
+    spellings: dict[str, list[str]] = {}
+    for name in classes:
+        spellings.setdefault(" ".join(str(name).casefold().split()), []).append(shown(name))
+    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        logger.warning(
+            f"These classes differ only in letter case or spaces: {'; '.join(alike[:5])}. "
+            "They are learned as different classes. If they are one, spell them alike."
+        )

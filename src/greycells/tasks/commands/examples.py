@@ -121,7 +121,7 @@ def _recording(model: Any, path: Path) -> Any:
     """Its beginning, which is more than a page shows. For one input, each channel is an example."""
     from greycells.readers.audio import sound_blocks
 
-    with sound_blocks(path, (getattr(model, "layout_", None) or {}).get("rate")) as (_, blocks):
+    with sound_blocks(path, getattr(model, "sample_rate_", None)) as (_, blocks):
         samples = next(blocks)
     features = model.info().get("features") or model.input_size
     return samples.T[..., None] if features == 1 else samples[None]

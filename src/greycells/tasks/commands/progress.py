@@ -21,7 +21,7 @@ def showing_progress(model: Task) -> Iterator[Callback]:
         def callback(progress: Progress) -> None:
             nonlocal valid_loss, samples
             valid_loss = valid_loss if progress.valid_loss is None else progress.valid_loss
-            show(progress, _figures(progress, valid_loss, model.items))
+            show(progress, _figures(progress, valid_loss, model))
             # The first sample comes at once, to show the noise that the model starts from.
             if isinstance(model, LanguageModel) and progress.done * SAMPLES >= samples:
                 samples = int(progress.done * SAMPLES) + 1
@@ -31,19 +31,20 @@ def showing_progress(model: Task) -> Iterator[Callback]:
 
 
 def _sample(model: LanguageModel) -> str:
-    if model.plan_.lines:
+    if model.schema_.lines:
         return " | ".join(model.generate(length=60, count=8, temperature=0.8))[:140]
     return str(model.generate(length=140, temperature=0.8)).strip()[:140]
 
 
-def _figures(progress: Progress, valid_loss: float | None, items: str) -> str:
+def _figures(progress: Progress, valid_loss: float | None, model: Task) -> str:
     train, valid = (
         "-" if loss is None else f"{loss:#.4g}" for loss in (progress.train_loss, valid_loss)
     )
+    checked = "valid" if model.record_.is_held_out else "all training data"
     left = round(progress.seconds * (1 - progress.done) / progress.done)
     return (
-        f"step {progress.step:,}  train {train}  valid {valid}  "
-        f"{progress.items_per_second:,.0f} {items}/s  {left // 60}:{left % 60:02} left"
+        f"step {progress.step:,}  train {train}  {checked} {valid}  "
+        f"{progress.items_per_second:,.0f} {model.items}/s  {left // 60}:{left % 60:02} left"
     )
 
 

@@ -7,12 +7,17 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from greycells.errors import TrainingError
 from greycells.terminal import options
 from greycells.terminal.options import option
 from greycells.terminal.output import say
+
+if TYPE_CHECKING:  # so that --help need not import NumPy
+    from greycells.tasks.task import Task
+
+Model = TypeVar("Model", bound="Task")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +29,7 @@ class Training:
     layers: Annotated[int | None, option("Recurrent layers.", "N")] = None
     dropout: Annotated[float | None, option("The share of values to drop.", "P")] = None
     batch_size: Annotated[int | None, option("Sequences in each step.", "N")] = None
-    learning_rate: Annotated[float | None, option("At its peak.", "RATE")] = None
+    learning_rate: Annotated[float | None, option("Its peak, after the warmup.", "RATE")] = None
     valid: Annotated[Path | None, option("Validate on this, and hold nothing out.", "FILE")] = None
     epochs: Annotated[float | None, option("Stop after so many passes.", "N")] = None
     steps: Annotated[int | None, option("Stop after so many steps.", "N")] = None
@@ -42,7 +47,7 @@ class Training:
     @contextmanager
     def started(self) -> Iterator[None]:
         """Meet the other ranks, if there are any. The first takes the output and reports."""
-        from greycells.tasks.commands.keeping import claimed
+        from greycells.tasks.commands.outputs import claimed
         from greycells.training.torchrun import joined_ranks
 
         with joined_ranks() as ranks:
@@ -53,21 +58,20 @@ class Training:
                 logging.getLogger("greycells").setLevel(logging.ERROR)
                 yield
 
-    def model(self, task: Any, own: dict[str, Any]) -> Any:
+    def model(self, task: type[Model], own: dict[str, Any]) -> Model:
         """The task, with these settings and the command's own, checked before any file is read."""
         model, given = task(), vars(self) | own
         model.set_params(
             **{name: given[name] for name in given.keys() & model.get_params()}
         ).check()
-        if self.device != "cpu":
-            model._backend(self.precision)  # which says so if the GPU or the extra is missing
+        model.check_device()
         return model
 
     def run(
-        self, model: Any, data: Sequence[Any], valid: Any, inputs: Sequence[Path | str | None]
+        self, model: "Task", data: Sequence[Any], valid: Any, inputs: Sequence[Path | str | None]
     ) -> None:
         """Check every output first. However training ends, keep the best model that it found."""
-        from greycells.tasks.commands.keeping import Outputs, checkpoint_of, is_checkpoint_of
+        from greycells.tasks.commands.outputs import Outputs, checkpoint_of, is_checkpoint_of
         from greycells.tasks.commands.progress import showing_progress
         from greycells.training.ranks import current_ranks
         from greycells.training.signals import interrupts_deferred
@@ -83,10 +87,10 @@ class Training:
             names = *inputs, self.valid, self.init, cell_file
             outputs.check([Path(name) for name in names if name])
 
-        def keep() -> None:
+        def save_best() -> None:
             with interrupts_deferred():
-                if ranks.leads and hasattr(model, "training_"):
-                    outputs.keep(model)
+                if ranks.leads and model.is_fitted:
+                    outputs.save_best(model)
 
         try:
             with showing_progress(model) if ranks.leads else nullcontext() as callback:
@@ -95,11 +99,11 @@ class Training:
         except LostRankError:
             raise  # the checkpoint has the best model, and a restart must find no output
         except (KeyboardInterrupt, TrainingError) as error:
-            keep()
+            save_best()
             if ranks.leads and checkpoint.exists() and isinstance(error, KeyboardInterrupt):
                 say("To go on, run the same command with --resume.")
             raise
-        keep()
+        save_best()
 
 
 def with_training_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -23,6 +23,7 @@ from greycells.readers.series_layout import Layout, SeriesOptions
 from greycells.readers.tables import Table
 from greycells.storage.atomic import write_atomically
 from greycells.storage.structs import from_plain, to_plain
+from greycells.tasks.digest import digest_of
 from greycells.tasks.forecast import network
 from greycells.tasks.forecast.backtest import backtest, later_windows
 from greycells.tasks.forecast.columns import (
@@ -38,8 +39,16 @@ from greycells.tasks.forecast.panel import Panel, Placed, called, thinned
 from greycells.tasks.forecast.schema import Rules, Schema
 from greycells.tasks.forecast.stream import ForecastStream
 from greycells.tasks.forecast.windows import LONGEST_HORIZON, VALUES_AT_ONCE, Which, Windows
-from greycells.tasks.supervised.ensemble import Ensemble, Examples, ExamplesObjective, HeldOut, Plan
-from greycells.tasks.supervised.task import RunOptions, Supervised
+from greycells.tasks.supervised.ensemble import (
+    Ensemble,
+    Examples,
+    ExamplesObjective,
+    HeldOut,
+    Hyperparameters,
+)
+from greycells.tasks.supervised.task import Supervised
+from greycells.tasks.task import RunOptions
+from greycells.training.validation import Validation
 
 QUANTILES = (0.1, 0.9)
 HELD_OUT, MOST_VALIDATED = 0.2, 2_000  # of each series' origins; and forecasts in all
@@ -215,6 +224,9 @@ class Forecaster(Supervised):
         super()._use(schema)
         self.panel_ = Panel.from_schema(from_plain(schema, Schema))
 
+    def _digest(self, data: _Data) -> str:
+        return digest_of(data.series)
+
     def _encode(self, data: _Data) -> Examples:
         panel, chosen = self.panel_, []
         all_series = selected(data.series, data.layout, panel.layout)
@@ -232,16 +244,18 @@ class Forecaster(Supervised):
         windows = panel.windows(chosen)
         return Examples(windows, _Spreads(windows))
 
-    def _defaults(self, examples: Examples) -> Plan:
+    def _defaults(self, examples: Examples) -> Hyperparameters:
         units = 32 * int(np.clip(round(np.log10(len(examples)) - 2), 1, 4))
         batch_size = int(np.clip(len(examples) // 64, 16, 128))
         # The forecasts of a long horizon overlap, so one pass already repeats every value.
         passes = max(1, 8 / self.panel_.framing.horizon**0.5)
-        return Plan(units, 1, 1, 0.4, batch_size, 0.002, 0.1, passes, members=3)
+        return Hyperparameters(units, 1, 1, 0.4, batch_size, 0.002, 0.1, passes, members=3)
 
     def _member(self, parameters: Parameters, name: str) -> network.Corrector:
         framing, features = self.panel_.framing, self.panel_.features
-        return network.Corrector(parameters, name, self.cell_, self.plan_, framing, features)
+        return network.Corrector(
+            parameters, name, self.cell_, self.hyperparameters_, framing, features
+        )
 
     def _objective(self, learner: Ensemble, examples: Examples, valid: Examples | None) -> Any:
         """Validation comes later in time than training, and no horizon reaches across the gap."""
@@ -258,26 +272,27 @@ class Forecaster(Supervised):
             later = np.arange(len(valid))
         self._independent = 1 + len(later) / self.panel_.framing.horizon
         most = min(MOST_VALIDATED, VALUES_AT_ONCE // self.panel_.framing.horizon)
-        held_out = HeldOut(valid, [thinned(later, most)])
-        shares = [share] * self.plan_.members
+        held_out = HeldOut(valid, [thinned(later, most)], examples)
+        shares = [share] * self.hyperparameters_.members
         return ExamplesObjective(
-            learner, examples, shares, self.plan_, self._validator(learner, held_out)
+            learner, examples, shares, self.hyperparameters_, self._validator(learner, held_out)
         )
 
     def _calibration_size(self) -> int:
         return 1 + len(network.LEVELS)
 
-    def _validate(self, held_out: HeldOut) -> float:
+    def _validate(self, held_out: HeldOut) -> Validation:
         examples, (which,) = held_out.examples, held_out.which
         residuals = np.concatenate(
             [examples.inputs.take(piece).residuals for piece in examples.pieces(which)]
         )
         if np.isnan(residuals).all():
-            return 0.0
+            return Validation(0.0)
         outputs, spreads = self.ensemble_.outputs(examples, which), examples.answers_of(which)
-        return network.calibrate(
+        loss = network.calibrate(
             outputs, residuals, spreads, self._independent, self.ensemble_.calibration
         )
+        return Validation(loss)
 
     def _facts(self) -> dict[str, Any]:
         panel, layout = self.panel_, self.panel_.layout

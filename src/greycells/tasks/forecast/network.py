@@ -12,7 +12,7 @@ from greycells.layers.parameters import Parameters
 from greycells.layers.stack import Stack
 from greycells.layers.tape import Flow, Tape
 from greycells.tasks.forecast.windows import Batch, Framing
-from greycells.tasks.supervised.ensemble import Plan
+from greycells.tasks.supervised.ensemble import Hyperparameters
 
 LEVELS = np.linspace(0.01, 0.99, 99)  # at which the errors' quantiles are kept
 NORMAL = np.array([NormalDist().inv_cdf(level) for level in LEVELS])
@@ -29,7 +29,7 @@ class Corrector:
         parameters: Parameters,
         name: str,
         cell: Cell,
-        plan: Plan,
+        plan: Hyperparameters,
         framing: Framing,
         features: int,
     ) -> None:

@@ -19,7 +19,7 @@ from greycells.tasks.forecast.baseline import Column, Structure, forward_filled
 from greycells.tasks.forecast.columns import limits, observed
 from greycells.tasks.forecast.schema import Design, Record, Records, Rules, Schema
 from greycells.tasks.forecast.windows import WILDEST, Framing, Track, Which, Windows
-from greycells.tasks.supervised.reading import scaled, scaling
+from greycells.tasks.supervised.scaling import Scaling
 
 FEWEST_ROWS = 12
 MOST_SAMPLED = 12  # series, to choose the structures on
@@ -161,8 +161,8 @@ class Panel:
     def _fitted_columns(self, series: Series, rows: int) -> tuple[list[Array], list[Column]]:
         """The centre, spread and limits of a series' first rows, and its targets in those rows."""
         values = series.values[:rows]
-        by = scaling(values)
-        ranges = [np.array(by["centre"]), np.array(by["spread"])]
+        by = Scaling.of(values)
+        ranges = [np.array(by.centre), np.array(by.spread)]
         ranges += limits(values, len(self.layout.known), self.rules.extrapolate)
         columns = self._columns(series, rows, *ranges)[1]
         for name, column in zip(self.layout.targets, columns, strict=True):
@@ -184,8 +184,8 @@ class Panel:
             phases = steps[:, None] / np.array(seasons) % 1
         values = _padded(series.values, rows)
         blank, known = np.isnan(values), slice(len(layout.columns) - len(layout.known), None)
-        by = {"centre": centre.tolist(), "spread": spread.tolist()}
-        standard = scaled(values.clip(low, high), by)
+        by = Scaling(centre.tolist(), spread.tolist())
+        standard = by.apply(values.clip(low, high))
         standard = forward_filled(np.where(blank, np.nan, standard.clip(-WILDEST, WILDEST)))
         if not self.rules.carry_known:
             # Without a known column's value there is no telling how much of a target it caused.

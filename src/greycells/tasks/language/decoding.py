@@ -9,6 +9,7 @@ from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.layers.route import Route
 from greycells.layers.stream import Stream
+from greycells.tasks.finite import require_finite
 from greycells.tasks.language.network import Network
 from greycells.tasks.language.scoring import log_probabilities, states_after
 
@@ -56,6 +57,7 @@ def drawn(
     for done in range(0, length, BURST):
         steps = min(BURST, length - done)
         repeat(steps)
+        require_finite(logits.max(), f"by token {done + steps:,}")  # a banned token has -inf
         yield tokens[1 + (seeds[0] - steps + np.arange(steps)) % BURST]
 
 

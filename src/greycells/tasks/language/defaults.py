@@ -3,96 +3,98 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from greycells.data.batches import LONGEST_EXAMPLE, Spans
 from greycells.layers.embedding import MOST_IN_TABLE
 from greycells.tasks.language.network import Network, Shape
+from greycells.tasks.language.objective import LanguageObjective
+from greycells.tasks.language.schema import LanguageHyperparameters
 from greycells.tasks.task import FLOPS_A_SECOND
 from greycells.training.schedule import Schedule, affordable_validations
 
-if TYPE_CHECKING:
-    from greycells.tasks.language.model import LanguageModel
-
-CELL = "gru"
 FEWEST_TO_HOLD_OUT = 1_000  # tokens; a shorter text is learned by heart
 FEWEST_TO_SAMPLE = 8_192  # tokens in the vocabulary, from which a sampled softmax pays
 MOST_EPOCHS, FEWEST_STEPS = 14, 300
 
 
-@dataclass(frozen=True)
-class Plan:
-    """How the text is cut up and learned."""
+class Settings(Protocol):
+    """What the user gave, with None for what is left to the data."""
 
-    seed: int
-    lines: bool
-    batch_size: int
-    window: int
-    stride: int | None  # between overlapping windows; None carries the state instead
-    dropout: float
-    sampled: int  # tokens drawn for a sampled softmax; 0 for the full one
-    held_out: int  # tokens
-    validated: int  # the most tokens that a validation reads
+    hidden_size: int | None
+    embedding_size: int | None
+    layers: int | None
+    tied: bool | None
+    dropout: float | None
+    batch_size: int | None
+    learning_rate: float | None
+    window: int | None
+    stride: int | None
+    softmax: str
+    epochs: float | None
+    max_time: float | None
 
 
-def flops_to_spend(model: LanguageModel, tokens: int) -> float:
+def flops_to_spend(given: Settings, tokens: int) -> float:
     """A minute for a million tokens, and more for more, up to ten minutes."""
-    seconds = model.max_time or 60 * np.clip(math.sqrt(tokens / 1.1e6), 0.5, 10)
+    seconds = given.max_time or 60 * np.clip(math.sqrt(tokens / 1.1e6), 0.5, 10)
     return float(seconds * FLOPS_A_SECOND)
 
 
-def choose_shape(model: LanguageModel, vocabulary_size: int, tokens: int) -> Shape:
+def choose_shape(given: Settings, vocabulary_size: int, tokens: int) -> Shape:
     """As many units as the time can train and the text can fill."""
-    flops = flops_to_spend(model, tokens)
+    flops = flops_to_spend(given, tokens)
     by_time = 400 * (flops / 1.2e13) ** 0.28
     # With time for many epochs, a second layer generalises better than a wider first one.
-    layers = model.layers or (2 if flops / (18 * by_time**2 * tokens) >= 8 else 1)
+    layers = given.layers or (2 if flops / (18 * by_time**2 * tokens) >= 8 else 1)
     by_text = 96 * (tokens / 5e4) ** 0.3 * math.sqrt(3)
     units = min(by_time, by_text, 1024) / math.sqrt(2 * layers - 1)
     multiple = 64 if units > 112 else 32
-    hidden_size = model.hidden_size or max(64, round(units / multiple) * multiple)
+    hidden_size = given.hidden_size or max(64, round(units / multiple) * multiple)
     large = vocabulary_size > MOST_IN_TABLE
-    tied = model.tied
+    tied = given.tied
     if tied is None:  # sharing helps where examples are scarce, and hinders where time is
-        tied = large and tokens < 1e6 and model.embedding_size in (None, hidden_size)
-    embedding_size = model.embedding_size or (
+        tied = large and tokens < 1e6 and given.embedding_size in (None, hidden_size)
+    embedding_size = given.embedding_size or (
         hidden_size if tied or large else min(hidden_size, 64)
     )
     return Shape(vocabulary_size, int(embedding_size), int(hidden_size), int(layers), bool(tied))
 
 
-def choose_plan(
-    model: LanguageModel, network: Network, spans: Spans, lines: bool, has_valid: bool
-) -> Plan:
+def choose_hyperparameters(
+    given: Settings, network: Network, spans: Spans, lines: bool, has_valid: bool, seed: int
+) -> LanguageHyperparameters:
     tokens, vocabulary_size = spans.tokens, network.shape.vocabulary_size
-    window, stride = choose_windows(tokens, model.window, model.stride)
+    window, stride = choose_windows(tokens, given.window, given.stride)
     if lines:
-        window, stride = int(model.window or LONGEST_EXAMPLE), None
+        window, stride = int(given.window or LONGEST_EXAMPLE), None
     per_row = min(window, tokens / len(spans))
     batch_size = 2 * max(1, round(np.clip(tokens / 128, 256, 1024) / per_row / 2))
-    samples = model.softmax == "sampled" or (
-        model.softmax == "auto" and vocabulary_size >= FEWEST_TO_SAMPLE
+    samples = given.softmax == "sampled" or (
+        given.softmax == "auto" and vocabulary_size >= FEWEST_TO_SAMPLE
     )
     sampled = min(1024, max(1, vocabulary_size // 4)) if samples else 0
-    flops = flops_to_spend(model, tokens)
-    # One validation, which is exact but has no way back, may take a 200th of the run.
+    flops = flops_to_spend(given, tokens)
+    # One validation, which is exact but has no backward pass, may take a 200th of the run.
     affordable = flops / 200 / (flops_per_token(network, 0) / 3)
     validated = int(np.clip(min(max(tokens / 50, 8_192), affordable), 2_048, 65_536))
     holds_out = (
         not has_valid and tokens >= FEWEST_TO_HOLD_OUT and len(spans) >= (10 if lines else 1)
     )
-    epochs = model.epochs or flops / flops_per_token(network, sampled) / tokens
+    epochs = given.epochs or flops / flops_per_token(network, sampled) / tokens
     dropout = float(np.clip(0.06 * math.log2(epochs / 1.5), 0, 0.12)) * (holds_out or has_valid)
-    return Plan(
-        seed=model._seed(),
-        lines=lines,
-        batch_size=int(model.batch_size or batch_size),
+    return LanguageHyperparameters(
+        embedding_size=network.shape.embedding_size,
+        hidden_size=network.shape.hidden_size,
+        layers=network.shape.layers,
+        tied=network.shape.tied,
+        seed=seed,
+        batch_size=int(given.batch_size or batch_size),
         window=window,
         stride=stride,
-        dropout=round(dropout, 2) if model.dropout is None else float(model.dropout),
+        dropout=round(dropout, 2) if given.dropout is None else float(given.dropout),
         sampled=sampled,
         held_out=min(validated, tokens // 12) if holds_out else 0,
         validated=validated,
@@ -106,29 +108,31 @@ def choose_windows(tokens: int, window: int | None, stride: int | None) -> tuple
     return window, int(stride or 1) if overlaps else None
 
 
-def choose_schedule(
-    model: LanguageModel,
-    network: Network,
-    plan: Plan,
-    train: Spans,
-    valid: Spans,
-    steps_per_epoch: float,
-) -> Schedule:
-    per_step = train.tokens / steps_per_epoch if plan.lines else plan.batch_size * plan.window
-    step_flops = per_step * flops_per_token(network, plan.sampled)
-    affordable = flops_to_spend(model, train.tokens) / step_flops
-    steps: float | None = model._step_limit(steps_per_epoch)
+def choose_schedule(given: Settings, objective: LanguageObjective, limit: int | None) -> Schedule:
+    """`limit` is the number of steps that the user's `steps` and `epochs` allow, if any."""
+    network, hparams, steps_per_epoch = (
+        objective.network,
+        objective.hparams,
+        objective.steps_per_epoch,
+    )
+    train, valid = objective.train, objective.valid
+    per_step = (
+        train.tokens / steps_per_epoch if objective.lines else hparams.batch_size * hparams.window
+    )
+    step_flops = per_step * flops_per_token(network, hparams.sampled)
+    affordable = flops_to_spend(given, train.tokens) / step_flops
+    steps: float | None = limit
     if steps is None:
         steps = max(FEWEST_STEPS, MOST_EPOCHS * train.tokens / per_step)
-        steps = math.ceil(steps if model.max_time else min(steps, affordable))
-    expected_steps = min(steps, affordable) if model.max_time else steps
+        steps = math.ceil(steps if given.max_time else min(steps, affordable))
+    expected_steps = min(steps, affordable) if given.max_time else steps
     trained, validated = expected_steps * step_flops, valid.tokens * flops_per_token(network, 0)
     return Schedule(
         steps=int(steps),
-        seconds=model.max_time and float(model.max_time),
-        learning_rate=float(model.learning_rate or (0.012 if plan.sampled else 0.007)),
+        seconds=given.max_time and float(given.max_time),
+        learning_rate=float(given.learning_rate or (0.012 if hparams.sampled else 0.007)),
         weight_decay=float(np.clip(0.05 * math.sqrt(expected_steps / steps_per_epoch), 0.05, 0.2)),
-        rotate_up_to=int(min(1024, max(per_step, 256))),
+        max_precondition_size=int(min(1024, max(per_step, 256))),
         validations=affordable_validations(trained, validated, usual=4, most=20),
     )
 

@@ -2,32 +2,40 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, Unpack
+
+import numpy as np
 
 from greycells.backends import make_backend
-from greycells.backends.protocol import Array
+from greycells.backends.protocol import Backend
 from greycells.checks import one_of, whole_number
-from greycells.data.tokenizers import Tokenizer, tokenizer_from_json
+from greycells.data.tokenizers import (
+    Tokenizer,
+    learn_tokenizer,
+    published_tokenizer,
+    tokenizer_from_json,
+)
 from greycells.errors import InputError
-from greycells.graph.cell import Cell
-from greycells.graph.serialising import cell_from_json, cell_to_json
-from greycells.layers.parameters import Parameters
 from greycells.readers.corpus import Corpus
-from greycells.tasks.checkpoints import Checkpoints
-from greycells.tasks.language import fitting, queries, scoring
-from greycells.tasks.language.defaults import Plan
+from greycells.storage.model_file import ModelFile
+from greycells.storage.structs import require
+from greycells.tasks.language import defaults, queries
 from greycells.tasks.language.network import Network, Shape
+from greycells.tasks.language.objective import LanguageObjective, log_frequencies
+from greycells.tasks.language.schema import LanguageHyperparameters, LanguageSchema
+from greycells.tasks.language.scoring import UnknownCost
 from greycells.tasks.language.stream import TextStream
+from greycells.tasks.language.text import Encoded, Source, Text
 from greycells.tasks.language.writing import Options, Writer
-from greycells.tasks.task import Task
-from greycells.training.progress import Callback
+from greycells.tasks.summary import counted
+from greycells.tasks.task import RunOptions, Task
+from greycells.training.ranks import current_ranks
+from greycells.training.schedule import Schedule
 
-# A string is the text itself, and a list of strings one example each. Files are given as paths.
-Text = str | Path | Iterable[str] | Sequence[Path] | Corpus
+TOKENS_SHOWN = 24
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -45,6 +53,8 @@ class LanguageModel(Task):
     """
 
     kind: ClassVar[str] = "language"
+    schema_type: ClassVar[Any] = LanguageSchema
+    hyperparameters_type: ClassVar[Any] = LanguageHyperparameters
     items: ClassVar[str] = "tokens"
     fixed_by_init: ClassVar[tuple[str, ...]] = (*Task.fixed_by_init, "tokens", "tied")
 
@@ -56,6 +66,10 @@ class LanguageModel(Task):
     stride: int | None = None
     tied: bool | None = None
     softmax: str = "auto"
+
+    schema_: LanguageSchema = field(init=False)
+    hyperparameters_: LanguageHyperparameters = field(init=False)
+    network_: Network = field(init=False)
 
     def check(self) -> None:
         super().check()
@@ -78,10 +92,7 @@ class LanguageModel(Task):
         y: None = None,
         *,
         valid: Text | None = None,
-        callback: Callback | None = None,
-        log: str | Path | None = None,
-        checkpoint: str | Path | None = None,
-        resume: bool = False,
+        **options: Unpack[RunOptions],
     ) -> Self:
         """Train. After Ctrl-C or a `TrainingError`, the model holds the best weights so far.
 
@@ -91,17 +102,7 @@ class LanguageModel(Task):
         checkpoint: a file kept up to date every few seconds, from which `resume` goes on
         """
         self.check()
-        checkpoints = Checkpoints(checkpoint, resume, self.kind)
-        earlier = self._earlier(checkpoints)
-        corpus, is_examples = as_corpus(text)
-        lines = bool(self.lines) or is_examples
-        if lines and self.stride:
-            raise InputError("Each line is one example, so there are no windows. Leave out stride.")
-        valid_corpus = None if valid is None else as_corpus(valid)[0]
-        ready = fitting.prepare(self, corpus, valid_corpus, lines, earlier, checkpoints)
-        self._writer, self.plan_, self._tokens_seen = ready.writer, ready.plan, ready.tokens
-        self._train(ready.run, checkpoints, callback, log)
-        return self
+        return self._fit(Source(text), None if valid is None else Source(valid), options)
 
     def generate(
         self,
@@ -140,8 +141,8 @@ class LanguageModel(Task):
         **options: Any,
     ) -> Iterator[str]:
         """As `generate` with a count, but each sample as soon as its batch is done."""
-        checked, writer = Options(length, **options), self._reading(prompt)
-        known = None if novel is None else {line.strip() for line in as_corpus(novel)[0].lines()}
+        checked, writer = Options(length, **options), self.writer(prompt)
+        known = None if novel is None else {line.strip() for line in Source(novel).corpus.lines()}
         return writer.samples(prompt, checked, known)
 
     def iter_tokens(
@@ -149,18 +150,18 @@ class LanguageModel(Task):
     ) -> Iterator[str]:
         """As `generate`, but the text of each new token as it comes, without the prompt."""
         checked = Options(length, **options)
-        return self._reading(prompt).pieces(prompt, checked)
+        return self.writer(prompt).pieces(prompt, checked)
 
     def stream(self, **options: Any) -> TextStream:
         """From each token, as an id or as text, to every token's chance of coming next."""
-        return TextStream(self._reading(), **options)
+        return TextStream(self.writer(), **options)
 
     def predict(self, prompts: str | Iterable[str], top_k: int = 10) -> list[Any]:
         """The likeliest next tokens as (text, probability) pairs; for many prompts, a list each."""
         if isinstance(prompts, str):
             return self.predict([prompts], top_k)[0]
         top_k, prompts = whole_number("top_k", top_k), list(prompts)
-        return list(queries.likeliest(self._reading(*prompts), prompts, top_k))
+        return list(queries.likeliest(self.writer(*prompts), prompts, top_k))
 
     def evaluate(self, text: Text, context: int | None = None) -> dict[str, Any]:
         """The loss in nats per token, and what follows from it.
@@ -169,19 +170,8 @@ class LanguageModel(Task):
         `context` restarts it every so many tokens.
         """
         context = None if context is None else whole_number("context", context)
-        tokenizer = self.tokenizer_
-        spans, stream = fitting.spans_of(as_corpus(text)[0], tokenizer, self.plan_.lines)
-        nats = float(
-            scoring.span_losses(self.network_, spans.cut(context or len(stream.ids))).sum()
-        )
-        characters = stream.characters - len(tokenizer.decode(stream.ids[:1]))  # the first is given
-        return {
-            "loss": nats / spans.tokens,
-            "perplexity": math.exp(min(nats / spans.tokens, 700)),
-            "bits_per_character": nats / math.log(2) / max(characters, 1),
-            "tokens": spans.tokens,
-            "unknown": stream.dropped + int(stream.counts[list(tokenizer.unsampleable)].sum()),
-        }
+        writer = self.writer()
+        return queries.text_scores(writer, self._encode(Source(text)), context, self._unknown_cost)
 
     def score(self, text: Text, y: None = None) -> float:
         """Minus the loss, since scikit-learn looks for the highest score."""
@@ -189,86 +179,153 @@ class LanguageModel(Task):
 
     def score_lines(self, lines: Text) -> Iterator[dict[str, Any]]:
         """For each line on its own, its end included: `line`, `loss` per token, and `tokens`."""
-        self._require_fitted()
-        return queries.line_scores(self._writer, as_corpus(lines)[0].lines(), self._tokens_seen)
+        return queries.line_scores(self.writer(), Source(lines).corpus.lines(), self._unknown_cost)
 
     def neighbours(
         self, word: str, count: int = 10, metric: str = "cosine"
     ) -> list[tuple[str, float]]:
         """The tokens whose embeddings are nearest, with their "cosine" or "euclidean" distances."""
         one_of("metric", metric, ("cosine", "euclidean"))
-        return queries.neighbours(self._reading(), word, whole_number("count", count), metric)
-
-    def info(self) -> dict[str, Any]:
-        """What the settings came to, whether they were given or not, and how training went."""
-        network, training = self.network_, dict(self.training_)
-        return {
-            "cell": network.cell.name,
-            "tokens": self.tokenizer_.kind,
-            **asdict(network.shape),
-            "parameters": network.parameters.count,
-            **asdict(self.plan_),
-            "learning_rate": training.pop("schedule")["learning_rate"],
-            **training,
-        }
-
-    @property
-    def network_(self) -> Network:
-        self._require_fitted()
-        return self._writer.network
+        return queries.neighbours(self.writer(), word, whole_number("count", count), metric)
 
     @property
     def tokenizer_(self) -> Tokenizer:
         self._require_fitted()
-        return self._writer.tokenizer
+        return self._tokenizer
 
-    def _reading(self, *prompts: str) -> Writer:
+    def writer(self, *prompts: str) -> Writer:
+        """What reads prompts and continues them. It names what these hold that is unknown."""
         self._require_fitted()
-        self._writer.name_unknown(prompts)
-        return self._writer
+        writer = Writer(self.network_, self.tokenizer_, self.schema_.lines, self.schema_.opening)
+        writer.name_unknown(prompts)
+        return writer
 
-    def _description(self) -> dict[str, Any]:
-        return {
-            "cell": cell_to_json(self.network_.cell),
-            "shape": asdict(self.network_.shape),
-            "plan": asdict(self.plan_),
-            "tokenizer": self.tokenizer_.to_json(),
-            "opening": self._writer.opening,
-            "tokens_seen": self._tokens_seen,
-        }
+    def new_tokenizer(self, corpus: Corpus, lines: bool = False) -> Tokenizer:
+        """The tokeniser that these settings give for a corpus."""
+        if self.tokenizer is not None:
+            return published_tokenizer(self.tokenizer)
+        kind, size = self.tokens or "char", self.vocabulary_size
+        return learn_tokenizer(kind, corpus, vocabulary_size=size, lines=lines)
 
-    def _restore(self, description: dict[str, Any], weights: dict[str, Array]) -> None:
-        tokenizer = tokenizer_from_json(description["tokenizer"])
-        shape = Shape(**description["shape"])
-        if tokenizer.size != shape.vocabulary_size:
-            raise InputError("Its vocabulary and its weights differ in size.")
-        network = Network(
-            cell_from_json(description["cell"]), shape, make_backend("float32", self.threads)
+    def _study(self, text: Source) -> LanguageSchema:
+        lines = self._reads_lines(text)
+        return _schema_of(text, self.new_tokenizer(text.corpus, lines), lines)
+
+    def _adapted(self, schema: LanguageSchema, text: Source) -> LanguageSchema:
+        tokenizer = tokenizer_from_json(schema.tokenizer).grown(text.corpus)
+        return _schema_of(text, tokenizer, self._reads_lines(text) or schema.lines)
+
+    def _reads_lines(self, text: Source) -> bool:
+        if (lines := bool(self.lines) or text.is_examples) and self.stride:
+            raise InputError("Each line is one example, so there are no windows. Leave out stride.")
+        return lines
+
+    def _use(self, schema: LanguageSchema) -> None:
+        super()._use(schema)
+        self._tokenizer = tokenizer_from_json(schema.tokenizer)
+        require(
+            schema.opening < self._tokenizer.size, "Its opening token is not in its vocabulary."
         )
-        network.parameters.load(weights)
-        self.plan_ = Plan(**description["plan"])
-        opening = whole_number("opening", description["opening"], 0, tokenizer.size - 1)
-        self._writer = Writer(network, tokenizer, bool(self.plan_.lines), opening)
-        self._tokens_seen = whole_number("tokens_seen", description["tokens_seen"])
+        self._unknown_cost = UnknownCost(self._tokenizer, schema.tokens_seen)
 
-    def _parameters(self) -> Parameters:
-        return self._writer.network.parameters
+    def _adopt(self, file: ModelFile) -> None:
+        super()._adopt(file)
+        held_out = self.hyperparameters_.held_out
+        require(2 * held_out <= self.schema_.tokens_seen, "It holds out most of its text.")
 
-    def _cell(self) -> Cell:
-        return self._writer.network.cell
+    def _digest(self, text: Source) -> str:
+        return self._encode(text).stream.digest
 
+    def _encode(self, text: Source) -> Encoded:
+        return text.encoded(self._tokenizer, self.schema_.lines)
 
-def as_corpus(text: Text) -> tuple[Corpus, bool]:
-    """The text as a corpus, and whether it came as a list of examples."""
-    if isinstance(text, Corpus):
-        return text, False
-    if isinstance(text, str):
-        return Corpus.from_text(text), False
-    if isinstance(text, bytes) or not isinstance(text, Path | Iterable):
-        raise InputError(
-            f"Expected a string, a list of strings or a Path, but got a {type(text).__name__}."
+    def _choose(
+        self, text: Encoded, valid: Encoded | None, earlier: Self | None
+    ) -> LanguageHyperparameters:
+        if earlier:
+            shape = self._shape(earlier.hyperparameters_)
+        else:
+            shape = defaults.choose_shape(self, self._tokenizer.size, text.spans.tokens)
+        network = Network(self.cell_, shape, make_backend())  # only to count its weights
+        return defaults.choose_hyperparameters(
+            self, network, text.spans, self.schema_.lines, valid is not None, self._seed()
         )
-    items: list[Any] = [text] if isinstance(text, Path) else list(text)
-    if items and all(isinstance(item, Path) for item in items):
-        return Corpus.from_paths(items), False
-    return Corpus.from_lines(items), True
+
+    def _shape(self, hparams: LanguageHyperparameters) -> Shape:
+        sizes = hparams.embedding_size, hparams.hidden_size, hparams.layers
+        return Shape(self._tokenizer.size, *sizes, hparams.tied)
+
+    def _build(self, backend: Backend) -> Network:
+        return Network(self.cell_, self._shape(self.hyperparameters_), backend)
+
+    def _positions_at_once(self, text: Encoded) -> int:
+        hparams, spans = self.hyperparameters_, text.spans
+        return hparams.batch_size * min(hparams.window, spans.tokens // len(spans))
+
+    def _initialise(
+        self, learner: Network, rng: np.random.Generator, text: Encoded, earlier: Self | None
+    ) -> None:
+        parameters, counts = learner.parameters, text.stream.counts
+        parameters.initialise(rng)
+        # Knowing how common each token is from the start spares the first steps from learning it.
+        learner.softmax.bias.of(parameters.values)[...] = log_frequencies(counts) + np.log(
+            len(counts)
+        )
+        if earlier:
+            views, known = parameters.named(parameters.values), earlier.network_.parameters
+            for name, weights in known.named(known.values).items():
+                views[name][: len(weights)] = weights  # new tokens come last
+
+    def _objective(
+        self, learner: Network, text: Encoded, valid: Encoded | None
+    ) -> LanguageObjective:
+        return LanguageObjective(
+            learner,
+            self.network_ if self.device == "cpu" else self._build(self._backend("float32")),
+            text.spans,
+            None if valid is None else valid.spans,
+            self.hyperparameters_,
+            self.schema_.lines,
+            text.stream.counts,
+        )
+
+    def _schedule(self, objective: LanguageObjective) -> Schedule:
+        limit = self._step_limit(objective.steps_per_epoch)
+        return defaults.choose_schedule(self, objective, limit)
+
+    def _novelty(self, text: Encoded, earlier: Self) -> float:
+        counts = text.stream.counts
+        return float(counts[earlier.tokenizer_.size :].sum() / counts.sum())
+
+    def _describe(self, source: Source, text: Encoded) -> list[str]:
+        ids, tokenizer = text.stream.ids, self._tokenizer
+        lines = f", in {counted(len(text.spans), 'line')}" * self.schema_.lines
+        first = "|".join(tokenizer.label(token)[:20] for token in ids[:TOKENS_SHOWN].tolist())
+        return [
+            f"{len(ids):,} tokens of {tokenizer.size:,} kinds{lines}.",
+            f"The text begins: {first}" + " ..." * (len(ids) > TOKENS_SHOWN),
+        ]
+
+    def _describe_network(self, learner: Network) -> str:
+        hparams, backend, ranks = self.hyperparameters_, learner.backend, current_ranks.get().size
+        where = counted(backend.threads, "thread") if self.device == "cpu" else self.device
+        return (
+            f"{self.cell_.name}, {hparams.layers} x {hparams.hidden_size} units, "
+            f"{learner.parameters.count:,} parameters; "
+            f"{backend.precision} on {where}{f' in each of {ranks} ranks' * (ranks > 1)}."
+        )
+
+    def _facts(self) -> dict[str, Any]:
+        kind, size = self._tokenizer.kind, self._tokenizer.size
+        return {"tokens": kind, "vocabulary_size": size, "lines": self.schema_.lines}
+
+
+def _schema_of(text: Source, tokenizer: Tokenizer, lines: bool) -> LanguageSchema:
+    spans, stream = text.encoded(tokenizer, lines)
+    newline = tokenizer.newline
+    return LanguageSchema(
+        tokenizer=tokenizer.to_json(),
+        lines=lines,
+        opening=int(newline if newline is not None and stream.counts[newline] else stream.ids[0]),
+        tokens_seen=spans.tokens,
+    )

@@ -20,31 +20,35 @@ from greycells.layers.encoding import restart
 from greycells.layers.noise import Noise
 from greycells.layers.parameters import Parameter
 from greycells.layers.softmax import Candidates
-from greycells.tasks.language.defaults import Plan
 from greycells.tasks.language.network import Drill, Network
+from greycells.tasks.language.schema import LanguageHyperparameters
 from greycells.tasks.language.scoring import span_losses
 from greycells.training.carrying import OwnRows
-from greycells.training.objective import Lesson
+from greycells.training.objective import StepOutput
 from greycells.training.ranks import current_ranks
+from greycells.training.validation import Comparison, Validation
 
 VALIDATION_BLOCK = 256  # tokens
+LEAST_GAIN = 0.01  # of the baseline's loss; less may be chance
 
 
-def hold_out(spans: Spans, valid: Spans | None, plan: Plan) -> tuple[Spans, Spans]:
+def hold_out(
+    spans: Spans, valid: Spans | None, hparams: LanguageHyperparameters, lines: bool
+) -> tuple[Spans, Spans]:
     """The spans to train on, and those to validate on, which are spread from start to end.
 
     A text too short to spare any is validated on itself.
     """
-    if not plan.held_out and valid is None:
+    if not hparams.held_out and valid is None:
         return spans, spans.cut(LONGEST_EXAMPLE)
-    block = LONGEST_EXAMPLE if plan.lines else min(VALIDATION_BLOCK, max(16, plan.held_out // 4))
+    block = LONGEST_EXAMPLE if lines else min(VALIDATION_BLOCK, max(16, hparams.held_out // 4))
     if valid is not None:
-        valid = valid.cut(LONGEST_EXAMPLE if plan.lines else VALIDATION_BLOCK)
-        return spans, valid[valid.spread(plan.validated)]
-    if plan.lines:
-        chosen = spans.spread(plan.held_out)
+        valid = valid.cut(LONGEST_EXAMPLE if lines else VALIDATION_BLOCK)
+        return spans, valid[valid.spread(hparams.validated)]
+    if lines:
+        chosen = spans.spread(hparams.held_out)
         return spans.without(chosen), spans[chosen].cut(block)
-    count = max(1, plan.held_out // block)
+    count = max(1, hparams.held_out // block)
     starts = ((np.arange(count) + 0.5) * spans.tokens / count).astype(np.int64) - block // 2
     rest = np.append(0, starts + block)
     return (
@@ -53,44 +57,60 @@ def hold_out(spans: Spans, valid: Spans | None, plan: Plan) -> tuple[Spans, Span
     )
 
 
-def batches_of(spans: Spans, plan: Plan) -> Batches:
-    if plan.lines:
-        return Examples(spans.cut(plan.window), plan.batch_size, plan.seed)
-    if plan.stride:
-        return Examples(windows_of(spans, plan.window, plan.stride), plan.batch_size, plan.seed)
-    return Passages(spans, plan.batch_size, plan.window, plan.seed)
+def batches_of(spans: Spans, hparams: LanguageHyperparameters, lines: bool) -> Batches:
+    if lines:
+        return Examples(spans.cut(hparams.window), hparams.batch_size, hparams.seed)
+    if hparams.stride:
+        return Examples(
+            windows_of(spans, hparams.window, hparams.stride), hparams.batch_size, hparams.seed
+        )
+    return Passages(spans, hparams.batch_size, hparams.window, hparams.seed)
+
+
+def log_frequencies(counts: Array) -> Array:
+    """Smoothed a little, so that a token which never came has one too."""
+    return np.log((counts + 0.1) / (counts + 0.1).sum())
+
+
+def _unigram_loss(spans: Spans, counts: Array) -> float:
+    logs, bounds = log_frequencies(counts), zip(spans.starts + 1, spans.lengths, strict=True)
+    return -float(sum(logs[spans.ids[at : at + n]].sum() for at, n in bounds)) / spans.tokens
 
 
 class LanguageObjective:
-    """`network` learns, perhaps in bfloat16; `judge` is the same network in float32."""
+    """`network` learns, perhaps in bfloat16; `evaluator` is the same network in float32."""
 
     def __init__(
         self,
         network: Network,
-        judge: Network,
-        train: Spans,
-        valid: Spans,
-        plan: Plan,
+        evaluator: Network,
+        spans: Spans,
+        valid: Spans | None,
+        hparams: LanguageHyperparameters,
+        lines: bool,
         counts: Array,
     ) -> None:
-        self.network, self.judge, self.valid, self.plan = network, judge, valid, plan
+        self.network, self.evaluator, self.hparams, self.lines = network, evaluator, hparams, lines
+        self.train, self.valid = hold_out(spans, valid, hparams, lines)
+        self.is_held_out = bool(hparams.held_out) or valid is not None
+        self.baseline_loss = _unigram_loss(self.valid, counts)
         self.parameters = network.parameters
-        self.batches = batches_of(train, plan)
+        self.batches = batches_of(self.train, hparams, lines)
         self.steps_per_epoch = self.batches.steps_per_epoch
         self.ranks = current_ranks.get()
-        self.own = OwnRows(self.ranks, plan.batch_size)
+        self.own = OwnRows(self.ranks, hparams.batch_size)
         self.state = network.stack.start(self.own.count * isinstance(self.batches, Passages))
-        self.sampler = CandidateSampler(counts, plan.sampled) if plan.sampled else None
+        self.sampler = CandidateSampler(counts, hparams.sampled) if hparams.sampled else None
         self._drill: Drill | None = None
 
-    def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
+    def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> StepOutput:
         whole = self.batches[step]
         lengths = whole.sequences.lengths
         share = self.ranks.share(lengths) if whole.carries is None else self.own.share
         candidates = self.sampler.draw(whole.targets, rng) if self.sampler else None
         batch, weight = whole.rows(share.rows), share.weight(lengths)
         losses = self._learn(batch, share.before(lengths), candidates, rng, gradients)
-        return Lesson(
+        return StepOutput(
             weight * float(losses.mean()),
             len(whole.tokens),
             self._rows_used(batch, candidates),
@@ -105,7 +125,7 @@ class LanguageObjective:
         rng: np.random.Generator,
         gradients: Array,
     ) -> Array:
-        network, dropout = self.network, self.plan.dropout
+        network, dropout = self.network, self.hparams.dropout
         if batch.carries is not None:
             restart(network.stack, self.state, ~batch.carries)
             if network.shape.vocabulary_size <= MOST_IN_TABLE and not candidates:
@@ -130,11 +150,14 @@ class LanguageObjective:
             rows[embedding] = np.union1d(batch.tokens, rows.get(embedding, batch.tokens[:0]))
         return rows
 
-    def validate(self) -> float:
-        self.judge.parameters.assign(self.parameters.values)
+    def validate(self) -> Validation:
+        self.evaluator.parameters.assign(self.parameters.values)
         share = self.ranks.share(self.valid.lengths)
-        nats = span_losses(self.judge, self.valid[share.rows]).sum() if share.counts else 0.0
-        return self.ranks.total(nats) / self.valid.tokens
+        nats = span_losses(self.evaluator, self.valid[share.rows]).sum() if share.counts else 0.0
+        loss, baseline = self.ranks.total(nats) / self.valid.tokens, self.baseline_loss
+        beats = loss < (1 - LEAST_GAIN) * baseline
+        comparison = Comparison("loss", loss, "token frequencies alone", baseline, beats)
+        return Validation(loss, comparison, self.is_held_out)
 
     def carried(self) -> dict[str, Array]:
         return self.own.whole(self._named_state())

@@ -8,8 +8,17 @@ from typing import Any
 import numpy as np
 
 from greycells.data.batches import Spans
+from greycells.data.tokenizers import Tokenizer
+from greycells.data.tokens import TokenStream
 from greycells.errors import InputError
-from greycells.tasks.language.scoring import log_probabilities, span_losses, states_after
+from greycells.tasks.finite import require_finite
+from greycells.tasks.language.scoring import (
+    UnknownCost,
+    log_probabilities,
+    span_losses,
+    states_after,
+)
+from greycells.tasks.language.text import Encoded
 from greycells.tasks.language.writing import Writer
 
 
@@ -28,12 +37,38 @@ def likeliest(
             yield [(tokenizer.decode([t]) or tokenizer.label(t), math.exp(row[t])) for t in best]
 
 
-def line_scores(writer: Writer, lines: Iterable[str], tokens_seen: int) -> Iterator[dict[str, Any]]:
-    """Each line's loss per token.
+def text_scores(
+    writer: Writer, text: Encoded, context: int | None, cost: UnknownCost
+) -> dict[str, Any]:
+    """The loss per token, and what follows from it."""
+    tokenizer, (spans, stream) = writer.tokenizer, text
+    losses = span_losses(writer.network, spans.cut(context or len(stream.ids)), cost.floors)
+    require_finite(losses)
+    nats, tokens = float(losses.sum()) + stream.dropped * cost.nats, spans.tokens + stream.dropped
+    unknown = int(stream.counts[list(tokenizer.unsampleable)].sum())
+    # The unknown token does not say which word came, so per character it is also spelled out.
+    bits = nats / math.log(2) + (8 * _characters_lost(tokenizer, stream) if unknown else 0)
+    given = len(tokenizer.decode(stream.ids[:1]))  # the first token is not predicted
+    return {
+        "loss": nats / tokens,
+        "perplexity": math.exp(min(nats / tokens, 700)),
+        "bits_per_character": bits / max(stream.characters + stream.dropped - given, 1),
+        "tokens": tokens,
+        "unknown": stream.dropped + unknown,
+    }
 
-    What the vocabulary lacks is the oddest thing that a line can hold, so it is not passed over:
-    it costs as much as a token that came once in all the training text.
-    """
+
+def _characters_lost(tokenizer: Tokenizer, stream: TokenStream) -> int:
+    """How many characters of the text lie in words that became the unknown token."""
+    decoded = sum(map(len, map(tokenizer.decoder(), map(int, stream.ids))))
+    markers = sum(stream.counts[t] * len(tokenizer.decode([t])) for t in tokenizer.unsampleable)
+    return max(0, stream.characters - decoded + int(markers))
+
+
+def line_scores(
+    writer: Writer, lines: Iterable[str], cost: UnknownCost
+) -> Iterator[dict[str, Any]]:
+    """Each line's loss per token."""
     tokenizer, lines = writer.tokenizer, iter(lines)
     end = [] if tokenizer.newline is None else [tokenizer.newline]
     while batch := list(islice(lines, 1024)):
@@ -41,12 +76,12 @@ def line_scores(writer: Writer, lines: Iterable[str], tokens_seen: int) -> Itera
         ids = [np.concatenate([[writer.opening], line, end]).astype(np.int32) for line in encoded]
         lengths = np.array(list(map(len, ids)))
         spans = Spans(np.concatenate(ids), np.cumsum(lengths) - lengths, lengths - 1)
-        losses = span_losses(writer.network, spans).tolist()
+        require_finite(losses := span_losses(writer.network, spans, cost.floors))
         for line, own, nats, tokens in zip(
-            batch, encoded, losses, spans.lengths.tolist(), strict=True
+            batch, encoded, losses.tolist(), spans.lengths.tolist(), strict=True
         ):
             unknown = tokenizer.count_left_out(line, own)
-            nats += unknown * math.log(tokens_seen)
+            nats += unknown * cost.nats
             yield {
                 "line": line,
                 "loss": nats / max(tokens + unknown, 1),

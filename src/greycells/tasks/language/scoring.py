@@ -1,20 +1,41 @@
 """How surprised a network is by a text. These losses are always exact, and in float32."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from greycells.backends.protocol import Array, Indices
 from greycells.backends.sequences import Sequences
-from greycells.data.batches import Spans
+from greycells.data.batches import Batch, Spans
+from greycells.data.tokenizers import Tokenizer
 from greycells.layers.stack import StackState
+from greycells.tasks.finite import require_finite
 from greycells.tasks.language.network import Network
 
 POSITIONS = 4096  # at a time, which bounds the memory whatever the length of the text
 
 
-def span_losses(network: Network, spans: Spans) -> Array:
-    """Each span's summed loss in nats, read from a fresh state."""
+class UnknownCost:
+    """What the vocabulary lacks is the oddest thing that a text can hold, so it is never free.
+
+    A character that was left out, or a word that became the unknown token, costs at least as much
+    as a token that came once in all the training text.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, tokens_seen: int) -> None:
+        self.nats = math.log(max(tokens_seen, 2))
+        self.floors = np.zeros(tokenizer.size, np.float32)  # of each token's loss
+        self.floors[list(tokenizer.unsampleable)] = self.nats
+
+
+def span_losses(network: Network, spans: Spans, floors: Array | None = None) -> Array:
+    """Each span's summed loss in nats, read from a fresh state. No token costs below its floor."""
+
+    def losses_of(batch: Batch, state: StackState | None = None) -> tuple[Array, StackState]:
+        losses, state = network.losses(batch, state)
+        return losses if floors is None else np.maximum(losses, floors[batch.targets]), state
+
     totals = np.zeros(len(spans))
     ends, first = np.cumsum(spans.lengths, dtype=np.int64), 0
     while first < len(spans):
@@ -22,12 +43,12 @@ def span_losses(network: Network, spans: Spans) -> Array:
         if last > first:
             batch = spans[first:last].batch()
             owners = np.repeat(np.arange(last - first), batch.sequences.lengths)
-            totals[first:last] = np.bincount(owners, network.losses(batch)[0], last - first)
+            totals[first:last] = np.bincount(owners, losses_of(batch)[0], last - first)
         else:
             last, state = first + 1, None
             pieces = spans[first:last].cut(POSITIONS)
             for piece in range(len(pieces)):
-                losses, state = network.losses(pieces[piece : piece + 1].batch(), state)
+                losses, state = losses_of(pieces[piece : piece + 1].batch(), state)
                 totals[first] += losses.sum(dtype=np.float64)
         first = last
     return totals
@@ -46,6 +67,7 @@ def states_after(network: Network, contexts: Sequence[Indices]) -> StackState:
 def log_probabilities(network: Network, state: StackState) -> Array:
     """(batch, vocabulary), of the token that comes next."""
     logits = network.softmax.logits(state[0][-1])
+    require_finite(logits)
     logits -= logits.max(axis=1, keepdims=True)
     logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
     return logits

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-from greycells.errors import InputError
 from greycells.tasks.commands import examples
 from greycells.tasks.commands.training import Training, with_training_options
+from greycells.tasks.regress import effects
 from greycells.terminal import options
 from greycells.terminal.options import file, refuse_unused
 from greycells.terminal.output import as_json
@@ -24,25 +24,21 @@ def train(
     members: options.Members = None,
 ) -> None:
     """Learn a number for each text or sequence, or an audio effect from two recordings."""
-    from greycells.readers.audio import is_audio, read_recordings
+    from greycells.readers.audio import is_audio
     from greycells.tasks.regress.model import Regressor
 
     model = training.model(Regressor, {"members": members})
     if not (target or is_audio(path)):
         examples.train(training, model, path, text=text, label=label, sheet=sheet, numeric=True)
         return
-    if training.valid:
-        raise InputError("An effect is validated on parts of its recordings. Leave out --valid.")
-    dry, wet = read_recordings(path, target)
-    model.layout_ = {"format": "audio", "rate": dry.rate}
-    training.run(model, [[dry.samples], [wet.samples]], None, [path, target])
+    effects.train(training, model, path, target)
 
 
 def predict(model: Any, request: PredictRequest, text: str | None = None) -> Iterator[str] | None:
-    if (model.layout_ or {}).get("format") != "audio":
+    if model.sample_rate_ is None:
         return _numbers(model, request, text)
-    refuse_unused({"text": text}, _apply_effect, model.kind)
-    _apply_effect(model, request)
+    refuse_unused({"text": text}, effects.predict, model.kind)
+    effects.predict(model, request)
     return None
 
 
@@ -53,15 +49,6 @@ def _numbers(model: Any, request: PredictRequest, text: str | None = None) -> It
             yield (as_json({"value": value.tolist()}) if request.json else plain) + "\n"
 
 
-def _apply_effect(model: Any, request: PredictRequest) -> None:
-    from greycells.readers.audio import sound_blocks, write_wav
-
-    if not request.output or request.json:
-        raise InputError("An effect writes a WAV file. Name it with -o, and leave out --json.")
-    with sound_blocks(request.source, model.layout_["rate"]) as (rate, blocks):
-        write_wav(request.output, map(model.stream().process, blocks), rate)
-
-
 def evaluate(
     model: Any,
     request: EvaluateRequest,
@@ -70,12 +57,9 @@ def evaluate(
     label: str | None = None,
     sheet: str | None = None,
 ) -> Any:
-    from greycells.readers.audio import read_recordings
-
-    if not target and (model.layout_ or {}).get("format") != "audio":
+    if not target and model.sample_rate_ is None:
         return examples.evaluate(model, request, text, label, sheet)
-    dry, wet = read_recordings(request.path, target, (model.layout_ or {}).get("rate"))
-    return model.evaluate([dry.samples], [wet.samples])
+    return effects.evaluate(model, request.path, target)
 
 
 read_inspected = examples.read_inspected

@@ -15,10 +15,11 @@ from greycells.layers.losses import squared_error
 from greycells.layers.parameters import Parameters
 from greycells.layers.stack import Stack, StackState
 from greycells.layers.tape import Flow, Tape
-from greycells.tasks.supervised.ensemble import Ensemble, Examples, Plan
+from greycells.tasks.supervised.ensemble import Ensemble, Examples, Hyperparameters
 from greycells.training.carrying import OwnRows
-from greycells.training.objective import Lesson
+from greycells.training.objective import StepOutput
 from greycells.training.ranks import current_ranks
+from greycells.training.validation import Validation
 
 LONG = 2_048  # steps; a longer sequence is a signal, learned a window at a time
 WINDOW, PASSAGE, BLOCK, CHUNK = 256, 8_192, 2_048, 16_384
@@ -28,7 +29,13 @@ class Follower:
     """The input also goes straight to the output, so the cell learns only what differs."""
 
     def __init__(
-        self, parameters: Parameters, name: str, cell: Cell, plan: Plan, inputs: int, outputs: int
+        self,
+        parameters: Parameters,
+        name: str,
+        cell: Cell,
+        plan: Hyperparameters,
+        inputs: int,
+        outputs: int,
     ) -> None:
         self.dropout = plan.dropout
         self.stack = Stack(
@@ -81,8 +88,8 @@ class SignalObjective:
         ensemble: Ensemble,
         examples: Examples,
         blocks: Spans,
-        plan: Plan,
-        validate: Callable[[], float],
+        plan: Hyperparameters,
+        validate: Callable[[], Validation],
     ) -> None:
         self.ensemble, self.parameters, self.validate = ensemble, ensemble.parameters, validate
         self.inputs, self.answers = examples.inputs.values, examples.answers.values
@@ -93,7 +100,7 @@ class SignalObjective:
         self.own = OwnRows(current_ranks.get(), plan.batch_size)
         self.states = [member.stack.start(self.own.count) for member in self.members]
 
-    def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
+    def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> StepOutput:
         rows, weight = self.own.share.rows, self.own.weight
         places, carries = self.passages.places(step)
         places, carries = places.reshape(-1, WINDOW)[rows].ravel(), carries[rows]
@@ -106,7 +113,7 @@ class SignalObjective:
             total += squared_error(tape, predicted, self.answers[places])
             tape.backward()
         weights = dict.fromkeys(self.parameters.declared, weight)
-        return Lesson(weight * total / len(self.members), self.positions, weights=weights)
+        return StepOutput(weight * total / len(self.members), self.positions, weights=weights)
 
     def carried(self) -> dict[str, Array]:
         return self.own.whole(self._named_states())

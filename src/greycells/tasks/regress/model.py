@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import logging
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self, Unpack
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
+from msgspec.structs import replace
 
 from greycells.backends.protocol import Array
 from greycells.data.ragged import Ragged
@@ -15,42 +14,44 @@ from greycells.errors import InputError
 from greycells.layers.losses import squared_error
 from greycells.layers.model import bidirectional
 from greycells.layers.parameters import Parameters
+from greycells.storage.model_file import ModelFile
+from greycells.storage.structs import Size, from_plain, require
 from greycells.tasks.regress import following
+from greycells.tasks.regress.schema import Paired, RegressSchema
 from greycells.tasks.regress.stream import SignalStream
-from greycells.tasks.supervised.ensemble import Ensemble, Examples, HeldOut, Member, Plan
+from greycells.tasks.summary import counted
+from greycells.tasks.supervised.ensemble import Ensemble, Examples, HeldOut, Hyperparameters, Member
 from greycells.tasks.supervised.judge import Judge, judge_defaults
 from greycells.tasks.supervised.reading import (
     Items,
     Reader,
     as_items,
-    same_length,
-    scaled,
-    scaling,
+    describe_inputs,
+    listed_numbers,
     study_inputs,
 )
-from greycells.tasks.supervised.task import RunOptions, Supervised, read_valid
-
-logger = logging.getLogger("greycells")
-
-
-class _Data(NamedTuple):
-    items: Items
-    values: Array  # (examples, outputs), or (positions, outputs) if per step
-    per_step: bool
-    scalar: bool  # whether y had no axis for the outputs
+from greycells.tasks.supervised.scaling import Scaling, is_constant
+from greycells.tasks.supervised.task import Supervised, read_valid
+from greycells.tasks.task import RunOptions
+from greycells.training.validation import Comparison, Validation
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Regressor(Supervised):
+class Regressor(Supervised[Paired, RegressSchema, dict[str, Any]]):
     """X is as for `Classifier`. y has a value or several for each sequence, or for each step.
 
-    per_step: whether y is for each step; by default, where each of its items is as long as its
-              sequence. A step's prediction then depends only on the steps up to it.
+    per_step: whether y is for each step. A step's prediction then depends only on the steps up
+              to it. It must be given for a y of the shape (batch, time), which could be either.
     """
 
     kind: ClassVar[str] = "regress"
+    fixed_by_init: ClassVar[tuple[str, ...]] = (*Supervised.fixed_by_init, "per_step")
+    schema_type: ClassVar[Any] = RegressSchema
+    layout_type: ClassVar[Any] = dict
 
     per_step: bool | None = None
+
+    sample_rate_: int | None = field(init=False, default=None)  # in hertz, of an audio effect
 
     def check(self) -> None:
         super().check()
@@ -60,15 +61,7 @@ class Regressor(Supervised):
     def fit(
         self, X: Any, y: Any, *, valid: tuple[Any, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Self:
-        self.check()
-        data = _paired(X, y, self.per_step)
-        if self.per_step is None and _reads_both_ways(data):
-            logger.warning(
-                "Each item of y has as many values as its sequence has steps, so y is read as a "
-                "value for each step. Pass per_step=False if they are outputs for the whole "
-                "sequence, or per_step=True if this is right."
-            )
-        return self._fit(data, read_valid(valid, partial(_paired, per_step=data.per_step)), options)
+        return self._fit(Paired.of(X, y), read_valid(valid, Paired.of), options)
 
     def predict(self, X: Any) -> Any:
         """Shaped as y was; per step, a list of arrays unless X is one array."""
@@ -76,8 +69,8 @@ class Regressor(Supervised):
         if not (items := as_items(X)):
             return np.zeros(0)
         values = self._values(items)
-        values = values[:, 0] if self.schema_["scalar"] else values
-        if not self.schema_["per_step"]:
+        values = values[:, 0] if self.schema_.scalar else values
+        if not self.schema_.per_step:
             return values
         each = np.split(values, np.cumsum([len(item) for item in items])[:-1])
         return np.stack(each) if isinstance(X, np.ndarray) and X.dtype != object else each
@@ -85,7 +78,7 @@ class Regressor(Supervised):
     def stream(self, **options: Any) -> SignalStream:
         """From each step's features to its prediction, if y had a value for each step."""
         self._require_fitted()
-        if not self.schema_["per_step"]:
+        if not self.schema_.per_step:
             raise bidirectional("A Regressor with one answer for each sequence")
         members: Any = self.ensemble_.members
         return SignalStream(members, self.schema_, **options)
@@ -93,9 +86,11 @@ class Regressor(Supervised):
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
         """`mae`, `mse`, and `r2`, the share of y's variance that is explained."""
         self._require_fitted()
-        data = self._checked(_paired(X, y, self.schema_["per_step"]))
-        errors = self._values(data.items) - data.values
-        mse, variance = float(np.mean(errors**2)), float(data.values.var(axis=0).mean())
+        data = Paired.of(X, y)
+        wanted = self._targets(data)
+        errors = self._values(data.items) - wanted
+        mse, variance = float(np.mean(errors**2)), float(wanted.var(axis=0).mean())
+        variance *= not is_constant(wanted).all()  # or rounding would pass for variance
         return {
             "mae": float(np.abs(errors).mean()),
             "mse": mse,
@@ -112,51 +107,79 @@ class Regressor(Supervised):
         tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
         return tags
 
-    def _values(self, items: Items) -> Array:
-        outputs = self.ensemble_.outputs(Examples(self._reader.encode(items)))
-        by = self.schema_["targets"]
-        return np.nan_to_num(outputs) * np.array(by["spread"]) + by["centre"]
+    def to_file(self) -> ModelFile:
+        file = super().to_file()
+        file.description["sample_rate"] = self.sample_rate_
+        return file
 
-    def _checked(self, data: _Data) -> _Data:
-        if (data.per_step, data.values.shape[1]) != (self.schema_["per_step"], self._outputs):
-            each = "step" if self.schema_["per_step"] else "sequence"
+    def _adopt(self, file: ModelFile) -> None:
+        description = dict(file.description)
+        rate = description.pop("sample_rate", None)
+        super()._adopt(ModelFile(file.kind, description, file.tensors))
+        if rate is not None:
+            require(self.schema_.per_step, "An audio effect must predict for each step.")
+            self.sample_rate_ = from_plain(rate, Size)
+
+    def _values(self, items: Items) -> Array:
+        return self.schema_.targets.restore(self._forward(Examples(self.reader_.encode(items))))
+
+    def _targets(self, data: Paired) -> Array:
+        values = data.values(self.schema_.per_step)
+        if values.shape[1] != self._outputs:
+            each = "step" if self.schema_.per_step else "sequence"
             raise InputError(
                 f"This model predicts {self._outputs} value(s) for each {each}; y must too."
             )
-        return data
+        return values
 
-    def _study(self, data: _Data) -> dict[str, Any]:
-        shape = {"per_step": data.per_step, "scalar": data.scalar}
-        return {**shape, "targets": scaling(data.values), **study_inputs(data.items)}
+    def _study(self, data: Paired) -> RegressSchema:
+        per_step = data.is_per_step() if self.per_step is None else bool(self.per_step)
+        return RegressSchema(
+            per_step=per_step,
+            scalar=data.answers[0].ndim == per_step,
+            targets=Scaling.of(data.values(per_step)),
+            **study_inputs(data.items),
+        )
 
-    def _use(self, schema: dict[str, Any]) -> None:
+    def _use(self, schema: RegressSchema) -> None:
         super()._use(schema)
-        self._reader, self._outputs = Reader(schema), len(schema["targets"]["centre"])
+        self.reader_, self._outputs = Reader(schema), len(schema.targets.centre)
 
-    def _encode(self, data: _Data) -> Examples:
-        inputs = self._reader.encode(data.items)
-        values = scaled(self._checked(data).values, self.schema_["targets"])
-        answers = Ragged(values, inputs.sequences) if data.per_step else values
-        return Examples(inputs, answers, self._reader.groups(data.items))
+    def _encode(self, data: Paired) -> Examples:
+        inputs = self.reader_.encode(data.items)
+        values = self.schema_.targets.apply(self._targets(data))
+        answers = Ragged(values, inputs.sequences) if self.schema_.per_step else values
+        return Examples(inputs, answers, self.reader_.groups(data.items))
 
     def _is_signal(self, examples: Examples) -> bool:
-        return self.schema_["per_step"] and examples.inputs.sequences.steps > following.LONG
+        return self.schema_.per_step and examples.inputs.sequences.steps > following.LONG
 
-    def _defaults(self, examples: Examples) -> Plan:
-        plan = judge_defaults(examples, bool(self._reader.words), noisy=False)
+    def _defaults(self, examples: Examples) -> Hyperparameters:
+        hparams = judge_defaults(examples, bool(self.reader_.words), noisy=False)
         if self._is_signal(examples):
             return replace(
-                plan, hidden_size=32, batch_size=16, weight_decay=0.0, passes=100, members=1
+                hparams, hidden_size=32, batch_size=16, weight_decay=0.0, passes=100, members=1
             )
-        return plan
+        return hparams
 
     def _member(self, parameters: Parameters, name: str) -> Member:
-        if self.schema_["per_step"]:
-            sizes = self._reader.facts()["features"], self._outputs
-            return following.Follower(parameters, name, self.cell_, self.plan_, *sizes)
+        if self.schema_.per_step:
+            sizes = self.reader_.facts()["features"], self._outputs
+            return following.Follower(parameters, name, self.cell_, self.hyperparameters_, *sizes)
         return Judge(
-            parameters, name, self.cell_, self.plan_, self._reader, self._outputs, squared_error
+            parameters,
+            name,
+            self.cell_,
+            self.hyperparameters_,
+            self.reader_,
+            self._outputs,
+            squared_error,
         )
+
+    def _positions_at_once(self, examples: Examples) -> int:
+        if not self._is_signal(examples):
+            return super()._positions_at_once(examples)
+        return self.hyperparameters_.batch_size * following.WINDOW // self.hyperparameters_.members
 
     def _objective(self, learner: Ensemble, examples: Examples, valid: Examples | None) -> Any:
         if not self._is_signal(examples):
@@ -165,63 +188,42 @@ class Regressor(Supervised):
         if valid is None:
             chosen = blocks.spread(min(blocks.tokens // 10, 100_000))
             blocks, valid = blocks[~chosen], following.as_examples(examples, blocks[chosen])
-        held_out = HeldOut(valid, [np.arange(len(valid))] * self.plan_.members)
+        held_out = HeldOut(valid, [np.arange(len(valid))] * self.hyperparameters_.members, examples)
         return following.SignalObjective(
-            learner, examples, blocks, self.plan_, self._validator(learner, held_out)
+            learner, examples, blocks, self.hyperparameters_, self._validator(learner, held_out)
         )
 
-    def _validate(self, held_out: HeldOut) -> float:
-        wanted = held_out.answers()
-        wanted = wanted.values if isinstance(wanted, Ragged) else wanted
-        return float(
-            np.mean(np.square(held_out.outputs(self.ensemble_) - wanted, dtype=np.float64))
+    def _validate(self, held_out: HeldOut) -> Validation:
+        """The loss is of standardised targets, and the comparison in the targets' own units."""
+        wanted, mean = _rows(held_out.answers()), _rows(held_out.training.answers).mean(axis=0)
+        squares = np.square(held_out.outputs(self.ensemble_) - wanted, dtype=np.float64)
+        variances = np.square(self.schema_.targets.spread)
+        comparison = Comparison.of(
+            "mean squared error",
+            (squares * variances).mean(axis=1),
+            "always the mean",
+            (np.square(wanted - mean) * variances).mean(axis=1),
+            higher_is_better=False,
         )
+        return Validation(float(squares.mean()), comparison)
+
+    def _describe(self, data: Paired, examples: Examples) -> list[str]:
+        inputs, first = describe_inputs(data.items, examples.inputs)
+        values, each = self._targets(data), "step" if self.schema_.per_step else "example"
+        return [
+            inputs,
+            f"{counted(self._outputs, 'target')} for each {each}, from {values.min():.6g} to "
+            f"{values.max():.6g}, with a mean of {values.mean():.6g}.",
+            f"For example: {first} -> {listed_numbers(values[0])}",
+        ]
 
     def _facts(self) -> dict[str, Any]:
         return {
-            **self._reader.facts(),
+            **self.reader_.facts(),
             "outputs": self._outputs,
-            "per_step": self.schema_["per_step"],
+            "per_step": self.schema_.per_step,
         }
 
 
-def _paired(X: Any, y: Any, per_step: bool | None) -> _Data:
-    items = as_items(X)
-    try:
-        answers = [
-            np.asarray(item, np.float64) for item in (np.asarray(y) if hasattr(y, "columns") else y)
-        ]
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"y must hold numbers: {error}. To predict labels, train a classifier."
-        ) from None
-    same_length(items, answers)
-    fits_steps = [
-        not isinstance(item, str) and answer.shape[:1] == item.shape[:1]
-        for item, answer in zip(items, answers, strict=True)
-    ]
-    if per_step and not all(fits_steps):
-        index = fits_steps.index(False)
-        raise InputError(
-            f"y[{index}] has the shape {answers[index].shape}, but this model predicts for each "
-            "step. Give numeric sequences, and a value or a row of them for each of their steps."
-        )
-    per_step = all(fits_steps) if per_step is None else bool(per_step)
-    for index, answer in enumerate(answers):
-        if not (answer.size and np.isfinite(answer).all()):
-            raise InputError(f"y[{index}] is missing or infinite. Leave that example out.")
-        if answer.shape[per_step:] != answers[0].shape[per_step:] or answer.ndim > 1 + per_step:
-            raise InputError(
-                f"y[{index}] has the shape {answer.shape}. Each sequence needs as many values, "
-                "or as many rows of them as it has steps."
-            )
-    values = np.concatenate(answers) if per_step else np.stack(answers)
-    return _Data(items, values.reshape(len(values), -1), per_step, values.ndim == 1)
-
-
-def _reads_both_ways(data: _Data) -> bool:
-    """Whether y, taken as per step, could as well be several outputs for each sequence."""
-    if not (data.per_step and data.scalar):
-        return False
-    lengths = set(map(len, data.items))
-    return len(lengths) == 1 and 1 < max(lengths) <= following.LONG
+def _rows(answers: Array | Ragged) -> Array:
+    return answers.values if isinstance(answers, Ragged) else answers

@@ -11,8 +11,8 @@ from greycells.layers.padding import as_numbers
 from greycells.layers.route import Route
 from greycells.layers.stream import Stream, checked_out, refuse_where
 from greycells.tasks.regress.following import Follower
-
-WILDEST = 1e4  # deviations, as in `scaled`
+from greycells.tasks.regress.schema import RegressSchema
+from greycells.tasks.supervised.scaling import MOST_DEVIATIONS
 
 
 class SignalStream(Stream):
@@ -21,11 +21,12 @@ class SignalStream(Stream):
     Centres are taken off and put back here, since float32 could not hold a signal far from zero.
     """
 
-    def __init__(self, members: Sequence[Follower], schema: dict[str, Any], **options: Any) -> None:
-        inputs, targets = schema["numbers"], schema["targets"]
-        super().__init__(_route(members, inputs["spread"], targets["spread"]), **options)
-        self._centres = np.array(inputs["centre"]), np.array(targets["centre"])
-        self._is_scalar: bool = schema["scalar"]
+    def __init__(self, members: Sequence[Follower], schema: RegressSchema, **options: Any) -> None:
+        inputs, targets = schema.numbers, schema.targets
+        assert inputs
+        super().__init__(_route(members, inputs.spread, targets.spread), **options)
+        self._centres = np.array(inputs.centre), np.array(targets.centre)
+        self._is_scalar: bool = schema.scalar
 
     def _renew(self) -> None:
         super()._renew()
@@ -70,7 +71,9 @@ def _route(members: Sequence[Follower], spread: list[float], target_spread: list
     """Every member's stack, and one dense layer that gives their mean in the targets' units."""
     route = Route(len(spread))
     standard = route.elementwise(
-        lambda x, spread: minimum(maximum(x / spread, -WILDEST), WILDEST), [0], np.array(spread)
+        lambda x, spread: minimum(maximum(x / spread, -MOST_DEVIATIONS), MOST_DEVIATIONS),
+        [0],
+        np.array(spread),
     )
     tops = [route.recurrent(member.stack, standard) for member in members]
     values = members[0].stack.parameters.values

@@ -8,21 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from greycells.backends.protocol import Array, Backend
-from greycells.checks import rate, whole_number
 from greycells.data.ragged import Ragged
 from greycells.data.shuffling import shuffled
-from greycells.graph.cell import MAX_SIZE
 from greycells.layers.parameters import Parameter, Parameters, uniform
-from greycells.layers.stack import MAX_LAYERS
 from greycells.layers.tape import Before, Flow, Tape
-from greycells.training.objective import Lesson
+from greycells.storage.structs import Rate, Size, Struct
+from greycells.tasks.hyperparameters import Layers, Seed, Width
+from greycells.training.objective import StepOutput
 from greycells.training.ranks import ALONE, current_ranks
+from greycells.training.schedule import Amount
+from greycells.training.validation import Validation
 
 FOLDS = 10
 MOST_HELD_OUT = 2_000  # examples, for each member
@@ -31,27 +33,19 @@ POSITIONS = 8_192  # at a time, when predicting
 Which = NDArray[np.int64]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """The networks, and how they learn."""
+class Hyperparameters(Struct, frozen=True):
+    """The networks' sizes, and how they learn."""
 
-    hidden_size: int
-    embedding_size: int
-    layers: int
-    dropout: float
-    batch_size: int
-    learning_rate: float
-    weight_decay: float
-    passes: float  # over the examples, unless the time runs out first
-    members: int = 1
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        for name in ("hidden_size", "embedding_size"):
-            whole_number(name, getattr(self, name), most=MAX_SIZE)
-        whole_number("layers", self.layers, most=MAX_LAYERS)
-        whole_number("members", self.members, most=FOLDS)
-        rate("dropout", self.dropout)
+    hidden_size: Width
+    embedding_size: Width
+    layers: Layers
+    dropout: Rate
+    batch_size: Size
+    learning_rate: Amount
+    weight_decay: Amount
+    passes: Amount  # over the examples, unless the time runs out first
+    members: Annotated[int, Meta(ge=1, le=FOLDS)] = 1
+    seed: Seed = 0
 
 
 @dataclass(frozen=True)
@@ -96,7 +90,7 @@ class Member(Protocol):
         """The raw outputs."""
 
     def loss(self, tape: Tape, inputs: Any, answers: Any, /) -> float:
-        """The mean loss, which starts the tape's way back."""
+        """The mean loss, which starts the tape's backward pass."""
 
 
 class Ensemble:
@@ -169,10 +163,12 @@ def folds(examples: Examples, members: int, seed: int) -> list[tuple[Which, Whic
 
 @dataclass(frozen=True)
 class HeldOut:
-    """What each member is validated on."""
+    """What each member is validated on. A baseline takes its statistics from `training`."""
 
     examples: Examples
     which: Sequence[Which]
+    training: Examples
+    is_training_data: bool = False  # where there were too few examples to spare any
 
     def outputs(self, ensemble: Ensemble) -> Array:
         each = (
@@ -203,17 +199,22 @@ class ExamplesObjective:
         ensemble: Ensemble,
         examples: Examples,
         shares: Sequence[Which],
-        plan: Plan,
-        validate: Callable[[], float],
+        hparams: Hyperparameters,
+        validate: Callable[[], Validation],
     ) -> None:
-        self.ensemble, self.examples, self.shares, self.seed = ensemble, examples, shares, plan.seed
+        self.ensemble, self.examples, self.shares, self.seed = (
+            ensemble,
+            examples,
+            shares,
+            hparams.seed,
+        )
         self.parameters, self.validate = ensemble.parameters, validate
         self.ranks = current_ranks.get()
-        self.batch_size = min(plan.batch_size, *map(len, shares))
+        self.batch_size = min(hparams.batch_size, *map(len, shares))
         self.steps_per_epoch = len(shares[0]) / self.batch_size
         self.positions = self.batch_size * examples.inputs.sequences.positions / len(examples)
 
-    def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> Lesson:
+    def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> StepOutput:
         tape, total = Tape(self.ensemble.backend, gradients, rng), 0.0
         draws = step * self.batch_size + np.arange(self.batch_size)
         weights: dict[Parameter, float] = {}
@@ -228,7 +229,7 @@ class ExamplesObjective:
                 tape, self.examples.inputs.take(which), self.examples.answers_of(which)
             )
             tape.backward()
-        return Lesson(total / len(self.shares), self.batch_size, tape.rows, weights)
+        return StepOutput(total / len(self.shares), self.batch_size, tape.rows, weights)
 
     def _own_part(self, which: Which, tape: Tape) -> tuple[Which, float]:
         """This rank's examples, and their weight. The tape learns where in the batch they lie."""

@@ -9,7 +9,7 @@ from greycells.layers.encoding import Summary
 from greycells.layers.parameters import Parameters
 from greycells.layers.stack import Stack
 from greycells.layers.tape import Flow, Tape
-from greycells.tasks.supervised.ensemble import Examples, Plan, batch_size_for
+from greycells.tasks.supervised.ensemble import Examples, Hyperparameters, batch_size_for
 from greycells.tasks.supervised.reading import Reader
 from greycells.tasks.supervised.task import MOST_MEMBERS
 
@@ -20,7 +20,7 @@ class Judge:
         parameters: Parameters,
         name: str,
         cell: Cell,
-        plan: Plan,
+        plan: Hyperparameters,
         reader: Reader,
         outputs: int,
         measure: Callable[[Tape, Flow, Any], float],
@@ -41,10 +41,14 @@ class Judge:
         return self.measure(tape, self(tape, inputs), answers)
 
 
-def judge_defaults(examples: Examples, reads_text: bool, noisy: bool) -> Plan:
+def judge_defaults(examples: Examples, reads_text: bool, noisy: bool) -> Hyperparameters:
     """`noisy` is whether numeric inputs may be jittered: a class survives that, a sum may not."""
     batch_size = batch_size_for(examples, 16, 256)
     if reads_text:
-        return Plan(64, 64, 1, 0.5, batch_size, 0.006, 0.05, passes=6, members=MOST_MEMBERS)
+        return Hyperparameters(
+            64, 64, 1, 0.5, batch_size, 0.006, 0.05, passes=6, members=MOST_MEMBERS
+        )
     noise = 0.4 if noisy else 0.0
-    return Plan(64, 1, 1, noise, batch_size, 0.006, 0.05, passes=30, members=MOST_MEMBERS)
+    return Hyperparameters(
+        64, 1, 1, noise, batch_size, 0.006, 0.05, passes=30, members=MOST_MEMBERS
+    )

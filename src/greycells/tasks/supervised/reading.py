@@ -16,8 +16,10 @@ from greycells.errors import InputError
 from greycells.layers.bags import BagEmbedding
 from greycells.layers.parameters import Parameters
 from greycells.layers.tape import Flow, Tape
-from greycells.storage.structs import from_plain, to_plain
-from greycells.tasks.supervised.ensemble import Plan, Which, groups_of
+from greycells.storage.structs import Struct, require
+from greycells.tasks.summary import counted, excerpt
+from greycells.tasks.supervised.ensemble import Hyperparameters, Which, groups_of
+from greycells.tasks.supervised.scaling import MOST_DEVIATIONS, Scaling
 
 logger = logging.getLogger("greycells")
 
@@ -64,39 +66,53 @@ def same_length(inputs: Sequence[Any], answers: Sequence[Any], names: str = "X a
         )
 
 
-def scaling(values: Array) -> dict[str, list[float]]:
-    """Each column's centre and spread, in float64, so that its units and offset do not matter."""
-    known = np.ma.masked_invalid(values)
-    spread = known.std(axis=0).filled(0)
-    return {
-        "centre": known.mean(axis=0).filled(0).tolist(),
-        "spread": np.where(spread > 0, spread, 1).tolist(),
-    }
+class InputSchema(Struct, frozen=True, kw_only=True):
+    """How texts or numbers become a network's inputs. Just one of the two is set."""
 
+    words: TextFeatures | None = None
+    numbers: Scaling | None = None
 
-def scaled(values: Array, by: dict[str, list[float]]) -> Array:
-    """A missing value becomes the centre, and a wild one stays within what float32 can square."""
-    standard = np.nan_to_num((values - by["centre"]) / by["spread"])
-    return np.clip(standard, -1e4, 1e4).astype(np.float32)
+    def __post_init__(self) -> None:
+        require((self.words is None) != (self.numbers is None), "It must read words or numbers")
 
 
 def study_inputs(items: Items) -> dict[str, Any]:
+    """The fields of an `InputSchema`."""
     if isinstance(items[0], str):
-        return {"words": to_plain(TextFeatures.from_texts(items))}
-    return {"numbers": scaling(_stacked(items, items[0].shape[1]).values)}
+        return {"words": TextFeatures.from_texts(items)}
+    return {"numbers": Scaling.of(_stacked(items, items[0].shape[1]).values)}
+
+
+def describe_inputs(items: Items, encoded: Words | Ragged) -> tuple[str, str]:
+    """How many there are and how long; and the first of them."""
+    lengths, first = encoded.sequences.lengths, items[0]
+    span = f"{lengths.min():,} to " * int(lengths.min() < lengths.max())
+    examples, longest = counted(len(items), "example"), int(lengths.max())
+    if isinstance(first, str):
+        return f"{examples}: texts of {span}{counted(longest, 'word')}.", excerpt(first)
+    features = counted(first.shape[1], "feature")
+    return (
+        f"{examples}: sequences of {span}{counted(longest, 'step')}, with {features} at each.",
+        f"{counted(len(first), 'step')}, beginning with {listed_numbers(first[0])}",
+    )
+
+
+def listed_numbers(row: Array, most: int = 6) -> str:
+    return "[" + ", ".join([f"{x:.6g}" for x in row[:most]] + ["..."] * (len(row) > most)) + "]"
 
 
 class Reader:
-    """Encodes inputs as a schema from `study_inputs` says."""
+    """Encodes inputs as a schema says."""
 
-    def __init__(self, schema: dict[str, Any]) -> None:
-        self.words = from_plain(schema["words"], TextFeatures) if "words" in schema else None
-        self.numbers: dict[str, list[float]] = {} if self.words else schema["numbers"]
+    def __init__(self, schema: InputSchema) -> None:
+        self.words = schema.words
+        self.numbers = schema.numbers
+        self.channels = len(self.numbers.centre) if self.numbers else 0
 
     def facts(self) -> dict[str, Any]:
         if self.words:
             return {"input": "text", "features": len(self.words.known)}
-        return {"input": "numbers", "features": len(self.numbers["centre"])}
+        return {"input": "numbers", "features": self.channels}
 
     def encode(self, items: Items) -> Words | Ragged:
         if isinstance(items[0], str) != bool(self.words):
@@ -105,19 +121,28 @@ class Reader:
             raise InputError(f"This model reads {wanted}, but was given {given}.")
         if self.words:
             return self.words.encode_texts(items)
-        steps = _stacked(items, len(self.numbers["centre"]))
+        assert self.numbers
+        steps = _stacked(items, self.channels)
         if missing := int(np.isnan(steps.values).sum()):
             logger.warning("%d missing value(s) are read as their feature's mean.", missing)
-        return Ragged(scaled(steps.values, self.numbers), steps.sequences)
+        standard = self.numbers.apply(steps.values)
+        if wild := int(np.count_nonzero(np.abs(standard) == MOST_DEVIATIONS)):
+            logger.warning(
+                f"{counted(wild, 'value')} lay over {MOST_DEVIATIONS:,.0f} standard deviations "
+                "from the training data's mean, and had to be clipped. Check the inputs' units."
+            )
+        return Ragged(standard, steps.sequences)
 
     def groups(self, items: Items) -> Which | None:
         """A repeated text must not be both learned from and validated on."""
         return groups_of(items) if self.words else None
 
-    def front(self, parameters: Parameters, name: str, plan: Plan) -> WordFront | NumberFront:
+    def front(
+        self, parameters: Parameters, name: str, plan: Hyperparameters
+    ) -> WordFront | NumberFront:
         if self.words:
             return WordFront(parameters, name, len(self.words.known), plan)
-        return NumberFront(len(self.numbers["centre"]), plan.dropout)
+        return NumberFront(self.channels, plan.dropout)
 
 
 def _stacked(items: Sequence[Any], features: int) -> Ragged:
@@ -131,7 +156,9 @@ def _stacked(items: Sequence[Any], features: int) -> Ragged:
 
 
 class WordFront:
-    def __init__(self, parameters: Parameters, name: str, features: int, plan: Plan) -> None:
+    def __init__(
+        self, parameters: Parameters, name: str, features: int, plan: Hyperparameters
+    ) -> None:
         self.output_size, self.dropout = plan.embedding_size, plan.dropout
         self.embedding = BagEmbedding(
             parameters, f"{name}.embedding", features, self.output_size, 0.05

@@ -2,135 +2,111 @@
 
 from __future__ import annotations
 
-import hashlib
-import logging
 import math
-import pickle
 from abc import abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, replace
-from pathlib import Path
-from typing import Any, ClassVar, Self, TypedDict
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from greycells.backends import make_backend
-from greycells.backends.protocol import Array
-from greycells.cells import find_cell
-from greycells.checks import one_of, whole_number
+from greycells.backends.protocol import Array, Backend
+from greycells.checks import whole_number
+from greycells.data.ragged import Ragged
 from greycells.errors import InputError
-from greycells.graph.cell import Cell
-from greycells.graph.serialising import cell_from_json, cell_to_json
 from greycells.layers.parameters import Parameters
-from greycells.tasks.checkpoints import Checkpoints
+from greycells.tasks.finite import first_not_finite, not_finite
+from greycells.tasks.summary import counted
 from greycells.tasks.supervised.ensemble import (
     FOLDS,
     Ensemble,
     Examples,
     ExamplesObjective,
     HeldOut,
+    Hyperparameters,
     Member,
-    Plan,
+    Which,
     folds,
 )
-from greycells.tasks.task import FLOPS_A_SECOND, Task
-from greycells.training.loop import Run
-from greycells.training.memory import check_memory
-from greycells.training.progress import Callback
+from greycells.tasks.task import FLOPS_A_SECOND, Layout, Schema, Task
 from greycells.training.ranks import ALONE, current_ranks
 from greycells.training.schedule import Schedule, affordable_validations
+from greycells.training.validation import Validation
 
 FEWEST_STEPS = 300
 MOST_MEMBERS = 5
 
-logger = logging.getLogger("greycells")
-
-
-class RunOptions(TypedDict, total=False):
-    """What every `fit` takes beside its data; `LanguageModel.fit` describes them."""
-
-    callback: Callback | None
-    log: str | Path | None
-    checkpoint: str | Path | None
-    resume: bool
+Data = TypeVar("Data")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Supervised(Task):
+class Supervised(Task, Generic[Data, Schema, Layout]):
     """`members` is how many networks answer together; by default, as many as there is time for."""
 
+    hyperparameters_type: ClassVar[Any] = Hyperparameters
     seconds: ClassVar[float] = 40.0  # roughly what a run may take on two cores, by default
 
     members: int | None = None
+
+    schema_: Schema = field(init=False)
+    layout_: Layout | None = field(init=False, default=None)
+    hyperparameters_: Hyperparameters = field(init=False)
+    network_: Ensemble = field(init=False)
 
     def check(self) -> None:
         super().check()
         whole_number("members", 1 if self.members is None else self.members, most=FOLDS)
 
-    def info(self) -> dict[str, Any]:
-        self._require_fitted()
-        training = dict(self.training_)
-        training.pop("schedule")
-        figures = {"parameters": self._parameters().count, **asdict(self.plan_)}
-        return {"cell": self.cell_.name, **self._facts(), **figures, **training}
+    @property
+    def ensemble_(self) -> Ensemble:
+        return self.network_
 
-    def _fit(self, data: Any, valid: Any, options: RunOptions) -> Self:
-        self.check()
-        for name in options:
-            one_of("An option of fit", name, ("valid", *RunOptions.__annotations__))
-        checkpoints = Checkpoints(
-            options.get("checkpoint"), options.get("resume", False), self.kind
-        )
-        earlier = self._earlier(checkpoints)
-        resumed = earlier if checkpoints.resumed else None
-        if checkpoints.path or checkpoints.ranks.link:
-            checkpoints.insist_on_data(_digest((data, valid)))
-        vars(self).pop("training_", None)
-        self.cell_: Cell = earlier.cell_ if earlier else find_cell(self.cell or "gru")
-        if earlier:
-            self._use(earlier.schema_ if resumed else self._adapted(earlier.schema_, data))
+    def _forward(self, examples: Examples, which: Which | None = None) -> Array:
+        """The ensemble's outputs, to make answers of. All are finite."""
+        which = np.arange(len(examples)) if which is None else which
+        outputs = self.network_.outputs(examples, which)
+        if (row := first_not_finite(outputs)) is None:
+            return outputs
+        lengths = examples.lengths(which)
+        if len(outputs) == lengths.sum():
+            index = int(np.cumsum(lengths).searchsorted(row, "right"))
+            step = row - int(lengths[:index].sum()) + 1
         else:
-            self._use(self._study(data))
-        examples = self._encode(data)
-        valid_examples = None if valid is None else self._encode(valid)
-        self.plan_: Plan = resumed.plan_ if resumed else self._plan(examples, earlier)
+            index = row * len(which) // len(outputs)
+            step = self._first_overflow(examples.inputs.take(which[index : index + 1]))
+        raise not_finite(f"at step {step:,} of input {which[index] + 1:,}")
 
-        precision = resumed.training_["precision"] if resumed else self.precision
-        learner = self._ensemble(precision, self.device)
-        self.ensemble_ = self._ensemble("float32")
-        objective = self._objective(learner, examples, valid_examples)
-        positions = int(objective.positions) // self.plan_.members // checkpoints.ranks.size
-        check_memory(learner.parameters, positions)
-        if earlier:
-            learner.parameters.assign(earlier._parameters().values.copy())
-        else:
-            learner.parameters.initialise(np.random.default_rng([self.plan_.seed, 0]))
+    def _first_overflow(self, one: Any) -> int:
+        """For a network with one answer: the length of the shortest prefix that it fails on."""
+        if not isinstance(one, Ragged):
+            return int(one.sequences.steps)
 
-        schedule = self._scheduled(self._schedule(objective), earlier, checkpoints)
-        logger.info(
-            f"{len(examples):,} example{'s' * (len(examples) > 1)}; {self.cell_.name}, "
-            f"{self.plan_.members} network(s) of "
-            f"{self.plan_.layers} x {self.plan_.hidden_size} units, "
-            f"{learner.parameters.count:,} parameters."
-        )
-        run = Run(objective, schedule, self.plan_.seed)
-        self._train(run, checkpoints, options.get("callback"), options.get("log"))
-        return self
+        def overflows(steps: int) -> bool:
+            prefix = Examples(Ragged.of([one.values[:steps]]))
+            return first_not_finite(self.network_.outputs(prefix)) is not None
 
-    def _plan(self, examples: Examples, earlier: Self | None) -> Plan:
-        given = {f.name: self.given()[f.name] for f in fields(Plan) if f.name in self.given()}
-        given = {k: np.asarray(v).item() for k, v in given.items()} | {"seed": self._seed()}
-        self.plan_ = plan = replace(self._defaults(examples), **given)
+        return bisect_left(range(len(one.values)), True, 1, key=overflows)
+
+    def _choose(self, examples: Examples, valid: Any, earlier: Self | None) -> Hyperparameters:
+        names = self.given().keys() & set(Hyperparameters.__struct_fields__)
+        given = {name: np.asarray(getattr(self, name)).item() for name in names}
+        given["seed"] = self._seed()
+        self.hyperparameters_ = hparams = replace(self._defaults(examples), **given)
         if earlier:
             kept = ("hidden_size", "embedding_size", "layers", "members")
-            return replace(plan, **{name: getattr(earlier.plan_, name) for name in kept})
+            return replace(
+                hparams, **{name: getattr(earlier.hyperparameters_, name) for name in kept}
+            )
         if self.members:
-            return plan
-        steps_per_epoch = len(examples) / plan.batch_size
+            return hparams
+        steps_per_epoch = len(examples) / hparams.batch_size
         step = self._step_seconds(examples.inputs.sequences.positions / steps_per_epoch)
-        one_member = step * max(FEWEST_STEPS, plan.passes * steps_per_epoch)
+        one_member = step * max(FEWEST_STEPS, hparams.passes * steps_per_epoch)
         affordable = (self.max_time or self.seconds) / one_member
-        return replace(plan, members=int(np.clip(affordable, 1, plan.members)))
+        return replace(hparams, members=int(np.clip(affordable, 1, hparams.members)))
 
     def _step_seconds(self, positions: float) -> float:
         """An estimate for one member, from sizes alone, so that a run can be repeated."""
@@ -140,11 +116,11 @@ class Supervised(Task):
         return 1.5e-3 + (positions + 500) * (6 * weights + self._other_flops()) / FLOPS_A_SECOND
 
     def _schedule(self, objective: Any) -> Schedule:
-        plan, steps = self.plan_, self._step_limit(objective.steps_per_epoch)
-        step_seconds = plan.members * self._step_seconds(objective.positions)
+        hparams, steps = self.hyperparameters_, self._step_limit(objective.steps_per_epoch)
+        step_seconds = hparams.members * self._step_seconds(objective.positions)
         affordable = (self.max_time or self.seconds) / step_seconds
         if steps is None:
-            wanted = max(FEWEST_STEPS, plan.passes * objective.steps_per_epoch)
+            wanted = max(FEWEST_STEPS, hparams.passes * objective.steps_per_epoch)
             steps = math.ceil(
                 wanted if self.max_time else min(wanted, max(affordable, FEWEST_STEPS))
             )
@@ -152,71 +128,57 @@ class Supervised(Task):
         return Schedule(
             steps=steps,
             seconds=self.max_time and float(self.max_time),
-            learning_rate=plan.learning_rate,
-            weight_decay=plan.weight_decay,
-            rotate_up_to=int(np.clip(objective.positions, 256, 1024)),
+            learning_rate=hparams.learning_rate,
+            weight_decay=hparams.weight_decay,
+            max_precondition_size=int(np.clip(objective.positions, 256, 1024)),
             validations=affordable_validations(trained, self._validated, usual=12, most=12),
         )
 
     def _objective(self, learner: Ensemble, examples: Examples, valid: Examples | None) -> Any:
-        members = self.plan_.members
+        members = self.hyperparameters_.members
         if valid is None:
-            shares, which = zip(*folds(examples, members, self.plan_.seed), strict=True)
-            held_out = HeldOut(examples, which)
+            shares, which = zip(*folds(examples, members, self.hyperparameters_.seed), strict=True)
+            held_out = HeldOut(examples, which, examples, len(shares[0]) == len(examples))
         else:
             shares = (np.arange(len(examples)),) * members
-            held_out = HeldOut(valid, (np.arange(len(valid)),) * members)
+            held_out = HeldOut(valid, (np.arange(len(valid)),) * members, examples)
         return ExamplesObjective(
-            learner, examples, shares, self.plan_, self._validator(learner, held_out)
+            learner, examples, shares, self.hyperparameters_, self._validator(learner, held_out)
         )
 
-    def _validator(self, learner: Ensemble, held_out: HeldOut) -> Callable[[], float]:
+    def _validator(self, learner: Ensemble, held_out: HeldOut) -> Callable[[], Validation]:
         self._validated = int(held_out.examples.lengths(held_out.which[0]).sum())  # positions
 
-        def validate() -> float:
+        def validate() -> Validation:
             self.ensemble_.parameters.assign(learner.parameters.values)
             self.ensemble_.ranks = current_ranks.get()
             try:
-                loss = self._validate(held_out)
+                found = self._validate(held_out)
             finally:
                 self.ensemble_.ranks = ALONE
             learner.calibration[...] = self.ensemble_.calibration  # on a GPU, it has its own
-            return loss
+            return found._replace(is_held_out=not held_out.is_training_data)
 
         return validate
 
-    def _ensemble(self, precision: str, device: str = "cpu") -> Ensemble:
-        backend = self._backend(precision, device)
-        return Ensemble(backend, self._member, self.plan_.members, self._calibration_size())
+    def _build(self, backend: Backend) -> Ensemble:
+        members = self.hyperparameters_.members
+        return Ensemble(backend, self._member, members, self._calibration_size())
 
-    def _description(self) -> dict[str, Any]:
-        return {
-            "cell": cell_to_json(self.cell_),
-            "plan": asdict(self.plan_),
-            "schema": self.schema_,
-            "layout": getattr(self, "layout_", None),
-        }
+    def _positions_at_once(self, examples: Examples) -> int:
+        """The members take turns, so the activations of only one are kept."""
+        share = min(1, self.hyperparameters_.batch_size / len(examples))
+        return int(share * examples.inputs.sequences.positions) // self.hyperparameters_.members
 
-    def _restore(self, description: dict[str, Any], weights: dict[str, Array]) -> None:
-        self.cell_, self.plan_ = cell_from_json(description["cell"]), Plan(**description["plan"])
-        self.layout_: Any = description["layout"]  # how the command line read the training file
-        self._use(description["schema"])
-        self.ensemble_ = self._ensemble("float32")
-        self.ensemble_.parameters.load(weights)
+    def _describe(self, data: Data, examples: Examples) -> list[str]:
+        return [f"{counted(len(examples), 'example')}."]
 
-    def _parameters(self) -> Parameters:
-        return self.ensemble_.parameters
-
-    def _cell(self) -> Cell:
-        return self.cell_
-
-    def _use(self, schema: dict[str, Any]) -> None:
-        """Take what `_study` found, or what a file says that it found."""
-        self.schema_ = schema
-
-    def _adapted(self, schema: dict[str, Any], data: Any) -> dict[str, Any]:
-        """The `init` model's schema, made to suit new data without changing the network."""
-        return schema
+    def _describe_network(self, learner: Ensemble) -> str:
+        hparams = self.hyperparameters_
+        return (
+            f"{self.cell_.name}, {counted(hparams.members, 'network')} of {hparams.layers} x "
+            f"{hparams.hidden_size} units, {learner.parameters.count:,} parameters."
+        )
 
     def _calibration_size(self) -> int:
         return 1
@@ -226,26 +188,21 @@ class Supervised(Task):
         return 0.0
 
     @abstractmethod
-    def _study(self, data: Any) -> dict[str, Any]:
-        """All that must be learned from the data before a network can be built, as plain JSON."""
+    def _study(self, data: Data) -> Schema: ...
 
     @abstractmethod
-    def _encode(self, data: Any) -> Examples: ...
+    def _encode(self, data: Data) -> Examples: ...
 
     @abstractmethod
-    def _defaults(self, examples: Examples) -> Plan:
+    def _defaults(self, examples: Examples) -> Hyperparameters:
         """With the most members that are worth having."""
 
     @abstractmethod
     def _member(self, parameters: Parameters, name: str) -> Member: ...
 
     @abstractmethod
-    def _validate(self, held_out: HeldOut) -> float:
-        """Settle `ensemble_.calibration`, and return the loss."""
-
-    @abstractmethod
-    def _facts(self) -> dict[str, Any]:
-        """For `info`."""
+    def _validate(self, held_out: HeldOut) -> Validation:
+        """Settle `ensemble_.calibration`, and measure the loss and the score beside a baseline."""
 
 
 def read_valid(valid: Any, read: Callable[[Any, Any], Any]) -> Any:
@@ -255,14 +212,3 @@ def read_valid(valid: Any, read: Callable[[Any, Any], Any]) -> Any:
     if not isinstance(valid, tuple | list) or len(valid) != 2:
         raise InputError(f"valid must be a pair, (inputs, answers), but is {valid!r:.60}.")
     return read(*valid)
-
-
-def _digest(data: object) -> str:
-    class Sink:
-        digest = hashlib.sha256()
-        write = digest.update
-
-    pickler = pickle.Pickler(Sink(), protocol=4)
-    pickler.fast = True  # so that equal data gives equal bytes, whichever objects it shares
-    pickler.dump(data)
-    return Sink.digest.hexdigest()

@@ -24,10 +24,18 @@ from greycells.layers.stack import Stack
 from greycells.layers.tape import Flow, Tape
 from greycells.storage.structs import from_plain, to_plain
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
-from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan, batch_size_for, groups_of
+from greycells.tasks.supervised.ensemble import (
+    Examples,
+    HeldOut,
+    Hyperparameters,
+    batch_size_for,
+    groups_of,
+)
 from greycells.tasks.supervised.reading import WordFront, same_length
-from greycells.tasks.supervised.task import MOST_MEMBERS, RunOptions, Supervised, read_valid
+from greycells.tasks.supervised.task import MOST_MEMBERS, Supervised, read_valid
 from greycells.tasks.tag.spans import best_valid_tags, is_bio, repaired, span_f1
+from greycells.tasks.task import RunOptions
+from greycells.training.validation import Validation
 
 Sentences = list[list[str]]
 
@@ -36,7 +44,13 @@ logger = logging.getLogger("greycells")
 
 class TagNetwork:
     def __init__(
-        self, parameters: Parameters, name: str, cell: Cell, plan: Plan, features: int, tags: int
+        self,
+        parameters: Parameters,
+        name: str,
+        cell: Cell,
+        plan: Hyperparameters,
+        features: int,
+        tags: int,
     ) -> None:
         self.dropout, self.front = plan.dropout, WordFront(parameters, name, features, plan)
         sizes = plan.embedding_size, plan.hidden_size, plan.layers
@@ -140,18 +154,20 @@ class Tagger(Supervised):
         answers = Ragged(np.array([index[tag] for tag in valid_tags], np.int32), words.sequences)
         return Examples(words, answers, groups_of(list(map(tuple, sentences))))
 
-    def _defaults(self, examples: Examples) -> Plan:
+    def _defaults(self, examples: Examples) -> Hyperparameters:
         batch_size = batch_size_for(examples, 8, 128)
-        return Plan(96, 64, 1, 0.5, batch_size, 0.008, 0.05, passes=12, members=MOST_MEMBERS)
+        return Hyperparameters(
+            96, 64, 1, 0.5, batch_size, 0.008, 0.05, passes=12, members=MOST_MEMBERS
+        )
 
     def _member(self, parameters: Parameters, name: str) -> TagNetwork:
         sizes = len(self._features.known), len(self.tags_)
-        return TagNetwork(parameters, name, self.cell_, self.plan_, *sizes)
+        return TagNetwork(parameters, name, self.cell_, self.hyperparameters_, *sizes)
 
     def _calibration_size(self) -> int:
         return 2
 
-    def _validate(self, held_out: HeldOut) -> float:
+    def _validate(self, held_out: HeldOut) -> Validation:
         """F1 is highest if a span is opened at a chance of F1 / 2 (Lipton et al., 2014), not 1/2.
 
         So O is handicapped by those odds, which is steadier than a search on a few spans.
@@ -164,7 +180,7 @@ class Tagger(Supervised):
             f1 = max(span_f1(self._names(wanted), given), 0.3)
             boldness = np.log((2 - f1) / f1)
         self.ensemble_.calibration[:] = np.log(temperature), boldness
-        return loss
+        return Validation(loss)
 
     def _facts(self) -> dict[str, Any]:
         return {"features": len(self._features.known), "tags": self.tags_}

@@ -18,11 +18,13 @@ from greycells.data.tokenizers.base import without_surrogates
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
 from greycells.readers.corpus import Corpus
-from greycells.tasks.supervised.ensemble import Examples, HeldOut, Plan, groups_of
+from greycells.tasks.supervised.ensemble import Examples, HeldOut, Hyperparameters, groups_of
 from greycells.tasks.supervised.reading import as_items, same_length
-from greycells.tasks.supervised.task import RunOptions, Supervised, read_valid
+from greycells.tasks.supervised.task import Supervised, read_valid
+from greycells.tasks.task import RunOptions
 from greycells.tasks.translate.network import TranslationNetwork
 from greycells.tasks.translate.search import translate
+from greycells.training.validation import Validation
 
 LONGEST_SENTENCE = 5_000  # characters; attention's cost grows with the square of the length
 SENTENCES_AT_ONCE = 128
@@ -112,24 +114,29 @@ class Translator(Supervised):
         sources, targets = map(encoded, self._tokenizers, data)
         return Examples(sources, targets, groups_of([source.lower() for source in data[0]]))
 
-    def _defaults(self, examples: Examples) -> Plan:
+    def _defaults(self, examples: Examples) -> Hyperparameters:
         tokens = examples.answers.sequences.positions
         units = 64 * int(np.clip(round(4 * (tokens / 4e5) ** 0.25), 1, 6))
         batch_size = int(np.clip(min(1024, tokens / 100) * len(examples) / tokens, 8, 256))
-        return Plan(units, units, 1, 0.2, batch_size, 0.004, 0.1, passes=15)
+        return Hyperparameters(units, units, 1, 0.2, batch_size, 0.004, 0.1, passes=15)
 
     def _member(self, parameters: Parameters, name: str) -> TranslationNetwork:
         reading, writing = self._tokenizers
         sizes = reading.size, writing.size
         return TranslationNetwork(
-            parameters, name, self.cell_, self.plan_, sizes, writing.newline or 0
+            parameters, name, self.cell_, self.hyperparameters_, sizes, writing.newline or 0
         )
 
     def _other_flops(self) -> float:
-        return 6.0 * self._tokenizers[1].size * self.plan_.embedding_size * self.schema_["growth"]
+        return (
+            6.0
+            * self._tokenizers[1].size
+            * self.hyperparameters_.embedding_size
+            * self.schema_["growth"]
+        )
 
-    def _validate(self, held_out: HeldOut) -> float:
-        return held_out.mean_loss(self.ensemble_)
+    def _validate(self, held_out: HeldOut) -> Validation:
+        return Validation(held_out.mean_loss(self.ensemble_))
 
     def _facts(self) -> dict[str, Any]:
         reading, writing = self._tokenizers

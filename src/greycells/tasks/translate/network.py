@@ -20,7 +20,7 @@ from greycells.layers.parameters import Parameters
 from greycells.layers.softmax import Softmax
 from greycells.layers.stack import Stack, StackState
 from greycells.layers.tape import Flow, Tape
-from greycells.tasks.supervised.ensemble import Plan
+from greycells.tasks.supervised.ensemble import Hyperparameters
 
 DecoderState = tuple[StackState | None, StackState | None]
 
@@ -40,7 +40,7 @@ class TranslationNetwork:
         parameters: Parameters,
         name: str,
         cell: Cell,
-        plan: Plan,
+        plan: Hyperparameters,
         vocabularies: tuple[int, int],
         start: int,
     ) -> None:

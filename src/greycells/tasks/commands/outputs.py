@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
+from os.path import realpath
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from greycells.storage.atomic import check_output, remove_drafts
 from greycells.storage.lock import locked
 from greycells.tasks.task import Task
 from greycells.terminal.output import say
+from greycells.training.records import TrainingRecord
 
 
 def checkpoint_of(output: Path) -> Path:
@@ -34,7 +36,7 @@ def claimed(output: Path) -> Iterator[None]:
 
 def is_checkpoint_of(model: Task, checkpoint: Path) -> bool:
     """Whether a run with just these settings wrote it."""
-    return _description(checkpoint).get("settings") == model._plain_settings()
+    return _description(checkpoint).get("settings") == model.plain_settings()
 
 
 class Outputs:
@@ -50,7 +52,7 @@ class Outputs:
                 f"{self.checkpoint} holds an unfinished run. Pass --resume to go on, "
                 "or --force to start again."
             )
-        if self.log and self.log.resolve() in (self.model.resolve(), self.checkpoint.resolve()):
+        if self.log and realpath(self.log) in map(realpath, (self.model, self.checkpoint)):
             raise InputError(
                 f"The log and the model would both be {self.log}. Choose another name."
             )
@@ -58,10 +60,10 @@ class Outputs:
         for path in filter(None, (self.checkpoint, self.log)):
             check_output(path, inputs=inputs, force=self.force or self.resume)
 
-    def keep(self, model: Task) -> None:
+    def save_best(self, model: Task) -> None:
         """Save the best model that the run found, whether or not it finished."""
-        training = model.training_
-        if training["finished"]:
+        training = model.record_
+        if training.finished:
             self._save_finished(model)
             self.checkpoint.unlink(missing_ok=True)
             say(f"Saved {self.model}: {_summary(training)}.")
@@ -131,7 +133,8 @@ def _description(path: Path) -> dict[str, Any]:
         return {}
 
 
-def _summary(training: dict[str, Any]) -> str:
-    loss, steps = training["valid_loss"], f"{training['best_step']:,} of {training['steps']:,}"
-    shown = "no finite loss" if loss is None else f"loss {loss:#.4g}"
-    return f"{shown} at step {steps}, in {training['seconds']:.0f} s"
+def _summary(training: TrainingRecord) -> str:
+    loss, steps = training.valid_loss, f"{training.best_step:,} of {training.steps:,}"
+    name = "training loss" if training.is_held_out is False else "loss"
+    shown = "no finite loss" if loss is None else f"{name} {loss:#.4g}"
+    return f"{shown} at step {steps}, in {training.seconds:.0f} s"

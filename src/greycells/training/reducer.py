@@ -1,4 +1,4 @@
-"""Make one step of the ranks' steps: sum their gradients, and hand round what each has updated.
+"""The gradient reducer of data-parallel training: sum the ranks' gradients, and share updates.
 
 Rotating a wide matrix would be much of a rank's work, so each rank owns a run of its rows. Their
 gradients go to the owner alone, and the new weights come back: as many bytes as one sum.
@@ -13,18 +13,18 @@ import numpy as np
 
 from greycells.backends.protocol import Array, Indices
 from greycells.layers.parameters import Parameter
-from greycells.training.objective import Lesson
-from greycells.training.optimiser import AdamW
+from greycells.training.objective import StepOutput
+from greycells.training.optimiser import Soap
 from greycells.training.ranks import Link, Ranks
 
 WIDE = 128  # columns; a narrower matrix is quicker to update on every rank
 WORTH_MORE_MESSAGES = 2**24  # multiply-adds in one rotation of all the wide matrices
 
 
-class Pool:
+class GradientReducer:
     """With one process, there is nothing to do."""
 
-    def __init__(self, ranks: Ranks, optimiser: AdamW) -> None:
+    def __init__(self, ranks: Ranks, optimiser: Soap) -> None:
         self.link, self.ranks, self.optimiser = ranks.link, ranks, optimiser
         self._others = [rank for rank in range(ranks.size) if rank != ranks.rank]
         wide = [p for p in optimiser.rotated if p.shape[1] >= WIDE and p.shape[0] >= ranks.size]
@@ -34,28 +34,30 @@ class Pool:
         optimiser.share_out({p: self._rows(p, ranks.rank) for p in self._shared}, ranks.summed)
         self._memory = np.empty(0, np.float32)
 
-    def gradients(self, lesson: Lesson, news: Sequence[float]) -> tuple[Lesson, Sequence[float]]:
-        """Give the optimiser the whole batch's gradients. The loss and `news` are summed too.
+    def gradients(
+        self, output: StepOutput, extras: Sequence[float]
+    ) -> tuple[StepOutput, Sequence[float]]:
+        """Give the optimiser the whole batch's gradients. The loss and `extras` are summed too.
 
         Of a large table, only the rows that some rank has used are sent.
         """
         if not self.link:
-            return lesson, news
-        rows = _used_by_any(self.link, lesson.rows) if lesson.rows else {}
+            return output, extras
+        rows = _used_by_any(self.link, output.rows) if output.rows else {}
         shapes = [(len(rows[p]), p.shape[1]) if p in rows else p.shape for p in self._whole]
         with _on_the_host(self.optimiser.gradients) as gradients, np.errstate(all="ignore"):
-            squares = self._send_to_owners(self.link, gradients, lesson.weights)
-            message, (*parts, numbers) = self._laid_out([*shapes, (2 + len(news),)])
-            numbers[:] = lesson.loss, squares, *news
+            squares = self._send_to_owners(self.link, gradients, output.weights)
+            message, (*parts, numbers) = self._laid_out([*shapes, (2 + len(extras),)])
+            numbers[:] = output.loss, squares, *extras
             for p, part in zip(self._whole, parts, strict=True):
                 own = p.of(gradients)[rows.get(p, slice(None))]
-                np.multiply(own, lesson.weights.get(p, 0.0), out=part)
-            self.link.sum(message)
+                np.multiply(own, output.weights.get(p, 0.0), out=part)
+            self.link.all_reduce(message)
             for p, part in zip(self._whole, parts, strict=True):
                 p.of(gradients)[rows.get(p, slice(None))] = part
-        loss, squares, *news = numbers.tolist()
+        loss, squares, *extras = numbers.tolist()
         norm = math.sqrt(squares + self._sum_of_squares(message[: -len(numbers)]))
-        return Lesson(loss, lesson.items, rows, norm=norm), news
+        return StepOutput(loss, output.items, rows, norm=norm), extras
 
     def complete(self, flat: Array) -> None:
         """In a buffer laid out like the weights, fetch the rows that other ranks own."""

@@ -16,14 +16,15 @@ import pytest
 from typer.testing import CliRunner
 
 from greycells import InputError, TrainingError, load
-from greycells.cli import app, keeping
+from greycells.cli import app
 from greycells.storage.lock import locked
+from greycells.tasks.commands import outputs
 from greycells.training import loop
 
 TEXT = " ".join(np.random.default_rng(0).choice(["grey", "cells", "little", "brain.\n"], 600))
 TRAIN = "train text ../text.txt -o m --hidden-size 16 --dropout 0.1 --seed 1 --threads 1 --steps"
 PROGRAM = [sys.executable, "-m", "greycells", *TRAIN.split()]
-is_watched = cache(re.compile(r"pathlib|(atomic|keeping|loop|optimiser|progress)\.py").search)
+is_watched = cache(re.compile(r"pathlib|(atomic|outputs|loop|optimiser|progress)\.py").search)
 
 
 def train(*more, steps=20):
@@ -174,11 +175,11 @@ def test_a_second_run_is_refused_and_sigterm_ends_the_first_even_where_ctrl_c_is
 
 
 def test_ctrl_c_during_the_last_save_waits_for_it(whole, monkeypatch):
-    def save(self, model, save=keeping.Outputs._save_finished):
+    def save(self, model, save=outputs.Outputs._save_finished):
         signal.raise_signal(signal.SIGINT)
         save(self, model)
 
-    monkeypatch.setattr(keeping.Outputs, "_save_finished", save)
+    monkeypatch.setattr(outputs.Outputs, "_save_finished", save)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         train()

@@ -1,0 +1,58 @@
+"""Line up an effect's output with its input: a sound card records it some samples late."""
+
+import logging
+
+import numpy as np
+
+from greycells.readers.audio import Audio
+
+MEASURED = 1 << 18  # samples, from where the sound begins
+OWN_LAG = 8  # samples; a filter may answer so late, and a network learns that
+CLEAR_PEAK = 8  # times the correlation's root mean square; noise alone reaches about 5
+ARRIVAL = 0.4  # of the peak; the first lag that is so strong is the direct sound
+
+logger = logging.getLogger("greycells")
+
+
+def onset(samples: np.ndarray) -> int:
+    """A little before the first loud sample of (time, channels)."""
+    level = np.abs(samples).max(axis=1)
+    return max(0, int(np.argmax(level >= level.max() / 10)) - MEASURED // 8)
+
+
+def measured_delay(dry: np.ndarray, wet: np.ndarray) -> int:
+    """By how many samples `wet` follows `dry`; 0 where they are aligned, or nothing is clear.
+
+    This is the generalised cross-correlation with phase transform (Knapp and Carter, 1976). Every
+    frequency counts alike, so a held note does not give a peak for each of its periods.
+    """
+    start = onset(dry)
+    x, y = (side[start : start + MEASURED].mean(axis=1, dtype=np.float64) for side in (dry, wet))
+    size = 1 << (2 * len(x)).bit_length()
+    # Faded ends, since the cut that both share would look like a sound without any delay.
+    window = (
+        np.sin(np.interp(np.linspace(0, 1, len(x)), (0, 0.05, 0.95, 1), (0, 1, 1, 0)) * np.pi / 2)
+        ** 2
+    )
+    before, after = (np.fft.rfft((side - side.mean()) * window, size) for side in (x, y))
+    cross = after * before.conj()
+    if not cross.any():
+        return 0
+    lags = np.arange(-(len(x) // 2), len(x) // 2 + 1)
+    strength = np.abs(np.fft.irfft(cross / (np.abs(cross) + 1e-6 * np.abs(cross).mean()))[lags])
+    if strength.max() < CLEAR_PEAK * np.sqrt(np.mean(strength**2)):
+        return 0
+    arrivals = lags[strength >= ARRIVAL * strength.max()]
+    return int(arrivals[0]) if arrivals[0] > OWN_LAG or arrivals[-1] < 0 else 0
+
+
+def without_delay(dry: Audio, wet: Audio, delay: int) -> tuple[np.ndarray, np.ndarray]:
+    """The samples that the two share, once the output is moved earlier by `delay`."""
+    if delay:
+        logger.warning(
+            f"The output is {abs(delay):,} samples ({1000 * abs(delay) / dry.rate:.1f} ms) "
+            f"{'later' if delay > 0 else 'earlier'} than the input. That delay is removed."
+        )
+    inputs, outputs = dry.samples[max(0, -delay) :], wet.samples[max(0, delay) :]
+    shared = min(len(inputs), len(outputs))
+    return inputs[:shared], outputs[:shared]
