@@ -120,3 +120,10 @@ def test_mistakes_are_named(x, use, message):
 def test_second_derivatives_are_refused(x):
     with pytest.raises(RuntimeError, match="no second derivatives"):
         torch.autograd.grad(nn.Recurrent("gru", 5, 7)(x)[0].sum(), x, create_graph=True)
+
+
+def test_fx_keeps_the_module_as_one_node():
+    model, x = torch.nn.Sequential(nn.Recurrent("gru", 3, 4)), torch.randn(5, 2, 3)
+    traced = torch.fx.symbolic_trace(model)
+    assert [node.op for node in traced.graph.nodes] == ["placeholder", "call_module", "output"]
+    assert_close(traced(x), model(x))

@@ -347,6 +347,42 @@ def test_transforms_and_exports_get_pytorchs_result(x, use):
     same(*(use(module, x.detach()) for module in pair("GRU")))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_our_class_may_take_the_place_of_pytorchs(x, kind, monkeypatch):
+    ours, theirs = pair(kind)
+    monkeypatch.setattr(torch.nn, kind, getattr(nn, kind))
+    same(ours(x[:1]), theirs(x[:1]))
+
+
+def test_fx_keeps_the_module_as_one_node(x, calls):
+    ours, theirs = pair("GRU")
+    for module in ours, theirs:
+        module.register_forward_hook(lambda module, given, results: (2 * results[0], results[1]))
+    traced, expected = (torch.fx.symbolic_trace(Around(module)) for module in (ours, theirs))
+    assert traced.code == expected.code
+    same(traced(x), expected(x))
+    assert calls["scan"]
+
+
+@pytest.mark.filterwarnings("ignore")  # TorchScript is deprecated, but programs use it
+def test_scripting_leaves_the_eager_model_on_the_kernels(x, calls):
+    ours, theirs = map(Around, pair("GRU", 5, 7, 2, dropout=0.5))
+    torch.jit.script(ours)
+    same(ours.eval()(x), theirs.eval()(x))
+    assert calls["scan"]
+    same(pickle.loads(pickle.dumps(ours))(x), theirs(x))
+
+
+@pytest.mark.filterwarnings("ignore")  # as is quantize_dynamic
+@pytest.mark.parametrize("kind", ["GRU", "LSTM"])
+def test_a_stock_copy_is_quantised_as_pytorchs_module_is(x, kind):
+    ours, theirs = map(torch.nn.Sequential, pair(kind))
+    quantised, expected = map(torch.ao.quantization.quantize_dynamic, (nn.stock_copy(ours), theirs))
+    assert type(quantised[0]) is type(expected[0]) is not type(theirs[0])
+    same(quantised(x.detach()), expected(x.detach()))
+    assert type(ours[0]) is getattr(nn, kind)
+
+
 @pytest.mark.usefixtures("no_fallback")
 class TestInPrograms:
     @pytest.mark.parametrize("kind", KINDS)

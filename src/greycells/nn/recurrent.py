@@ -10,10 +10,11 @@ from greycells.errors import InputError
 from greycells.layers.recurrent import Recurrent as Layer
 from greycells.nn.checked import Checked, Hidden, Sequential
 from greycells.nn.function import uncompiled
+from greycells.nn.tracing import Leaf
 from greycells.nn.weights import NamedWeights, Sizes
 
 
-class Recurrent(torch.nn.Module):
+class Recurrent(Leaf):
     """A stack of any cell, which takes its inputs and returns its results as `torch.nn.GRU` does.
 
     A cell with several states takes and returns a tuple of them, as `torch.nn.LSTM` does. The

@@ -4,8 +4,9 @@ Their arguments, parameters and initialisation are inherited. So is the answer, 
 any call that the kernels do not cover.
 """
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,10 +18,16 @@ from greycells.interop.pytorch import LAYOUTS
 from greycells.nn.batches import Batch, Packed
 from greycells.nn.checked import Checked, Hidden, Sequential
 from greycells.nn.function import uncompiled
+from greycells.nn.tracing import Leaf
 from greycells.nn.weights import Sizes, TorchWeights
 
+Model = TypeVar("Model", bound=torch.nn.Module)
 
-class _Kernels(torch.nn.RNNBase):
+
+class _Kernels(Leaf, torch.nn.RNNBase):
+    # Not looked up in torch.nn when needed, since a program may put our class in its place there.
+    _plain_class: ClassVar[type[torch.nn.RNNBase]]
+
     @uncompiled
     def forward(self, input: Sequential, hx: Hidden | None = None) -> Any:
         weights = [getattr(self, name) for name in self._flat_weights_names]
@@ -29,10 +36,6 @@ class _Kernels(torch.nn.RNNBase):
             return self._plain_class.forward(self, input, hx)
         dropout = self.dropout if self.training and self.num_layers > 1 else 0.0
         return checked.run((dropout, 0.0, 0.0), self._result_dtype(checked), self._twin)
-
-    @property
-    def _plain_class(self) -> Any:
-        return getattr(torch.nn, self.mode.partition("_")[0])
 
     def _covered(
         self, input: Sequential, hx: Hidden | None, weights: list[Tensor]
@@ -77,19 +80,41 @@ class _Kernels(torch.nn.RNNBase):
         return operation(x, hx, *options, batch.batch_first)
 
     def __prepare_scriptable__(self) -> torch.nn.Module:
-        """TorchScript gets PyTorch's own module, with these same parameters."""
+        """TorchScript gets PyTorch's own module, with these same attributes.
+
+        PyTorch also leaves that in the eager model, so a call of it is sent back to this one.
+        """
         plain: torch.nn.Module = object.__new__(self._plain_class)
-        vars(plain).update(vars(self))
+        plain.__dict__ = vars(self)
+        self._compiled_call_impl = self._compiled_call_impl or self._call_impl
         return plain
 
 
 class RNN(_Kernels, torch.nn.RNN):
     """`torch.nn.RNN`, on the kernels."""
 
+    _plain_class = torch.nn.RNN
+
 
 class GRU(_Kernels, torch.nn.GRU):
     """`torch.nn.GRU`, on the kernels."""
 
+    _plain_class = torch.nn.GRU
+
 
 class LSTM(_Kernels, torch.nn.LSTM):
     """`torch.nn.LSTM`, on the kernels."""
+
+    _plain_class = torch.nn.LSTM
+
+
+def stock_copy(model: Model) -> Model:
+    """A copy of a model, with torch.nn's own RNN, GRU and LSTM in place of these.
+
+    It is for tools that know a module only by its exact class, such as `quantize_dynamic`.
+    """
+    model = copy.deepcopy(model)
+    for module in model.modules():
+        if isinstance(module, _Kernels) and type(module) in (RNN, GRU, LSTM):
+            module.__class__ = module._plain_class  # type: ignore[assignment]
+    return model
