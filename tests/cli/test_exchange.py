@@ -130,3 +130,12 @@ def test_a_long_table_is_one_sequence_and_each_ts_case_another(folder, monkeypat
     (folder / "x.csv").write_text("\n".join([";a;b", *rows, ";1;"]))
     with pytest.raises(InputError, match="line 102, column b"):
         predicted("x.csv")
+
+
+def test_a_bidirectional_state_dict_names_both_readouts():
+    rnn, x = torch.nn.GRU(3, 4, batch_first=True, bidirectional=True), torch.randn(2, 5, 3)
+    torch.save(rnn.state_dict(), "both.pt")
+    with pytest.raises(InputError, match=r"--readout last_output.*--readout final_state"):
+        run("import", "both.pt", "-o", "both", "--last-step")
+    run("import", "both.pt", "-o", "both", "--readout", "last_output")
+    np.testing.assert_allclose(load("both")(x)[0], rnn(x)[0][:, -1].detach(), atol=1e-5)

@@ -53,6 +53,8 @@ MODELS = {
         layers.Embedding(9, 3, mask_zero=True),
         layers.Bidirectional(layers.LSTM(2)),
     ],
+    "masked backwards": lambda: masked(layers.Dropout(0.5), layers.GRU(2, go_backwards=True)),
+    "nothing to mask": lambda: [layers.GRU(2, zero_output_for_mask=True)],
 }
 TOKENS = [[2, 8, 1, 0, 0, 0], [0, 3, 0, 0, 5, 4], [0, 0, 0, 0, 0, 0]]
 ACTIVATIONS = (
@@ -70,6 +72,10 @@ def built(stack, functional=False):
     for weight in model.weights:
         weight.assign(rng.uniform(0.1 if "variance" in weight.name else -0.7, 0.7, weight.shape))
     return model, x
+
+
+def masked(*stack):
+    return [layers.Embedding(9, 3, mask_zero=True), *stack]
 
 
 def saved(model, folder):
@@ -126,6 +132,9 @@ def test_a_trained_model_opens_without_keras(tmp_path):
             lambda: [layers.Embedding(9, 3, mask_zero=True), layers.GRU(2, **ALL), layers.GRU(2)],
             "mask_zero",
         ),
+        (lambda: masked(layers.GRU(2, zero_output_for_mask=True)), "zero_output_for_mask"),
+        (lambda: masked(layers.TimeDistributed(layers.Dropout(0.1)), layers.GRU(2)), "drops the"),
+        (lambda: [type("Dropout", (layers.Dropout,), {})(0.5), layers.GRU(2)], "custom"),
         (lambda: [layers.Dense(2)], "no recurrent layer"),
         (lambda: [type("Dense", (layers.Dense,), {})(2), layers.GRU(2)], "custom"),
         (
@@ -150,13 +159,20 @@ def test_what_cannot_be_honoured_is_refused_by_name(stack, named, tmp_path):
         (lambda x: (shared := layers.GRU(3, **ALL))(shared(x)), "branch"),
         (lambda x: layers.GRU(3, return_state=True)(x), "outputs"),
         (lambda x: layers.GRU(3, dropout=0.5)(x, training=True), "training"),
-        (lambda x: layers.GRU(3)(x, mask=keras.ops.any(x, axis=-1)), "branch|Any"),
+        (lambda x: layers.GRU(3)(x, mask=keras.ops.any(x, axis=-1)), "called with mask"),
     ],
 )
 def test_a_functional_model_that_is_no_chain_is_refused(forward, named, tmp_path):
     x = keras.Input((None, 3))
     with pytest.raises(InputError, match=named):
         import_model(saved(keras.Model(x, forward(x)), tmp_path))
+
+
+def test_a_mask_that_is_passed_by_hand_is_refused(tmp_path):
+    x = keras.Input((None,), dtype="int32")
+    model = keras.Model(x, layers.GRU(2)(layers.Embedding(9, 3)(x), mask=x))
+    with pytest.raises(InputError, match="called with mask"):
+        import_model(saved(model, tmp_path))
 
 
 def rewritten(folder, member, change):

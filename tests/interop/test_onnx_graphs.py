@@ -7,7 +7,7 @@ import torch
 from onnx import helper, numpy_helper
 from torch import nn
 
-from greycells import InputError, import_model
+from greycells import InputError, import_model, onnx_nodes
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the exporters have much to say
 
@@ -65,10 +65,10 @@ def example(net, batch, time):
     return torch.randint(9, (batch, time)) if is_text else torch.randn(batch, time, 3)
 
 
-def export(net, path, *arguments, free=True):
+def export(net, path, *arguments, free=True, **options):
     axes = {"x": {0: "first", 1: "second"}} if free else None
     torch.onnx.export(
-        net.eval(), arguments, path, input_names=["x"], dynamic_axes=axes, dynamo=False
+        net.eval(), arguments, path, input_names=["x"], dynamic_axes=axes, dynamo=False, **options
     )
     return path
 
@@ -118,6 +118,7 @@ def test_the_newer_exporter_with_weights_in_a_second_file(agree, tmp_path):
         (lambda m, x, y, h: m.first(y[:, 0]), "Gemm"),
         (lambda m, x, y, h: m.first(y[:, 4]), "Gemm|Gather"),
         (lambda m, x, y, h: m.first(y[:, :100]), "Slice"),
+        (lambda m, x, y, h: m.first(y[:, -100:]), "Slice"),
         (lambda m, x, y, h: m.first(y.flip(2)), "MatMul"),
         (lambda m, x, y, h: m.second(y[..., :3]), "MatMul"),
         (lambda m, x, y, h: m.first(y).softmax(1), "axis=1"),
@@ -133,6 +134,56 @@ def test_what_is_no_chain_is_refused_by_name(head, named, tmp_path):
     path = export(Net(gru(), head), tmp_path / "net.onnx", torch.zeros(1, 5, 3))
     with pytest.raises(InputError, match=rf"({named}).*--node"):
         import_model(path)
+
+
+@pytest.mark.parametrize("opset", [9, 17])
+def test_a_slice_of_a_free_time_axis_is_refused_however_wide_the_features(opset, tmp_path):
+    net = Net(nn.GRU(3, 24, batch_first=True), lambda m, x, y, h: y[:, :20])
+    path = export(net, tmp_path / "net.onnx", torch.zeros(1, 30, 3), opset_version=opset)
+    with pytest.raises(InputError, match=r"Slice.*fixed length"):
+        import_model(path)
+
+
+@pytest.mark.parametrize("bidirectional", [False, True])
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+def test_h_n_as_the_only_output(kind, bidirectional, agree, runtime, tmp_path):
+    net = Net(kind(3, 4, batch_first=True, bidirectional=bidirectional), lambda m, x, y, h: h)
+    path, x = export(net, tmp_path / "net.onnx", torch.zeros(1, 5, 3)), torch.randn(3, 8, 3).numpy()
+    (h_n,) = runtime(path)(x=x).values()
+    agree(import_model(path)(x)[0], np.hstack(list(h_n)))
+
+
+@pytest.mark.parametrize(
+    ("rnn", "head"),
+    [
+        (gru(num_layers=2), lambda m, x, y, h: h),
+        (gru(num_layers=2), lambda m, x, y, h: h[0]),
+        (gru(bidirectional=True), lambda m, x, y, h: h[-1]),
+        (gru(), lambda m, x, y, h: h[-1].flip(1)),
+        (nn.LSTM(3, 4, batch_first=True), lambda m, x, y, h: m.rnn(x)[1][1]),
+    ],
+)
+def test_another_state_as_the_only_output_is_refused(rnn, head, tmp_path):
+    path = export(Net(rnn, head), tmp_path / "net.onnx", torch.zeros(1, 5, 3))
+    with pytest.raises(InputError, match="final h"):
+        import_model(path)
+
+
+def test_a_layer_that_leads_to_no_output_is_not_applied(tmp_path):
+    net = Net(gru(), lambda m, x, y, h: y.tanh())
+    model = onnx.load(path := export(net, tmp_path / "net.onnx", torch.zeros(1, 5, 3)))
+    model.graph.output[0].name = next(n for n in model.graph.node if n.op_type == "GRU").output[0]
+    refused(model, path, "neither its last layer's")
+
+
+def test_a_projection_that_the_exporter_loses_is_refused(runtime, tmp_path):
+    x, path = torch.zeros(5, 2, 3), tmp_path / "net.onnx"
+    torch.onnx.export(nn.LSTM(3, 4, proj_size=2).eval(), (x,), path, verbose=False)
+    with pytest.raises(Exception, match="initial_c"):
+        runtime(path)(input=x.numpy())
+    for node in None, onnx_nodes(path)[0]["name"]:
+        with pytest.raises(InputError, match=r"initial_c has the shape \(1, 2, 4\)"):
+            import_model(path, node=node)
 
 
 @pytest.fixture

@@ -134,6 +134,16 @@ def test_inputs_that_declare_no_shape(runtime, agree, tmp_path):
     agree(as_onnx_gives(import_model(path), x, state, lengths)[0], runtime(model)(**inputs)["Y"])
 
 
+@pytest.mark.parametrize("node", [None, "only"])
+@pytest.mark.parametrize("shape", [(1, 4, 6), (2, 4, 5), (4, 5)])
+def test_a_state_input_of_the_wrong_shape_is_refused(shape, node, tmp_path):
+    model, _ = random_node("GRU")
+    model.graph.input[-1].CopyFrom(helper.make_tensor_value_info("h", 1, shape))
+    onnx.save(model, path := tmp_path / "node.onnx")
+    with pytest.raises(InputError, match=r"initial_h has the shape .* call for \(1, batch, 5\)"):
+        import_model(path, node=node)
+
+
 def own_cases():
     for name in "rnn", "gru", "lstm":  # importing one makes its cases
         import_module(f"{node_cases.__name__}.{name}")
@@ -151,7 +161,12 @@ def test_all_of_onnxs_own_cases(agree, tmp_path):
         batch_first = any(a.name == "layout" and a.i for a in node.attribute)
         x = inputs["X"].swapaxes(0, 1) if batch_first else inputs["X"]
         state = [inputs[name] for name in inputs if name.startswith("initial")] or None
-        y, *final = as_onnx_gives(import_model(path), x, state, inputs.get("sequence_lens"))
+        chain, lengths = import_model(path), inputs.get("sequence_lens")
+        if not node.output[0]:  # it leaves out Y, so the chain gives the final h
+            h = expected[0].swapaxes(0, 1) if batch_first else expected[0]
+            agree(chain(x.swapaxes(0, 1), state, lengths)[0], np.hstack(list(h)))
+            chain = import_model(path, node=onnx_nodes(path)[0]["name"])
+        y, *final = as_onnx_gives(chain, x, state, lengths)
         found = (
             [y.transpose(2, 0, 1, 3), *(s.swapaxes(0, 1) for s in final)]
             if batch_first

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.utils import prune
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from greycells import InputError, Recurrent, from_torch, to_torch
@@ -97,3 +98,11 @@ def test_a_layer_becomes_the_stock_module(kind, agree):
 def test_a_layer_without_a_stock_module_is_refused(layer, reason):
     with pytest.raises(InputError, match=reason):
         to_torch(layer())
+
+
+def test_a_pruned_weight_is_read_as_it_is_now(agree):
+    module, x = torch.nn.GRU(3, 5, batch_first=True), torch.randn(2, 6, 3)
+    prune.l1_unstructured(module, "weight_hh_l0", 0.5)
+    module.load_state_dict({name: 2 * tensor for name, tensor in module.state_dict().items()})
+    outputs, _ = from_torch(module)(x)
+    agree(outputs, module(x)[0].detach())

@@ -65,7 +65,7 @@ def test_a_chain_whose_modules_are_declared_in_any_order(suffix, imported, agree
     x, h = torch.randint(9, (2, 5)), None
     for step in net.first(net.words(x))[0].unbind(1):
         h = net.second(step, h)
-    with pytest.raises(InputError, match=r"'hidden', 'answer'.*--activation"):
+    with pytest.raises(InputError, match=r"'hidden', 'answer'.*activation="):
         imported(net, suffix)
     chain = imported(net, suffix, activation="relu", last_step=True)
     agree(chain(x)[0], net.answer(net.hidden(h).relu()).detach())
@@ -75,7 +75,82 @@ def test_a_chain_whose_modules_are_declared_in_any_order(suffix, imported, agree
 def test_a_dense_layer_that_would_fit_on_either_side(suffix, imported):
     net = nn.ModuleDict({"rec": nn.GRU(1, 4), "lin": nn.Linear(4, 1)})
     assert imported(net, suffix, skip=True).info()["chain"] == "gru(4) -> dense(1) -> add input"
-    assert imported(net, suffix, order=["lin", "rec"]).info()["chain"] == "dense(1) -> gru(4)"
+    turned = imported(net, suffix, order=["lin", "rec"], activation="linear")
+    assert turned.info()["chain"] == "dense(1) -> gru(4)"
+
+
+def run_in_order(net, order, x):
+    """With a ReLU after each dense layer but the last module."""
+    for name in order:
+        module = net.get_submodule(name)
+        x = module(x)[0] if isinstance(module, nn.RNNBase) else module(x)
+        x = x.relu() if isinstance(module, nn.Linear) and name != order[-1] else x
+    return x.detach()
+
+
+def tables(*names):
+    first, last = names
+    return {first: nn.Embedding(9, 4), "rnn": nn.GRU(4, 4), last: nn.Linear(4, 9, bias=False)}
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: {"encoder": nn.GRU(4, 4), "decoder": nn.GRU(4, 4)},
+        lambda: {"encoder": nn.GRU(4, 6), "decoder": nn.GRU(6, 4)},
+        lambda: {"project": nn.Linear(4, 4), "rnn": nn.LSTM(4, 4)},
+        lambda: {"rnn": nn.GRU(4, 5), "mix": nn.Linear(5, 5), "head": nn.Linear(5, 5)},
+        lambda: {f"rnn_{letter}": nn.GRU(4, 4) for letter in "zyxwvutsrq"},
+        lambda: tables("source_embedding", "output_embedding"),
+    ],
+)
+def test_sorted_keys_that_fit_several_orders_are_asked_about(make, suffix, imported, agree):
+    net = nn.ModuleDict(make())
+    order, state = list(net), dict(sorted(net.state_dict().items()))
+    has_inner_dense = any(isinstance(net[name], nn.Linear) for name in order[:-1])
+    answers = {"activation": "relu"} if has_inner_dense else {}
+    with pytest.raises(InputError, match=r"in which order.*order="):
+        imported(state, suffix, **answers)
+    x = torch.randint(9, (5,)) if "source_embedding" in net else torch.randn(5, 4)
+    expected = run_in_order(net, order, x)
+    agree(imported(state, suffix, order=order, **answers)(x[None])[0][0], expected)
+    agree(imported(net, ".pt", **answers)(x[None])[0][0], expected)
+
+
+def test_numbered_modules_keep_their_order_in_any_file(imported, agree):
+    head = nn.Sequential(*(nn.Linear(5, 5) for _ in range(12)))
+    net, x = nn.ModuleDict({"rnn": nn.GRU(3, 5), "head": head}), torch.randn(6, 3)
+    chain = imported(net, ".safetensors", activation="linear")
+    agree(chain(x[None])[0][0], head(net.rnn(x)[0]).detach())
+
+
+def test_an_unembedding_is_not_taken_for_the_embedding(imported, agree):
+    net, x = nn.ModuleDict(tables("words", "unembed")), torch.randint(9, (5,))
+    agree(imported(net)(x[None])[0][0], run_in_order(net, list(net), x))
+    with pytest.raises(InputError, match="order="):
+        imported(net, ".safetensors")
+
+
+def test_what_follows_a_dense_layer_before_a_recurrent_one_is_asked(imported, agree):
+    net = nn.ModuleDict({"front": nn.Linear(3, 5), "rnn": nn.GRU(5, 4), "head": nn.Linear(4, 2)})
+    with pytest.raises(InputError, match=r"'front', 'rnn'.*activation="):
+        imported(net)
+    x = torch.randn(6, 3)
+    agree(imported(net, activation="relu")(x[None])[0][0], run_in_order(net, list(net), x))
+    net["last"] = nn.Linear(2, 7)
+    with pytest.raises(InputError, match="Name what follows each"):
+        imported(net, activation="relu")
+
+
+def test_the_last_step_of_a_bidirectional_layer_is_asked(imported, agree):
+    rnn = nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True)
+    net, x = nn.ModuleDict({"rnn": rnn, "fc": nn.Linear(8, 2)}), torch.randn(2, 6, 3)
+    with pytest.raises(InputError, match=r"readout='last_output'.*readout='final_state'"):
+        imported(net, last_step=True)
+    out, (h, _) = rnn(x)
+    agree(imported(net, readout="last_output")(x)[0], net.fc(out[:, -1]).detach())
+    agree(imported(net, readout="final_state")(x)[0], net.fc(torch.hstack([h[2], h[3]])).detach())
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
@@ -132,6 +207,17 @@ def test_a_training_checkpoint_says_what_was_not_read(key, imported, caplog):
 def test_a_checkpoint_of_several_modules_is_refused(imported):
     with pytest.raises(InputError, match=r"several state dicts: \['rec', 'lin'\]"):
         imported({"rec": nn.GRU(3, 5).state_dict(), "lin": nn.Linear(5, 1).state_dict()})
+    with pytest.raises(InputError, match=r"several state dicts: \['model', 'head'\]"):
+        imported({"model": nn.GRU(3, 5).state_dict(), "head": nn.Linear(5, 1).state_dict()})
+
+
+def test_a_moving_average_beside_the_model_is_left_aside(imported, agree):
+    module, x = nn.GRU(3, 5), torch.randn(6, 3)
+    average = torch.optim.swa_utils.AveragedModel(nn.GRU(3, 5))
+    loss = nn.CrossEntropyLoss(torch.ones(5))
+    parts = {"average": average, "model": module, "loss": loss}
+    chain = imported({key: part.state_dict() for key, part in parts.items()})
+    agree(chain(x[None])[0][0], module(x)[0].detach())
 
 
 @pytest.mark.filterwarnings("ignore")  # TorchScript is deprecated, but its files are about
@@ -167,13 +253,14 @@ def test_a_wrong_key_is_named(change, message, imported):
 @pytest.mark.parametrize(
     ("module", "answers", "message"),
     [
-        (nn.RNN(3, 5), {}, "tanh or ReLU.*--cell"),
+        (nn.RNN(3, 5), {}, "tanh or ReLU.*cell='rnn'"),
         (nn.GRU(3, 5), {"cell": "lstm"}, "those of gru"),
         (nn.GRU(3, 5), {"cell": "gru_classic"}, "those of gru"),
         (nn.GRU(3, 5), {"skip": True}, "cannot be added"),
-        (nn.GRU(3, 5), {"node": "GRU_1"}, "Leave out --node"),
+        (nn.GRU(3, 5), {"node": "GRU_1"}, "Leave out node="),
         (nn.GRU(3, 5), {"activation": "relu"}, "dense layers are"),
         (nn.GRU(3, 5), {"order": ["a"]}, "must name each"),
+        (nn.GRU(3, 5), {"readout": "mean"}, "last_output, final_state"),
         (nn.Linear(3, 5), {}, "no RNN, GRU or LSTM"),
     ],
 )

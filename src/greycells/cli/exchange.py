@@ -17,12 +17,15 @@ def import_(
         bool, option("Add a state dict's input to its output.", None, "--skip")
     ] = False,
     activation: Annotated[
-        str | None, option("Between a state dict's dense layers; or A,B,C after each.", "NAME")
+        str | None, option("After a state dict's inner dense layers; or A,B,C after each.", "NAME")
     ] = None,
     order: Annotated[str | None, option("A state dict's modules, first to last.", "A,B,C")] = None,
     last_step: Annotated[
         bool, option("A state dict gives one result for each sequence.", None, "--last-step")
     ] = False,
+    readout: Annotated[
+        str | None, option("That result, if bidirectional: last_output or final_state.", "NAME")
+    ] = None,
     listing: Annotated[
         bool, option("List an ONNX file's recurrent nodes.", None, "--list")
     ] = False,
@@ -34,7 +37,7 @@ def import_(
     from greycells.storage.atomic import check_output
 
     if listing:
-        if any((output, cell, skip, activation, order, last_step, node)):
+        if any((output, cell, skip, activation, order, last_step, readout, node)):
             raise InputError("--list only lists. Leave out the other options.")
         if not (nodes := onnx_nodes(path)):
             raise InputError(f"{path} has no RNN, GRU or LSTM node.")
@@ -55,6 +58,7 @@ def import_(
         activation=_names(activation),
         order=_names(order),
         last_step=last_step,
+        readout=readout,
         node=node,
     )
     chain.save(output)

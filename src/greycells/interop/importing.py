@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from greycells.errors import InputError
+from greycells.errors import InputError, spelled
 from greycells.interop import state_dicts, tensor_files
 from greycells.interop.draft import Draft
 from greycells.interop.extras import require
@@ -31,6 +31,7 @@ def import_model(
     activation: str | Sequence[str] | None = None,
     order: Sequence[str] | None = None,
     last_step: bool = False,
+    readout: str | None = None,
     node: str | None = None,
     threads: int | None = None,
     precision: str = "float32",
@@ -40,13 +41,14 @@ def import_model(
     For a state dict, which does not say:
     cell:       "rnn" or "rnn_relu"
     skip:       whether the input is added to the output
-    activation: what comes between two dense layers; or a list, of what follows each dense layer
+    activation: what comes between a dense layer and the next layer; or a list, of what follows each
     order:      the modules' names, from the input to the output
-    last_step:  whether the dense layers read only the final output of each direction
+    last_step:  whether the dense layers read only the last step of a network of one direction
+    readout:    what they read of a bidirectional one: "last_output" or "final_state"
 
     For ONNX, `node` takes one recurrent node by name; `onnx_nodes` lists them.
     """
-    path, answers = Path(path), Answers(cell, skip, activation, order, last_step)
+    path, answers = Path(path), Answers(cell, skip, activation, order, last_step, readout)
     with _reading(path):
         return _draft(path, answers, node).chain(threads=threads, precision=precision)
 
@@ -65,11 +67,11 @@ def onnx_nodes(path: str | Path) -> list[dict[str, Any]]:
 def _draft(path: Path, answers: Answers, node: str | None) -> Draft:
     suffix = path.suffix.lower()
     if node is not None and suffix != ".onnx":
-        raise InputError("Only an .onnx file has nodes. Leave out --node.")
+        raise InputError(f"Only an .onnx file has nodes. Leave out {spelled('node')}.")
     if suffix in _STATE_DICTS:
         return state_dicts.draft_of(_STATE_DICTS[suffix](path), answers)
-    if given := [name.replace("_", "-") for name, value in vars(answers).items() if value]:
-        raise InputError(f"It describes its whole network. Leave out --{given[0]}.")
+    if given := [name for name, value in vars(answers).items() if value]:
+        raise InputError(f"It describes its whole network. Leave out {spelled(given[0])}.")
     if suffix == ".keras":
         require("h5py", "keras")
         from greycells.interop import from_keras

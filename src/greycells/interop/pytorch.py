@@ -40,11 +40,16 @@ def from_torch(module: Any, **options: Any) -> Recurrent:
 
     The layer is batch first, whatever the module was. `options` go to `Recurrent`.
     """
-    if getattr(module, "mode", None) not in LAYOUTS:
+    torch = require("torch", "torch")
+    if not isinstance(module, torch.nn.RNNBase):
         raise InputError(
             f"from_torch takes a torch.nn.RNN, GRU or LSTM, but got a {type(module).__name__}. "
             "Pass the recurrent module itself, such as model.lstm."
         )
+    if not all(isinstance(w, torch.nn.Parameter) for side in module.all_weights for w in side):
+        # Pruning and weight norm renew such a weight only when the module is called.
+        with torch.no_grad(), torch.random.fork_rng([]):
+            module(next(module.parameters()).new_zeros(1, 1, module.input_size))
     cell = LAYOUTS[module.mode][0]
     weights: Weights = {}
     for at in _directions(module.num_layers, module.bidirectional):

@@ -28,7 +28,6 @@ logger = logging.getLogger("greycells")
 
 class StateDict(NamedTuple):
     tensors: Weights
-    is_ordered: bool = True  # whether they come as the module declared them
     model_data: dict[str, Any] | None = None  # what a GuitarML file says of its network
 
 
@@ -77,7 +76,7 @@ def read_safetensors(path: Path) -> StateDict:
         if stored in tensors and name not in tensors:
             budget.spend(name, tensors[stored].shape)
             tensors[name] = tensors[stored]
-    return StateDict(dict(sorted(tensors.items())), is_ordered=False)
+    return StateDict(dict(sorted(tensors.items())))
 
 
 def read_json(path: Path) -> StateDict:
@@ -106,12 +105,19 @@ def _unwrapped(loaded: Any) -> Mapping[str, Any]:
 
 
 def _wrapper(loaded: Mapping[str, Any]) -> str | None:
-    """The key of a training checkpoint's state dict: a usual one, or else that of its only one."""
-    inner = [key for key, value in loaded.items() if isinstance(value, Mapping)]
-    usual = [key for key in _WRAPPERS if key in inner]
-    found = usual[:1] or [
-        key for key in inner if any(_WEIGHT_KEY.search(str(own)) for own in loaded[key])
-    ]
+    """The key of a training checkpoint's state dict: a usual one, or else that of its only one.
+
+    Beside a usual one there may be copies, such as a moving average, but no other layers.
+    """
+    matrices = {
+        key: [str(own) for own in entry if _WEIGHT_KEY.search(str(own)) and np.ndim(entry[own]) > 1]
+        for key, entry in loaded.items()
+        if isinstance(entry, Mapping)
+    }
+    found = [key for key, names in matrices.items() if names]
+    if usual := next((key for key in _WRAPPERS if key in found), None):
+        same = tuple(matrices[usual])
+        found = [usual, *(k for k in found if not all(n.endswith(same) for n in matrices[k]))]
     if len(found) > 1:
         raise InputError(
             f"It holds several state dicts: {found}. Save one, such as that of a ModuleDict."

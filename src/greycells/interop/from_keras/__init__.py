@@ -8,6 +8,7 @@ from greycells.errors import InputError
 from greycells.interop.draft import Draft
 from greycells.interop.from_keras.archive import read_archive
 from greycells.interop.from_keras.layers import Importer
+from greycells.interop.from_keras.settings import check_stock
 from greycells.layers.links import FinalOutput, Link, Lookup, Recurrence
 
 
@@ -18,6 +19,7 @@ def draft_of(path: Path) -> Draft:
             f"It holds a {model['class_name']}, whose forward pass is code. "
             "Save a Sequential or a functional model."
         )
+    check_stock(model)
     layers = model["config"]["layers"]
     if model["class_name"] == "Functional":
         _check_one_path(layers, model["config"]["output_layers"])
@@ -44,11 +46,12 @@ def _check_mask(links: list[Link]) -> None:
 def _check_one_path(layers: list[Any], outputs: Any) -> None:
     """Each layer is called once, on the first output of the layer before it and on nothing else."""
     source: list[Any] = []
+    names = {layer["name"] for layer in layers}
     for layer in layers:
         calls = layer["inbound_nodes"]
         options = [(k, v) for call in calls for k, v in call["kwargs"].items() if v]
-        # Keras notes a mask that it passes on by itself as an argument, too.
-        options = [(name, value) for name, value in options if name != "mask"]
+        # Keras notes a mask that it passes on by itself as an argument, too, but not as a layer's.
+        options = [(k, v) for k, v in options if k != "mask" or names & {s[0] for s in _sources(v)}]
         if options or list(_sources([call["args"] for call in calls])) != source:
             reason = f"is called with {options[0][0]}" if options else "is part of a branch"
             raise InputError(

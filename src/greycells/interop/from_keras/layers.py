@@ -10,11 +10,11 @@ from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.interop.blocks import Blocks, Weights, unstacked
 from greycells.interop.draft import WIDEST_SCALING, Draft, at
-from greycells.interop.from_keras.settings import ACTIVATION_LAYERS, Settings
+from greycells.interop.from_keras.settings import ACTIVATION_LAYERS, Settings, check_stock
 from greycells.interop.limits import check_count
 from greycells.interop.pytorch import ORDERS
 from greycells.interop.variants import GRU_ORDERS, Variant
-from greycells.layers.links import FinalOutput, Flip
+from greycells.layers.links import FinalOutput, Flip, Lookup
 
 _FAMILIES = {"SimpleRNN": "rnn", "GRU": "gru", "LSTM": "lstm"}
 _OF_TRAINING = ["Dropout", "SpatialDropout1D", "GaussianDropout", "GaussianNoise", "AlphaDropout"]
@@ -53,6 +53,7 @@ class Importer:
                 self._add(layer, f"{parent}/{folder}")
 
     def _add(self, layer: dict[str, Any], folder: str) -> None:
+        check_stock(layer)
         if layer["class_name"] == "InputLayer":
             if len(shape := layer["config"]["batch_shape"]) > 3:
                 raise InputError(f"Its shape is {shape}, but must be (batch, time, features).")
@@ -76,6 +77,11 @@ class Importer:
                 self.draft.dense(self._tensor(folder, 0, (None, units)).T, bias)
                 self.draft.add(settings.activation("activation"))
             case "TimeDistributed":
+                if self._has_mask:
+                    raise InputError(
+                        "It drops the mask of mask_zero=True, so that the padding is read. "
+                        "Save the model without the mask, or without the TimeDistributed."
+                    )
                 inner = settings.take("layer")
                 if inner["class_name"] not in ("Dense", *ACTIVATION_LAYERS, *_OF_TRAINING):
                     raise InputError(f"A {inner['class_name']} within it cannot be imported.")
@@ -89,6 +95,11 @@ class Importer:
             case kind:
                 hint = " Leave it out, and pass lengths." if kind == "Masking" else ""
                 raise InputError(f"A chain has no such layer as {kind}.{hint}")
+
+    @property
+    def _has_mask(self) -> bool:
+        """Whether the next layer is given an embedding's mask."""
+        return any(isinstance(link, Lookup) and link.skips_zero for link in self.draft.links[-1:])
 
     def _recurrent(self, side: _Side) -> None:
         if side.goes_backwards and side.returns_sequences:  # which Keras leaves reversed
@@ -122,6 +133,11 @@ class Importer:
             if settings.take("stateful"):
                 logger.warning("A layer is stateful: pass its state on, or use a stream.")
             flags = bool(settings.take("return_sequences")), bool(settings.take("go_backwards"))
+            if settings.take("zero_output_for_mask") and self._has_mask and not flags[0]:
+                raise InputError(
+                    "zero_output_for_mask=True cannot be honoured: a padded sequence would give "
+                    "zeros. Save the model without it."
+                )
             if settings.kind == "RNN":
                 with Settings(settings.take("cell")) as cell:
                     variant, blocks = self._cell(cell, f"{folder}/cell")

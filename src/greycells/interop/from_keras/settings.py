@@ -8,7 +8,7 @@ from greycells.layers.links import Softmax
 
 # These change how a layer trains or is compiled, but not what it gives.
 _HARMLESS = {"name", "trainable", "seed", "dropout", "recurrent_dropout", "unit_forget_bias"}
-_HARMLESS |= {"unroll", "implementation", "use_cudnn", "zero_output_for_mask", "input_length"}
+_HARMLESS |= {"unroll", "implementation", "use_cudnn", "input_length"}
 _HARMLESS |= {"momentum", "synchronized", "renorm", "renorm_clipping", "renorm_momentum"}
 _HARMLESS_ENDINGS = ("_initializer", "_regularizer", "_constraint")
 
@@ -30,13 +30,18 @@ _ACTIVATIONS: dict[str, Activation | Softmax] = {
 }
 
 
+def check_stock(layer: dict[str, Any]) -> None:
+    """A user's class may have the name of one of Keras's."""
+    if str(layer.get("module")).partition(".")[0] != "keras":
+        raise InputError(f"{layer['class_name']} is a custom layer, whose forward pass is code.")
+
+
 class Settings:
     """Use it in a `with`, at whose end a setting that nothing has taken is refused."""
 
     def __init__(self, layer: dict[str, Any]) -> None:
         self.kind: str = layer["class_name"]
-        if not str(layer.get("module")).startswith("keras."):
-            raise InputError(f"{self.kind} is a custom layer, whose forward pass is code.")
+        check_stock(layer)
         self._left = dict(layer["config"])
 
     def take(self, name: str, default: Any = None) -> Any:

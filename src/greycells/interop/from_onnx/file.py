@@ -31,6 +31,7 @@ class OnnxFile:
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}
         self.inputs = [given for given in graph.input if given.name not in self.initializers]
         self.optional = {given.name for given in graph.input} & self.initializers.keys()
+        self.declared = {value.name: value for value in (*graph.value_info, *graph.input)}
         beside = {self._data_file(t) for t in graph.initializer if t.data_location == t.EXTERNAL}
         self.size = sum(file.stat().st_size for file in (path, *beside))
 

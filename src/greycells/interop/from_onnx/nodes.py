@@ -49,6 +49,7 @@ def one_node(file: OnnxFile, name: str) -> Draft:
         if node.lengths not in file.optional and constants.find(node.lengths) is not None:
             raise InputError("Fixed sequence_lens cannot be honoured. Make them an input.")
         for role, source in node.starts.items():
+            node.check_state_shape(role, constants.shape_of(source))
             check_start(role, constants.find_repeated(source))
         node.add_to(draft)
     return draft

@@ -1,7 +1,7 @@
 """The operators that only move values about or work out shapes, in NumPy."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import onnx
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.interop.draft import at
-from greycells.interop.from_onnx.file import Attributes, OnnxFile, called
+from greycells.interop.from_onnx.file import Attributes, OnnxFile, called, declared_shape
 from greycells.interop.limits import Budget
 
 # What comes out of these is only values that went in at their first input (for Concat, at any).
@@ -26,6 +26,15 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Where": np.where,
 }
 FOLDS = {*MOVES, *ARITHMETIC, "Constant", "ConstantOfShape", "Shape", "Cast"}
+
+
+def slices(attribute: Attributes, *operands: Array | None) -> list[tuple[int, slice]]:
+    """Each axis that a Slice cuts, and how. Before opset 10, its operands are attributes."""
+    names = ("starts", "ends", "axes", "steps")
+    given = {name: a.tolist() for name, a in zip(names, operands, strict=False) if a is not None}
+    starts, ends, axes, steps = (given[n] if n in given else attribute(n) for n in names)
+    parts = map(slice, starts, ends, steps or [1] * len(starts))
+    return list(zip(axes or range(len(starts)), parts, strict=True))
 
 
 class Constants:
@@ -70,6 +79,11 @@ class Constants:
                 break
             name = node.input[0]
         return self.find(name)
+
+    def shape_of(self, name: str) -> Sequence[int] | None:
+        """Of a constant, or as the graph declares it, with 0 for a free axis."""
+        value, declared = self.find(name), self.file.declared.get(name)
+        return value.shape if value is not None else declared and declared_shape(declared)
 
     def run(self, node: onnx.NodeProto, inputs: list[Any]) -> list[Array]:
         with Attributes(node) as attribute:
@@ -123,11 +137,8 @@ class Constants:
             case "Unsqueeze":
                 return np.expand_dims(x, tuple(np.ravel(argument(0, "axes"))))
             case "Slice":
-                starts, ends = argument(0, "starts"), argument(1, "ends")
-                axes = argument(2, "axes", range(len(starts)))
-                parts = map(slice, starts, ends, argument(3, "steps", [1] * len(starts)))
                 index = [slice(None)] * x.ndim
-                for axis, part in zip(axes, parts, strict=True):
+                for axis, part in slices(attribute, *more):
                     index[axis] = part
                 return x[tuple(index)]
             case "Split":

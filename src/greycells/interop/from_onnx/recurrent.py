@@ -1,6 +1,6 @@
 """One RNN, GRU or LSTM node: its attributes as a cell, and its operands as that cell's weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import onnx
 
@@ -61,6 +61,20 @@ class RecurrentNode:
         self.sides = from_operands(self.variant.family, operands, self.directions)
         if self.variant.coupled:  # input_forget says that the forget gate's weights have no use
             self.sides = [{k: a for k, a in s.items() if "forget" not in k} for s in self.sides]
+
+    def check_state_shape(self, role: str, shape: Sequence[int] | None) -> None:
+        """An axis of 0 is free. The batch's is not compared, since a chain takes any batch."""
+        wanted: list[int | str] = [self.directions, self.hidden_size]
+        wanted.insert(0 if self.is_batch_first else 1, "batch")
+        if shape is not None and (
+            len(shape) != len(wanted)
+            or any(b != "batch" and a not in (0, b) for a, b in zip(shape, wanted, strict=True))
+        ):
+            raise InputError(
+                f"Its {role} has the shape {tuple(shape)}, but its weights call for "
+                f"({', '.join(map(str, wanted))}). If it is PyTorch's export of an LSTM with "
+                "proj_size, which loses the projection, import the state dict."
+            )
 
     def add_to(self, draft: Draft) -> None:
         reverse = self.direction == "reverse"

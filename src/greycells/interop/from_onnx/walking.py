@@ -14,7 +14,7 @@ from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.interop.draft import Draft, at
 from greycells.interop.from_onnx.file import Attributes, OnnxFile, called, declared_shape
-from greycells.interop.from_onnx.plumbing import FOLDS, MOVES, Constants
+from greycells.interop.from_onnx.plumbing import FOLDS, MOVES, Constants, slices
 from greycells.interop.from_onnx.recurrent import OPERATORS, RecurrentNode, check_start
 from greycells.interop.from_onnx.rowwise import ROWWISE, add_rowwise
 from greycells.layers.links import AddInput, FinalOutput, LastStep, Link
@@ -113,11 +113,11 @@ class Walk:
 
     def _moved(self, node: onnx.NodeProto, inputs: list[Any]) -> list[Array]:
         if node.op_type == "Slice":  # x[:, :100] would leave a short trial whole
-            bounds = [*inputs[1:3], *(a.ints for a in node.attribute if a.name != "axes")]
-            axes = inputs[3] if len(inputs) > 3 and inputs[3] is not None else None
-            sizes = inputs[0].shape if axes is None else np.take(inputs[0].shape, axes)
-            if any(max(sizes) < abs(int(n)) < _TO_THE_END for part in bounds for n in part):
-                raise InputError("It cuts at a fixed length, which a chain cannot.")
+            for axis, part in slices(Attributes(node), *inputs[1:]):
+                size = inputs[0].shape[axis]
+                cuts = any(size < abs(n) < _TO_THE_END for n in (part.start, part.stop))
+                if cuts or abs(part.step) > size:
+                    raise InputError("It cuts at a fixed length, which a chain cannot.")
         return self.constants.run(node, inputs)
 
     def _cast(self, node: onnx.NodeProto, x: Array) -> Array:
@@ -207,6 +207,8 @@ class Walk:
     def _check_state_and_lengths(self, layer: RecurrentNode) -> None:
         for role, name in [*layer.starts.items(), ("sequence_lens", layer.lengths)]:
             value = self._value(name)
+            if role in layer.starts:
+                layer.check_state_shape(role, self.constants.shape_of(name))
             if name in self.serials:
                 if not self._is_callers(value):
                     raise InputError(f"Its {role} is computed, which a chain cannot do.")
@@ -225,13 +227,12 @@ class Walk:
         outputs = {out.name: self._value(out.name) for out in self.file.model.graph.output}
         others = [name for name in outputs if not self._is_state(name)]
         if not others:
-            if self.ends is None:
-                raise InputError("None of its outputs comes from its last layer.")
-            if any(np.array_equal(value, self.ends) for value in outputs.values()):
-                self.draft.add(FinalOutput())
-            return
+            return self._read_states(outputs)
         value = outputs[others[0]]
-        forms = [(None, self.by_direction)] + [
+        forms: list[tuple[Link | None, Array]] = []
+        if self.ends is not None:
+            forms.append((None, self.by_direction))
+        forms += [
             (link, candidate.transpose(axes))
             for link, candidate in self._candidates()
             for axes in permutations(range(candidate.ndim))
@@ -242,3 +243,18 @@ class Walk:
         link = min(fitting, key=lambda fit: fit[1].shape != value.shape)[0]
         if link:
             self.draft.add(link)
+        return None
+
+    def _read_states(self, outputs: dict[str, Array]) -> None:
+        """With only final states for outputs, the chain's is the last layer's h."""
+        ends, (name, first) = self.ends, next(iter(outputs.items()))
+        if ends is None or not any(np.isin(ends, value).all() for value in outputs.values()):
+            raise InputError("None of its outputs is its last layer's sequence or whole final h.")
+        if len(outputs) == 1:
+            by_direction = ends.reshape(len(ends), len(self.by_direction[0]), -1).swapaxes(0, 1)
+            if not any(np.array_equal(first.ravel(), h.ravel()) for h in (ends, by_direction)):
+                raise InputError(
+                    f"Its only output, {name!r}, is not just its last layer's final h. "
+                    "Export h_n[-1], or the sequence too."
+                )
+        self.draft.add(FinalOutput())
