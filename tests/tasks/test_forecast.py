@@ -57,6 +57,35 @@ def test_the_naive_forecast_repeats_the_last_week():
     assert result["naive_mae"] == pytest.approx(np.abs(errors).mean())
 
 
+@pytest.mark.parametrize("has_valid", [False, True])
+def test_validation_scores_rows_that_the_baseline_was_not_fitted_on(has_valid):
+    y = 1000 * autoregression(300, 0) + 5000 * (np.arange(300) >= 245)
+    frame, model = daily(y), Forecaster(horizon=1, **QUICK | {"steps": 1})
+    info = (model.fit(frame[:245], valid=frame) if has_valid else model.fit(frame)).info()
+    assert (info["metric"], info["baseline"]) == ("MAE", "repeating the last 7 steps")
+    assert info["baseline_score"] == pytest.approx(np.abs(y[245:] - y[238:-7]).mean())
+    if has_valid:
+        assert info["score"] == pytest.approx(model.evaluate(frame)["mae"], rel=1e-5)
+    assert info["score"] > 3000  # one that had seen the jump would be off by about 1,000
+
+
+@pytest.mark.parametrize(("memory", "beaten"), [(0, True), (1, False)], ids=["noise", "walk"])
+def test_training_says_whether_the_naive_forecast_was_beaten(memory, beaten, caplog):
+    info = Forecaster(horizon=3, **QUICK).fit(autoregression(1000, memory)).info()
+    assert info["beats_baseline"] == beaten
+    assert ("has not beaten the baseline (repeating the last value)" in caplog.text) != beaten
+
+
+def test_a_checkpoint_resumes_with_the_same_values_and_no_others(tmp_path):
+    frame, run = daily(autoregression(60)), {"checkpoint": tmp_path / "checkpoint"}
+    model = Forecaster(horizon=2, **QUICK | {"steps": 6})
+    model.fit(frame, callback=lambda progress: progress.step == 2, **run)
+    with pytest.raises(InputError, match="data has changed"):
+        model.fit(frame.assign(y=frame["y"] + 1), resume=True, **run)
+    respelled = frame.assign(day=frame["day"].dt.strftime("%d/%m/%Y"))
+    assert model.fit(respelled, resume=True, **run).info()["steps"] > 2
+
+
 def test_a_backtest_is_the_forecasts_from_each_past_alone():
     frame = daily(autoregression(260), other=autoregression(260, seed=1))
     frame.loc[[210, 211, 240], "y"] = np.nan

@@ -34,18 +34,30 @@ def later_windows(panel: Panel, placed: Sequence[Placed], first: int | None = No
     return panel.windows(chosen)
 
 
+class SeasonalNaive:
+    """The forecast that repeats the last `period` steps."""
+
+    def __init__(self, windows: Windows, period: int) -> None:
+        self._windows, self._period = windows, period
+        self._values = np.concatenate([track.column.values for track in windows.tracks])
+        self._latest = np.concatenate(list(map(_latest_values, windows.tracks)))
+        self._starts = np.cumsum([0, *(len(track.column.values) for track in windows.tracks)])
+
+    def take(self, which: Which) -> tuple[Array, Array]:
+        """The truth, with NaN where it is missing, and the forecast. Both (forecasts, horizon)."""
+        windows, period = self._windows, self._period
+        start, origin = self._starts[windows.owners[which], None], windows.rows[which, None]
+        ahead = np.arange(windows.framing.horizon)
+        repeated = np.maximum(origin - period + ahead % period, 0)
+        return self._values[start + origin + ahead], self._latest[start + repeated]
+
+
 def backtest(windows: Windows, period: int, forecast: Callable[[Which], Array]) -> dict[str, Any]:
     """`forecast` gives (forecasts, horizon, 3): each value, and the two ends of its interval."""
-    ahead = np.arange(windows.framing.horizon)
-    values = np.concatenate([track.column.values for track in windows.tracks])
-    latest = np.concatenate(list(map(_latest_values, windows.tracks)))
-    starts = np.cumsum([0, *(len(track.column.values) for track in windows.tracks)])
-
+    seasonal_naive = SeasonalNaive(windows, period)
     sums, count = dict.fromkeys(("mae", "mse", "naive_mae", "coverage"), 0.0), 0
     for which in windows.pieces():
-        start, origin = starts[windows.owners[which], None], windows.rows[which, None]
-        truth = values[start + origin + ahead]
-        naive = latest[start + np.maximum(origin - period + ahead % period, 0)]
+        truth, naive = seasonal_naive.take(which)
         middle, low, high = np.moveaxis(forecast(which), 2, 0)
         sums["mae"] += np.nansum(np.abs(middle - truth))
         sums["mse"] += np.nansum((middle - truth) ** 2)

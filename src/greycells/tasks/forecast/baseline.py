@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from greycells.backends.protocol import Array
 from greycells.storage.structs import Count, Share, Struct, to_plain
-from greycells.tasks.forecast.columns import varies
+from greycells.tasks.supervised.scaling import is_constant
 
 MOST_ROWS = 50_000  # the latest, to fit on
 LONGEST_LAG = 200
@@ -112,7 +112,7 @@ class Baseline:
 
 def fit(column: Column, structure: Structure, nonnegative: bool = False) -> Baseline:
     """Of a column that has at least one value."""
-    if not varies(column.values):  # should it ever change, its latest value is the best guess
+    if is_constant(column.values):  # should it ever change, its latest value is the best guess
         structure = replace(structure, differenced=True, lags=(), level_span=0)
     draft, residuals = fit_path(column.rows(slice(-MOST_ROWS, None)), structure)
     weights, variance, _ = fit_autoregression(residuals, structure)
@@ -136,7 +136,7 @@ def fit_path(column: Column, structure: Structure) -> tuple[Baseline, Array]:
     else:
         structure = replace(structure, power=1.0)
         centre, floor = values.mean(), -1e300
-        scale = values.std() if varies(values) else abs(centre) or 1.0
+        scale = (abs(centre) if is_constant(values) else values.std()) or 1.0
     origin, unfitted = int(column.steps[0]), np.empty(0)
     draft = Baseline(
         structure, origin, float(centre), float(scale), float(floor), unfitted, unfitted, 0.0

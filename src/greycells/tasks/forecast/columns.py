@@ -10,6 +10,7 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.readers.series import Series
 from greycells.readers.series_layout import Layout, listed
+from greycells.tasks.supervised.scaling import is_constant
 
 logger = logging.getLogger("greycells")
 
@@ -22,8 +23,8 @@ def observed(series: Series, layout: Layout) -> int:
 
 def constant_columns(layout: Layout, all_series: Sequence[Series]) -> list[str]:
     """Those that change in no series' history, such as an account number."""
-    changes = np.any([varies(s.values[: observed(s, layout)]) for s in all_series], axis=0)
-    return [name for name, own in zip(layout.columns, changes, strict=True) if not own]
+    constant = np.all([is_constant(s.values[: observed(s, layout)]) for s in all_series], axis=0)
+    return [name for name, own in zip(layout.columns, constant, strict=True) if own]
 
 
 def without_constants(layout: Layout, all_series: Sequence[Series], named: bool) -> Layout:
@@ -67,16 +68,10 @@ def limits(values: Array, known: int, extrapolate: bool) -> tuple[Array, Array]:
     if extrapolate:
         return -far, far
     low, high = _range(values)
-    changes = varies(values)
+    changes = ~is_constant(values)
     low, high = np.where(changes, 2 * low - high, low), np.where(changes, 2 * high - low, low)
     free = changes & (np.arange(len(far)) < len(far) - known)
     return np.where(free, -far, low), np.where(free, far, high)
-
-
-def varies(values: Array) -> Array:
-    """For each column, whether it does so by more than the rounding of a sum or a mean."""
-    low, high = _range(values)
-    return high - low > 1e-14 * np.abs(high)
 
 
 def _range(values: Array) -> tuple[Array, Array]:

@@ -16,15 +16,15 @@ from msgspec.structs import replace
 
 from greycells.backends.protocol import Array
 from greycells.checks import number, whole_number
-from greycells.errors import InputError
+from greycells.errors import InputError, spelled
 from greycells.layers.parameters import Parameters
 from greycells.readers.series import Series, read_series, reread_series
 from greycells.readers.series_layout import Layout, SeriesOptions
 from greycells.readers.tables import Table
 from greycells.storage.atomic import write_atomically
-from greycells.storage.structs import from_plain, to_plain
 from greycells.tasks.digest import digest_of
-from greycells.tasks.forecast import network
+from greycells.tasks.finite import require_finite
+from greycells.tasks.forecast import network, validation
 from greycells.tasks.forecast.backtest import backtest, later_windows
 from greycells.tasks.forecast.columns import (
     constant_columns,
@@ -35,10 +35,11 @@ from greycells.tasks.forecast.columns import (
 )
 from greycells.tasks.forecast.forecasts import Forecasts
 from greycells.tasks.forecast.known import note_blank_known, require_known
-from greycells.tasks.forecast.panel import Panel, Placed, called, thinned
+from greycells.tasks.forecast.panel import Panel, Placed, called
 from greycells.tasks.forecast.schema import Rules, Schema
 from greycells.tasks.forecast.stream import ForecastStream
-from greycells.tasks.forecast.windows import LONGEST_HORIZON, VALUES_AT_ONCE, Which, Windows
+from greycells.tasks.forecast.windows import LONGEST_HORIZON, Which, Windows
+from greycells.tasks.summary import counted
 from greycells.tasks.supervised.ensemble import (
     Ensemble,
     Examples,
@@ -51,7 +52,6 @@ from greycells.tasks.task import RunOptions
 from greycells.training.validation import Validation
 
 QUANTILES = (0.1, 0.9)
-HELD_OUT, MOST_VALIDATED = 0.2, 2_000  # of each series' origins; and forecasts in all
 
 logger = logging.getLogger("greycells")
 
@@ -63,7 +63,7 @@ class _Data(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Forecaster(Supervised):
+class Forecaster(Supervised[_Data, Schema, None]):
     """Forecasts the next `horizon` steps of a DataFrame's columns.
 
     target:  the column or columns to forecast; by default, every numeric one
@@ -77,6 +77,7 @@ class Forecaster(Supervised):
     """
 
     kind: ClassVar[str] = "forecast"
+    schema_type: ClassVar[Any] = Schema
     seconds: ClassVar[float] = 60.0
     starts_trained: ClassVar[bool] = True
     fixed_by_init: ClassVar[tuple[str, ...]] = (*Supervised.fixed_by_init, "horizon")
@@ -196,36 +197,39 @@ class Forecaster(Supervised):
         return list(map(panel.placed, all_series))
 
     def _forecasts(self, windows: Windows, levels: Array, which: Which) -> Array:
-        outputs = self.ensemble_.outputs(Examples(windows), which)
-        spreads = windows.spreads(which)
-        offsets = network.offsets(outputs, spreads, self.ensemble_.calibration, levels)
-        values = windows.restored(which, offsets)
-        if not (np.isfinite(outputs).all() and np.isfinite(values).all()):
-            raise InputError("The forecast is not finite. Look for a wild value, or train again.")
+        """(forecasts, horizon, 1 + levels): each forecast, then its quantiles."""
+        values = self._decode(windows, levels, which, self._forward(Examples(windows), which))
+        require_finite(values)
         return values
 
-    def _study(self, data: _Data) -> dict[str, Any]:
+    def _decode(self, windows: Windows, levels: Array, which: Which, outputs: Array) -> Array:
+        offsets = network.offsets(
+            outputs, windows.spreads(which), self.ensemble_.calibration, levels
+        )
+        return windows.restored(which, offsets)
+
+    def _study(self, data: _Data) -> Schema:
         layout = without_constants(data.layout, data.series, named=bool(_names(self.target)))
         all_series = selected(data.series, data.layout, layout)
         panel = Panel.study(layout, all_series, int(self.horizon or 0), self._rules())
-        return to_plain(panel.fitted(all_series))
+        return panel.fitted(all_series)
 
-    def _adapted(self, schema: dict[str, Any], data: _Data) -> dict[str, Any]:
+    def _adapted(self, schema: Schema, data: _Data) -> Schema:
         """Fine-tuning keeps the network's framing, and fits the baselines to the new series."""
-        design = replace(from_plain(schema, Schema).design, rules=self._rules())
+        design = replace(schema.design, rules=self._rules())
         if not _suits(data, design.layout):
             raise InputError("The init model has other columns or another step than this data.")
-        return to_plain(Panel(design).fitted(selected(data.series, data.layout, design.layout)))
+        return Panel(design).fitted(selected(data.series, data.layout, design.layout))
 
     def _rules(self) -> Rules:
         return Rules(allow_negative=bool(self.allow_negative))
 
-    def _use(self, schema: dict[str, Any]) -> None:
+    def _use(self, schema: Schema) -> None:
         super()._use(schema)
-        self.panel_ = Panel.from_schema(from_plain(schema, Schema))
+        self.panel_ = Panel.from_schema(schema)
 
     def _digest(self, data: _Data) -> str:
-        return digest_of(data.series)
+        return digest_of([(series.name, series.start, series.values) for series in data.series])
 
     def _encode(self, data: _Data) -> Examples:
         panel, chosen = self.panel_, []
@@ -244,6 +248,19 @@ class Forecaster(Supervised):
         windows = panel.windows(chosen)
         return Examples(windows, _Spreads(windows))
 
+    def _describe(self, data: _Data, examples: Examples) -> list[str]:
+        panel, records = self.panel_, self.panel_.records.values()
+        lines = [
+            f"{counted(len(examples), 'window')}, each with {panel.framing.lookback:,} steps of "
+            f"history and {panel.framing.horizon:,} to forecast."
+        ]
+        if any(own.nonnegative for record in records for own in record.baselines):
+            lines.append(
+                "A series that was never negative gets no negative forecast. "
+                f"To allow one, train with {spelled('allow_negative', True)}."
+            )
+        return lines
+
     def _defaults(self, examples: Examples) -> Hyperparameters:
         units = 32 * int(np.clip(round(np.log10(len(examples)) - 2), 1, 4))
         batch_size = int(np.clip(len(examples) // 64, 16, 128))
@@ -258,21 +275,16 @@ class Forecaster(Supervised):
         )
 
     def _objective(self, learner: Ensemble, examples: Examples, valid: Examples | None) -> Any:
-        """Validation comes later in time than training, and no horizon reaches across the gap."""
-        share = np.arange(len(examples))
+        panel, horizon = self.panel_, self.panel_.framing.horizon
         if valid is None:
-            windows: Any = examples.inputs
-            counts = np.bincount(windows.owners)[windows.owners]
-            from_end = windows.owners.searchsorted(windows.owners, "right") - share
-            held = np.ceil(HELD_OUT * counts)
-            learned = share[from_end >= held + windows.framing.horizon]
-            valid, later = examples, share[from_end <= held]
-            share = learned if len(learned) else share[:1]
+            (share, later), valid = validation.split(examples.inputs), examples
+            unseen = validation.refitted(panel, examples.inputs, later)
         else:
-            later = np.arange(len(valid))
-        self._independent = 1 + len(later) / self.panel_.framing.horizon
-        most = min(MOST_VALIDATED, VALUES_AT_ONCE // self.panel_.framing.horizon)
-        held_out = HeldOut(valid, [thinned(later, most)], examples)
+            share, later, unseen = np.arange(len(examples)), np.arange(len(valid)), valid.inputs
+        period = panel.design.naive_period
+        self._naive = validation.NaiveComparison(unseen, period) if unseen else None
+        self._independent = 1 + len(later) / horizon
+        held_out = HeldOut(valid, [validation.sample(later, horizon)], examples)
         shares = [share] * self.hyperparameters_.members
         return ExamplesObjective(
             learner, examples, shares, self.hyperparameters_, self._validator(learner, held_out)
@@ -292,7 +304,12 @@ class Forecaster(Supervised):
         loss = network.calibrate(
             outputs, residuals, spreads, self._independent, self.ensemble_.calibration
         )
-        return Validation(loss)
+        if self._naive is None:
+            return Validation(loss)
+        windows, which = self._naive.windows, self._naive.which
+        outputs = self.ensemble_.outputs(Examples(windows), which)
+        forecasts = self._decode(windows, np.empty(0), which, outputs)[..., 0]
+        return Validation(loss, self._naive.of(forecasts))
 
     def _facts(self) -> dict[str, Any]:
         panel, layout = self.panel_, self.panel_.layout

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ FEWEST_ROWS = 12
 MOST_SAMPLED = 12  # series, to choose the structures on
 LARGEST = 1e100  # so that sums of squares stay finite
 
+Items = TypeVar("Items", list[Any], Which)
 Placed = tuple[Series, Record | None]
 
 
@@ -118,7 +119,7 @@ class Panel:
             pairs = zip(columns, record.baselines, strict=True)
             tracks += [Track(*pair, standard[:, : self._others]) for pair in pairs]
         origins = [own for _, _, own in chosen for _ in range(targets)]
-        return Windows(self.framing, tracks, origins, targets)
+        return Windows(self.framing, [series for series, _, _ in chosen], tracks, origins)
 
     def exported(self) -> dict[str, Any]:
         """As plain JSON, for a file that is shipped: so without any row of the user's data."""
@@ -194,7 +195,7 @@ class Panel:
         return standard, [Column(own, steps, phases, standard[:, known]) for own in targets]
 
 
-def thinned(items: Any, most: int) -> Any:
+def thinned(items: Items, most: int) -> Items:
     """At most so many of a list or an array, evenly spaced."""
     return items[:: max(1, -(-len(items) // most))]
 

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
+from greycells.readers.series import Series
 from greycells.storage.structs import Struct
 from greycells.tasks.forecast.autoregression import Autoregressions
 from greycells.tasks.forecast.baseline import Baseline, Column, forward_filled, trailing_means
@@ -84,9 +85,14 @@ class Windows:
     """
 
     def __init__(
-        self, framing: Framing, tracks: Sequence[Track], origins: Sequence[Which], targets: int
+        self,
+        framing: Framing,
+        series: Sequence[Series],
+        tracks: Sequence[Track],
+        origins: Sequence[Which],
     ) -> None:
-        self.framing, self.tracks, self.targets = framing, tracks, targets
+        self.framing, self.series, self.tracks = framing, series, tracks
+        self.targets = targets = len(tracks) // len(series)
         weights = [track.baseline.ar_weights for track in tracks]
         self._autoregressions = Autoregressions(weights, framing.ahead)
         self.lags = self._autoregressions.lags
@@ -111,10 +117,10 @@ class Windows:
         self._negative, _ = self._stacked([track.column.values < 0 for track in tracks])
         self._nonnegative = np.array([track.baseline.nonnegative for track in tracks])
 
-        series = tracks[::targets]
-        self.known, series_starts = self._stacked([np.float32(s.column.known) for s in series])
-        self.calendar, _ = self._stacked([_waves(s.column.phases) for s in series])
-        self.others, _ = self._stacked([self._described(s.others) for s in series])
+        firsts = tracks[::targets]
+        self.known, series_starts = self._stacked([np.float32(s.column.known) for s in firsts])
+        self.calendar, _ = self._stacked([_waves(s.column.phases) for s in firsts])
+        self.others, _ = self._stacked([self._described(s.others) for s in firsts])
 
         noises = np.array([track.baseline.noise for track in tracks])
         spreads = noises[:, None] * self._autoregressions.deviations(framing.horizon)
