@@ -59,14 +59,15 @@ def test_the_naive_forecast_repeats_the_last_week():
 
 @pytest.mark.parametrize("has_valid", [False, True])
 def test_validation_scores_rows_that_the_baseline_was_not_fitted_on(has_valid):
-    y = 1000 * autoregression(300, 0) + 5000 * (np.arange(300) >= 245)
-    frame, model = daily(y), Forecaster(horizon=1, **QUICK | {"steps": 1})
+    offer = (np.arange(300) >= 245) * np.random.default_rng(1).integers(2, size=300)
+    y = 100 * autoregression(300, 0) + 10_000 * offer
+    frame, model = daily(y, offer=offer), Forecaster(horizon=1, known="offer", **QUICK)
     info = (model.fit(frame[:245], valid=frame) if has_valid else model.fit(frame)).info()
     assert (info["metric"], info["baseline"]) == ("MAE", "repeating the last 7 steps")
     assert info["baseline_score"] == pytest.approx(np.abs(y[245:] - y[238:-7]).mean())
     if has_valid:
         assert info["score"] == pytest.approx(model.evaluate(frame)["mae"], rel=1e-5)
-    assert info["score"] > 3000  # one that had seen the jump would be off by about 1,000
+    assert info["score"] > 3000  # one that had seen an offer would be off by about 100
 
 
 @pytest.mark.parametrize(("memory", "beaten"), [(0, True), (1, False)], ids=["noise", "walk"])
