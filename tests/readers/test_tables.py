@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from greycells.errors import InputError
-from greycells.readers.tables import Table, csv_text, read_table
+from greycells.readers.tables import Table, read_table
+from greycells.terminal.spreadsheets import csv_text
 
 
 @pytest.fixture

@@ -22,7 +22,6 @@ NO_SEPARATOR = "\x1f"
 _SAMPLE_LINES = 50
 _SAMPLE_LINE_LENGTH = 2000
 _DECLARED_SEPARATOR = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
-_SPACED_NUMBERS = re.compile(r" *[-+.\deE]+(?: +[-+.\deE]+)+ *")
 _STRAY_QUOTE = re.compile(r'(?:^|\t) *"(?!(?:[^"]|"")*+"(?:\t|$))')
 
 
@@ -33,10 +32,11 @@ class Grid:
     name: str
     rows: list[tuple[str, ...]]
     lines: list[int]
+    separator: str | None = None
 
     @classmethod
-    def of(cls, name: str, rows: Iterable[Row]) -> Self:
-        grid = cls(name, [], [])
+    def of(cls, name: str, rows: Iterable[Row], separator: str | None = None) -> Self:
+        grid = cls(name, [], [], separator)
         for line, cells in rows:
             grid.rows.append(cells)
             grid.lines.append(line)
@@ -72,17 +72,50 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
 def delimited_grid(name: str, text: str, separator: str | None = None) -> Grid:
     """The cells of text with commas, semicolons, tabs or bars between them, or of one column."""
     lines = text.removesuffix("\n").split("\n")
-    return Grid.of(name, delimited_rows(name, iter([lines]), separator))
+    separator, rows = delimited_rows(name, iter([lines]), separator)
+    return Grid.of(name, rows, separator)
 
 
 def delimited_rows(
     name: str, blocks: Iterator[list[str]], separator: str | None = None
-) -> Iterator[Row]:
-    """The rows in some blocks of lines. The first block settles the separator."""
-    block, above = next(blocks), 0
+) -> tuple[str, Iterator[Row]]:
+    """The separator, which the first block of lines settles, and the rows of all the blocks."""
+    block = next(blocks)
     if declared := _DECLARED_SEPARATOR.fullmatch(block[0]):
         separator, block = declared[1], ["", *block[1:]]
     separator = separator or _separator(block)
+    return separator, _block_rows(name, block, blocks, separator)
+
+
+def refuse_ragged(name: str, first: Row, row: Row) -> Row:
+    """A row must reach the first row's last filled cell, and have nothing beyond its end."""
+    (first_line, header), (line, cells) = first, row
+    if len(cells) != len(header) and any(cells):
+        shorter = min(len(cells), len(header))
+        if any(header[shorter:] + cells[shorter:]):
+            raise InputError(
+                f"{name}, line {line}: expected {len(header)} cells, as on line {first_line}, but "
+                f"found {len(cells)}. Give every row a cell for each column, and put quotes "
+                "around a cell that holds the separator."
+            )
+    return row
+
+
+def is_spaced(opening: list[str]) -> bool:
+    """Whether lines are columns with spaces between them, most of which hold numbers."""
+    rows = [line.split() for line in opening[:_SAMPLE_LINES] if line.strip()]
+    if not rows or any(mark in line for line in opening[:_SAMPLE_LINES] for mark in SEPARATORS):
+        return False
+    cells = [cell for row in rows[1:] or rows for cell in row[:_SAMPLE_LINES]]
+    numbers = sum(is_number(cell) or cell.lower() == "nan" for cell in cells)
+    is_even = len(set(map(len, rows))) == 1 or numbers == len(cells)
+    return is_even and min(map(len, rows)) > 1 and 3 * numbers >= 2 * len(cells)
+
+
+def _block_rows(
+    name: str, block: list[str], blocks: Iterator[list[str]], separator: str
+) -> Iterator[Row]:
+    above = 0
     # Tab-separated text is often written unquoted, and then a quote may open any cell. Until one
     # is left open, it is not known which way this was written, and each line is a row either way.
     may_be_unquoted = separator in ("\t", NO_SEPARATOR)
@@ -129,7 +162,7 @@ def _separator(opening: list[str]) -> str:
     lines = [line[:_SAMPLE_LINE_LENGTH] for line in opening[:_SAMPLE_LINES] if line.strip()]
     if _is_column_of_numbers(lines):
         return NO_SEPARATOR
-    if all(map(_SPACED_NUMBERS.fullmatch, lines)):
+    if is_spaced(opening):
         return " "
     sample = "\n".join(lines).replace("\0", "")  # the detector refuses NUL
     dialect = clevercsv.Detector().detect(sample, delimiters=SEPARATORS)

@@ -20,7 +20,6 @@ from greycells.readers.corpus import Corpus
 from greycells.readers.example_columns import TEXT_NAMES, has_header, label_column, text_column
 from greycells.readers.grids import NO_SEPARATOR, SEPARATORS, Grid, delimited_grid, read_text
 from greycells.readers.line_stream import LineStream
-from greycells.readers.numerals import parse_numbers
 from greycells.readers.table_stream import delimited_column, json_column, worksheet_column
 from greycells.readers.tables import Table, is_json_lines
 from greycells.readers.text_file import TextFile
@@ -211,6 +210,7 @@ class _Reader:
             raise InputError(f"{place}: the label is empty. Fill it in, or remove the example.")
         if not self.numeric:
             return Examples(inputs, labels, None, dict(layout))
+        table.numbers(column)
         values = _values(labels, lambda row: table.place(row, column))
         return Examples(inputs, None, values, dict(layout))
 
@@ -221,7 +221,7 @@ def _plain_label(label: str) -> str:
 
 
 def _values(labels: list[str], place: Callable[[int], str]) -> NDArray[np.float64]:
-    values = parse_numbers(labels, place)
+    values = Table("the labels", pd.DataFrame({"label": labels})).numbers("label")
     if not np.isfinite(values).all():
         row = int(np.isfinite(values).argmin())
         raise InputError(

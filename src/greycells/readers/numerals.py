@@ -4,11 +4,16 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from greycells.errors import InputError
+
+# "plain" is how programs write numbers: a point is decimal, and nothing is known of commas.
+DecimalMark = Literal[".", ",", "plain"]
+Place = Callable[[int], str]  # names a cell for a message
 
 _MISSING = {"", "-", "--", "–", "—", ".", "..", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "\\n"}
 _MISSING |= {"nan", "null", "none", "nil", "missing"}
@@ -17,6 +22,7 @@ _PLAIN_CHARACTERS = re.compile(r"[-+.0-9eE]*")
 _GAPS = " '’\u00a0\u2009\u202f"
 _CURRENCY = r"[A-Z]{0,2}\$|[€£¥￥₹₽₩₪₺₫₴₱₦฿元円]|USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|INR|kr\.?|zł|Kč|Ft"
 _UNIT = re.compile(rf"\s?(%|{_CURRENCY})\s*")
+_SAMPLE_CELLS = 200
 
 logger = logging.getLogger("greycells")
 
@@ -35,8 +41,8 @@ class _Notation:
         return float(cell.translate(self._plain)) if self.fits(cell) else np.nan
 
 
-_POINT = _Notation(decimal=".", group=",")
-_COMMA = _Notation(decimal=",", group=".")
+_POINT, _COMMA = _Notation(decimal=".", group=","), _Notation(decimal=",", group=".")
+_NOTATIONS = {".": _POINT, ",": _COMMA}
 
 
 def is_number(cell: str) -> bool:
@@ -46,7 +52,7 @@ def is_number(cell: str) -> bool:
 
 def is_amount(cell: str) -> bool:
     """Whether a cell is a number, with or without a currency or a percent sign."""
-    return is_number(_without_unit(cell))
+    return is_number(cell) or is_number(_without_unit(cell))
 
 
 def present_rows(cells: Sequence[str], missing: Sequence[str] = ()) -> list[int]:
@@ -61,55 +67,56 @@ def without_markers(values: NDArray[np.float64], missing: Sequence[str]) -> NDAr
     return np.where(np.isin(values, markers), np.nan, values)
 
 
-def parse_numbers(
-    cells: Sequence[str], place: Callable[[int], str], missing: Sequence[str] = ()
-) -> NDArray[np.float64]:
-    """A column's numbers, all in one notation, with NaN where missing. `place` names a row."""
-    rows = present_rows(cells, missing)
-    present = [cells[row] for row in rows]
-    values = np.full(len(cells), np.nan)
-    values[rows] = _parse_present(present, lambda index: place(rows[index]))
-    return without_markers(values, missing)
+def fitting_marks(cells: list[str], expected: DecimalMark | None = None) -> list[DecimalMark]:
+    """The decimal marks that a column may have: none in whole numbers, both if it is ambiguous.
 
-
-def _parse_present(cells: list[str], place: Callable[[int], str]) -> list[float]:
+    The `expected` one holds wherever most cells fit it, so that a typo cannot rescale a column.
+    """
     joined = "".join(cells)
-    if not _PLAIN_CHARACTERS.fullmatch(joined) and (_UNIT.search(joined) or "(" in joined):
-        joined = "".join(cells := _without_units(cells, place))
-    marked = "." in joined or "," in joined
-    if marked and all(map(_COMMA.fits, cells)) and all(map(_POINT.fits, cells)):
-        _question_marks(cells, place)
+    if "." not in joined and "," not in joined:
+        return []
+    if expected in _NOTATIONS:
+        marked = [cell for cell in cells if "." in cell or "," in cell]
+        sample = marked[:: len(marked) // _SAMPLE_CELLS + 1]
+        if 2 * _count_fitting(sample, expected) > len(sample):
+            return [expected]
+    if all(map(_COMMA.fits, cells)):
+        return [".", ","] if all(map(_POINT.fits, cells)) else [","]
+    is_comma = "," in joined and _count_fitting(cells, ",") > _count_fitting(cells, ".")
+    return [","] if is_comma else ["."]
+
+
+def is_plain(cells: list[str]) -> bool:
+    """Whether a program may have written these. None writes 1,200, or 1.200 beside 950."""
+    has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in cells)
+    return not any("," in c or (has_hundreds and "." in c and c.endswith("0")) for c in cells)
+
+
+def parse_numbers(cells: list[str], mark: DecimalMark) -> NDArray[np.float64]:
+    """The cells' numbers, with NaN for each that is none in this notation."""
     # Most columns are plain, and `float` alone reads them several times as fast.
-    if _PLAIN_CHARACTERS.fullmatch(joined):
+    if mark != "," and _PLAIN_CHARACTERS.fullmatch("".join(cells)):
         with suppress(ValueError):
-            return list(map(float, cells))
-    for notation in (_POINT, _COMMA):
-        if all(map(notation.fits, cells)):
-            return list(map(notation.value, cells))
-    usual = max(_POINT, _COMMA, key=lambda notation: sum(1 for _ in filter(notation.fits, cells)))
-    index, cell = next((i, cell) for i, cell in enumerate(cells) if not usual.fits(cell))
-    if is_number(cell):
-        raise InputError(
-            f"{place(index)}: {cell!r} has another decimal mark than the rest of the column. "
-            "Write all its numbers one way."
-        )
-    raise InputError(f"{place(index)}: {cell!r} is not a finite number. Correct that cell.")
+            return np.array(list(map(float, cells)), np.float64)
+    return np.array(list(map(_NOTATIONS.get(mark, _POINT).value, cells)), np.float64)
 
 
-def _without_unit(cell: str) -> str:
-    """Accountants put a loss in brackets, and a dash for nothing."""
-    before, *unit_and_after = _UNIT.split(cell, maxsplit=1)
-    after = "".join(unit_and_after[1:])
-    if before.strip("(-+−") and after.strip(")"):  # in the middle, as in 3€50
-        return cell
-    bare = before + after
-    if bare.startswith("(") and bare.endswith(")"):
-        return "-" + bare[1:-1]
-    return "0" if bare == "-" and unit_and_after else bare
+def is_sum(total: str, cells: list[str]) -> bool:
+    """Whether a cell holds the sum of several others, in either notation, but for rounding."""
+    bare = list(map(_without_unit, [total, *cells]))
+    for mark in (".", ","):
+        values = parse_numbers(bare, mark)
+        terms = values[1:][np.isfinite(values[1:])]
+        if np.count_nonzero(terms) > 2 and np.isclose(terms.sum(), values[0], rtol=1e-3, atol=0):
+            return True
+    return False
 
 
-def _without_units(cells: list[str], place: Callable[[int], str]) -> list[str]:
+def without_units(cells: list[str], place: Place) -> list[str]:
     """Numbers as they are shown, so 12% is 12. All of a column must be in one unit."""
+    joined = "".join(cells)
+    if _PLAIN_CHARACTERS.fullmatch(joined) or not (_UNIT.search(joined) or "(" in joined):
+        return cells
     bare = [_without_unit(cell) if is_amount(cell) else cell for cell in cells]
     marked = [i for i, cell in enumerate(cells) if cell != bare[i] and _UNIT.search(cell)]
     units = {_UNIT.findall(cells[i])[0]: i for i in reversed(marked)}
@@ -125,18 +132,17 @@ def _without_units(cells: list[str], place: Callable[[int], str]) -> list[str]:
     return bare
 
 
-def _question_marks(cells: list[str], place: Callable[[int], str]) -> None:
-    """Where both notations fit, either mark may group thousands.
+def _without_unit(cell: str) -> str:
+    """Accountants put a loss in brackets, and a dash for nothing."""
+    before, *unit_and_after = _UNIT.split(cell, maxsplit=1)
+    after = "".join(unit_and_after[1:])
+    if before.strip("(-+−") and after.strip(")"):  # in the middle, as in 3€50
+        return cell
+    bare = before + after
+    if bare.startswith("(") and bare.endswith(")"):
+        return "-" + bare[1:-1]
+    return "0" if bare == "-" and unit_and_after else bare
 
-    A point passes with a notice, but not as 1.200 beside 950: no program writes decimals so.
-    """
-    has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in cells)
-    for index, cell in enumerate(cells):
-        if "," in cell or (has_hundreds and "." in cell and cell.endswith("0")):
-            raise InputError(
-                f"{place(index)}: {cell!r} may mean {re.sub('[.,]', '', cell)} or "
-                f"{cell.replace(',', '.')}, and no other row settles it. Save the column without "
-                "thousands separators, or with a decimal point in every number."
-            )
-    index = next(i for i, cell in enumerate(cells) if "." in cell)
-    logger.warning("%s: reading the point in %r as a decimal point.", place(index), cells[index])
+
+def _count_fitting(cells: list[str], mark: str) -> int:
+    return sum(1 for _ in filter(_NOTATIONS[mark].fits, cells))

@@ -1,33 +1,35 @@
-"""Named columns from CSV, TSV, JSON Lines, a workbook or a DataFrame, and CSV to give back."""
+"""The one typed table, from CSV, TSV, JSON Lines, a workbook, Parquet or a data frame."""
 
-import csv
-import io
 import json
 import logging
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from greycells.errors import InputError
-from greycells.readers.grids import Grid, Row, delimited_grid, read_text
-from greycells.readers.numerals import (
-    is_amount,
-    is_number,
-    parse_numbers,
-    present_rows,
-    without_markers,
-)
+from greycells.errors import InputError, spelled
+from greycells.forking import cached_property
+from greycells.readers import numerals
+from greycells.readers.frames import is_parquet, pandas_frame, parquet_frame
+from greycells.readers.grids import Grid, delimited_grid, read_text, refuse_ragged
+from greycells.readers.headers import column_names, distinct, header_rows
+from greycells.readers.names import listed
+from greycells.readers.numerals import DecimalMark, Place
 from greycells.readers.workbooks import is_workbook, worksheet_grid
 
+Kind = Literal["number", "flag", "text", "empty"]
+
 _SAMPLE_ROWS = 1000
-_STARTS_WITH_DIGIT = re.compile(r"[-+−]?[.,]?\d")
+_FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_BOUND = "<>≤≥= "  # before a number, as in <1
+_ID_NAME = re.compile(r"(?i:(?:.*[\W_])?(?:id|idx|uuid|guid)|index|unnamed: 0)|.*[a-z]I[dD]")
+_CODE = re.compile(r"(?=\D*\d)[!-~]+|[\d\W]+")  # such as a17-3, or a date and time
+_TOTAL = re.compile(r"(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|итого|合计|合計)\b.*")
 # An array, or objects below a stray line, also count: they are refused, not read as something else.
 _JSON_OPENING = re.compile(r'\s*+(?:\[\s*|.*\n)?\{\s*"')
 
@@ -36,45 +38,44 @@ logger = logging.getLogger("greycells")
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns with distinct names. `lines` has each row's line, if the table is from a file.
+    """Columns with distinct names. Each one's kind and notation are settled on first use.
 
-    If it is from a grid, `places` has each column's place in a row, and `first_line` is the line
-    of the header, or else of the first row.
+    lines: each row's line, if the cells are strings from a file.
+    separator: what stood between the cells, if that file was delimited text.
+    places: each column's place in a row of the grid that it came from.
+    header_lines: the lines of the header; an empty range at the first row if there is none.
+    decimal_marks: the notation of each column whose numbers have been read, for a model to keep.
     """
 
     name: str
     frame: pd.DataFrame
     lines: Sequence[int] | None = None
+    separator: str | None = None
     places: Sequence[int] = ()
-    first_line: int = 0
+    header_lines: range = range(0)
+    decimal: DecimalMark | Mapping[str, DecimalMark] | None = None
+    decimal_marks: dict[str, DecimalMark] = field(default_factory=dict, init=False)
+    _kinds: dict[tuple[str, ...], Kind] = field(default_factory=dict, init=False)
+    _numbers: dict[tuple[str, ...], NDArray[np.float64]] = field(default_factory=dict, init=False)
 
     @classmethod
-    def from_frame(cls, frame: "pd.DataFrame | pd.Series[Any]") -> Self:
-        """A user's columns with their types. An index of dates, or with a name, is one of them."""
-        if isinstance(frame, pd.Series):
-            frame = frame.to_frame("value" if frame.name is None else frame.name)
-        if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and not frame.index.name:
-            frame = frame.rename_axis("date")
-        new_levels = [name for name in frame.index.names if name is not None and name not in frame]
-        frame = frame.reset_index(level=new_levels).reset_index(drop=True)
-        names = _distinct("the DataFrame", [str(column) for column in frame.columns])
-        return cls("the DataFrame", frame.set_axis(names, axis="columns"))
+    def from_frame(cls, frame: Any, name: str = "the DataFrame") -> Self:
+        """A pandas or Polars frame or series, or an array, with the types that it has."""
+        return frame if isinstance(frame, cls) else cls(name, pandas_frame(frame, name))
 
     @classmethod
     def from_grid(cls, grid: Grid, *, header: bool = True) -> Self:
         """The rows below any title. Columns that no header names are called 1, 2 and so on."""
         cells = _filled_cells(grid)
-        if header:
-            cells = _below_title(grid, cells)
-        first, *others = [(grid.lines[row], grid.rows[row]) for row in cells.index.tolist()]
+        top = header_rows(grid, cells) if header else range(0)
+        first, *others = [(grid.lines[i], grid.rows[i]) for i in cells.index[top.start :].tolist()]
         for row in others:
             refuse_ragged(grid.name, first, row)
-        names = cells.iloc[0].tolist()
-        if header and not _is_data(names):
-            cells = cells.iloc[1:]
-        else:
-            names = [""] * len(names)
-        if cells.empty:
+        names, header_lines = [""] * cells.shape[1], range(first[0], first[0])
+        if top:
+            names = column_names(cells.iloc[top].to_numpy().tolist())
+            header_lines = range(first[0], grid.lines[cells.index[top[-1]]] + 1)
+        if (cells := cells.iloc[top.stop :]).empty:
             raise InputError(f"{grid.name} has a header but no rows. Give a file with data.")
         used = [
             bool(name) or any(cells[i].to_numpy()) for i, name in zip(cells, names, strict=True)
@@ -84,21 +85,46 @@ class Table:
             logger.info("%s has no header, so its columns are numbered from 1.", grid.name)
         if not names[0] and "1" in names:
             names[0] = "index"
-        names = _distinct(grid.name, [name or str(i) for i, name in enumerate(names, 1)])
+        names = distinct(grid.name, [name or str(i) for i, name in enumerate(names, 1)])
         frame = cells.loc[:, used].set_axis(names, axis="columns").reset_index(drop=True)
         lines = [grid.lines[row] for row in cells.index.tolist()]
-        if frame.iloc[-1].iloc[0].casefold() in ("total", "totals", "grand total", "sum"):
-            logger.warning(
-                "%s, line %d, looks like a total. If so, remove it.", grid.name, lines[-1]
-            )
-        return cls(grid.name, frame, lines, list(map(int, cells.columns[used])), first[0])
+        places = list(map(int, cells.columns[used]))
+        return cls(grid.name, frame, lines, grid.separator, places, header_lines)
 
     @classmethod
     def from_json_lines(cls, name: str, text: str) -> Self:
-        """One object a line, with a column for every key."""
+        """One object a line, with a column for every key; `a.b` for a key inside another."""
         lines = {i: line for i, line in enumerate(text.split("\n"), 1) if line.strip()}
         records = [json_cells(f"{name}, line {i}", line) for i, line in lines.items()]
-        return cls(name, pd.DataFrame(records).fillna(""), list(lines))
+        return cls(name, pd.DataFrame(records, dtype=object).fillna(""), list(lines))
+
+    def with_decimal(self, decimal: str | Mapping[str, DecimalMark] | None) -> Self:
+        """With the decimal mark that the user gave, or the `decimal_marks` of a training table."""
+        if isinstance(decimal, str) and decimal not in (".", ","):
+            raise InputError(f"{spelled('decimal')} must be a point or a comma, not {decimal!r}.")
+        return replace(self, decimal=decimal)  # type: ignore[arg-type]
+
+    def without_total(self) -> Self:
+        """Without a last row that adds up the others."""
+        if len(self) < 3:
+            return self
+        last = self.frame.iloc[-1:].astype("str").fillna("").iloc[0].str.strip().to_dict()
+        numbers = {str(c): cell for c, cell in last.items() if numerals.is_amount(cell)}
+        words = {str(c): cell for c, cell in last.items() if c not in numbers}
+        is_named = any(_TOTAL.fullmatch(cell.casefold()) for cell in words.values())
+        is_dated = any(map(str.isdigit, "".join(words.values())))
+        if not (words and numbers) or (is_dated and not is_named):
+            return self
+        if all(cell in self.texts(column)[:-1] for column, cell in words.items()):
+            return self
+        sums = (numerals.is_sum(cell, self.texts(c)[:-1]) for c, cell in numbers.items())
+        place = self.place(len(self) - 1)
+        if any(sums) if is_named else all(sums):
+            logger.warning("Leaving out %s, which is the total of the rows above it.", place)
+            return replace(self, frame=self.frame[:-1], lines=self.lines and self.lines[:-1])
+        if is_named:
+            raise InputError(f"{place}, is called a total. Remove that row, or rename it.")
+        return self
 
     @property
     def columns(self) -> list[str]:
@@ -107,10 +133,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.frame)
 
-    def place(self, row: int, column: str) -> str:
-        """Where a cell is, for messages. Rows count from 0."""
+    def place(self, row: int, column: str | None = None) -> str:
+        """Where a row or a cell is, for messages. Rows count from 0."""
         position = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
-        return f"{self.name}, {position}, column {column}"
+        return f"{self.name}, {position}" + ("" if column is None else f", column {column}")
 
     def matching(self, *wanted: str) -> list[str]:
         """The columns that have one of these names, whatever its case and padding."""
@@ -119,38 +145,136 @@ class Table:
 
     def find(self, wanted: str, option: str) -> str:
         """The real name of the column that the user asked for with `option`."""
-        matches = [wanted] if wanted in self.columns else self.matching(wanted)
+        matches = [wanted] if wanted in self.frame else self.matching(wanted)
         if len(matches) != 1:
             raise InputError(
-                f"{self.name} has no column called {wanted!r}. "
-                f"Give {option} one of these: {', '.join(self.columns)}."
+                f"{self.name} has no column called {wanted!r}. Give "
+                f"{spelled(option.removeprefix('--'))} one of these: {listed(self.columns, 40)}."
             )
         return matches[0]
 
     def texts(self, column: str) -> list[str]:
-        """A column's cells as text, empty where a DataFrame has no value."""
-        return self.frame[column].astype("str").fillna("").tolist()
+        """A column's cells as text, empty where a data frame has no value."""
+        cells = self.frame[column]
+        return (cells if self.lines else cells.astype("str").fillna("")).tolist()
 
-    def numbers(self, column: str, missing: Sequence[str] = ()) -> NDArray[np.float64]:
-        """A column's numbers, with NaN for the usual words for "missing" and the given ones."""
-        if pd.api.types.is_numeric_dtype(self.frame[column]):
-            values = without_markers(self.frame[column].to_numpy(float, na_value=np.nan), missing)
-        else:
-            cells = list(map(str.strip, self.texts(column)))
-            values = parse_numbers(cells, lambda row: self.place(row, column), missing)
-        if np.isinf(values).any():
-            place = self.place(int(np.isinf(values).argmax()), column)
-            raise InputError(f"{place}: infinity is not a finite number. Correct that cell.")
-        return values
+    def sample(self, column: str) -> list[str]:
+        """Cells from all over a column, few enough to judge it by."""
+        cells = self.frame[column].iloc[:: len(self) // _SAMPLE_ROWS + 1]
+        return (cells if self.lines else cells.astype("str").fillna("")).tolist()
+
+    def kind(self, column: str, missing: Sequence[str] = ()) -> Kind:
+        """A column is of numbers if most of its values are: a typo must not hide it."""
+        if (key := (column, *missing)) not in self._kinds:
+            self._kinds[key] = self._kind(column, missing)
+        return self._kinds[key]
 
     def is_numeric(self, column: str, missing: Sequence[str] = ()) -> bool:
-        """Whether most cells that are not missing are numbers: a typo must not hide a column."""
-        if pd.api.types.is_numeric_dtype(self.frame[column]):
+        return self.kind(column, missing) == "number"
+
+    def is_identifier(self, column: str) -> bool:
+        """Whether a column is called an id, numbers the rows, or holds only codes or dates."""
+        if _ID_NAME.fullmatch(column):
             return True
-        cells = self.texts(column)
-        rows = present_rows(cells, missing)
-        sample = rows[:: len(rows) // _SAMPLE_ROWS + 1]
-        return 2 * sum(is_amount(cells[row].strip()) for row in sample) > len(sample)
+        cells = [cell.strip() for cell in self.sample(column) if cell.strip()]
+        if not self.is_numeric(column):
+            patterns = {re.sub(r"\d+", "0", cell) for cell in cells}  # as in "Item 12"
+            is_numbered = len(patterns) == 1 < len(set(cells))
+            return is_numbered or (bool(cells) and all(map(_CODE.fullmatch, cells)))
+        if len(self) < 3 or not all(map(str.isdigit, cells)):
+            return False
+        return bool((np.diff(pd.to_numeric(self.frame[column], "coerce")) == 1).all())
+
+    def numbers(self, column: str, missing: Sequence[str] | None = None) -> NDArray[np.float64]:
+        """A column's numbers, read-only, with NaN for the usual and the given words for "missing".
+
+        Pass `missing`, even if empty, where the user has that option.
+        """
+        if (key := (column, *(missing or ()))) not in self._numbers:
+            values = numerals.without_markers(self._parse(column, missing), missing or ())
+            if np.isinf(values).any():
+                place = self.place(int(np.isinf(values).argmax()), column)
+                raise InputError(f"{place}: infinity is not a finite number. Correct that cell.")
+            values.flags.writeable = False
+            self._numbers[key] = values
+        return self._numbers[key]
+
+    def _present(self, column: str, missing: Sequence[str]) -> tuple[list[int], list[str]]:
+        cells = list(map(str.strip, self.texts(column)))
+        rows = numerals.present_rows(cells, missing)
+        return rows, cells if len(rows) == len(cells) else [cells[row] for row in rows]
+
+    def _kind(self, column: str, missing: Sequence[str]) -> Kind:
+        if pd.api.types.is_numeric_dtype(cells := self.frame[column]):
+            return "flag" if pd.api.types.is_bool_dtype(cells) else "number"
+        if not (present := self._present(column, missing)[1]):
+            return "empty"
+        sample = present[:: len(present) // _SAMPLE_ROWS + 1]
+        if 2 * sum(cell.lower() in _FLAGS for cell in sample) > len(sample):
+            return "flag" if {cell.lower() for cell in present} <= _FLAGS.keys() else "text"
+        amounts = sum(numerals.is_amount(cell.lstrip(_BOUND)) for cell in sample)
+        return "number" if 2 * amounts > len(sample) else "text"
+
+    def _parse(self, column: str, missing: Sequence[str] | None) -> NDArray[np.float64]:
+        if pd.api.types.is_numeric_dtype(self.frame[column]):
+            return self.frame[column].to_numpy(float, na_value=np.nan)
+        rows, cells = self._present(column, missing or ())
+        values = np.full(len(self), np.nan)
+        if all(cell.lower() in _FLAGS for cell in cells):
+            values[rows] = [_FLAGS[cell.lower()] for cell in cells]
+            return values
+
+        def place(index: int) -> str:
+            return self.place(rows[index], column)
+
+        cells = numerals.without_units(cells, place)
+        if mark := self._decimal_mark(column, cells, place):
+            self.decimal_marks[column] = mark
+        values[rows] = numerals.parse_numbers(cells, mark or ".")
+        if (unread := np.isnan(values[rows])).any():
+            index = int(unread.argmax())
+            raise InputError(f"{place(index)}: {_fault(cells[index], missing is not None)}")
+        return values
+
+    def _decimal_mark(self, column: str, cells: list[str], place: Place) -> DecimalMark | None:
+        """By the user or the training table, the column itself, the others, or the file's kind."""
+        has_typed_numbers = self.lines is not None and self.separator is None
+        expected = self.decimal
+        if isinstance(expected, Mapping):
+            expected = None if has_typed_numbers else expected.get(column)
+        if len(marks := numerals.fitting_marks(cells, expected)) < 2:
+            return marks[0] if marks else expected
+        if expected != "plain" and len(self._evident_marks) == 1:
+            return next(iter(self._evident_marks))
+        index, cell = next((i, c) for i, c in enumerate(cells) if "." in c or "," in c)
+        is_from_program = has_typed_numbers or self.separator in (",", " ")
+        if (is_from_program or expected == "plain") and numerals.is_plain(cells):
+            if not has_typed_numbers:
+                logger.warning("%s: reading %r with a decimal point.", place(index), cell)
+            return "."
+        fix = "Save the column without thousands separators, or with decimals in every number."
+        if self.decimal is None:
+            choices = f"{spelled('decimal', '.')} or {spelled('decimal', ',')}"
+            fix = f"Name the decimal mark in training, with {choices}"
+        raise InputError(
+            f"{place(index)}: {cell!r} may mean {re.sub('[.,]', '', cell)} or "
+            f"{cell.replace(',', '.')}, and no other row settles it. {fix}"
+        )
+
+    @cached_property
+    def _evident_marks(self) -> set[DecimalMark]:
+        """Those of the columns that can be read in one way only. 01.2024 is a month."""
+        evident: set[DecimalMark] = set()
+        for column in self.columns if self.separator else ():
+            cells = [cell for cell in self.sample(column) if numerals.is_number(cell)]
+            is_dates = any(re.fullmatch(r"0\d.*|\d\d?\.(19|20)\d\d", cell) for cell in cells)
+            marks = numerals.fitting_marks(cells)
+            if len(marks) == 1 and not is_dates and self.is_numeric(column):
+                evident.update(marks)
+        return evident
+
+
+ToTable = Callable[[Grid], Table]
 
 
 def read_table(
@@ -158,35 +282,53 @@ def read_table(
     *,
     encoding: str | None = None,
     sheet: str | None = None,
-    to_table: Callable[[Grid], Table] = Table.from_grid,
+    to_table: ToTable = Table.from_grid,
 ) -> Table:
-    """The table in a file, or on standard input for "-". Its cells are strings."""
-    path = Path(path)
-    if is_workbook(path, sheet):
+    """The table in a file, or on standard input for "-"."""
+    if is_workbook(path := Path(path), sheet):
         return to_table(worksheet_grid(path, sheet))
+    if is_parquet(path):
+        return Table.from_frame(parquet_frame(path), str(path))
     name, text = read_text(path, encoding)
     if is_json_lines(text):
         return Table.from_json_lines(name, text)
     return to_table(delimited_grid(name, text))
 
 
+def is_binary_table(path: Path, sheet: str | None) -> bool:
+    return is_workbook(path, sheet) or is_parquet(path)
+
+
 def is_json_lines(text: str) -> bool:
     return bool(_JSON_OPENING.match(text))
 
 
-def spreadsheet_safe(text: str) -> str:
-    """The text, behind an apostrophe if a spreadsheet would run it as a formula."""
-    runs = text.lstrip().startswith(("=", "+", "-", "@")) and not is_number(text)
-    return "'" + text if runs else text
+def json_cells(place: str, line: str) -> dict[str, str]:
+    try:
+        record = json.loads(line)
+        cells = _flattened(record, "") if isinstance(record, dict) else None
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{place}, column {error.colno}, is not valid JSON ({error.msg}). "
+            "Write one whole object on each line."
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{place} is nested too deeply, or has too long a number.") from None
+    if cells is None:
+        raise InputError(f"{place} is not a JSON object. Write one object on each line.")
+    return cells
 
 
-def csv_text(rows: Iterable[Sequence[object]]) -> str:
-    """Comma-separated values that are safe to open in a spreadsheet."""
-    output = io.StringIO()
-    csv.writer(output, lineterminator="\n").writerows(
-        [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
-    )
-    return output.getvalue()
+def _flattened(record: dict[str, Any], prefix: str) -> dict[str, str]:
+    cells = {}
+    for key, value in record.items():
+        if isinstance(value, str):
+            cells[prefix + key] = value
+        elif isinstance(value, dict):
+            cells |= _flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            cells[prefix + key] = json.dumps(value, ensure_ascii=False)
+    return cells
 
 
 def _filled_cells(grid: Grid) -> pd.DataFrame:
@@ -199,70 +341,13 @@ def _filled_cells(grid: Grid) -> pd.DataFrame:
     rows, columns = np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0))
     if not len(rows):
         raise InputError(f"There is nothing to read: every cell of {grid.name} is empty.")
-    within = np.arange(rows[0], rows[-1] + 1)
     if len(columns) == 1:
-        return cells.iloc[within, columns]
-    if empty := len(within) - len(rows):
-        logger.info("Skipping the empty rows of %s: %d.", grid.name, empty)
+        rows = np.arange(rows[0], rows[-1] + 1)
     return cells.iloc[rows, columns]
 
 
-def _below_title(grid: Grid, cells: pd.DataFrame) -> pd.DataFrame:
-    """Without the opening rows that fill at most half as many cells as most rows do."""
-    filled = cells.iloc[:_SAMPLE_ROWS].to_numpy() != ""
-    counts = filled.sum(axis=1)
-    # A header with only its last cell filled stands above an index column, as pandas writes it.
-    is_title = (2 * counts <= np.median(counts)) & ~filled[:, -1]
-    start = int(is_title.argmin())
-    if _is_data(cells.iloc[start].tolist()):
-        return cells
-    if start:
-        line = grid.lines[cells.index[start]]
-        logger.info("The header of %s is line %d. Skipping the title above it.", grid.name, line)
-    return cells.iloc[start:]
-
-
-def refuse_ragged(name: str, first: Row, row: Row) -> Row:
-    """A row must reach the first row's last filled cell, and have nothing beyond its end."""
-    (first_line, header), (line, cells) = first, row
-    if len(cells) != len(header) and any(cells):
-        shorter = min(len(cells), len(header))
-        if any(header[shorter:] + cells[shorter:]):
-            raise InputError(
-                f"{name}, line {line}: expected {len(header)} cells, as on line {first_line}, but "
-                f"found {len(cells)}. Give every row a cell for each column, and put quotes "
-                "around a cell that holds the separator."
-            )
-    return row
-
-
-def _is_data(row: list[str]) -> bool:
-    """Whether a row is all numbers and dates, and so no header."""
-    if row == ["", *map(str, range(len(row) - 1))]:  # as pandas heads columns that have no names
-        return False
-    return any(map(is_number, row)) and all(_STARTS_WITH_DIGIT.match(c) for c in row if c)
-
-
-def _distinct(table_name: str, names: list[str]) -> list[str]:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"Several columns of {table_name} are called {repeated[0]!r}. Rename one.")
-    return names
-
-
-def json_cells(place: str, line: str) -> dict[str, str]:
-    try:
-        record = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{place}, column {error.colno}, is not valid JSON ({error.msg}). "
-            "Write one whole object on each line."
-        ) from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{place} is nested too deeply, or has too long a number.") from None
-    if not isinstance(record, dict):
-        raise InputError(f"{place} is not a JSON object. Write one object on each line.")
-    return {
-        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for key, value in record.items()
-        if value is not None
-    }
+def _fault(cell: str, has_option: bool) -> str:
+    if numerals.is_number(cell):
+        return f"{cell!r} has another decimal mark than its column. Write all its numbers one way."
+    option = f", or if it stands for no value, pass {spelled('missing', cell)}" * has_option
+    return f"{cell!r} is not a finite number. Correct that cell{option}."

@@ -64,11 +64,7 @@ class TextFile:
         """The codec that the bytes suggest, or None if they do not look like text."""
         import chardet
 
-        if self._pipe:
-            opening = self._opening
-        else:
-            with self._explaining_failure(), self._stored_at.open("rb") as stored:
-                opening = self._unpacked(stored).read(_DETECTION_BYTES)
+        opening = self._first_bytes(_DETECTION_BYTES)
         guess = chardet.detect(
             _TERMINAL_CODE.sub(b" ", opening),  # a coloured log would pass for binary
             max_bytes=_DETECTION_BYTES,
@@ -77,7 +73,10 @@ class TextFile:
             encoding_era=chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME,
             exclude_encodings=["hz", "utf-7"],
         )
-        return _codec_name(guess["encoding"]) if guess["encoding"] else None
+        if guess["encoding"] is None:
+            return None
+        encoding = _codec_name(guess["encoding"])
+        return "utf-8" if encoding == "utf-8" or _is_damaged_utf8(opening) else encoding
 
     @property
     def encoding(self) -> str:
@@ -91,9 +90,15 @@ class TextFile:
         return encoding
 
     def blocks(self) -> Iterator[str]:
-        """The text in blocks, none empty, without a byte order mark and with "\\n" ending lines."""
+        """The text in blocks, none empty, without a byte order mark and with "\\n" ending lines.
+
+        A carriage return ends a line only where most lines end so. Elsewhere it is a space.
+        """
+        opening = self._first_bytes(_PIPE_DETECTION_BYTES).decode(self.encoding, "ignore")
+        returns = opening.count("\r") - opening.count("\r\n")
+        lone_return = "\n" if returns > opening.count("\n") else " "
         decoder = codecs.getincrementaldecoder(self.encoding)()
-        translator = io.IncrementalNewlineDecoder(decoder, translate=True)
+        translator = io.IncrementalNewlineDecoder(decoder, translate=False)  # keeps \r\n whole
         line, at_start = 1, True
         with self._explaining_failure():
             for data in chain(self._bytes(), [b""]):
@@ -101,11 +106,19 @@ class TextFile:
                     block = translator.decode(data, final=not data)
                 except UnicodeError as error:
                     raise self._undecodable(error, line) from None
+                if "\r" in block:
+                    block = block.replace("\r\n", "\n").replace("\r", lone_return)
                 if at_start:
                     block, at_start = block.removeprefix("\ufeff"), False
                 if block:
                     line += block.count("\n")
                     yield block
+
+    def _first_bytes(self, size: int) -> bytes:
+        if self._pipe:
+            return self._opening
+        with self._explaining_failure(), self._stored_at.open("rb") as stored:
+            return self._unpacked(stored).read(size)
 
     def _bytes(self) -> Iterator[bytes]:
         if self._pipe:
@@ -154,6 +167,13 @@ def check_unpacked(name: str, unpacked: int, packed: int) -> None:
             f"{name} unpacks to more than {MAX_EXPANSION} times its size, which is the limit. "
             "If it really holds that much, give it as plain text or CSV."
         )
+
+
+def _is_damaged_utf8(data: bytes) -> bool:
+    """Other encodings seldom form UTF-8's multibyte characters, so as many as bad bytes tell."""
+    text = data.decode("utf-8", "replace")
+    bad = text.count("\ufffd")
+    return 0 < bad <= len(text) - len(text.encode("ascii", "ignore")) - bad
 
 
 def _codec_name(encoding: str) -> str:

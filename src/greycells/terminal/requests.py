@@ -37,7 +37,7 @@ class PredictRequest:
         if self.json:
             return as_json(fields) + "\n"
         if self.output and self.output.suffix.lower() in (".csv", ".tsv"):
-            from greycells.readers.tables import csv_text
+            from greycells.terminal.spreadsheets import csv_text
 
             return csv_text([[plain]])
         return plain + "\n"

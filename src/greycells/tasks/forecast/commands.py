@@ -51,7 +51,8 @@ def predict(
     quantile: list[float] | None = None,
     plot: Path | None = None,
 ) -> Iterator[str]:
-    from greycells.readers.tables import csv_text, read_table
+    from greycells.readers.tables import read_table
+    from greycells.terminal.spreadsheets import csv_text
 
     history = request.path and read_table(
         request.path, encoding=request.encoding, sheet=request.sheet
