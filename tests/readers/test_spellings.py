@@ -45,7 +45,7 @@ def test_amounts_are_read_as_shown(column, cells):
         (["$1", "€2"], "line 3.*one unit"),
         (["12%", "0.5"], "line 3.*one unit"),
         (["$1,200", "$3"], "line 2.*may mean 1200 or 1.200"),
-        (["950", "1.234", "1.200"], "line 4.*may mean 1200 or 1.200"),
+        (["950", "1.234", "1.200"], "line 3.*may mean 1234 or 1.234"),
         (["3€", "3€50"], "line 3.*not a finite number"),
     ],
 )

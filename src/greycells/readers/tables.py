@@ -255,7 +255,7 @@ class Table:
         fix = "Save the column without thousands separators, or with decimals in every number."
         if self.decimal is None:
             choices = f"{spelled('decimal', '.')} or {spelled('decimal', ',')}"
-            fix = f"Name the decimal mark in training, with {choices}"
+            fix = f"Name the decimal mark in training, with {choices} (a point or a comma)."
         raise InputError(
             f"{place(index)}: {cell!r} may mean {re.sub('[.,]', '', cell)} or "
             f"{cell.replace(',', '.')}, and no other row settles it. {fix}"
