@@ -158,7 +158,8 @@ def test_a_late_fault_is_placed_and_leaves_the_output_as_it_was(name, fault, mon
 @pytest.mark.parametrize("channels", [(), (2,)])
 def test_an_effect_carries_its_state_through_a_long_recording(channels):
     dry = np.random.default_rng(0).normal(size=(600_000, *channels)).astype(np.float32) / 4
-    model = Regressor(hidden_size=4, members=1, steps=3, seed=0).fit([dry[:50]], [dry[1:51]])
+    model = Regressor(hidden_size=4, members=1, steps=3, seed=0, per_step=True)
+    model.fit([dry[:50]], [dry[1:51]])
     model.sample_rate_ = 8000
     model.save("effect")
     peaks = []

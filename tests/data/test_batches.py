@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from greycells.data.batches import Examples, Passages, lines_of, whole, windows_of
+from greycells.data.batches import BpttBatches, Examples, lines_of, whole, windows_of
 from greycells.data.shuffling import shuffled
 from greycells.tasks.language.objective import hold_out
 
@@ -23,7 +23,7 @@ def test_rows_read_on_where_they_carry_and_never_touch_what_is_held_out():
     assert np.histogram(valid.starts, 4, (0, 20_000))[0].tolist() == [2, 2, 2, 2]
     held = valid.batch().targets
 
-    batches, seen, last, carried = Passages(train, 8, 16, seed=0), [], None, []
+    batches, seen, last, carried = BpttBatches(train, 8, 16, seed=0), [], None, []
     for step in range(round(4 * batches.steps_per_epoch)):
         batch = batches[step]
         assert (batch.targets == batch.tokens + 1).all()

@@ -82,9 +82,12 @@ CASES = {
         lambda: Classifier(hidden_size=1024, batch_size=64).fit(np.ones((64, 9000)), [0, 1] * 32),
         "need at least",
     ),
-    "a model's sizes": (lambda: load(forged("classify", "plan", hidden_size=9000)), "shape"),
-    "a model's vocabulary": (
-        lambda: load(forged("language", "shape", vocabulary_size=2**24)),
+    "a model's sizes": (
+        lambda: load(forged("classify", "hyperparameters", hidden_size=9000)),
+        "shape",
+    ),
+    "a language model's sizes": (
+        lambda: load(forged("language", "hyperparameters", embedding_size=9000)),
         "size",
     ),
     "a layer's sizes": (lambda: load(forged_layer(hidden_size=20_000)), "shape"),

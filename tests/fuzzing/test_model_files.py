@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import json
 import pickle
 import warnings
 
@@ -69,6 +70,21 @@ def changed_tensors(rng, tensors):
     return tensors | {rng.choices([name, "stray"], [9, 1])[0]: rng.choice(others + wild)}
 
 
+def listed(array):
+    """So that the values in a description's arrays are changed as any others are."""
+    return {"dtype": array.dtype.name, "values": array.tolist()}
+
+
+def as_array(fields):
+    with (
+        contextlib.suppress(KeyError, OverflowError, TypeError, ValueError),
+        np.errstate(all="ignore"),
+    ):
+        if (array := np.array(fields["values"], fields["dtype"])).dtype.kind in "biuf":
+            return array
+    return fields
+
+
 def uses(path, task, data, file):
     """Everything that can be done with the file, each of which may still refuse."""
     model = load(path)
@@ -105,7 +121,12 @@ def test_model_files(fuzz, changed_json, originals, tmp_path):
         elif choice < 0.15:
             tensors = changed_tensors(rng, tensors)
         else:  # graphs have a fuzzer of their own, and each new one would have to be compiled
-            description = {"cell": description.pop("cell")} | changed_json(rng, description)
+            cell, plain = (
+                description.pop("cell"),
+                json.loads(json.dumps(description, default=listed)),
+            )
+            changed = json.loads(json.dumps(changed_json(rng, plain)), object_hook=as_array)
+            description = {"cell": cell} | changed
         write_model(path, kind, description, tensors)
         file.write_text(text)
         with warnings.catch_warnings(action="ignore"):  # overflows, where the weights are wild

@@ -69,7 +69,8 @@ def _regress():
 
 
 def _follow():
-    return Regressor(members=1, **SMALL).fit(signals(), signals()[..., 0].cumsum(1)), signals()[0]
+    model = Regressor(members=1, per_step=True, **SMALL)
+    return model.fit(signals(), signals()[..., 0].cumsum(1)), signals()[0]
 
 
 def _tag():

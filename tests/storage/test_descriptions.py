@@ -1,5 +1,7 @@
 """A forged figure is named, and whatever training writes is let through."""
 
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +19,17 @@ SMALL = {"hidden_size": 4, "members": 1, "steps": 1}
 @pytest.mark.parametrize(
     ("name", "changes", "message"),
     [
-        ("classify", {"counts": [1, 0]}, r"schema.counts\[1\] cannot be 0"),
-        ("tag", {"words": {}}, "schema.words.known is missing"),
+        ("classify", {"counts": [1, 0]}, r"schema.counts\[1\]"),
+        ("classify", {"classes": ["a", 1]}, "all texts, all numbers or all booleans"),
+        ("classify", {"classes": ["a", "a"]}, "Each class needs one count"),
+        ("classify", {"words": None}, "words or numbers"),
+        ("tag", {"words": {}}, "missing required field `known`"),
         ("tag", {"tags": ["B-b", "I-a", "O"]}, "no tag to begin it"),
-        ("regress", {"targets": {"centre": [2**64], "spread": [1]}}, r"centre\[0\] cannot be"),
-        ("translate", {"growth": 1e30}, "schema.growth cannot be 1e"),
-        ("forecast", {"seasons": []}, "schema cannot be"),
+        ("regress", {"targets": {"centre": [0], "spread": [0]}}, r"targets.spread\[0\]"),
+        ("regress", {"targets": {"centre": [0, 0], "spread": [1]}}, "one spread"),
+        ("language", {"opening": 10**6}, "opening token"),
+        ("translate", {"growth": 1e30}, "schema.growth"),
+        ("forecast", {"seasons": []}, "seasons"),
     ],
 )
 def test_a_forged_figure_is_named(tmp_path, name, changes, message):
@@ -30,6 +37,24 @@ def test_a_forged_figure_is_named(tmp_path, name, changes, message):
     file.description["schema"] |= changes
     write_model(tmp_path / "model", file.kind, file.description, file.tensors)
     with pytest.raises(InputError, match=message):
+        load(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        ("training.schedule.learning_rate", -1.0),
+        ("training.precision", "float16"),
+        ("hyperparameters.window", 0),
+        ("checkpoint.trainer.state.winding_down", 0.0),
+        ("checkpoint.trainer.state.step", "7"),
+    ],
+)
+def test_a_forged_figure_of_training_is_named(tmp_path, place, value):
+    file, (*path, key) = open_model(RELEASED / "language.checkpoint"), place.split(".")
+    reduce(getitem, path, file.description)[key] = value
+    write_model(tmp_path / "model", file.kind, file.description, file.tensors)
+    with pytest.raises(InputError, match=place):
         load(tmp_path / "model")
 
 

@@ -39,7 +39,8 @@ def test_regressor_far_from_zero(outputs):
     X = rng.standard_normal((30, 20, 3))
     y = 1e9 + X.cumsum(axis=1)[..., :2][..., slice(None) if outputs else 0]
     X = X * [1, 1e-3, 50] + [0, 1e6, 0]
-    model = Regressor(hidden_size=8, layers=2, members=2, steps=30, seed=0).fit(X, y)
+    model = Regressor(hidden_size=8, layers=2, members=2, steps=30, seed=0, per_step=True)
+    model.fit(X, y)
     X[0, 1, 2] = X[0, 9, 0] = np.nan
     expected, stream = model.predict(X[:2]), model.stream()
     found = np.concatenate([[stream.step(x) for x in X[0, :3]], stream.process(X[0, 3:])])

@@ -1,7 +1,9 @@
 """`greycells evaluate`: score a model on a file like the one that it was trained on."""
 
+from heapq import nlargest
+from operator import itemgetter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from greycells.errors import InputError
 from greycells.tasks.registry import TASKS
@@ -9,6 +11,8 @@ from greycells.terminal import options
 from greycells.terminal.options import file, option, refuse_unused
 from greycells.terminal.output import as_json, print_fields, print_table
 from greycells.terminal.requests import EvaluateRequest
+
+MOST_CLASSES_SHOWN, MISTAKES_SHOWN = 100, 20
 
 
 def evaluate(
@@ -44,7 +48,14 @@ def evaluate(
         print_fields(result)
         if confusion:
             print()
-            print_table(
-                ["label \\ predicted", *confusion],
-                [[name, *row.values()] for name, row in confusion.items()],
-            )
+            _print_confusion(confusion)
+
+
+def _print_confusion(confusion: dict[Any, dict[Any, int]]) -> None:
+    """The whole matrix; or, where nobody could read that, its commonest mistakes."""
+    if len(confusion) <= MOST_CLASSES_SHOWN:
+        rows = [[name, *row.values()] for name, row in confusion.items()]
+        print_table(["label \\ predicted", *confusion], rows)
+        return
+    mistakes = ((a, b, n) for a, row in confusion.items() for b, n in row.items() if n and a != b)
+    print_table(["label", "predicted", "count"], nlargest(MISTAKES_SHOWN, mistakes, itemgetter(2)))

@@ -143,7 +143,7 @@ class Examples:
         return self.spans[shuffled(draws, len(self.spans), self.seed)].batch()
 
 
-class Passages:
+class BpttBatches:
     """Truncated backpropagation through time: a row reads on, a window a step, with its state.
 
     After a passage it starts afresh at another place. So the model learns to begin from nothing,

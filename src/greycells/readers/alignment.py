@@ -28,22 +28,32 @@ def measured_delay(dry: np.ndarray, wet: np.ndarray) -> int:
     """
     start = onset(dry)
     x, y = (side[start : start + MEASURED].mean(axis=1, dtype=np.float64) for side in (dry, wet))
-    size = 1 << (2 * len(x)).bit_length()
-    # Faded ends, since the cut that both share would look like a sound without any delay.
-    window = (
-        np.sin(np.interp(np.linspace(0, 1, len(x)), (0, 0.05, 0.95, 1), (0, 1, 1, 0)) * np.pi / 2)
-        ** 2
-    )
-    before, after = (np.fft.rfft((side - side.mean()) * window, size) for side in (x, y))
-    cross = after * before.conj()
+    cross = _spectrum(y) * _spectrum(x).conj()
     if not cross.any():
         return 0
     lags = np.arange(-(len(x) // 2), len(x) // 2 + 1)
-    strength = np.abs(np.fft.irfft(cross / (np.abs(cross) + 1e-6 * np.abs(cross).mean()))[lags])
-    if strength.max() < CLEAR_PEAK * np.sqrt(np.mean(strength**2)):
+    # Leaving faint frequencies out is robust, and taking them in is exact to the sample.
+    robust, exact = (
+        np.abs(np.fft.irfft(cross / (np.abs(cross) + faint * np.abs(cross).mean()))[lags])
+        for faint in (1e-3, 1e-7)
+    )
+    if robust.max() < CLEAR_PEAK * np.sqrt(np.mean(robust**2)):
         return 0
-    arrivals = lags[strength >= ARRIVAL * strength.max()]
-    return int(arrivals[0]) if arrivals[0] > OWN_LAG or arrivals[-1] < 0 else 0
+    first = _arrival(robust)
+    near = slice(first, first + 2 * OWN_LAG)
+    peak, delay = lags[near][robust[near].argmax()], lags[near][_arrival(exact[near])]
+    return 0 if 0 <= peak <= OWN_LAG else int(delay)
+
+
+def _spectrum(signal: np.ndarray) -> np.ndarray:
+    """With faded ends, since a cut that two signals share would look like a sound without delay."""
+    ramp = np.interp(np.linspace(0, 1, len(signal)), (0, 0.05, 0.95, 1), (0, 1, 1, 0))
+    faded = (signal - signal.mean()) * np.sin(ramp * np.pi / 2) ** 2
+    return np.fft.rfft(faded, 1 << (2 * len(signal) - 1).bit_length())
+
+
+def _arrival(strength: np.ndarray) -> int:
+    return int(np.argmax(strength >= ARRIVAL * strength.max()))
 
 
 def without_delay(dry: Audio, wet: Audio, delay: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from greycells.errors import InputError
+from greycells.errors import InputError, spelled
 from greycells.migration import open_model
 from greycells.storage.atomic import check_output
 from greycells.storage.model_file import ModelFile, write_model
@@ -61,7 +61,7 @@ class Checkpoints:
                 return open_model(copy)
         if not (self.path and self.path.exists()):
             where = f" at {self.path}" if self.path else ""
-            raise InputError(f"There is no checkpoint{where} to resume. Start without --resume.")
+            raise InputError(f"There is no checkpoint{where} to resume. Start without {_resume()}.")
         file = open_model(self.path)
         if file.kind != kind or not file.description.get("checkpoint"):
             raise InputError(f"{self.path} is not a checkpoint of a {kind} model.")
@@ -78,7 +78,7 @@ class Checkpoints:
             if name not in MAY_CHANGE and value not in (before, self.settings.get(name)):
                 raise InputError(
                     f"The run in {self.path} began with {name}={before!r}, not {value!r}. "
-                    "Leave the setting out, or start again without --resume."
+                    f"Leave the setting out, or start again without {_resume()}."
                 )
 
     def has_new_limits(self, settings: dict[str, Any]) -> bool:
@@ -99,7 +99,7 @@ class Checkpoints:
     def changed_data(self, evidence: str = "") -> InputError:
         return InputError(
             f"The data has changed since {self.path} was written. Give the same files, "
-            f"or train on the new ones from that checkpoint with --init. {evidence}".rstrip()
+            f"or train on the new ones with {spelled('init', str(self.path))}. {evidence}".rstrip()
         )
 
     def restore(self, trainer: Trainer) -> None:
@@ -110,7 +110,7 @@ class Checkpoints:
         except (KeyError, OverflowError, TypeError, ValueError) as error:
             raise InputError(
                 f"{self.path} does not fit the run that it describes ({error!r:.80}). "
-                "Start again without --resume, or from its best weights with --init."
+                f"Start again without {_resume()}, or from its weights with {spelled('init')}."
             ) from error
         if self.lacks_digest:
             logger.warning(
@@ -134,3 +134,7 @@ class Checkpoints:
             if not self._is_failing:
                 logger.warning("%s Training goes on, and will try again.", error)
             self._is_failing = True
+
+
+def _resume() -> str:
+    return spelled("resume", True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from greycells.errors import InputError
 from greycells.tasks.commands.training import Training, with_training_options
@@ -10,6 +10,10 @@ from greycells.terminal import options
 from greycells.terminal.options import file, option
 from greycells.terminal.output import as_json, printable
 from greycells.terminal.requests import EvaluateRequest, PredictRequest
+
+if TYPE_CHECKING:  # so that --help need not import NumPy
+    from greycells.readers.corpus import Corpus
+    from greycells.tasks.language.model import LanguageModel
 
 
 @with_training_options
@@ -38,7 +42,7 @@ def train(
 
 
 def predict(
-    model: Any, request: PredictRequest, prompt: str | None = None, top_k: int = 10
+    model: "LanguageModel", request: PredictRequest, prompt: str | None = None, top_k: int = 10
 ) -> Iterator[str]:
     from greycells.readers.line_stream import LineStream
 
@@ -53,8 +57,11 @@ def predict(
 
 
 def evaluate(
-    model: Any, request: EvaluateRequest, context: int | None = None, per_line: bool = False
-) -> Any:
+    model: "LanguageModel",
+    request: EvaluateRequest,
+    context: int | None = None,
+    per_line: bool = False,
+) -> dict[str, Any] | None:
     from greycells.readers.corpus import Corpus
 
     corpus = Corpus.from_paths([request.path], request.encoding)
@@ -69,7 +76,7 @@ def evaluate(
     return None
 
 
-def read_inspected(model: Any, path: Path, encoding: str | None) -> Any:
+def read_inspected(model: "LanguageModel", path: Path, encoding: str | None) -> "Corpus":
     from greycells.readers.corpus import Corpus
 
     return Corpus.from_paths([path], encoding)

@@ -10,8 +10,8 @@ from greycells.data.batches import (
     LONGEST_EXAMPLE,
     Batch,
     Batches,
+    BpttBatches,
     Examples,
-    Passages,
     Spans,
     windows_of,
 )
@@ -64,7 +64,7 @@ def batches_of(spans: Spans, hparams: LanguageHyperparameters, lines: bool) -> B
         return Examples(
             windows_of(spans, hparams.window, hparams.stride), hparams.batch_size, hparams.seed
         )
-    return Passages(spans, hparams.batch_size, hparams.window, hparams.seed)
+    return BpttBatches(spans, hparams.batch_size, hparams.window, hparams.seed)
 
 
 def log_frequencies(counts: Array) -> Array:
@@ -99,7 +99,7 @@ class LanguageObjective:
         self.steps_per_epoch = self.batches.steps_per_epoch
         self.ranks = current_ranks.get()
         self.own = OwnRows(self.ranks, hparams.batch_size)
-        self.state = network.stack.start(self.own.count * isinstance(self.batches, Passages))
+        self.state = network.stack.start(self.own.count * isinstance(self.batches, BpttBatches))
         self.sampler = CandidateSampler(counts, hparams.sampled) if hparams.sampled else None
         self._drill: Drill | None = None
 

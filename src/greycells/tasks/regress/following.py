@@ -6,7 +6,7 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
-from greycells.data.batches import Passages, Spans
+from greycells.data.batches import BpttBatches, Spans
 from greycells.data.ragged import Ragged
 from greycells.graph.cell import Cell
 from greycells.layers.dense import Dense
@@ -33,13 +33,13 @@ class Follower:
         parameters: Parameters,
         name: str,
         cell: Cell,
-        plan: Hyperparameters,
+        hparams: Hyperparameters,
         inputs: int,
         outputs: int,
     ) -> None:
-        self.dropout = plan.dropout
+        self.dropout = hparams.dropout
         self.stack = Stack(
-            parameters, cell, inputs, plan.hidden_size, plan.layers, prefix=f"{name}."
+            parameters, cell, inputs, hparams.hidden_size, hparams.layers, prefix=f"{name}."
         )
         self.output = Dense(parameters, f"{name}.output", self.stack.output_size, outputs)
         self.skip = Dense(parameters, f"{name}.skip", inputs, outputs, gain=0)
@@ -88,21 +88,21 @@ class SignalObjective:
         ensemble: Ensemble,
         examples: Examples,
         blocks: Spans,
-        plan: Hyperparameters,
+        hparams: Hyperparameters,
         validate: Callable[[], Validation],
     ) -> None:
         self.ensemble, self.parameters, self.validate = ensemble, ensemble.parameters, validate
         self.inputs, self.answers = examples.inputs.values, examples.answers.values
-        self.passages = Passages(blocks, plan.batch_size, WINDOW, plan.seed, PASSAGE)
-        self.steps_per_epoch = self.passages.steps_per_epoch
-        self.positions = plan.batch_size * WINDOW
+        self.batches = BpttBatches(blocks, hparams.batch_size, WINDOW, hparams.seed, PASSAGE)
+        self.steps_per_epoch = self.batches.steps_per_epoch
+        self.positions = hparams.batch_size * WINDOW
         self.members: list[Follower] = ensemble.members  # type: ignore[assignment]
-        self.own = OwnRows(current_ranks.get(), plan.batch_size)
+        self.own = OwnRows(current_ranks.get(), hparams.batch_size)
         self.states = [member.stack.start(self.own.count) for member in self.members]
 
     def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> StepOutput:
         rows, weight = self.own.share.rows, self.own.weight
-        places, carries = self.passages.places(step)
+        places, carries = self.batches.places(step)
         places, carries = places.reshape(-1, WINDOW)[rows].ravel(), carries[rows]
         steps = Ragged(self.inputs[places], Sequences.equal(self.own.count, WINDOW))
         tape, total = Tape(self.ensemble.backend, gradients, rng), 0.0
