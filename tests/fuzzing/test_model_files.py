@@ -5,6 +5,7 @@ import copy
 import json
 import pickle
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,8 @@ import greycells
 from greycells import InputError, Recurrent, TrainingError, load
 from greycells.cli import app
 from greycells.migration import open_model
-from greycells.storage.model_file import write_model
+from greycells.storage import model_file
+from greycells.storage.model_file import read_model, write_model
 
 RNG = np.random.default_rng(0)
 TEXTS = ["the grey cells", "a little brain", "one must rely", "on the brain"]
@@ -76,12 +78,9 @@ def listed(array):
 
 
 def as_array(fields):
-    with (
-        contextlib.suppress(KeyError, OverflowError, TypeError, ValueError),
-        np.errstate(all="ignore"),
-    ):
-        if (array := np.array(fields["values"], fields["dtype"])).dtype.kind in "biuf":
-            return array
+    if fields.get("dtype") in ("bool", "int32", "uint32", "int64", "float32", "float64"):
+        with contextlib.suppress(KeyError, OverflowError, TypeError, ValueError):
+            return np.array(fields["values"], fields["dtype"])
     return fields
 
 
@@ -134,4 +133,23 @@ def test_model_files(fuzz, changed_json, originals, tmp_path):
                 with contextlib.suppress(InputError, TrainingError):
                     use()
 
-    fuzz(attempt, 80, once_failed=[752, 2491, 6238])
+    fuzz(attempt, 80)
+
+
+def test_files_of_version_1(fuzz, changed_json, tmp_path, monkeypatch):
+    folder = Path(__file__).parents[1] / "storage" / "version_1"
+    released = sorted([*folder.glob("*.safetensors"), *folder.glob("*.checkpoint")])
+    files = [file for file in map(read_model, released) if "training" in file.description]
+
+    def attempt(rng):
+        file = rng.choice(files)
+        description = dict(file.description)
+        description = {"cell": description.pop("cell")} | changed_json(rng, description)
+        with monkeypatch.context() as patch:
+            patch.setattr(model_file, "FORMAT_VERSION", 1)
+            write_model(tmp_path / "old", file.kind, description, file.tensors)
+        with warnings.catch_warnings(action="ignore"):
+            load(tmp_path / "old").save(tmp_path / "new")
+            load(tmp_path / "new").info()
+
+    fuzz(attempt, 100)

@@ -9,7 +9,6 @@ from greycells.readers.audio import Audio
 MEASURED = 1 << 18  # samples, from where the sound begins
 OWN_LAG = 8  # samples; a filter may answer so late, and a network learns that
 CLEAR_PEAK = 8  # times the correlation's root mean square; noise alone reaches about 5
-WIDEST_PEAK = 64  # lags; a steady tone fits more, and says nothing of the delay
 ARRIVAL = 0.4  # of the peak; the first lag that is so strong is the direct sound
 
 logger = logging.getLogger("greycells")
@@ -38,8 +37,8 @@ def measured_delay(dry: np.ndarray, wet: np.ndarray) -> int:
         np.abs(np.fft.irfft(cross / (np.abs(cross) + faint * np.abs(cross).mean()))[lags])
         for faint in (1e-3, 1e-7)
     )
-    is_narrow = np.count_nonzero(robust > 0.7 * robust.max()) <= WIDEST_PEAK
-    if not is_narrow or robust.max() < CLEAR_PEAK * np.sqrt(np.mean(robust**2)):
+    is_aligned = 0 <= lags[robust.argmax()] <= OWN_LAG
+    if is_aligned or robust.max() < CLEAR_PEAK * np.sqrt(np.mean(robust**2)):
         return 0
     first = _arrival(robust)
     near = slice(first, first + 2 * OWN_LAG)
