@@ -37,7 +37,8 @@ def measured_delay(dry: np.ndarray, wet: np.ndarray) -> int:
         np.abs(np.fft.irfft(cross / (np.abs(cross) + faint * np.abs(cross).mean()))[lags])
         for faint in (1e-3, 1e-7)
     )
-    is_aligned = 0 <= lags[robust.argmax()] <= OWN_LAG
+    plain = np.abs(np.fft.irfft(cross)[lags])  # the only guide for one steady tone
+    is_aligned = 0 <= lags[plain.argmax()] <= OWN_LAG
     if is_aligned or robust.max() < CLEAR_PEAK * np.sqrt(np.mean(robust**2)):
         return 0
     first = _arrival(robust)
