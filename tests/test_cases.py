@@ -125,7 +125,7 @@ def test_weekdays_with_holidays_are_stated_and_continued(caplog):
 def test_dates_that_read_both_ways_wait_for_the_option():
     months = pd.date_range("2012-01-01", periods=96, freq="MS")
     frame = pd.DataFrame({"date": months.strftime("03/%m/%Y"), "y": np.sin(np.arange(96))})
-    with pytest.raises(InputError, match="--day-first"):
+    with pytest.raises(InputError, match="day_first"):
         Forecaster(horizon=2, **QUICK).fit(frame)
     forecast = Forecaster(horizon=2, day_first=True, **QUICK).fit(frame).predict()
     assert forecast["date"].tolist() == [pd.Timestamp("2020-01-03"), pd.Timestamp("2020-02-03")]

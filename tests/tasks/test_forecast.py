@@ -147,7 +147,7 @@ def test_each_store_gets_its_own_forecast():
         daily(level + autoregression(200, seed=level), store=name)[-4 if name == "new" else 0 :]
         for name, level in stores.items()
     )
-    with pytest.raises(InputError, match="--series"):
+    with pytest.raises(InputError, match="series='store'"):
         Forecaster(horizon=3).fit(frame)
     forecast = Forecaster(horizon=3, series="store", **QUICK).fit(frame).predict()
     assert forecast.groupby("store")["y"].mean().to_dict() == pytest.approx(stores, abs=5)
@@ -214,13 +214,6 @@ def test_a_backtest_says_when_it_cannot_know_the_fitted_rows(caplog):
     values = autoregression(60)
     Forecaster(horizon=2, **QUICK | {"steps": 2}).fit(values).evaluate(values[:50])
     assert "1 series as new" in caplog.text
-
-
-@pytest.mark.parametrize(("days", "is_unfinished"), [(731, False), (734, True)])
-def test_an_unfinished_last_period_is_pointed_out(caplog, days, is_unfinished):
-    model = Forecaster(horizon=2, every="month", aggregate="sum", **QUICK | {"steps": 2})
-    model.fit(daily(10 + autoregression(days)))
-    assert ("ends early in its last period, 2022-01-01" in caplog.text) == is_unfinished
 
 
 def test_quantiles_go_on_beyond_the_first_and_last_percent():

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from greycells.migration.series_layout import upgraded_layout
 from greycells.storage.model_file import ModelFile
 
 
@@ -12,7 +13,7 @@ def upgrade(file: ModelFile) -> None:
     """Change the file in place."""
     old = file.description["schema"]
     design = {
-        "layout": old["layout"],
+        "layout": upgraded_layout(old["layout"]),
         "framing": old["framing"] | {"skip": True},
         "rules": {"allow_negative": True, "extrapolate": True, "carry_known": True},
         **{key: old[key] for key in ("seasons", "rows", "structures")},

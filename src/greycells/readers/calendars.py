@@ -1,28 +1,35 @@
-"""Calendars: evenly numbered steps, and the dates on which they fall."""
+"""Calendars: the times at which a series has a step, numbered without gaps."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pandas as pd
+from msgspec import Meta
+from msgspec.structs import replace
 
-from greycells.errors import InputError
+from greycells.errors import InputError, spelled
+from greycells.readers import zones
+from greycells.storage.structs import Count, Struct, require
 
 # Durations are in microseconds, which reach far beyond the year 9999.
 _SECOND = 1_000_000
 _MINUTE = 60 * _SECOND
 _HOUR = 60 * _MINUTE
-DAY = 24 * _HOUR
-_WEEK = 7 * DAY
-_YEAR = 1461 * DAY // 4
-_FIRST_MONDAY = 4 * DAY  # 1970 began on a Thursday
-_EPOCH = np.datetime64("1970-01-01")
+_DAY = 24 * _HOUR
+_WEEK = 7 * _DAY
+_YEAR = 1461 * _DAY // 4
 _MONTH_END = 31
+
+# 1970 began on a Thursday, so the weeks that are counted from it do.
+_DAY_NAMES = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")
+_FIRST_MONDAY = 4 * _DAY
+_WEEKEND = slice(2, 4)
+_WEEKDAYS = (0, 1, 4, 5, 6)
 
 _DURATIONS = {
     "week": _WEEK,
-    "day": DAY,
+    "day": _DAY,
     "hour": _HOUR,
     "minute": _MINUTE,
     "second": _SECOND,
@@ -33,20 +40,34 @@ _MONTHS = {"year": 12, "quarter": 3, "month": 1}
 _ABBREVIATIONS = {"w": "week", "d": "day", "h": "hour", "min": "minute", "s": "second"}
 
 
-@dataclass(frozen=True)
-class Calendar:
-    """Step `n` falls `offset + n * stride` units after the start of 1970.
+class Calendar(Struct, frozen=True):
+    """A grid of times, `offset + n * stride` units after the start of 1970.
 
-    Months fall on `day`, or on their last if they are shorter. Months and weekdays fall `time`
-    microseconds after midnight. Times are datetime64[us]: in UTC if `utc`, or else as written.
+    Times are datetime64[us], or whole numbers where the unit is "row".
+
+    day, time: months fall on this day, or on their last, this many microseconds after midnight
+    slots:     the grid's places within a week that are steps, such as opening hours; or else all
+    utc:       whether the grid is in UTC, and not on the local clock
+    zone:      that of the local clock, which seasons follow
+    fixed_at:  where the zone is only an offset, the last time in UTC at which it was seen
     """
 
-    unit: Literal["row", "microsecond", "weekday", "month"] = "row"
-    stride: int = 1
-    offset: int = 0
-    day: int = 1
-    time: int = 0
+    unit: Literal["row", "microsecond", "month"] = "row"
+    stride: Annotated[int, Meta(ge=1, le=2**60)] = 1
+    offset: Count = 0
+    day: Annotated[int, Meta(ge=1, le=_MONTH_END)] = 1
+    time: Count = 0
+    slots: tuple[Count, ...] = ()
     utc: bool = False
+    zone: str | None = None
+    fixed_at: Annotated[int, Meta(ge=-(2**58), le=2**58)] | None = None
+
+    def __post_init__(self) -> None:
+        require(self.zone is None or zones.is_zone(self.zone), "Its time zone is unknown")
+        require(self.unit == "microsecond" or not self.utc, "Only durations are counted in UTC")
+        if self.slots:
+            in_order = (np.diff([*self.slots, _WEEK // self.stride]) > 0).all()
+            require(self._divides_day and in_order, "Its calendar's slots do not fit a week")
 
     @classmethod
     def every(cls, step: str) -> Self:
@@ -60,8 +81,8 @@ class Calendar:
             stride = count * _DURATIONS[word]
             return cls("microsecond", stride, _FIRST_MONDAY % stride)
         raise InputError(
-            f"--every does not know the step {step!r}. Give minute, hour, day, week, month, "
-            "quarter or year, or a multiple such as 15min or 6h."
+            f"{spelled('every')} does not know the step {step!r}. Give minute, hour, day, week, "
+            "month, quarter or year, or a multiple such as 15min or 6h."
         )
 
     @classmethod
@@ -69,37 +90,65 @@ class Calendar:
         """The calendar that most of the times keep. At least two of them must differ."""
         times = np.sort(pd.unique(times))
         ticks = times.astype(np.int64)
-        stride, time = _usual_gap(ticks), _commonest(ticks % DAY)
-        if stride >= 28 * DAY:
+        stride = _usual_gap(ticks)
+        if times.dtype.kind != "M":
+            return cls("row", stride, _commonest(ticks % stride))
+        if stride >= 28 * _DAY:
             dates = pd.DatetimeIndex(times)
             days = np.asarray(dates.day)
             day = _MONTH_END if np.mean(dates.is_month_end) > 0.8 else _commonest(days)
             if np.mean(days == np.minimum(day, dates.days_in_month)) > 0.8:
                 months = times.astype("datetime64[M]").astype(np.int64)
                 stride = _usual_gap(np.unique(months))
+                time = _commonest(ticks % _DAY)
                 return cls("month", stride, _commonest(months % stride), day, time)
-        spans_weekend = np.ptp((ticks - _FIRST_MONDAY) // _WEEK) > 0
-        if stride == DAY and spans_weekend and np.is_busday(times.astype("datetime64[D]")).all():
-            return cls("weekday", time=time)
-        return cls("microsecond", stride, _commonest(ticks % stride))
+        calendar = cls("microsecond", stride, _commonest(ticks % stride))
+        if calendar.holds(times).all():
+            return calendar.keeping_to(times)
+        # Uneven gaps, as from Monday to Wednesday to Friday to Monday, lie on a finer grid.
+        stride = int(np.gcd.reduce(np.diff(ticks), initial=_DAY))
+        finer = cls("microsecond", stride, int(ticks[0] % stride)).keeping_to(times)
+        if finer.slots:
+            steps = finer.steps(times)
+            repeats = np.bincount(steps % len(finer.slots), minlength=len(finer.slots))
+            if 2 * repeats.min() > np.median(repeats) and len(steps) > 0.8 * np.ptp(steps):
+                return finer
+        return calendar
+
+    def keeping_to(self, times: np.ndarray) -> Self:
+        """This grid without the slots of the week in which the times show that nothing falls."""
+        if not self._divides_day:
+            return self
+        is_open = _open_slots(np.sort(pd.unique(self.steps(times))), _DAY // self.stride)
+        slots = () if is_open.all() else tuple(np.flatnonzero(is_open).tolist())
+        return replace(self, slots=slots)
 
     @property
     def description(self) -> str:
         """The step in words, such as "1 hour", "weekdays" or "month ends"."""
-        if self.unit in ("row", "weekday"):
-            return f"{self.unit}s"
+        if self.unit == "row":
+            return "rows" if self.stride == 1 else str(self.stride)
+        if (self.stride, self.slots) == (_DAY, _WEEKDAYS):
+            return "weekdays"
         sizes = _MONTHS if self.unit == "month" else _DURATIONS
         word = next(word for word, size in sizes.items() if self.stride % size == 0)
         count = self.stride // sizes[word]
         if self.day == _MONTH_END:
             return f"{word} ends" if count == 1 else f"{count} {word}s, at month ends"
         length = f"1 {word}" if count == 1 else f"{count} {word}s"
+        if self.slots:
+            return f"{length}, {self._opening_times()}"
         return length if self.day == 1 else f"{length}, on day {self.day}"
+
+    @property
+    def grid(self) -> Self:
+        """What numbers the steps, without the zone."""
+        return replace(self, zone=None, fixed_at=None)
 
     @property
     def sub_daily(self) -> bool:
         """Whether the time of day differs from step to step."""
-        return self.unit == "microsecond" and self.stride % DAY != 0
+        return self.unit == "microsecond" and self.stride % _DAY != 0
 
     @property
     def seasons(self) -> tuple[int, ...]:
@@ -108,58 +157,96 @@ class Calendar:
 
     def phases(self, steps: np.ndarray) -> np.ndarray:
         """Each step's place in each season, from 0 to 1: float64 (steps, seasons)."""
+        times = self.times(steps)
+        if self.utc and self.zone:
+            times = zones.to_local(times, self.zone)
         phases = np.empty((len(steps), len(self.seasons)))
         for i, cycle in enumerate(self._cycles()):
-            phases[:, i] = self._phase(self.times(steps), cycle)
+            phases[:, i] = self._phase(times, cycle)
         return phases
 
     def steps(self, times: np.ndarray) -> np.ndarray:
         """The number of the period that each time falls in."""
-        if self.unit == "month":
-            units = times.astype("datetime64[M]").astype(np.int64)
-        elif self.unit == "weekday":
-            units = np.busday_count(_EPOCH, times.astype("datetime64[D]"))
-        else:
-            units = times.astype(np.int64)
-        return np.asarray((units - self.offset) // self.stride)
+        units = times.astype("datetime64[M]") if self.unit == "month" else times
+        places = (units.astype(np.int64) - self.offset) // self.stride
+        if not self.slots:
+            return np.asarray(places)
+        weeks, slots = np.divmod(places, _WEEK // self.stride)
+        return np.asarray(weeks * len(self.slots) + np.searchsorted(self.slots, slots, "right") - 1)
 
     def times(self, steps: np.ndarray) -> np.ndarray:
-        """When each step falls, as datetime64[us]. The calendar must have dates."""
-        units = self.offset + np.asarray(steps, np.int64) * self.stride
-        if self.unit == "month":
-            first, following = (
-                (units + i).astype("datetime64[M]").astype("datetime64[D]") for i in (0, 1)
-            )
-            days = np.minimum(first + (self.day - 1), following - 1)
-        elif self.unit == "weekday":
-            days = np.busday_offset(_EPOCH, units)
-        else:
-            return units.astype("datetime64[us]")
+        """When each step falls, on the grid's clock."""
+        places = np.asarray(steps, np.int64)
+        if self.slots:
+            weeks, index = np.divmod(places, len(self.slots))
+            places = weeks * (_WEEK // self.stride) + np.array(self.slots)[index]
+        units = self.offset + places * self.stride
+        if self.unit != "month":
+            return units if self.unit == "row" else units.astype("datetime64[us]")
+        first, following = (
+            (units + i).astype("datetime64[M]").astype("datetime64[D]") for i in (0, 1)
+        )
+        days = np.minimum(first + (self.day - 1), following - 1)
         return np.asarray(days + np.timedelta64(self.time, "us"))
 
-    def dates(self, steps: np.ndarray) -> pd.DatetimeIndex | None:
-        """When each step falls, or None if steps are only rows."""
-        if self.unit == "row":
-            return None
-        return pd.DatetimeIndex(self.times(steps), tz="UTC" if self.utc else None)
+    def holds(self, times: np.ndarray) -> np.ndarray:
+        """For each time, whether a step falls exactly on it."""
+        return np.asarray(self.times(self.steps(times)) == times)
+
+    def index(self, steps: np.ndarray) -> pd.Index:
+        """When each step falls, with the zone if there is one."""
+        times = self.times(steps)
+        if self.utc:
+            return pd.DatetimeIndex(times, tz="UTC")
+        if self.zone:
+            return pd.DatetimeIndex(zones.to_utc(times, self.zone), tz="UTC").tz_convert(self.zone)
+        return pd.Index(times)
 
     def iso(self, steps: np.ndarray) -> list[str]:
-        """ISO 8601 dates, with times if they differ; or the steps' numbers if they are rows."""
-        if self.unit == "row":
-            return [str(step) for step in steps]
-        whole_seconds = self.stride % _SECOND == self.offset % _SECOND == 0
-        precision = "D" if not self.sub_daily else "s" if whole_seconds else "us"
-        texts = self.times(steps).astype(f"datetime64[{precision}]").astype(str).tolist()
-        return [text + "Z" * self.utc for text in texts]
+        """ISO 8601 dates, with times where they matter; or numbers, where steps have no dates."""
+        return self.written(self.index(steps))
+
+    def written(self, index: pd.Index) -> list[str]:
+        """The result of `index`, as text."""
+        if not isinstance(index, pd.DatetimeIndex):
+            return list(map(str, index))
+        whole_seconds = self.unit == "month" or self.stride % _SECOND == self.offset % _SECOND == 0
+        precision = "D" if not (self.sub_daily or self.zone) else "s" if whole_seconds else "us"
+        local = index.tz_localize(None).to_numpy()
+        texts: list[str] = local.astype(f"datetime64[{precision}]").astype(str).tolist()
+        if index.tz is None:
+            return texts
+        offsets = (local - index.tz_convert(None).to_numpy()) // np.timedelta64(1, "m")
+        ends = ["Z" if self.utc else zones.offset_text(minutes) for minutes in offsets.tolist()]
+        return [text + end for text, end in zip(texts, ends, strict=True)]
+
+    @property
+    def _divides_day(self) -> bool:
+        return self.unit == "microsecond" and _DAY % self.stride == self.stride % _SECOND == 0
+
+    def _slots_within(self, cycle: int) -> np.ndarray:
+        """The starts of the slots in a day, or in a week from Monday, in order."""
+        return np.unique((np.array(self.slots) * self.stride - _FIRST_MONDAY) % cycle)
+
+    def _opening_times(self) -> str:
+        days = np.unique(self._slots_within(_WEEK) // _DAY)
+        names = " ".join(_DAY_NAMES[(day + _FIRST_MONDAY // _DAY) % 7] for day in days)
+        if not self.sub_daily:
+            return f"on {names}"
+        clocks = self._slots_within(_DAY)[[0, -1]] + self.offset
+        first, last = pd.to_datetime(clocks, unit="us").strftime("%H:%M")
+        return f"at {len(self.slots):,} times a week ({names}, {first} to {last})"
 
     def _cycles(self) -> dict[int, int]:
         """Steps in each cycle, by the cycle's duration."""
         if self.unit == "row":
             return {}
-        if self.unit == "weekday":
-            return {_WEEK: 5, _YEAR: 261}
+        if self.slots:
+            counts = {_DAY: len(self._slots_within(_DAY)), _WEEK: len(self.slots)}
+            counts[_YEAR] = round(len(self.slots) * _YEAR / _WEEK)
+            return {cycle: count for cycle, count in counts.items() if count >= 2}
         step = self.stride * (_YEAR // 12 if self.unit == "month" else 1)
-        return {cycle: round(cycle / step) for cycle in (DAY, _WEEK, _YEAR) if cycle >= 2 * step}
+        return {cycle: round(cycle / step) for cycle in (_DAY, _WEEK, _YEAR) if cycle >= 2 * step}
 
     def _phase(self, times: np.ndarray, cycle: int) -> np.ndarray:
         if self.unit == "month":
@@ -169,7 +256,34 @@ class Calendar:
             start, end = years.astype(times.dtype), (years + 1).astype(times.dtype)
             return np.asarray((times - start) / (end - start))
         elapsed = (times.astype(np.int64) - _FIRST_MONDAY) % cycle
-        return elapsed / (5 * DAY if self.unit == "weekday" else cycle)
+        if not self.slots:
+            return elapsed / cycle
+        starts = self._slots_within(cycle)  # the time between them does not count
+        passed = np.searchsorted(starts, elapsed, "right") - 1
+        return np.asarray((passed + self.offset / self.stride) / len(starts))
+
+
+def _open_slots(places: np.ndarray, per_day: int) -> np.ndarray:
+    """Which slots of the week are in use, given the sorted places on the grid that have rows.
+
+    A slot, a time of day or a day of the week is closed if it came round several times without a
+    row, and the holes in the rest of the data do not explain that. A weekend need pass only once.
+    """
+    weeks, slots = np.divmod(places, 7 * per_day)
+    every_slot = np.arange(7 * per_day)
+    passes = len(np.unique(weeks)) - (every_slot < slots[0]) - (every_slot > slots[-1])
+    passes = passes.reshape(7, per_day)
+    is_seen = np.bincount(slots, minlength=passes.size).reshape(passes.shape) > 0
+    hole_chance = 1 - len(places) / passes[is_seen].sum()
+
+    def is_closed(seen: np.ndarray | np.bool_, chances: np.ndarray) -> np.ndarray:
+        return np.asarray(~seen & (chances >= 2) & (seen.size * hole_chance**chances < 0.1))
+
+    closed = is_closed(is_seen, passes)
+    closed |= is_closed(is_seen.any(axis=0), passes.sum(axis=0))
+    closed |= is_closed(is_seen.any(axis=1), passes.min(axis=1))[:, None]
+    closed[_WEEKEND] |= passes[_WEEKEND].all() and not is_seen[_WEEKEND].any()
+    return np.asarray(~closed.ravel())
 
 
 def _usual_gap(ticks: np.ndarray) -> int:

@@ -1,20 +1,21 @@
-"""Dates in the spellings that people use: finding their columns, and reading them."""
+"""Dates and times, in the spellings that people use."""
 
 import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from greycells.errors import InputError
+from greycells.errors import InputError, on_command_line, spelled
+from greycells.readers.month_names import MONTHS, in_english
 from greycells.readers.tables import Table
 
 Place = Callable[[int], str]  # says where a row is, for messages
 
-_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\.?)?|\d{1,2}\s?[ap]m"
+CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\.?)?|\d{1,2}\s?[ap]m"
 # Hours east of UTC. CST, IST and others name several zones, unless their winter or summer twin
 # is beside them.
 _ZONE_HOURS = {
@@ -26,14 +27,26 @@ _ZONE_HOURS = {
 }
 _TWINS = {"cst": ("cdt", -6), "ast": ("adt", -4), "bst": ("gmt", 1), "ist": ("gmt", 1)}
 _ZONE = "|".join([r"z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?", *_ZONE_HOURS, *_TWINS])
-_CLOCK_AND_ZONE = re.compile(rf"[\st]({_CLOCK})\s?({_ZONE})?$")
+_CLOCK_AND_ZONE = re.compile(rf"[\st]({CLOCK})\s?({_ZONE})?$")
 _PLAIN_ISO = r"\d{4}-\d\d-\d\d(?:[ T](?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d+)?)?)?"
-_COMPACT = r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)[Tt]?([0-2]\d(?:[0-5]\d){0,2})"
-_SPREADSHEET_DAY = r"[1-6]\d{4}(?:\.\d+)?"
-_UNIX_TIME = r"\d{9,10}(?:\.\d+)?|\d{12,13}"
-_DATE_HEADER = re.compile(r"(?i)(.*[ _])?(date|datetime|timestamp)|year|month|period|ds")
-_PARTS = ("year", "month", "day", "hour", "minute", "second")
-_SAMPLE_ROWS = 50
+COMPACT = r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)[Tt]?([0-2]\d(?:[0-5]\d){0,2})"
+SPREADSHEET_DAY = r"[1-6]\d{4}(?:\.\d+)?"
+UNIX_TIME = r"\d{9,10}(?:\.\d+)?|\d{12,13}"
+WEEK_NUMBER = r"((?:19|20)\d\d)[-/. ]?([0-5]?\d)(?:\.0)?"
+
+# Rewritten in this order, the times of day of other locales become those of CLOCK.
+_OTHER_CLOCKS = {
+    r"[\u00a0\u202f]": " ",
+    r" ?\b(?:uhr|uur|hrs?)\b\.?": "",
+    r",? (?:at|um|om|à|às|a las|alle|ore|kl\.?|klo|в|-) (?=\d\d?[:.h ])": " ",
+    r"(?<=\d)( ?[ap])\. m\.": r"\1m",
+    r"(?<= )(\d\d?) ?[h時时시] ?(\d\d)[m分분]?": r"\1:\2",
+    r"(?<= )(\d\d?) ?[h時时시]$": r"\1:00",
+    r"(\d[.,]?[ t])(\d\d?)\.(\d\d)\.(\d\d)\b": r"\1\2:\3:\4",
+    r"(\d[.,]?[ t])(\d\d?)\.(\d\d)(?![\d.])": r"\1\2:\3",
+    r"(?:午前|上午|오전) ?([\d:]+)": r"\1am",
+    r"(?:午後|下午|오후) ?([\d:]+)": r"\1pm",
+}
 
 # Rewritten in this order, a day becomes numbers and three-letter months with spaces between.
 _TIDYING = {
@@ -41,13 +54,14 @@ _TIDYING = {
     r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b|\.0$(?<=^\d{4}\.0)": "",
     r"[-/.,'\s年月日년월일]+": " ",
     r"^ | $": "",
-    r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*": r"\1",
+    rf"({'|'.join(MONTHS)})[a-z]*": r"\1",
     r"^(\d\d?)([a-z]{3})(\d+)$": r"\1 \2 \3",
     r"^(\d{4})(\d\d)(\d\d)$": r"\1 \2 \3",
     r"^((?:19|20)\d\d)m?(\d\d)$": r"\1 \2",
     r"^(q\d) ?(\d{4})$": r"\2 \1",
     **{rf"^(\d{{4}}) ?q{quarter + 1}$": rf"\1 {3 * quarter + 1}" for quarter in range(4)},
-    r"^(\d{4}) ?w(\d\d?)$": r"\1 w\2 1",
+    r"^k?w ?(\d\d?) (\d{4})$": r"\2 w\1",
+    r"^(\d{4}) ?k?w ?(\d\d?)$": r"\1 w\2 1",
 }
 _DAY_FORMATS = (
     *("%Y %m %d", "%Y %m", "%m %Y", "%Y", "%G w%V %u", "%Y %b %d", "%Y %b"),
@@ -65,52 +79,43 @@ class Dates:
     """Each row's time as written and, if zones were given, in UTC: datetime64[us] (rows,).
 
     `day_first` is the order that was asked for or that the rows settled, if any.
+    `zone` is the name of the time zone, where a DataFrame has one.
     """
 
     local: np.ndarray
     utc: np.ndarray | None = None
     day_first: bool | None = None
+    zone: str | None = None
 
 
-def find_date_columns(table: Table, candidates: Sequence[str]) -> tuple[str, ...]:
-    """A date column, one with a time column, or year, month and so on; or none."""
-    samples = {column: _sample(table, column) for column in candidates}
-    dated = [column for column in candidates if _holds_dates(column, samples[column])]
-    by_name = {column.strip().lower(): column for column in candidates}
-    parts = tuple(by_name.get(part) for part in _PARTS)
-    dated = [column for column in dated if column not in parts[:2]] or dated
-    if parts[0] in dated and parts[1] not in dated:
-        if not parts[1] and "quarter" in by_name:
-            return by_name["year"], by_name["quarter"]
-        return tuple(takewhile(bool, (by_name.get(part, "") for part in _PARTS)))
-    dated = [column for column in dated if column != parts[0]]
-    if len(dated) > 1:
-        raise InputError(
-            f"{table.name} has dates in several columns: {', '.join(map(repr, dated))}. "
-            "Choose one with --date."
-        )
-    clocks = [c for c in candidates if samples[c].str.fullmatch(rf"(?:{_CLOCK})").mean() > 0.5]
-    if dated and len(clocks) == 1 and not samples[dated[0]].str.contains(r":(?!00)|[1-9]:").any():
-        return dated[0], clocks[0]
-    return tuple(dated)
+def are_dates(texts: pd.Series) -> np.ndarray:
+    """For each of some lower-case texts, whether it spells a date."""
+    days = pd.Series(_days_clocks_zones(texts)[:, 0], dtype=str)
+    return ~np.isnat(_parsed(_tidied(days), _DAY_FIRST + _MONTH_FIRST))
 
 
-def read_dates(table: Table, columns: Sequence[str], day_first: bool | None) -> Dates:
-    """The dates that the columns spell between them."""
+def read_dates(
+    table: Table, columns: Sequence[str], day_first: bool | None, weeks: bool = False
+) -> Dates:
+    """The dates that the columns spell between them. With `weeks`, 2021-03 is an ISO week."""
     cells = table.frame[columns[0]]
     if len(columns) == 1 and cells.dtype.kind == "M" and cells.notna().all():
         index = pd.DatetimeIndex(cells).as_unit("us")
-        utc = None if index.tz is None else index.tz_convert(None).to_numpy()
-        return Dates(index.tz_localize(None).to_numpy(), utc, day_first)
+        if index.tz is None:
+            return Dates(index.to_numpy(), None, day_first)
+        local, utc = index.tz_localize(None).to_numpy(), index.tz_convert(None).to_numpy()
+        return Dates(local, utc, day_first, getattr(index.tz, "key", None))
     texts = _joined([_part(table, column) for column in columns])
+    if weeks:
+        texts = texts.str.replace(f"^{WEEK_NUMBER}$", r"\1-W\2", regex=True)
     if _all_match(texts, _PLAIN_ISO):
         dates = Dates(_microseconds(pd.to_datetime(texts, format="ISO8601", errors="coerce")))
-    elif _all_match(texts, _COMPACT):
+    elif _all_match(texts, COMPACT):
         digits = texts.str.upper().str.replace("T", "").str.ljust(14, "0")
         dates = Dates(_parsed(digits, ["%Y%m%d%H%M%S"]))
-    elif _all_match(texts, _UNIX_TIME):
+    elif _all_match(texts, UNIX_TIME):
         dates = _unix_times(texts.to_numpy(float))
-    elif _all_match(texts, _SPREADSHEET_DAY):
+    elif _all_match(texts, SPREADSHEET_DAY):
         dates = _spreadsheet_days(texts.to_numpy(float))
     else:
         dates = _spelled_dates(texts, day_first, lambda row: table.place(row, columns[0]))
@@ -118,31 +123,10 @@ def read_dates(table: Table, columns: Sequence[str], day_first: bool | None) -> 
         row = int(unread.argmax())
         raise InputError(
             f"{table.place(row, columns[0])}: cannot read {texts[row]!r} as a date. Write it as "
-            "in 2020-12-31 or 2020-12-31 23:59, remove the row, or name another --date column."
+            "in 2020-12-31 or 2020-12-31 23:59, remove the row, or name another column with "
+            f"{spelled('date')}."
         )
     return dates if day_first is None else replace(dates, day_first=day_first)
-
-
-def _sample(table: Table, column: str) -> pd.Series:
-    texts = table.frame[column].head(_SAMPLE_ROWS).dropna().astype(str).str.strip().str.lower()
-    return texts[texts != ""]
-
-
-def _holds_dates(column: str, sample: pd.Series) -> bool:
-    """Numbers such as 1999 are dates only under a header that says so. Text under "date" is."""
-    if sample.empty:
-        return False
-    if sample.str.fullmatch(r"[-+]?\d*[.,]?\d+").mean() > 0.5:
-        if not _DATE_HEADER.fullmatch(column.strip()):
-            return False
-        if sample.str.fullmatch(f"(?:{_UNIX_TIME}|{_COMPACT})").all():
-            return True
-        if "date" in column.lower() and sample.str.fullmatch(_SPREADSHEET_DAY).all():
-            return True
-    elif column.strip().lower() in ("date", "datetime"):
-        return True
-    days = _tidied(sample.str.replace(_CLOCK_AND_ZONE, "", regex=True))
-    return bool(np.mean(~np.isnat(_parsed(days, _DAY_FIRST + _MONTH_FIRST))) > 0.5)
 
 
 def _all_match(texts: pd.Series, pattern: str) -> bool:
@@ -189,7 +173,7 @@ def _spreadsheet_days(numbers: np.ndarray) -> Dates:
 
 def _spelled_dates(texts: pd.Series, day_first: bool | None, place: Place) -> Dates:
     """Days, clocks and zones repeat far more than whole dates do, so each is read only once."""
-    pieces = np.array([_day_clock_zone(text.lower()) for text in texts.tolist()], object)
+    pieces = _days_clocks_zones(texts.str.lower())
     (day_of, days), (clock_of, clocks), (zone_of, zones) = map(pd.factorize, pieces.T)
 
     def quoted(day: int) -> str:
@@ -219,14 +203,14 @@ def _midnights(
     if day_first is None and not has_centuries and _has_year_first(days, as_day, as_month):
         raise InputError(
             f"{place(0)} seems to have the year first, since only so are the rows in order. "
-            "Write the years in four digits, or pass --day-first or --month-first."
+            f"Write the years in four digits, or pass {_either_order()}."
         )
     differ = as_day.astype(np.int64) != as_month.astype(np.int64)
     if day_first is None and differ.any():
         if not (np.isnat(as_day) | np.isnat(as_month))[differ].any():
             raise InputError(
                 f"{place(int(differ.argmax()))} could have the day or the month first, "
-                "and no row settles which. Pass --day-first or --month-first."
+                f"and no row settles which. Pass {_either_order()}."
             )
         day_first = bool(np.isnat(as_day).sum() <= np.isnat(as_month).sum())
         logger.info("Reading dates with the %s first.", "day" if day_first else "month")
@@ -246,15 +230,36 @@ def _has_year_first(days: pd.Series, *other_readings: np.ndarray) -> bool:
     return in_order(_parsed(days, ["%y %m %d"])) and not any(map(in_order, other_readings))
 
 
+def _either_order() -> str:
+    return "--day-first or --month-first" if on_command_line.get() else "day_first=True or False"
+
+
+def _days_clocks_zones(texts: pd.Series) -> np.ndarray:
+    """Each text cut in three: object (texts, 3)."""
+    sample = texts.iloc[:: len(texts) // 50 + 1]
+    if _rewritten(sample, _OTHER_CLOCKS).tolist() != sample.tolist():  # most files need no rule
+        texts = _rewritten(texts, _OTHER_CLOCKS)
+    return np.array([_day_clock_zone(text) for text in texts.tolist()], object)
+
+
 def _day_clock_zone(text: str) -> tuple[str, str, str]:
     match = _CLOCK_AND_ZONE.search(text)
     return (text[: match.start()], match[1], match[2] or "") if match else (text, "", "")
 
 
 def _tidied(days: pd.Series) -> pd.Series:
-    for pattern, replacement in _TIDYING.items():
-        days = days.str.replace(re.compile(pattern), replacement, regex=True)
-    return days
+    """Only words that English does not explain are looked up in other languages."""
+    tidied = _rewritten(days, _TIDYING)
+    if _all_match(tidied, rf"(?:[\d w]|{'|'.join(MONTHS)})*"):
+        return tidied
+    return _rewritten(in_english(days), _TIDYING)
+
+
+def _rewritten(texts: pd.Series, rules: dict[str, str]) -> pd.Series:
+    rewritten = texts.tolist()
+    for pattern, replacement in rules.items():
+        rewritten = list(map(partial(re.compile(pattern).sub, replacement), rewritten))
+    return pd.Series(rewritten, texts.index, dtype=str)
 
 
 def _parsed(texts: pd.Series, formats: Sequence[str]) -> np.ndarray:

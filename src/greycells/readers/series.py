@@ -1,214 +1,281 @@
-"""From a table to regular series, with one row for each step."""
+"""From a table to regular time series, with one row for each step."""
 
+import csv
+import io
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
-from greycells.errors import InputError
+from greycells.errors import InputError, spelled
+from greycells.readers import periods, zones
 from greycells.readers.calendars import Calendar
+from greycells.readers.date_columns import dated_headers
 from greycells.readers.dates import Dates, read_dates
-from greycells.readers.series_layout import ROW_COUNT, Layout, SeriesOptions, assign_columns, listed
+from greycells.readers.names import listed, note_near_duplicates
+from greycells.readers.series_columns import assign_columns, find_keys, labels, series_option
+from greycells.readers.series_layout import ROW_COUNT, Layout, SeriesOptions
+from greycells.readers.series_times import calendar_times, later_calendar, settle_calendar
 from greycells.readers.tables import Table
+from greycells.readers.wide_tables import row_keys, stacked
 
 _MOST_STEPS_PER_ROW = 10
-_MOST_PERIODS_PER_ROW = 100  # with --every, where empty periods are to be expected
-_AGGREGATE_FIX = "--every and --aggregate, as in --every day --aggregate mean"
+_MOST_PERIODS_PER_ROW = 100  # with `every`, where empty periods are to be expected
 
 logger = logging.getLogger("greycells")
 
 
 @dataclass(frozen=True)
 class Series:
-    """float64 `values` (time, columns), a row for each step from `start` on, NaN where missing."""
+    """float64 `values` (time, columns), a row for each step from `start` on, NaN where missing.
+
+    With several key columns, `name` is their cells as a row of CSV, such as "north,apples".
+    `calendar` is the layout's, but knows of any clock change that a later table has shown.
+    """
 
     name: str | None
     start: int
     values: np.ndarray
+    calendar: Calendar | None = None
 
 
 def read_series(table: Table, options: SeriesOptions) -> tuple[Layout, list[Series]]:
     """The table's series, in order of first appearance, and the layout that was settled on."""
-    _refuse_empty(table)
+    table = _with_rows(table)
+    headers = [] if options.date else dated_headers(table)
+    if across := bool(headers) and not set(options.target) & set(headers):
+        options = row_keys(table, headers, options)
+        table = stacked(table, headers, options.series, options.date[0], options.target[0])
+    table = table.with_decimal(options.decimal)
     layout = assign_columns(table, options)
-    dates = read_dates(table, layout.date, layout.day_first) if layout.date else None
-    if dates:
-        layout = replace(
-            layout, calendar=_calendar(table, layout, dates), day_first=dates.day_first
-        )
+    if dates := _dates(table, layout):
+        calendar = settle_calendar(table.name, layout, dates)
+        layout = replace(layout, calendar=calendar, day_first=dates.day_first)
     series = _arrange(table, layout, dates)
-    if dates:
-        step = layout.calendar.description + (", in UTC" if layout.calendar.utc else "")
-        logger.info("Dates are in %s. The step is: %s.", listed(layout.date), step)
-    else:
-        logger.info("Found no dates, so each row is one step. If there are some, pass --date.")
-    logger.info("Forecasting %s.", listed(layout.targets))
-    if layout.inputs:
-        logger.info("Also reading %s.", listed(layout.inputs))
-    return layout, series
+    for column in layout.series:
+        note_near_duplicates(map(str, table.frame[column].unique()), "series")
+    marks = {c: mark for c, mark in table.decimal_marks.items() if c in layout.columns}
+    return replace(layout, across=across, decimal_marks=marks), series
 
 
 def reread_series(table: Table, layout: Layout) -> list[Series]:
-    """Another table's series, with the same columns and on the same calendar."""
-    _refuse_empty(table)
-    needed = [*layout.date, *filter(None, [layout.series]), *layout.columns]
-    if layout.aggregate == "count":
-        needed = [column for column in needed if column != ROW_COUNT]
+    """Another table's series, read as the layout says."""
+    table = _with_rows(table)
+    if layout.across and (headers := dated_headers(table)):
+        _require_columns(table, layout.series)
+        table = stacked(table, headers, layout.series, layout.date[0], layout.targets[0])
+    made = {*layout.indicators, *([ROW_COUNT] if layout.aggregate == "count" else [])}
+    read = [column for column in layout.columns if column not in made]
+    _require_columns(table, [*layout.time, *layout.series, *read, *layout.categories])
+    table = table.with_decimal(layout.decimal_marks)
+    if dates := _dates(table, layout):
+        layout = replace(layout, calendar=later_calendar(layout.calendar, dates))
+    return _arrange(table, layout, dates, is_later=True)
+
+
+def key_cells(name: str, layout: Layout) -> list[str]:
+    """What a series has in each of the layout's key columns."""
+    return [name] if len(layout.series) == 1 else next(csv.reader([name]))
+
+
+def _with_rows(table: Table) -> Table:
+    if table.frame.empty:
+        raise InputError(f"{table.name} has no rows. Give a row for each step of the series.")
+    return table.without_total()
+
+
+def _require_columns(table: Table, needed: Sequence[str]) -> None:
     if absent := [column for column in needed if column not in table.columns]:
         raise InputError(
             f"{table.name} lacks {listed(absent)}, which the model was trained with. "
             f"Give a table with the columns {listed(needed)}."
         )
-    dates = read_dates(table, layout.date, layout.day_first) if layout.date else None
-    if dates and not layout.every:
-        steps = np.unique(layout.calendar.steps(times := _times(dates, layout.calendar)))
-        if len(steps) > 2 and np.diff(steps).min() > 1:
-            raise InputError(
-                f"The step of {table.name} ({Calendar.infer(times).description}) is not the "
-                f"model's ({layout.calendar.description}). Give such data, or train on this."
-            )
-    return _arrange(table, layout, dates)
 
 
-def _refuse_empty(table: Table) -> None:
-    if table.frame.empty:
-        raise InputError(f"{table.name} has no rows. Give a row for each step of the series.")
+def _dates(table: Table, layout: Layout) -> Dates | None:
+    """A counter's numbers stand in for dates."""
+    if layout.counter is None:
+        return (
+            read_dates(table, layout.date, layout.day_first, layout.weeks) if layout.date else None
+        )
+    numbers = table.numbers(layout.counter)
+    if (unread := (numbers % 1 != 0) | (np.abs(numbers) > 2**53)).any():
+        place = table.place(int(unread.argmax()), layout.counter)
+        raise InputError(f"{place}: expected a whole number, which counts the steps. Correct it.")
+    return Dates(numbers.astype(np.int64))
 
 
-def _calendar(table: Table, layout: Layout, dates: Dates) -> Calendar:
-    """Steps within a day follow UTC, where zones are given, since local clocks jump."""
-    if layout.every:
-        calendar = Calendar.every(layout.every)
-    elif (dates.local == dates.local[0]).all():
-        raise InputError(f"{table.name} has only one date. Give a longer history.")
-    else:
-        calendar = Calendar.infer(dates.local)
-    if dates.utc is None or not calendar.sub_daily:
-        return calendar
-    return replace(calendar if layout.every else Calendar.infer(dates.utc), utc=True)
-
-
-def _times(dates: Dates, calendar: Calendar) -> np.ndarray:
-    return dates.utc if calendar.utc and dates.utc is not None else dates.local
-
-
-def _arrange(table: Table, layout: Layout, dates: Dates | None) -> list[Series]:
+def _arrange(
+    table: Table, layout: Layout, dates: Dates | None, is_later: bool = False
+) -> list[Series]:
     """Sort the rows into series, and spread each over its steps."""
     owners, names = _owners(table, layout.series)
     if dates:
-        times = _times(dates, layout.calendar)
-        steps, order = _steps(table, layout, times), np.lexsort((times, owners))
+        times = calendar_times(table.name, layout.calendar, dates, owners)
     else:
-        steps = pd.Series(owners).groupby(owners).cumcount().to_numpy()
-        order = np.argsort(owners, kind="stable")
-    values = np.column_stack([_values(table, layout, column) for column in layout.columns])
-    blanks = int(np.isnan(values).sum())
-    if dates and layout.every and layout.aggregate in ("sum", "count"):
-        _note_unfinished(table, layout.calendar, times, steps)
+        times = pd.Series(owners).groupby(owners).cumcount().to_numpy()
+    steps, order = _steps(table, layout, times, is_later), np.lexsort((times, owners))
+    cells = _values(table, layout)[order]
     opens_step = np.r_[True, (np.diff(steps[order]) != 0) | (np.diff(owners[order]) != 0)]
-    if layout.aggregate:
-        values = _aggregated(values[order], opens_step.cumsum(), layout)
-    elif opens_step.all():
-        values = values[order]
-    else:
-        repeat = opens_step.argmin()
-        raise _repeated_date(table, layout, steps, int(order[repeat - 1]), int(order[repeat]))
+    if not (layout.aggregate or opens_step.all()):
+        _require_clock_change(table, layout, dates, steps, order, opens_step)
+    values = cells
+    if layout.aggregate or not opens_step.all():
+        values = periods.aggregated(cells, opens_step.cumsum(), layout)
     rows = order[opens_step]
     cuts = np.flatnonzero(np.diff(owners[rows])) + 1
     _refuse_sparse(table, layout, steps, rows, cuts)
     parts = zip(names, np.split(steps[rows], cuts), np.split(values, cuts), strict=True)
     series = [_spread(name, own_steps, part, layout) for name, own_steps, part in parts]
-    absent = sum(len(one.values) for one in series) - len(rows)
+    blanks, absent = np.isnan(cells).sum(), sum(len(one.values) for one in series) - len(rows)
     if blanks or absent:
         logger.warning("%s has %d blank cell(s) and %d absent step(s).", table.name, blanks, absent)
+    if layout.every and layout.totals and layout.whole_periods:
+        _blank_incomplete(table.name, layout, series, owners[order], times[order], cells)
     return series
 
 
-def _owners(table: Table, column: str | None) -> tuple[np.ndarray, Sequence[str | None]]:
+def _owners(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, Sequence[str | None]]:
     """The number of each row's series, and the series' names."""
-    if column is None:
-        return np.zeros(len(table.frame), np.int64), [None]
-    texts = pd.Series(table.texts(column), dtype=str).str.strip()
-    if (blank := (texts == "").to_numpy()).any():
-        place = table.place(int(blank.argmax()), column)
-        raise InputError(f"{place}: the cell is blank. Name the series on every row.")
-    owners, names = pd.factorize(texts)
-    return owners, names.tolist()
+    if not columns:
+        return np.zeros(len(table), np.int64), [None]
+    keys = [labels(table, column) for column in columns]
+    for column, cells in zip(columns, keys, strict=True):
+        if (blank := (cells == "").to_numpy()).any():
+            place = table.place(int(blank.argmax()), column)
+            raise InputError(f"{place}: the cell is blank. Name the series on every row.")
+    if len(keys) == 1:
+        owners, names = pd.factorize(keys[0])
+        return owners, names.tolist()
+    owners, tuples = pd.MultiIndex.from_arrays(keys).factorize()
+    return owners, list(map(_csv_row, tuples))
 
 
-def _steps(table: Table, layout: Layout, times: np.ndarray) -> np.ndarray:
+def _csv_row(cells: Sequence[str]) -> str:
+    csv.writer(text := io.StringIO()).writerow(cells)
+    return text.getvalue().removesuffix("\r\n")
+
+
+def _steps(table: Table, layout: Layout, times: np.ndarray, is_later: bool) -> np.ndarray:
     calendar = layout.calendar
     steps = calendar.steps(times)
-    if not layout.every and (stray := calendar.times(steps) != times).any():
+    if is_later and not layout.every:
+        gaps = np.diff(np.unique(steps))
+        if len(gaps) > 1 and gaps.min() > 1:
+            raise InputError(
+                f"The step of {table.name} ({Calendar.infer(times).description}) is not the "
+                f"model's ({calendar.description}). Give such data, or train on this."
+            )
+    starts = times
+    if layout.every:
+        grid = replace(calendar, slots=())
+        starts = grid.times(grid.steps(times))
+    if (stray := calendar.times(steps) != starts).any():
         row = int(stray.argmax())
         raise InputError(
-            f"{table.place(row, layout.date[0])}: {pd.Timestamp(times[row])} falls between the "
-            f"steps ({calendar.description}). Mend it, or train with {_AGGREGATE_FIX}."
+            f"{table.place(row, layout.time[0])}: {pd.Index(times)[row]} falls between the steps "
+            f"({calendar.description}). Correct it, or train on it with {_aggregating()}."
         )
     return steps
 
 
-def _values(table: Table, layout: Layout, column: str) -> np.ndarray:
-    """A column's numbers; or, where it is counted, 1 for each cell that is filled."""
-    if layout.aggregate != "count" or column not in layout.targets:
-        return table.numbers(column, layout.missing)
-    if column not in table.columns:
-        return np.ones(len(table.frame))
-    return (~pd.Series(table.texts(column)).isin(["", *layout.missing])).to_numpy(float)
+def _values(table: Table, layout: Layout) -> np.ndarray:
+    """float64 (rows, columns). Where targets are counted, each filled cell is 1."""
+    categories = {column: _categories(table, layout, column) for column in layout.categories}
+    indicators, columns = layout.indicators, []
+    for name in layout.columns:
+        if name in indicators:
+            column, category = indicators[name]
+            columns.append(
+                np.where(categories[column].isna(), np.nan, categories[column] == category)
+            )
+        elif layout.aggregate != "count" or name not in layout.targets:
+            columns.append(table.numbers(name, layout.missing))
+        elif name in table.columns:
+            columns.append(~labels(table, name).isin(["", *layout.missing]).to_numpy())
+        else:
+            columns.append(np.ones(len(table)))
+    return np.column_stack(columns).astype(np.float64, copy=False)
 
 
-def _note_unfinished(
-    table: Table, calendar: Calendar, times: np.ndarray, steps: np.ndarray
-) -> None:
-    """A last period that stops well before the others do would pass for a slump."""
-    start = calendar.times(steps)
-    reached = pd.Series((times - start) / (calendar.times(steps + 1) - start)).groupby(steps).max()
-    if reached.iloc[-1] < reached.quantile(0.1) - 0.15:
-        logger.warning(
-            "%s ends early in its last period, %s, so that total may be too low. "
-            "If the period is unfinished, remove its rows.",
-            table.name,
-            calendar.iso(steps[[steps.argmax()]])[0],
+def _categories(table: Table, layout: Layout, column: str) -> pd.Series:
+    cells, categories = labels(table, column), layout.categories[column]
+    if (unseen := ~cells.isin([*categories, "", *layout.missing]).to_numpy()).any():
+        row = int(unseen.argmax())
+        raise InputError(
+            f"{table.place(row, column)}: the effect of {cells[row]!r} is unknown, since the "
+            f"training history has only {listed(categories)}. Use one of those, or train on a "
+            "history that has it."
         )
-
-
-def _aggregated(values: np.ndarray, periods: np.ndarray, layout: Layout) -> np.ndarray:
-    """Targets are combined as asked. Other columns, such as a price, are averaged."""
-    count = len(layout.targets)
-    targets = pd.DataFrame(values[:, :count]).groupby(periods)
-    others = pd.DataFrame(values[:, count:]).groupby(periods).mean()
-    totals = layout.aggregate in ("sum", "count")
-    combined = targets.sum(min_count=1) if totals else targets.agg(str(layout.aggregate))
-    return np.hstack([combined.to_numpy(float), others.to_numpy(float)])
+    return cells.where(cells.isin(categories))
 
 
 def _spread(name: str | None, steps: np.ndarray, values: np.ndarray, layout: Layout) -> Series:
     grid = np.full((steps[-1] - steps[0] + 1, values.shape[1]), np.nan)
-    if layout.aggregate in ("sum", "count"):
+    if layout.totals:
         grid[:, : len(layout.targets)] = 0
     grid[steps - steps[0]] = values
-    return Series(name, int(steps[0]), grid)
+    return Series(name, int(steps[0]), grid, layout.calendar)
 
 
-def _repeated_date(
-    table: Table, layout: Layout, steps: np.ndarray, first: int, second: int
-) -> InputError:
-    fix = f"To combine such rows, train with {_AGGREGATE_FIX}."
-    if layout.series is None:
-        spare = [column for column in table.columns if column not in layout.date]
-        sizes = {column: table.frame[column].nunique() for column in spare}
-        labels = (c for c in sorted(spare, key=sizes.__getitem__) if 2 * sizes[c] <= len(steps))
-        likely = next((c for c in labels if _tells_apart(table.frame[c], steps)), "COLUMN")
-        fix = f"If the rows belong to several series, train with --series {likely}. {fix}"
-    [date] = layout.calendar.iso(steps[[second]])
-    place, earlier = (table.place(row, layout.date[0]) for row in (second, first))
-    return InputError(f"{place}: the date {date} repeats that of {earlier}. {fix}")
+def _blank_incomplete(
+    name: str,
+    layout: Layout,
+    series: list[Series],
+    owners: np.ndarray,
+    times: np.ndarray,
+    cells: np.ndarray,
+) -> None:
+    """The total of a part of a period would pass for a slump. Changes the series in place."""
+    readings = periods.reading_calendar(times, owners) if layout.aggregate == "sum" else None
+    cuts, count = np.flatnonzero(np.diff(owners)) + 1, len(layout.targets)
+    named: list[str] = []
+    parts = zip(series, np.split(times, cuts), np.split(cells[:, :count], cuts), strict=True)
+    for one, own_times, own_cells in parts:
+        totals = one.values[:, :count]
+        lacking = periods.incomplete(layout.calendar, readings, own_times, ~np.isnan(own_cells))
+        rows = np.flatnonzero((lacking & ~np.isnan(totals)).any(axis=1))
+        dates = layout.calendar.iso(one.start + rows) if len(rows) else []
+        named += dates if one.name is None else [f"{date} of {one.name}" for date in dates]
+        totals[lacking] = np.nan
+    if named:
+        logger.warning(
+            "%s has incomplete periods, which count as missing: %s.", name, listed(named)
+        )
 
 
-def _tells_apart(labels: pd.Series, steps: np.ndarray) -> bool:
-    return not pd.DataFrame({"label": labels.to_numpy(), "step": steps}).duplicated().any()
+def _require_clock_change(
+    table: Table,
+    layout: Layout,
+    dates: Dates | None,
+    steps: np.ndarray,
+    order: np.ndarray,
+    opens_step: np.ndarray,
+) -> None:
+    """Two rows of a series may share a step only where the clocks went back."""
+    repeats = np.flatnonzero(~opens_step)
+    row, earlier = int(order[repeats[0]]), int(order[repeats[0] - 1])
+    [date] = layout.calendar.iso(steps[[row]])
+    are_pairs = opens_step[repeats - 1].all() and len(repeats) < 0.25 * len(steps)
+    if dates and layout.calendar.sub_daily and not layout.every and are_pairs:
+        is_local = dates.utc is None or not layout.calendar.utc
+        if is_local and zones.are_shown_twice(dates.local[order[repeats]]):
+            logger.warning(
+                "%s: the clocks go back, so %s comes twice. Each such step is the mean of its two "
+                "rows. To keep both, write the times with their offsets.",
+                table.place(row, layout.time[0]),
+                date,
+            )
+            return
+    fix = f"To combine such rows, train with {_aggregating()}."
+    spare = [c for c in table.columns if c not in (*layout.time, *layout.series)]
+    if keys := find_keys(table, [*layout.series, *spare], steps):
+        fix = f"If the rows are of several series, train with {series_option(keys)}. {fix}"
+    place, first = (table.place(at, layout.time[0]) for at in (row, earlier))
+    raise InputError(f"{place}: the date {date} repeats that of {first}. {fix}")
 
 
 def _refuse_sparse(
@@ -223,7 +290,12 @@ def _refuse_sparse(
         before, after = layout.calendar.iso(steps[rows[widest : widest + 2]])
         row = rows[widest] if 2 * widest < len(gaps) else rows[widest + 1]
         raise InputError(
-            f"{table.place(int(row), layout.date[0])}: the dates jump from {before} to {after}, "
+            f"{table.place(int(row), layout.time[0])}: the dates jump from {before} to {after}, "
             f"and fill only {len(rows):,} of {span:,} steps ({layout.calendar.description}). "
-            f"Mend a mistyped date, or train on longer periods with {_AGGREGATE_FIX}."
+            f"Correct a mistyped date, or train on longer periods with {_aggregating()}."
         )
+
+
+def _aggregating() -> str:
+    example = f"{spelled('every', 'day')} {spelled('aggregate', 'mean')}"
+    return f"{spelled('every')} and {spelled('aggregate')}, as in {example}"

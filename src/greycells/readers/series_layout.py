@@ -1,21 +1,18 @@
-"""What each column of a table of series is for: a target, an input, a date or a name."""
+"""How a table of time series was read: what each column is for, and how it is written."""
 
-import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self, get_args
 
-import numpy as np
+from msgspec.structs import replace
 
-from greycells.errors import InputError
+from greycells.errors import InputError, spelled
 from greycells.readers.calendars import Calendar
-from greycells.readers.dates import find_date_columns
-from greycells.readers.tables import Table
+from greycells.readers.numerals import DecimalMark
+from greycells.storage.structs import Struct, require
 
-AGGREGATES = ("sum", "mean", "count", "last", "min", "max")
+Aggregate = Literal["sum", "mean", "count", "last", "min", "max"]
 ROW_COUNT = "count"  # the target when rows are counted and no column is named
-
-logger = logging.getLogger("greycells")
 
 
 @dataclass(frozen=True)
@@ -24,110 +21,89 @@ class SeriesOptions:
 
     target: Sequence[str] = ()
     date: Sequence[str] = ()
-    series: str | None = None
+    series: Sequence[str] = ()
     known: Sequence[str] = ()
     missing: Sequence[str] = ()
     every: str | None = None
-    aggregate: str | None = None
+    aggregate: Aggregate | None = None
     day_first: bool | None = None
+    decimal: str | None = None
 
     def __post_init__(self) -> None:
-        if self.aggregate not in (None, *AGGREGATES):
+        if self.aggregate not in (None, *get_args(Aggregate)):
             raise InputError(
-                f"--aggregate must be one of {', '.join(AGGREGATES)}, not {self.aggregate!r}."
+                f"{spelled('aggregate')} must be one of {', '.join(get_args(Aggregate))}, "
+                f"not {self.aggregate!r}."
             )
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How a table was read, with nothing left to infer."""
+class Layout(Struct, frozen=True):
+    """How a table was read, with nothing left to infer.
+
+    known:         the columns known in advance, with an indicator such as "promo=flyer" for each
+                   category of a column of text but its first
+    date, counter: the columns that spell the time, or the one that numbers the steps
+    series:        the columns that together name a row's series
+    across:        whether the dates were the header, with a series in each row
+    weeks:         whether the number after the year is a week
+    whole_periods: whether the total of an incomplete period counts as missing
+    """
 
     targets: tuple[str, ...]
-    inputs: tuple[str, ...]
-    known: tuple[str, ...]
-    date: tuple[str, ...]
-    series: str | None
-    missing: tuple[str, ...]
-    every: str | None
-    aggregate: str | None
-    day_first: bool | None
-    calendar: Calendar
+    inputs: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()
+    categories: dict[str, tuple[str, ...]] = {}  # noqa: RUF012, since msgspec copies it
+    date: tuple[str, ...] = ()
+    counter: str | None = None
+    series: tuple[str, ...] = ()
+    across: bool = False
+    missing: tuple[str, ...] = ()
+    decimal_marks: dict[str, DecimalMark] = {}  # noqa: RUF012
+    day_first: bool | None = None
+    weeks: bool = False
+    every: str | None = None
+    aggregate: Aggregate | None = None
+    whole_periods: bool = True
+    calendar: Calendar = Calendar()
+
+    def __post_init__(self) -> None:
+        require(self.targets, "It has no target")
+        require(len(set(self.columns)) == len(self.columns), "Two of its columns have one name")
+        require(not (self.date and self.counter), "It has both dates and a counter")
+        require(bool(self.date) == (self.calendar.unit != "row"), "Only dates have a calendar")
+        require(self.date or not (self.aggregate or self.across), "It has periods but no dates")
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the columns of `Series.values`."""
         return self.targets + self.inputs + self.known
 
-    def to_json(self) -> dict[str, Any]:
-        """The fields, as `json.dumps` takes them."""
-        return asdict(self)
+    @property
+    def time(self) -> tuple[str, ...]:
+        """The columns that say when a row is. With none, each row is the next step."""
+        return (self.counter,) if self.counter else self.date
 
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Self:
-        """The inverse of `to_json`."""
-        tuples = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
-        restored: dict[str, Any] = {**fields, **tuples, "calendar": Calendar(**fields["calendar"])}
-        return cls(**restored)
+    @property
+    def indicators(self) -> dict[str, tuple[str, str]]:
+        """The column and the category that each indicator stands for."""
+        return {
+            indicator(column, category): (column, category)
+            for column, categories in self.categories.items()
+            for category in categories[1:]
+        }
 
+    @property
+    def totals(self) -> bool:
+        """Whether a step's targets add up the rows of a period."""
+        return self.aggregate in ("sum", "count")
 
-def assign_columns(table: Table, options: SeriesOptions) -> Layout:
-    """The layout, but for its calendar."""
-    targets = [table.find(name, "--target") for name in options.target]
-    known = [table.find(name, "--known") for name in options.known]
-    date = [table.find(name, "--date") for name in options.date]
-    series = [table.find(name, "--series") for name in filter(None, [options.series])]
-    named = targets + known + date + series
-    if twice := [column for column in named if named.count(column) > 1]:
-        raise InputError(f"The column {twice[0]!r} is named twice. Give it only one role.")
-    free = [column for column in table.columns if column not in named]
-    date = date or list(find_date_columns(table, free))
-    if not date and (options.every or options.aggregate):
-        raise InputError(f"Grouping {table.name} by period needs dates. Name them with --date.")
-    free = [column for column in free if column not in date]
-    if options.aggregate == "count" and not targets:
-        targets, inputs = [ROW_COUNT], []
-    else:
-        inputs = _measurements(table, free, options.missing, needed=not targets)
-    if not targets:
-        targets, inputs = inputs, []
-    return Layout(
-        targets=tuple(targets),
-        inputs=tuple(inputs),
-        known=tuple(known),
-        date=tuple(date),
-        series=series[0] if series else None,
-        missing=tuple(options.missing),
-        every=options.every,
-        aggregate=options.aggregate,
-        day_first=options.day_first,
-        calendar=Calendar(),
-    )
+    def without(self, columns: Collection[str]) -> Self:
+        """The layout that reads all but these of its `columns`."""
+        roles = {"targets": self.targets, "inputs": self.inputs, "known": self.known}
+        kept = {role: tuple(c for c in own if c not in columns) for role, own in roles.items()}
+        marks = {c: mark for c, mark in self.decimal_marks.items() if c not in columns}
+        return replace(self, **kept, decimal_marks=marks)
 
 
-def _measurements(
-    table: Table, columns: list[str], missing: Sequence[str], needed: bool
-) -> list[str]:
-    """The columns of numbers. One that counts the rows is taken only as a last resort."""
-    numeric = [column for column in columns if table.is_numeric(column, missing)]
-    chosen = [column for column in numeric if not _counts_rows(table.numbers(column, missing))]
-    if needed and not numeric:
-        raise InputError(
-            f"{table.name} has no column of numbers to forecast, among {listed(table.columns)}. "
-            "Name one with --target, or count rows with --every and --aggregate count."
-        )
-    if needed and not chosen:
-        chosen = numeric[-1:]
-    if texts := [column for column in columns if column not in numeric]:
-        logger.warning("Leaving out what is not all numbers: %s.", listed(texts))
-    if counters := [column for column in numeric if column not in chosen]:
-        logger.info("Leaving out what only counts the rows: %s.", listed(counters))
-    return chosen
-
-
-def _counts_rows(numbers: np.ndarray) -> bool:
-    return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
-
-
-def listed(columns: Sequence[str], limit: int = 10) -> str:
-    names = ", ".join(map(repr, columns[:limit]))
-    return names if len(columns) <= limit else f"{names} and {len(columns) - limit} more"
+def indicator(column: str, category: str) -> str:
+    return f"{column}={category}"

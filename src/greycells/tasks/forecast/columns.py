@@ -2,14 +2,15 @@
 
 import logging
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from greycells.backends.protocol import Array
+from greycells.readers.names import listed
 from greycells.readers.series import Series
-from greycells.readers.series_layout import Layout, listed
+from greycells.readers.series_layout import Layout
 from greycells.tasks.supervised.scaling import is_constant
 
 logger = logging.getLogger("greycells")
@@ -40,13 +41,7 @@ def without_constants(layout: Layout, all_series: Sequence[Series], named: bool)
             "Leaving out what never changes in the history, blank cells aside: %s.",
             listed(constant),
         )
-    return without(layout, constant)
-
-
-def without(layout: Layout, names: Collection[str]) -> Layout:
-    roles = layout.targets, layout.inputs, layout.known
-    targets, inputs, known = (tuple(c for c in role if c not in names) for role in roles)
-    return replace(layout, targets=targets, inputs=inputs, known=known)
+    return layout.without(constant)
 
 
 def selected(all_series: Sequence[Series], layout: Layout, wanted: Layout) -> list[Series]:

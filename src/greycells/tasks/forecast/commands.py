@@ -14,18 +14,31 @@ from greycells.terminal.requests import EvaluateRequest, PredictRequest
 @with_training_options
 def train(
     training: Training,
-    path: Annotated[Path, file("A table with a row for each step.")],
+    path: Annotated[Path, file("A table of time series.")],
     horizon: Annotated[int, option("How many steps to forecast.", "N")],
-    target: Annotated[list[str] | None, option("To forecast; by default, all.", "COLUMN")] = None,
-    date: Annotated[list[str] | None, option("That holds the time, or part.", "COLUMN")] = None,
-    series: Annotated[str | None, option("That names each row's series.", "COLUMN")] = None,
-    known: Annotated[list[str] | None, option("Whose future is known.", "COLUMN")] = None,
-    missing: Annotated[list[str] | None, option("That means no value.", "VALUE")] = None,
+    target: Annotated[
+        list[str] | None, option("The column to forecast; by default, every measurement.", "COLUMN")
+    ] = None,
+    date: Annotated[
+        list[str] | None,
+        option("The column of the time. Repeat it for a time in several columns.", "COLUMN"),
+    ] = None,
+    series: Annotated[
+        list[str] | None,
+        option("The column that names each row's series. Repeat it for several keys.", "COLUMN"),
+    ] = None,
+    known: Annotated[
+        list[str] | None, option("A covariate whose future is known, such as a price.", "COLUMN")
+    ] = None,
+    missing: Annotated[
+        list[str] | None, option("Another spelling of a missing value.", "VALUE")
+    ] = None,
     every: Annotated[str | None, option("Combine rows by day, month, 15min, ...", "STEP")] = None,
     aggregate: Annotated[str | None, option("sum, mean, count, last, min or max.", "HOW")] = None,
     day_first: Annotated[
         bool | None, option("How to read 03/04/2020.", None, "--day-first/--month-first")
     ] = None,
+    decimal: options.Decimal = None,
     allow_negative: Annotated[
         bool,
         option("Let a series that was never negative fall below zero.", None, "--allow-negative"),
@@ -51,6 +64,8 @@ def predict(
     quantile: list[float] | None = None,
     plot: Path | None = None,
 ) -> Iterator[str]:
+    import pandas as pd
+
     from greycells.readers.tables import read_table
     from greycells.terminal.spreadsheets import csv_text
 
@@ -63,9 +78,7 @@ def predict(
     frame, calendar = model.predict(history, **asked), model.layout.calendar
     header = list(frame.columns)
     if model.layout.date:
-        frame[header[0]] = calendar.iso(
-            calendar.steps(frame[header[0]].dt.tz_localize(None).to_numpy())
-        )
+        frame[header[0]] = calendar.written(pd.Index(frame[header[0]]))
     rows = [
         [float(f"{v:.12g}") if isinstance(v, float) else v for v in row]
         for row in frame.itertuples(index=False)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
-from greycells.readers.series import Series
+from greycells.readers.series import Series, key_cells
 from greycells.readers.series_layout import Layout
 from greycells.tasks.forecast import chart
 from greycells.tasks.forecast.columns import observed
@@ -29,10 +29,11 @@ class Forecasts:
         layout, horizon = self.layout, self.values.shape[2]
         ends = np.array([series.start + observed(series, layout) for series in self.series])
         steps = (ends[:, None] + np.arange(horizon)).ravel()
-        dates = layout.calendar.dates(steps)
-        columns: dict[str, Any] = {self._time_name(): steps if dates is None else dates}
+        calendar = self.series[0].calendar or layout.calendar
+        columns: dict[str, Any] = {self._time_name(): calendar.index(steps)}
         if layout.series:
-            columns[layout.series] = np.repeat([series.name for series in self.series], horizon)
+            keys = np.array([key_cells(str(series.name), layout) for series in self.series], object)
+            columns |= dict(zip(layout.series, keys.repeat(horizon, axis=0).T, strict=True))
         for target, name in enumerate(layout.targets):
             columns[name] = self.values[:, target, :, 0].ravel()
         for target, name in enumerate(layout.targets):
@@ -64,7 +65,7 @@ class Forecasts:
 
     def _time_name(self) -> str:
         layout = self.layout
-        name = layout.date[0] if len(layout.date) == 1 else "date" if layout.date else "step"
-        while name in (layout.series, *layout.targets):
+        name = layout.time[0] if len(layout.time) == 1 else "date" if layout.date else "step"
+        while name in (*layout.series, *layout.targets):
             name += "_"
         return name

@@ -8,7 +8,7 @@ from copy import copy
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self, Unpack
+from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,8 @@ from greycells.errors import InputError, spelled
 from greycells.layers.parameters import Parameters
 from greycells.readers.series import Series, read_series, reread_series
 from greycells.readers.series_layout import Layout, SeriesOptions
+from greycells.readers.series_summary import summary
+from greycells.readers.series_times import step_at
 from greycells.readers.tables import Table
 from greycells.storage.atomic import write_atomically
 from greycells.tasks.digest import digest_of
@@ -30,7 +32,6 @@ from greycells.tasks.forecast.columns import (
     constant_columns,
     observed,
     selected,
-    without,
     without_constants,
 )
 from greycells.tasks.forecast.forecasts import Forecasts
@@ -56,23 +57,36 @@ QUANTILES = (0.1, 0.9)
 logger = logging.getLogger("greycells")
 
 
-class _Data(NamedTuple):
-    layout: Layout
-    series: list[Series]
-    is_later: bool = False  # whether it goes on from the training data, to validate on
+@dataclass
+class _Data:
+    """A table that is read once: by the options for a new model, or else by the model's layout."""
+
+    table: Table
+    options: SeriesOptions | None = None  # None if it goes on from the training data, to validate
+    resumes: bool = False
+    _read: tuple[Layout, list[Series]] | None = None
+
+    def settle(self) -> tuple[Layout, list[Series]]:
+        self._read = read_series(self.table, self.options or SeriesOptions())
+        return self._read
+
+    def series(self, layout: Layout) -> list[Series]:
+        self._read = self._read or (layout, reread_series(self.table, layout))
+        return selected(self._read[1], self._read[0], layout)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Forecaster(Supervised[_Data, Schema, None]):
     """Forecasts the next `horizon` steps of a DataFrame's columns.
 
-    target:  the column or columns to forecast; by default, every numeric one
+    target:  the column or columns to forecast; by default, every measurement
     date:    the column or columns that hold the time; by default inferred, or the index
-    series:  the column that says which series a row belongs to
+    series:  the column or columns that say which series a row belongs to
     known:   columns whose future values are known, and given in rows with blank targets
     missing: spellings of a missing value beside the usual ones, such as "-999"
     every, aggregate: combine rows into steps, as in every="month", aggregate="sum"
     day_first: whether 03/04/2020 is in April, where no row settles that
+    decimal: "." or ",", where no row settles whether 1.234 has a decimal mark
     allow_negative: let the forecast of a series that was never negative fall below zero
     """
 
@@ -85,12 +99,13 @@ class Forecaster(Supervised[_Data, Schema, None]):
     horizon: int | None = None
     target: str | Sequence[str] | None = None
     date: str | Sequence[str] | None = None
-    series: str | None = None
+    series: str | Sequence[str] | None = None
     known: str | Sequence[str] | None = None
     missing: str | Sequence[str] | None = None
     every: str | None = None
     aggregate: str | None = None
     day_first: bool | None = None
+    decimal: str | None = None
     allow_negative: bool = False
 
     def check(self) -> None:
@@ -103,12 +118,10 @@ class Forecaster(Supervised[_Data, Schema, None]):
         """`valid` is later rows to validate on, in place of each series' last fifth."""
         self.check()
         given = {f.name: getattr(self, f.name) for f in fields(SeriesOptions)}
-        given |= {name: _names(given[name]) for name in ("target", "date", "known", "missing")}
-        layout, series = read_series(_table(frame), SeriesOptions(**given))
-        later = None
-        if valid is not None:
-            later = _Data(layout, reread_series(_table(valid), layout), is_later=True)
-        return self._fit(_Data(layout, series), later, options)
+        lists = "target", "date", "series", "known", "missing"
+        given |= {name: _names(given[name]) for name in lists}
+        data = _Data(_table(frame), SeriesOptions(**given), bool(options.get("resume")))
+        return self._fit(data, None if valid is None else _Data(_table(valid)), options)
 
     def predict(self, history: Any = None, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """The steps after the training data, or after `history`.
@@ -180,13 +193,14 @@ class Forecaster(Supervised[_Data, Schema, None]):
         return Forecasts(self.layout, series, levels, values)
 
     def _step_of(self, after: Any) -> int:
+        calendar = self.layout.calendar
         if not self.layout.date:
-            return whole_number("after", after, least=0)
+            return int(calendar.steps(np.array([whole_number("after", after, least=0)]))[0])
         try:
-            times = np.array([pd.Timestamp(after).to_datetime64()], "datetime64[us]")
+            moment = pd.Timestamp(after)
         except (TypeError, ValueError):
             raise InputError(f"after must be a date, such as 2020-03-15, not {after!r}.") from None
-        return int(self.layout.calendar.steps(times)[0])
+        return step_at(calendar, moment)
 
     def _placed(self, frame: Any) -> list[Placed]:
         layout, panel = self.layout, self.panel_
@@ -209,17 +223,18 @@ class Forecaster(Supervised[_Data, Schema, None]):
         return windows.restored(which, offsets)
 
     def _study(self, data: _Data) -> Schema:
-        layout = without_constants(data.layout, data.series, named=bool(_names(self.target)))
-        all_series = selected(data.series, data.layout, layout)
+        layout = without_constants(*data.settle(), named=bool(_names(self.target)))
+        all_series = data.series(layout)
         panel = Panel.study(layout, all_series, int(self.horizon or 0), self._rules())
         return panel.fitted(all_series)
 
     def _adapted(self, schema: Schema, data: _Data) -> Schema:
         """Fine-tuning keeps the network's framing, and fits the baselines to the new series."""
-        design = replace(schema.design, rules=self._rules())
-        if not _suits(data, design.layout):
-            raise InputError("The init model has other columns or another step than this data.")
-        return Panel(design).fitted(selected(data.series, data.layout, design.layout))
+        if data.resumes and self.init is None:  # its layout will refuse a table that does not fit
+            return schema
+        layout = _like(schema.design.layout, *data.settle())
+        design = replace(schema.design, layout=layout, rules=self._rules())
+        return Panel(design).fitted(data.series(layout))
 
     def _rules(self) -> Rules:
         return Rules(allow_negative=bool(self.allow_negative))
@@ -229,13 +244,13 @@ class Forecaster(Supervised[_Data, Schema, None]):
         self.panel_ = Panel.from_schema(schema)
 
     def _digest(self, data: _Data) -> str:
-        return digest_of([(series.name, series.start, series.values) for series in data.series])
+        return digest_of([(s.name, s.start, s.values) for s in data.series(self.panel_.layout)])
 
     def _encode(self, data: _Data) -> Examples:
         panel, chosen = self.panel_, []
-        all_series = selected(data.series, data.layout, panel.layout)
+        all_series = data.series(panel.layout)
         note_blank_known(panel, all_series)
-        if data.is_later:
+        if data.options is None:
             windows = later_windows(panel, list(map(panel.placed, all_series)))
             return Examples(windows, _Spreads(windows))
         for series in all_series:
@@ -250,7 +265,8 @@ class Forecaster(Supervised[_Data, Schema, None]):
 
     def _describe(self, data: _Data, examples: Examples) -> list[str]:
         panel, records = self.panel_, self.panel_.records.values()
-        lines = [
+        lines = summary(panel.layout, data.series(panel.layout))
+        lines += [
             f"{counted(len(examples), 'window')}, each with {panel.framing.lookback:,} steps of "
             f"history and {panel.framing.horizon:,} to forecast."
         ]
@@ -338,26 +354,24 @@ class _Spreads:
         return self.windows.spreads(which).astype(np.float32)
 
 
-def _suits(data: _Data, layout: Layout) -> bool:
-    """Whether the data has a model's step and columns, and no others but constant ones."""
-    extra = [name for name in data.layout.columns if name not in layout.columns]
-    own = without(data.layout, extra)
-    same = (own.columns, own.calendar) == (layout.columns, layout.calendar)
-    return same and set(extra) <= set(constant_columns(data.layout, data.series))
+def _like(model: Layout, layout: Layout, all_series: list[Series]) -> Layout:
+    """New data's layout, which must have a model's step and columns, but for constant ones."""
+    extra = [name for name in layout.columns if name not in model.columns]
+    shared = tuple(name for name in layout.columns if name in model.columns)
+    same = (shared, layout.calendar.grid) == (model.columns, model.calendar.grid)
+    if not (same and set(extra) <= set(constant_columns(layout, all_series))):
+        raise InputError("The init model has other columns or another step than this data.")
+    return replace(layout, targets=model.targets, inputs=model.inputs, known=model.known)
 
 
 def _table(frame: Any) -> Table:
-    if isinstance(frame, Table):
-        return frame
     if isinstance(frame, str | bytes) or not hasattr(frame, "__len__"):
         raise InputError(
             f"Expected a DataFrame, a Series or an array, but got a {type(frame).__name__}."
         )
-    if np.ndim(frame) > 2:
+    if isinstance(frame, np.ndarray | list | tuple) and np.ndim(frame) > 2:
         raise InputError(f"Expected (time,) or (time, columns), but got {np.shape(frame)}.")
-    if isinstance(frame, pd.DataFrame | pd.Series):
-        return Table.from_frame(frame)
-    return Table.from_frame(pd.Series(frame) if np.ndim(frame) == 1 else pd.DataFrame(frame))
+    return Table.from_frame(frame)
 
 
 def _names(given: Any) -> list[str]:

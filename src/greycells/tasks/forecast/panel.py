@@ -98,7 +98,7 @@ class Panel:
             return series, None
         record = self.records[series.name]
         last, end = record.last, record.end
-        if not self.layout.date:
+        if not self.layout.time:
             same = np.array_equal(
                 series.values[last.start : end], last.values[: end - last.start], equal_nan=True
             )
@@ -180,7 +180,7 @@ class Panel:
         """So many rows of every column, standardised for the network; and of each target."""
         layout, seasons, steps = self.layout, self.design.seasons, series.start + np.arange(rows)
         if layout.date:
-            phases = layout.calendar.phases(steps)[:, : len(seasons)]
+            phases = (series.calendar or layout.calendar).phases(steps)[:, : len(seasons)]
         else:
             phases = steps[:, None] / np.array(seasons) % 1
         values = _padded(series.values, rows)

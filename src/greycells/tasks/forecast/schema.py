@@ -155,9 +155,7 @@ class Schema(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         design, layout = self.design, self.design.layout
-        require(len(set(layout.columns)) == len(layout.columns), "a column is named twice")
         require(0 < len(layout.targets) == len(design.structures), "a target needs one structure")
-        require(bool(layout.date) == (layout.calendar.unit != "row"), "only dates have a calendar")
         require(
             not layout.date or len(design.seasons) <= len(layout.calendar.seasons),
             "the calendar lacks one of `seasons`",

@@ -1,0 +1,55 @@
+"""Tables with dates across the header and a series in each row, turned into a row for each step."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from greycells.errors import InputError, spelled
+from greycells.readers.names import listed
+from greycells.readers.series_layout import SeriesOptions
+from greycells.readers.tables import Table
+
+logger = logging.getLogger("greycells")
+
+
+def row_keys(table: Table, headers: Sequence[str], options: SeriesOptions) -> SeriesOptions:
+    """The options for the stacked table. A target only gives the values their name.
+
+    Unless they are named, the keys are the first columns that tell the rows apart.
+    """
+    dated = set(headers)
+    others = [column for column in table.columns if column not in dated]
+    keys = [table.find(name, "series") for name in options.series]
+    if not keys:
+        prefixes = (others[: count + 1] for count in range(len(others)))
+        keys = next((own for own in prefixes if not table.frame.duplicated(own).any()), others)
+    is_named = not table.frame.duplicated(keys).any() if keys else len(table) == 1
+    if not (is_named or options.aggregate) or len(options.target) > 1 or options.known:
+        raise InputError(
+            f"The header of {table.name} holds dates, so each row is one series. Give each row a "
+            f"name of its own, in the column for {spelled('series')}, and leave out "
+            f"{spelled('target')} and {spelled('known')}."
+        )
+    logger.info("The header of %s holds dates, so each row is a series.", table.name)
+    if unused := [column for column in others if column not in keys]:
+        logger.info("Leaving out %s.", listed(unused))
+    target = options.target[0] if options.target else _unused("value", keys)
+    return replace(options, series=keys, target=[target], date=[_unused("date", [*keys, target])])
+
+
+def stacked(
+    table: Table, headers: Sequence[str], keys: Sequence[str], date: str, target: str
+) -> Table:
+    """The columns `keys`, `date` and `target`, with a row for each cell under the headers."""
+    rows = np.repeat(np.arange(len(table)), len(headers))
+    frame = table.frame[list(keys)].iloc[rows].reset_index(drop=True)
+    frame[date] = np.tile(np.array(headers, object), len(table))
+    frame[target] = table.frame[list(headers)].to_numpy().ravel()
+    lines = None if table.lines is None else np.asarray(table.lines)[rows].tolist()
+    return Table(table.name, frame, lines, table.separator)
+
+
+def _unused(name: str, taken: Sequence[str]) -> str:
+    return _unused(name + "_", taken) if name in taken else name
