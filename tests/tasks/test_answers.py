@@ -106,7 +106,10 @@ def test_a_model_that_expects_unknown_words_gains_nothing_by_them():
     model = LanguageModel(tokens="word", vocabulary_size=16, hidden_size=8, steps=30, seed=0)
     english, russian = map(model.fit(text).evaluate, (ENGLISH, "серые клетки " * 9 + "мозга"))
     assert russian["loss"] >= np.log(model.schema_.tokens_seen) - 1e-5 > english["loss"]
-    assert russian["bits_per_character"] > 8 > english["bits_per_character"]
+    letters, characters = 9 * 11 + 5, 9 * 13 + 5 - len("<unk>")  # the first token is given
+    bits = russian["loss"] * russian["tokens"] / np.log(2) + 8 * letters
+    assert russian["bits_per_character"] == pytest.approx(bits / characters)
+    assert russian["bits_per_character"] > english["bits_per_character"]
 
 
 def test_a_digest_is_of_the_values_and_not_of_their_classes():

@@ -1,5 +1,6 @@
 """Choose the tokens that follow a context: by drawing them, or by beam search."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.layers.route import Route
 from greycells.layers.stream import Stream
-from greycells.tasks.finite import require_finite
+from greycells.tasks.finite import not_finite
 from greycells.tasks.language.network import Network
 from greycells.tasks.language.scoring import log_probabilities, states_after
 
@@ -57,7 +58,8 @@ def drawn(
     for done in range(0, length, BURST):
         steps = min(BURST, length - done)
         repeat(steps)
-        require_finite(logits.max(), f"by token {done + steps:,}")  # a banned token has -inf
+        if not math.isfinite(logits.item(logits.argmax())):  # a banned token has -inf
+            raise not_finite(f"by token {done + steps:,}")
         yield tokens[1 + (seeds[0] - steps + np.arange(steps)) % BURST]
 
 

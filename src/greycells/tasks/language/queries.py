@@ -47,7 +47,8 @@ def text_scores(
     nats, tokens = float(losses.sum()) + stream.dropped * cost.nats, spans.tokens + stream.dropped
     unknown = int(stream.counts[list(tokenizer.unsampleable)].sum())
     # The unknown token does not say which word came, so per character it is also spelled out.
-    bits = nats / math.log(2) + (8 * _characters_lost(tokenizer, stream) if unknown else 0)
+    lost = _characters_lost(tokenizer, stream) if unknown and tokenizer.kind == "word" else 0
+    bits = nats / math.log(2) + 8 * lost
     given = len(tokenizer.decode(stream.ids[:1]))  # the first token is not predicted
     return {
         "loss": nats / tokens,
@@ -60,9 +61,15 @@ def text_scores(
 
 def _characters_lost(tokenizer: Tokenizer, stream: TokenStream) -> int:
     """How many characters of the text lie in words that became the unknown token."""
-    decoded = sum(map(len, map(tokenizer.decoder(), map(int, stream.ids))))
-    markers = sum(stream.counts[t] * len(tokenizer.decode([t])) for t in tokenizer.unsampleable)
-    return max(0, stream.characters - decoded + int(markers))
+    lengths, is_word = np.zeros(tokenizer.size, np.int64), np.zeros(tokenizer.size, bool)
+    for token in np.flatnonzero(stream.counts).tolist():
+        decode = tokenizer.decoder()
+        lengths[token] = length = len(decode(token))
+        is_word[token] = len(decode(token)) > length  # a space is implied between two words
+    lengths[list(tokenizer.unsampleable)] = 0
+    words = is_word[stream.ids]
+    spaces = np.count_nonzero(words[1:] & words[:-1])
+    return max(0, stream.characters - int(stream.counts @ lengths) - int(spaces))
 
 
 def line_scores(
