@@ -73,6 +73,12 @@ class Corpus:
         return split_lines(self.name, self._blocks())
 
 
+def documents(folder: Path, encoding: str | None) -> Iterator[tuple[Path, str]]:
+    """Each text file below a folder, in order, with its text."""
+    state_encodings(files := _text_files(folder, encoding))
+    return ((file.path, "".join(file.blocks()).strip()) for file in files)
+
+
 def split_lines(name: str, blocks: Iterable[str]) -> Iterator[str]:
     unfinished: list[str] = []
     done = length = 0

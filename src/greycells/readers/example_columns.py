@@ -1,12 +1,18 @@
-"""Which column of a table holds the texts and which the labels, and whether a row names them."""
+"""The role of each column in a table of examples. What has no evidence for it is not guessed."""
 
 import logging
 import statistics
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import msgspec
 
 from greycells.errors import InputError
+from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.grids import Grid
+from greycells.readers.names import listed
 from greycells.readers.numerals import is_number
+from greycells.readers.table_sequences import likely_series, step_columns, time_columns
 from greycells.readers.tables import Table
 
 TEXT_NAMES = ("text", "sentence", "review", "message", "comment", "tweet", "content", "body")
@@ -14,13 +20,136 @@ _LABEL_NAMES = ("label", "labels", "class", "category", "target", "sentiment", "
 _VALUE_NAMES = ("label", "target", "score", "rating", "value", "y")
 
 _SAMPLE_ROWS = 1000
-_WORDS_IN_PROSE = 3
+_WORDS_IN_PROSE, _LETTERS_IN_UNSPACED_PROSE = 3, 8
 _MOST_WORDS_IN_NAME = 4
 
 logger = logging.getLogger("greycells")
 
 
-def has_header(grid: Grid, names: Iterable[str | None], *, expected: bool = True) -> bool:
+@dataclass(frozen=True)
+class Columns:
+    """The columns that the user named, and the layout of the training file if this is another."""
+
+    text: str | None = None
+    label: str | None = None
+    series: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    trained: ExampleLayout | None = None
+
+    @property
+    def are_named(self) -> bool:
+        return bool(self.text or self.label not in (None, "full") or self.series or self.inputs)
+
+    def to_table(self, grid: Grid) -> Table:
+        """Without a header, the columns are numbered as in training, even if the label is gone."""
+        trained = self.trained or ExampleLayout()
+        names = [self.text, self.label, *self.series, *self.inputs]
+        names += [trained.text, trained.label, *trained.series, *trained.inputs]
+        table = Table.from_grid(grid, header=_has_header(grid, names, expected=trained.header))
+        if table.header_lines or not trained.numbered or self.text:
+            return table
+        unlabelled = [column for column in trained.numbered if column != trained.label]
+        if len(table.columns) == len(unlabelled):
+            return replace(table, frame=table.frame.set_axis(unlabelled, axis="columns"))
+        if len(table.columns) not in (1, len(trained.numbered)):
+            raise InputError(
+                f"{table.name} has {len(table.columns)} columns and no header, but the training "
+                f"file had {len(trained.numbered)}. Give the same ones, with or without the label."
+            )
+        return table
+
+    def layout(self, table: Table, *, numeric: bool) -> ExampleLayout:
+        """Which columns hold the inputs, and which the labels, or the values if `numeric`."""
+        label = self._found(table, "label")
+        if self.trained and self.trained.inputs:
+            layout = self.sequence_layout(table)
+        elif self.series or self.inputs:
+            layout = self._row_for_each_step(table, label, numeric)
+        elif text := self._found(table, "text") or _text_column(table, label):
+            layout = ExampleLayout(text=text)
+        else:
+            layout = _row_for_each_case(table, label, numeric)
+        taken = {layout.text, *layout.inputs}
+        others = [column for column in table.columns if column not in taken]
+        label = label or layout.label or _label_column(table, others, numeric)
+        if label in taken:
+            raise InputError(f"Column {label} cannot be both input and label. Choose two columns.")
+        header = bool(table.header_lines or not table.places)
+        numbered = () if header else tuple(table.columns)
+        return msgspec.structs.replace(layout, label=label, header=header, numbered=numbered)
+
+    def text_column(self, table: Table) -> str:
+        """Of a table that need have no labels."""
+        column = self._found(table, "text") or _text_column(table, self._found(table, "label"))
+        if not column and len(table.columns) > 1:
+            raise InputError(f"{_no_texts(table)} Name the column of texts with --text.")
+        column = column or table.columns[0]
+        logger.info("Reading the texts of %s from column %r.", table.name, column)
+        return column
+
+    def sequence_layout(self, table: Table) -> ExampleLayout:
+        """The training table's columns of sequences, as this table spells them."""
+        assert self.trained
+        if self.text:
+            raise InputError("The model reads numeric sequences, not texts. Leave out --text.")
+        spelling = {column.strip().casefold(): column for column in table.columns}
+        series, inputs, times = (
+            tuple(c if c in table.frame else spelling.get(c.strip().casefold(), c) for c in group)
+            for group in (self.trained.series, self.trained.inputs, self.trained.times)
+        )
+        if absent := [column for column in series + inputs if column not in table.frame]:
+            raise InputError(
+                f"{table.name} lacks {listed(absent)}, which the model was trained with. "
+                "Give a table with the columns of the training file."
+            )
+        return ExampleLayout(series=series, inputs=inputs, times=times)
+
+    def _found(self, table: Table, role: str) -> str | None:
+        """The column that was asked for, or else the one used in training if it is here."""
+        if (asked := getattr(self, role)) is not None:
+            return table.find(asked, role)
+        used = getattr(self.trained, role, None)
+        return table.find(used, role) if used and table.matching(used) else None
+
+    def _row_for_each_step(self, table: Table, label: str | None, numeric: bool) -> ExampleLayout:
+        if self.text or not self.series:
+            raise InputError(
+                "A table with a row for each step needs --series, the column that says which "
+                "sequence a row belongs to, and takes no --text."
+            )
+        series = tuple(dict.fromkeys(table.find(name, "series") for name in self.series))
+        inputs = tuple(dict.fromkeys(table.find(name, "input") for name in self.inputs))
+        others = [column for column in table.columns if column not in (*series, label)]
+        label = label or _label_column(table, [c for c in others if c not in inputs], numeric)
+        others = [column for column in others if column != label]
+        times = tuple(time_columns(table, series, others))
+        if not (inputs := inputs or tuple(c for c in _measurements(table, others) if c not in times)):
+            raise InputError(
+                f"{table.name} has no measurements among {listed(table.columns)}. "
+                "Name each column of numbers to read with --input."
+            )
+        return ExampleLayout(label=label, series=series, inputs=inputs, times=times)
+
+
+def described(table: Table, layout: ExampleLayout) -> str:
+    """The layout, and every column with its role."""
+    if layout.text:
+        form, roles = "text", [f"texts in {layout.text!r}"]
+    elif layout.series:
+        form = "step"
+        roles = [f"sequences named by {listed(layout.series)}"]
+        roles += [f"time in {listed(layout.times)}"] * bool(layout.times)
+        roles += [f"channels in {listed(layout.inputs)}"]
+    else:
+        first, *_, last = layout.inputs
+        form, roles = "sequence", [f"{len(layout.inputs):,} steps in {first!r} to {last!r}"]
+    used = {layout.text, layout.label, *layout.series, *layout.times, *layout.inputs}
+    unused = [column for column in table.columns if column not in used]
+    roles += [f"labels in {layout.label!r}", *[f"ignoring {listed(unused)}"] * bool(unused)]
+    return f"a table with a row for each {form}: {'; '.join(roles)}"
+
+
+def _has_header(grid: Grid, names: Iterable[str | None], *, expected: bool) -> bool:
     """Whether the first full row has a usual or given name, or else nothing that looks like data.
 
     `expected` is False where the training file had no header: then only a name makes one.
@@ -43,54 +172,87 @@ def has_header(grid: Grid, names: Iterable[str | None], *, expected: bool = True
     )
 
 
-def text_column(table: Table, label: str | None = None) -> str:
-    """The column with a usual name for texts, or the only one that could hold them."""
+def _text_column(table: Table, label: str | None) -> str | None:
+    """The column with a usual name for texts, or the only one whose cells look like them."""
     others = [column for column in table.columns if column != label]
-    wordy = [column for column in others if not table.is_numeric(column)]
+    is_pair = len(table.columns) == 2
     named = [column for column in table.matching(*TEXT_NAMES) if column != label]
-    prose = [column for column in wordy if _is_prose(_sample(table, column))]
-    if len(table.columns) == 2 and not named:
-        unnamed = [column for column in wordy if column not in table.matching(*_LABEL_NAMES)]
-        prose = sorted(unnamed, key=lambda column: _variety(_sample(table, column)))[-1:]
-    return _only(table, named or prose or wordy or others, "texts", "--text")
-
-
-def label_column(table: Table, text: str, *, numeric: bool) -> str:
-    """The column with a usual name for labels, or the only one that could hold them."""
-    others = [column for column in table.columns if column != text]
-    names = _VALUE_NAMES if numeric else _LABEL_NAMES
-    named = [column for column in table.matching(*names) if column != text]
-    if numeric:
-        shaped = [column for column in others if table.is_numeric(column)]
+    if named := [column for column in named if is_pair or table.kind(column) == "text"]:
+        return _only(table, named, "texts", "--text")
+    unnamed = [column for column in others if column not in table.matching(*_LABEL_NAMES)]
+    wordy = [c for c in unnamed if table.kind(c) == "text" and not table.is_identifier(c)]
+    if is_pair or not wordy:  # labels have few characters in distinct cells, and texts many
+        return max(wordy, key=lambda c: sum(map(len, set(table.sample(c)))), default=None)
+    prose = [column for column in wordy if _is_prose(table.sample(column))]
+    varied = [column for column in wordy if not _repeats(table.sample(column))]
+    if len(_measurements(table, unnamed)) > (label is None):  # which may be the inputs
+        found = [column for column in prose if column in varied]
     else:
-        shaped = [column for column in others if _has_classes(_sample(table, column))]
-    return _only(table, named or shaped or others, "labels", "--label")
+        found = prose or varied
+    return _only(table, found, "texts", "--text") if found else None
+
+
+def _row_for_each_case(table: Table, label: str | None, numeric: bool) -> ExampleLayout:
+    if label is None and len(found := _label_candidates(table, table.columns, numeric)) == 1:
+        label = found[0]
+    others = [column for column in table.columns if column != label]
+    if label and (steps := step_columns(table, others)):
+        return ExampleLayout(label=label, inputs=tuple(steps))
+    raise InputError(
+        f"{_no_texts(table)} If each row is a step of a sequence, name the column that tells the "
+        f"sequences apart, as in --series {likely_series(table, others) or 'COLUMN'}. If each row "
+        "is a whole sequence, name its label with --label, and keep only numbered columns beside "
+        "it, such as t0, t1, t2. If one column does hold the texts, name it with --text."
+    )
+
+
+def _label_column(table: Table, others: list[str], numeric: bool) -> str:
+    found = _label_candidates(table, others, numeric)
+    found = found or [column for column in others if not table.is_identifier(column)]
+    if not found:
+        raise InputError(
+            f"{table.name} has no column that looks like labels, among {listed(table.columns)}. "
+            "Add one, or name it with --label."
+        )
+    return _only(table, found, "labels", "--label")
+
+
+def _label_candidates(table: Table, others: list[str], numeric: bool) -> list[str]:
+    """The columns with a usual name for labels, or else those whose cells look like them."""
+    usual = table.matching(*(_VALUE_NAMES if numeric else _LABEL_NAMES))
+    if named := [column for column in others if column in usual]:
+        return named
+    if numeric:
+        return _measurements(table, others)
+    return [c for c in others if _repeats(cells := table.sample(c)) and len(set(cells)) > 1]
+
+
+def _measurements(table: Table, columns: list[str]) -> list[str]:
+    return [c for c in columns if table.is_numeric(c) and not table.is_identifier(c)]
 
 
 def _only(table: Table, candidates: list[str], role: str, option: str) -> str:
-    if not candidates:
-        raise InputError(f"{table.name} has one column. Give one of texts and one of labels.")
     if len(candidates) > 1:
         raise InputError(
-            f"Several columns of {table.name} could hold the {role}: {', '.join(candidates)}. "
+            f"Several columns of {table.name} could hold the {role}: {listed(candidates)}. "
             f"Choose one with {option}."
         )
-    logger.info("Taking the %s from column %s. %s chooses another.", role, candidates[0], option)
     return candidates[0]
 
 
-def _sample(table: Table, column: str) -> list[str]:
-    return table.texts(column)[:: len(table) // _SAMPLE_ROWS + 1]
+def _no_texts(table: Table) -> str:
+    numbers = sum(map(table.is_numeric, table.columns))
+    return (
+        f"{table.name} has {len(table.columns):,} column(s), {numbers:,} of them numbers, and "
+        f"none that looks like texts: {listed(table.columns)}."
+    )
 
 
 def _is_prose(cells: list[str]) -> bool:
-    return statistics.fmean(len(cell.split()) for cell in cells) >= _WORDS_IN_PROSE
+    words = statistics.fmean(len(cell.split()) for cell in cells)
+    foreign = statistics.fmean(len(cell) - len(cell.encode("ascii", "ignore")) for cell in cells)
+    return words >= _WORDS_IN_PROSE or foreign >= _LETTERS_IN_UNSPACED_PROSE
 
 
-def _has_classes(cells: list[str]) -> bool:
-    return 1 < len(set(cells)) <= len(cells) / 2
-
-
-def _variety(cells: list[str]) -> int:
-    """The characters in distinct cells: few for labels, many for texts."""
-    return sum(map(len, set(cells)))
+def _repeats(cells: list[str]) -> bool:
+    return len(set(cells)) <= len(cells) / 2

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -20,6 +21,8 @@ MAX_EMPTY_CELLS, MAX_EMPTY_SHARE = 20_000_000, 0.99  # a table may pass one of t
 SEPARATORS = [",", ";", "\t", "|"]
 NO_SEPARATOR = "\x1f"
 _SAMPLE_LINES = 50
+_SAMPLE_CHARACTERS = 1 << 16
+_TABLE_SHARE = 0.8
 _SAMPLE_LINE_LENGTH = 2000
 _DECLARED_SEPARATOR = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
 _STRAY_QUOTE = re.compile(r'(?:^|\t) *"(?!(?:[^"]|"")*+"(?:\t|$))')
@@ -99,6 +102,22 @@ def refuse_ragged(name: str, first: Row, row: Row) -> Row:
                 "around a cell that holds the separator."
             )
     return row
+
+
+def is_named_as_table(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+
+
+def is_delimited(content: str) -> bool:
+    """Whether some separator cuts nearly all the opening lines into the same several cells."""
+    lines = [line for line in content[:_SAMPLE_CHARACTERS].split("\n") if line.strip()]
+    if sum("\t" in line for line in lines) >= _TABLE_SHARE * len(lines):
+        return True
+    for separator in SEPARATORS:
+        widths = Counter(map(len, csv.reader(lines, delimiter=separator)))
+        if any(width > 1 and n >= _TABLE_SHARE * widths.total() for width, n in widths.items()):
+            return True
+    return False
 
 
 def is_spaced(opening: list[str]) -> bool:

@@ -18,7 +18,7 @@ _MOST_PADDED, _MOST_PADDING = 1 << 20, 100  # values of a sequence; and times th
 
 class Case(NamedTuple):
     line: int
-    sequence: NDArray[np.float32]  # (time, channels), NaN where missing
+    sequence: NDArray[np.float64]  # (time, channels), NaN where missing
     label: str | None
 
 
@@ -74,7 +74,7 @@ def _label(place: str, fields: list[str], classes: set[str]) -> str:
     return label
 
 
-def _sequence(place: str, channels: list[str]) -> NDArray[np.float32]:
+def _sequence(place: str, channels: list[str]) -> NDArray[np.float64]:
     """(time, channels). A channel that ends early is missing from there on."""
     columns = [_channel(f"{place}, channel {i}", text) for i, text in enumerate(channels, 1)]
     lengths = list(map(len, columns))
@@ -83,7 +83,7 @@ def _sequence(place: str, channels: list[str]) -> NDArray[np.float32]:
             f"{place} has {len(columns):,} channels of {min(lengths):,} to {max(lengths):,} steps. "
             "Put commas between steps, and colons only between channels."
         )
-    sequence = np.full((max(lengths), len(columns)), np.nan, np.float32)
+    sequence = np.full((max(lengths), len(columns)), np.nan)
     for index, column in enumerate(columns):
         sequence[: len(column), index] = column
     return sequence

@@ -1,0 +1,30 @@
+"""How a file of examples was read. A model keeps this, and reads later files by it."""
+
+from typing import Literal
+
+from greycells.readers.numerals import DecimalMark
+from greycells.storage.structs import Struct
+
+
+class ExampleLayout(Struct, frozen=True):
+    """A table has either a column of `text`, or numeric `inputs`.
+
+    inputs: with `series`, a column for each channel; without, a column for each step.
+    series: the columns that say which sequence a row is a step of.
+    times: the columns that order a sequence's rows.
+    numbered: all the columns of a table that had no header.
+    coarse: whether the labels of lines were cut at their colon.
+    labels_are_words: whether a text too may start as a labelled line does.
+    """
+
+    format: Literal["table", "lines", "fasttext", "folder", "ts"] = "table"
+    header: bool = True
+    label: str | None = None
+    text: str | None = None
+    inputs: tuple[str, ...] = ()
+    series: tuple[str, ...] = ()
+    times: tuple[str, ...] = ()
+    numbered: tuple[str, ...] = ()
+    decimal_marks: dict[str, DecimalMark] = {}  # noqa: RUF012 (msgspec copies it)
+    coarse: bool = False
+    labels_are_words: bool = False
