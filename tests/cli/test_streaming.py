@@ -31,7 +31,7 @@ FORMATS = {
     "a.csv": (
         "classify",
         "A title;;\n;;\nid;text;note\n",
-        lambda n: f'{n};"{WORDS[n % 5]}\n;{n}";\n' + ";;\n" * (n % 9 == 0),
+        lambda n: f'{n};"{WORDS[n % 5]}\n;{n}";\n' if n % 9 else ";;\n",
     ),
     "one column.csv": ("classify", "text\n", lambda n: f"{WORDS[n % 5] * (n % 8 < 5)}\n"),
     "a.tsv": ("classify", "text\tid\n", lambda n: '"' * (n > 100) + f"{WORDS[n % 5]}\t{n}\n"),

@@ -10,8 +10,10 @@ import pytest
 
 from greycells import Classifier, Forecaster, InputError, LanguageModel, Recurrent, load, tanh
 from greycells.migration import open_model
-from greycells.readers.labelled import read_examples, read_inputs
+from greycells.readers.example_layout import ExampleLayout
+from greycells.readers.labelled import read_examples
 from greycells.readers.tables import read_table
+from greycells.readers.unlabelled import read_inputs
 from greycells.storage.model_file import write_model
 from greycells.training import memory
 
@@ -92,7 +94,10 @@ CASES = {
     ),
     "a layer's sizes": (lambda: load(forged_layer(hidden_size=20_000)), "shape"),
     "gzip": (lambda: read_table(bomb()), "200 times"),
-    "a line": (lambda: list(read_inputs(bomb(b"text\n"), layout={})), "line 2.*67,108,864"),
+    "a line": (
+        lambda: list(read_inputs(bomb(b"text\n"), layout=ExampleLayout())),
+        "line 2.*67,108,864",
+    ),
     "an unpacked workbook": (lambda: read_table(workbook(b" " * 2**20, 130)), "200 times"),
     "a sheet's rows": (
         lambda: read_table(workbook(b'<row r="999999999"><c><v>1</v></c></row>')),

@@ -5,8 +5,10 @@ import contextlib
 import numpy as np
 
 from greycells import InputError
-from greycells.readers.labelled import read_examples, read_inputs
+from greycells.readers.example_layout import ExampleLayout
+from greycells.readers.labelled import read_examples
 from greycells.readers.tagged import read_tagged, read_untagged
+from greycells.readers.unlabelled import read_inputs
 
 TS_FILES = [
     "# A comment\n@problemName waves\n@timeStamps false\n@classLabel true up down\n@data\n"
@@ -29,9 +31,9 @@ def test_ts_files(fuzz, changed_text, tmp_path):
         examples = None
         with contextlib.suppress(InputError):
             examples = read_examples(path, numeric=rng.random() < 0.3)
-        sequences = list(read_inputs(path, layout={"format": "ts"}))
+        sequences = list(read_inputs(path, layout=ExampleLayout("ts")))
         assert len({sequence.shape[1] for sequence in sequences}) == 1
-        assert all(s.size and s.dtype == np.float32 and not np.isinf(s).any() for s in sequences)
+        assert all(s.size and s.dtype == np.float64 and not np.isinf(s).any() for s in sequences)
         if examples:
             assert len(examples.labels or examples.values) == len(sequences)
             for whole, streamed in zip(examples.inputs, sequences, strict=True):

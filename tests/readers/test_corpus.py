@@ -115,3 +115,27 @@ def test_each_example_becomes_a_line():
 def test_bad_examples_are_refused(examples, message):
     with pytest.raises(InputError, match=message):
         Corpus.from_lines(examples)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_stray_carriage_return_ends_no_line(save, line_end):
+    path = save(f"one\rtwo{line_end}three{line_end}".encode())
+    assert list(Corpus.from_paths([path]).lines()) == ["one two", "three"]
+
+
+@pytest.mark.parametrize("good", [FRENCH, "Привет, мир\n" * 3, "a café\nb\nc\n"])
+def test_one_bad_byte_does_not_change_the_encoding(save, good):
+    with pytest.raises(InputError, match="line 4, is not valid utf-8"):
+        text_of(Corpus.from_paths([save(good.encode() + b"une fen\xeatre\n")]))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("plain words\n" * 50 + "une fenêtre\n", "latin-1"),
+        ("今天天气很好，我们一起去公园散步吧。\n" * 9, "gbk"),
+        ("Сегодня хорошая погода, пойдём гулять в парк.\n" * 9, "cp1251"),
+    ],
+)
+def test_other_encodings_are_not_taken_for_damaged_utf8(save, text, encoding):
+    assert text_of(Corpus.from_paths([save(text.encode(encoding))])) == text

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from greycells.errors import InputError
-from greycells.readers.labelled import read_examples, read_inputs
+from greycells.readers.example_layout import ExampleLayout
+from greycells.readers.labelled import read_examples
+from greycells.readers.unlabelled import read_inputs
 
 TEXTS = ['"so good, really', "a dull film", "", "what a treat"]
 LABELS = ["pos", "neg", "neg", "pos"]
@@ -74,7 +76,7 @@ def test_sequences_of_unequal_length(write):
     ("text", "message"),
     [
         ("text,label\ngood,pos\nbad,\n", "line 3, column label: the label is empty"),
-        ("text,label,class\ngood,a,b\n", "label, class. Choose one with --label"),
+        ("text,label,class\ngood,a,b\n", "'label', 'class'. Choose one with --label"),
         ("__label__a x\n__label__a __label__b y\n", "line 2, has 2 labels"),
         ("".join(f"word{i} and more\n" for i in range(30)), "seems to have no labels"),
         (TS + "1:b\n", "line 7: expected 2 channels"),
@@ -92,7 +94,7 @@ def test_a_value_that_is_no_number(write):
         read_examples(write("text,score\ngood,1\nbad,NA\n"), numeric=True)
 
 
-@pytest.mark.parametrize("layout", [{"format": "lines"}, {"format": "table", "text": "text"}])
+@pytest.mark.parametrize("layout", [ExampleLayout("lines"), ExampleLayout(text="text")])
 def test_plain_lines_keep_their_commas_blanks_and_first_words(write, layout):
     inputs = read_inputs(
         write("pos, i say\n\nneg or not, who knows\n"), layout=layout, labels=LABELS
@@ -102,7 +104,7 @@ def test_plain_lines_keep_their_commas_blanks_and_first_words(write, layout):
 
 def test_a_column_of_texts_alone(write):
     path = write("text\ngood, very good\n\nbad, so bad\n", "new.csv")
-    inputs = read_inputs(path, layout={"format": "table", "text": "text"})
+    inputs = read_inputs(path, layout=ExampleLayout(text="text"))
     assert list(inputs) == ["good, very good", "", "bad, so bad"]
 
 
@@ -120,7 +122,7 @@ def test_a_label_is_one_class_however_its_accent_is_written(write):
     assert read_examples(write("caf\u00e9 hot\ncafe\u0301 black\n")).labels == ["caf\u00e9"] * 2
 
 
-@pytest.mark.parametrize("layout", [{"format": "lines"}, {"format": "table", "text": "review"}])
+@pytest.mark.parametrize("layout", [ExampleLayout("lines"), ExampleLayout(text="review")])
 def test_a_table_is_known_by_its_header_whatever_the_file_is_called(write, layout):
     assert list(read_inputs(write("id,text\n1,good\n2,bad\n"), layout=layout)) == ["good", "bad"]
     lines = ["no, comment", "yes, please"]

@@ -4,6 +4,7 @@ import gzip
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 from greycells.errors import InputError
@@ -110,3 +111,105 @@ def test_formulas_stay_text_and_numbers_stay_numbers():
 def test_the_numbers_that_pandas_heads_columns_with_are_no_row(read, width):
     table = read(pd.DataFrame(np.full((2, width), 1.5)).to_csv())
     assert table.numbers("0").tolist() == [1.5, 1.5]
+
+
+def test_signs_alone_are_no_formula_and_an_apostrophe_gets_a_notice(caplog):
+    assert csv_text([["+"], ["-"], ["--"], ["="]]) == "+\n-\n--\n=\n"
+    assert not caplog.text
+    assert csv_text([["+a"]]) == "'+a\n"
+    assert "apostrophe" in caplog.text
+
+
+THOUSANDS = "day;sales\n01.2024;1.594\n02.2024;1.630\n"
+
+
+@pytest.mark.parametrize(
+    "text", [THOUSANDS, THOUSANDS.replace(";", "\t"), "sales\n1.594\n1.630\n", "sales\n1,594\n2\n"]
+)
+def test_an_ambiguous_notation_waits_for_the_option(read, text):
+    with pytest.raises(InputError, match=r"line 2.*may mean 1594 or 1.594.*decimal=','"):
+        read(text).numbers("sales")
+    assert {read(text).with_decimal(mark).numbers("sales")[0] for mark in ".,"} == {1594, 1.594}
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("price;sales\n2,5;1.594\n3;1.630\n", 1594),
+        ("price;sales\n2.5;1.594\n3;1.630\n", 1.594),
+        ("price,sales\n2,1.594\n3,1.631\n", 1.594),
+        ('{"sales": 1.594}\n{"sales": 1.631}\n', 1.594),
+    ],
+)
+def test_the_rest_of_a_file_settles_a_notation(read, text, first):
+    assert read(text).numbers("sales")[0] == first
+
+
+def test_a_later_table_is_read_in_the_notation_of_training(read):
+    training = read(THOUSANDS + "03.2024;1.282,50\n")
+    assert training.numbers("sales").tolist() == [1594, 1630, 1282.5]
+
+    def later(text):
+        return read(text).with_decimal(training.decimal_marks).numbers("sales").tolist()
+
+    assert later(THOUSANDS) == [1594, 1630]
+    assert later("day,sales\na,1594.5\nb,1630.0\n") == [1594.5, 1630]
+    assert later('{"sales": 1.594}\n') == [1.594]
+    with pytest.raises(InputError, match=r"line 4.*another decimal mark"):
+        later(THOUSANDS + "03.2024;1.63\n")
+
+
+@pytest.mark.parametrize(
+    ("tickers", "names"),
+    [(["ACME"], ["Close", "Volume"]), (["A", "7203.T"], ["Close A", "Close 7203.T", "Volume A"])],
+)
+def test_a_stacked_header_gives_one_name_to_each_column(read, tickers, names):
+    columns = pd.MultiIndex.from_product([["Close", "Volume"], tickers], names=["Price", "Ticker"])
+    values = np.arange(9.0 * len(columns)).reshape(9, -1)
+    frame = pd.DataFrame(values, pd.date_range("2024-01-01", periods=9, name="Date"), columns)
+    for table in (read(frame.to_csv()), Table.from_frame(frame)):
+        assert table.columns[: len(names) + 1] == ["Date", *names]
+        assert table.numbers(names[0]).tolist() == values[:, 0].tolist()
+
+
+@pytest.mark.parametrize("label", ["Total", "GRAND TOTAL:", "Yhteensä", ""])
+def test_a_last_row_of_totals_is_left_out(read, caplog, label):
+    table = read(f"item,sales\nweek 1,10\nweek 2,12\nweek 3,11\n{label},33\n").without_total()
+    assert table.numbers("sales").tolist() == [10, 12, 11]
+    assert "line 5, which is the total" in caplog.text
+
+
+def test_only_a_total_is_left_out(read):
+    rows = "item,sales\nweek 1,10\nweek 2,12\nnorth,11\n"
+    for last in ("week 4,33", "north,33", "south,9"):
+        assert len(read(rows + last).without_total()) == 4
+    with pytest.raises(InputError, match="line 5, is called a total"):
+        read(rows + "Total,99").without_total()
+
+
+def test_flags_and_bounds(read):
+    table = read("promo,hits\nTrue,<1\nfalse,<1\n,5\n")
+    assert (table.kind("promo"), table.kind("hits")) == ("flag", "number")
+    np.testing.assert_equal(table.numbers("promo"), [1, 0, np.nan])
+    with pytest.raises(InputError, match=r"line 2.*missing='<1'"):
+        table.numbers("hits", [])
+    np.testing.assert_equal(table.numbers("hits", ["<1"]), [np.nan, np.nan, 5])
+
+
+def test_polars_and_parquet_give_what_csv_does(read, tmp_path):
+    expected = read("day,shop,sold\n2024-01-01,north,1.5\n2024-01-02,,\n")
+    frame = pl.read_csv(tmp_path / "sales.csv", try_parse_dates=True)
+    frame.write_parquet(tmp_path / "a.parquet")
+    for table in (Table.from_frame(frame), read_table(tmp_path / "a.parquet")):
+        assert table.columns == expected.columns
+        assert all(table.texts(column) == expected.texts(column) for column in ("day", "shop"))
+        np.testing.assert_equal(table.numbers("sold"), expected.numbers("sold"))
+    (tmp_path / "a.parquet").write_text("no")
+    with pytest.raises(InputError, match="not a whole Parquet file"):
+        read_table(tmp_path / "a.parquet")
+
+
+def test_nested_fields_become_columns(read, tmp_path):
+    pd.DataFrame({"pair": [{"en": "a", "fr": "b"}]}).to_parquet(tmp_path / "a.parquet")
+    for table in (read('{"pair": {"en": "a", "fr": "b"}}'), read_table(tmp_path / "a.parquet")):
+        assert table.frame.to_dict("list") == {"pair.en": ["a"], "pair.fr": ["b"]}

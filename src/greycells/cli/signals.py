@@ -52,11 +52,10 @@ def _sequences(model: Any, request: Any) -> Iterator[Iterator[Any]]:
 
     from greycells.readers.line_stream import LineStream
     from greycells.readers.table_stream import delimited_pieces
-    from greycells.readers.tables import Table, is_json_lines, read_table
+    from greycells.readers.tables import Table, is_binary_table, is_json_lines, read_table
     from greycells.readers.ts_files import is_ts, ts_cases
-    from greycells.readers.workbooks import is_workbook
 
-    if is_workbook(path, request.sheet):
+    if is_binary_table(path, request.sheet):
         yield iter([_steps(model, read_table(path, sheet=request.sheet))])
         return
     lines = LineStream.read(path, request.encoding)
@@ -105,7 +104,7 @@ def _case(model: Any, case: Any, path: Path) -> Any:
 
     if np.isnan(case.sequence).any():
         raise InputError(f"{path}, line {case.line}: a value is missing. Fill it in.")
-    return _by_channel(model, case.sequence, path)
+    return _by_channel(model, case.sequence.astype(np.float32), path)
 
 
 def _steps(model: Any, table: Any) -> Any:

@@ -1,5 +1,6 @@
 """A regressor, from version 1."""
 
+from greycells.migration.example_layout import upgraded_layout
 from greycells.migration.words import text_features
 from greycells.storage.model_file import ModelFile
 
@@ -9,5 +10,6 @@ def upgrade(file: ModelFile) -> None:
     description = file.description
     if (layout := description["layout"] or {}).get("format") == "audio":
         description["sample_rate"], description["layout"] = layout["rate"], None
+    file.description["layout"] = upgraded_layout(file.description["layout"])
     if "words" in (schema := file.description["schema"]):
         schema["words"] = text_features(schema["words"])

@@ -123,7 +123,9 @@ class Columns:
         label = label or _label_column(table, [c for c in others if c not in inputs], numeric)
         others = [column for column in others if column != label]
         times = tuple(time_columns(table, series, others))
-        if not (inputs := inputs or tuple(c for c in _measurements(table, others) if c not in times)):
+        if not (
+            inputs := inputs or tuple(c for c in _measurements(table, others) if c not in times)
+        ):
             raise InputError(
                 f"{table.name} has no measurements among {listed(table.columns)}. "
                 "Name each column of numbers to read with --input."

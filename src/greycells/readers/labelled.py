@@ -46,6 +46,11 @@ class Examples:
     values: NDArray[np.float64] | None
     layout: ExampleLayout
 
+    @property
+    def pair(self) -> tuple[Inputs, object]:
+        """X and y."""
+        return self.inputs, self.values if self.labels is None else self.labels
+
 
 def read_examples(
     path: str | Path,
@@ -94,7 +99,7 @@ class _Reader:
     classes: Collection[str]
 
     def table(self, table: Table) -> Examples:
-        table = self._in_notation(table.without_total() if self.numeric else table)
+        table = self._in_notation(table)
         layout = self.columns.layout(table, numeric=self.numeric)
         logger.info("%s is %s.", table.name, described(table, layout))
         if not layout.text:
@@ -139,7 +144,9 @@ class _Reader:
         return self._examples(list(sequences), table, ExampleLayout("ts"))
 
     def folder(self, folder: Path, encoding: str | None) -> Examples:
-        found = [(file.relative_to(folder).parts, text) for file, text in documents(folder, encoding)]
+        found = [
+            (file.relative_to(folder).parts, text) for file, text in documents(folder, encoding)
+        ]
         inside = [(parts, text) for parts, text in found if len(parts) > 1]
         _require_class_folders(folder, [parts for parts, _ in inside])
         self._state(str(folder), "a folder with a folder of texts for each label")

@@ -14,9 +14,12 @@ from greycells.terminal.requests import PredictRequest
 @with_training_options
 def train(
     training: Training,
-    path: Annotated[Path, file("A table, labelled lines, a folder of classes, or a .ts file.")],
+    path: Annotated[Path, file("A table, labelled lines, a folder of classes, .ts or ARFF.")],
     text: options.Text = None,
     label: options.Label = None,
+    series: examples.Series = None,
+    input: examples.Input = None,
+    decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     members: options.Members = None,
 ) -> None:
@@ -24,12 +27,13 @@ def train(
     from greycells.tasks.classify.model import Classifier
 
     model = training.model(Classifier, {"members": members})
-    examples.train(training, model, path, text=text, label=label, sheet=sheet, numeric=False)
+    reading = {"text": text, "label": label, "series": series, "input": input}
+    examples.train(training, model, path, **reading, decimal=decimal, sheet=sheet)
 
 
 def predict(model: Any, request: PredictRequest, text: str | None = None) -> Iterator[str]:
     classes = model.classes_.tolist()
-    for batch in examples.inputs(model, request, text, list(map(str, classes))):
+    for batch in examples.inputs(model, request, text):
         for row in model.predict_proba(batch):
             label = classes[row.argmax()]
             probabilities = dict(zip(classes, row.tolist(), strict=True))

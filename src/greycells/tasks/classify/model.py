@@ -16,6 +16,7 @@ from greycells.backends.protocol import Array, Indices
 from greycells.errors import InputError
 from greycells.layers.losses import cross_entropy
 from greycells.layers.parameters import Parameters
+from greycells.readers.example_layout import ExampleLayout
 from greycells.storage.structs import Finite, require
 from greycells.tasks.classify.metrics import compare_with_commonest, confusion, macro_f1
 from greycells.tasks.summary import counted, listed_counts, shown
@@ -55,12 +56,12 @@ class ClassifySchema(InputSchema, frozen=True, kw_only=True):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(Supervised[Labelled, ClassifySchema, dict[str, Any]]):
+class Classifier(Supervised[Labelled, ClassifySchema, ExampleLayout]):
     """X is strings, a (batch, time, features) array, or a list of (time, features) arrays."""
 
     kind: ClassVar[str] = "classify"
     schema_type: ClassVar[Any] = ClassifySchema
-    layout_type: ClassVar[Any] = dict
+    layout_type: ClassVar[Any] = ExampleLayout
 
     def fit(
         self, X: Any, y: Any, *, valid: tuple[Any, Any] | None = None, **options: Unpack[RunOptions]

@@ -1,40 +1,50 @@
 """Files of labelled texts or sequences, which the classifier and the regressor read alike."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from greycells.errors import InputError
 from greycells.tasks.commands.training import Training
-from greycells.terminal.options import refuse_unused
+from greycells.terminal.options import option, refuse_unused
 from greycells.terminal.requests import EvaluateRequest, PredictRequest
 
-_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl")
+Series = Annotated[list[str] | None, option("Says which sequence a row is a step of.", "COLUMN")]
+Input = Annotated[
+    list[str] | None, option("A channel to read; by default, the other numbers.", "COLUMN")
+]
+
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl", ".parquet")
 
 
-def train(training: Training, model: Any, path: Path, numeric: bool, **reading: Any) -> None:
+def train(training: Training, model: Any, path: Path, **given: Any) -> None:
     from greycells.readers.labelled import read_examples
 
-    def read(source: Path, **more: Any) -> tuple[Any, Any]:
-        examples = read_examples(
-            source, numeric=numeric, encoding=training.encoding, **reading, **more
-        )
-        model.layout_ = more.get("layout", examples.layout)
-        return examples.inputs, examples.values if numeric else examples.labels
+    numeric = model.kind == "regress"
+    given |= {"series": given["series"] or (), "inputs": given.pop("input") or ()}
+    read = partial(read_examples, numeric=numeric, encoding=training.encoding, **given)
+    examples, valid = read(path), None
+    model.layout_ = examples.layout
+    if training.valid:
+        valid = read(training.valid, layout=examples.layout, classes=set(examples.labels or ()))
+    training.run(model, examples.pair, valid and valid.pair, [path])
 
-    data = read(path)
-    training.run(model, data, training.valid and read(training.valid, layout=model.layout_), [path])
+
+def inputs(model: Any, request: PredictRequest, text: str | None) -> Iterator[Any]:
+    return request.batches(_inputs(model, request.source, request.encoding, text, request.sheet))
 
 
-def inputs(
-    model: Any, request: PredictRequest, text: str | None, labels: Any = ()
+def _inputs(
+    model: Any, path: Path, encoding: str | None, text: str | None, sheet: str | None
 ) -> Iterator[Any]:
-    from greycells.readers.labelled import read_inputs
+    from greycells.readers.example_layout import ExampleLayout
+    from greycells.readers.unlabelled import read_inputs
 
-    layout = model.layout_ or {"format": "table" if model.info()["input"] == "text" else "ts"}
-    reading = {"encoding": request.encoding, "sheet": request.sheet}
-    inputs = read_inputs(request.source, layout=layout, text=text, labels=labels, **reading)
-    return request.batches(inputs)
+    layout = model.layout_ or ExampleLayout("table" if model.info()["input"] == "text" else "ts")
+    return read_inputs(
+        path, layout=layout, text=text, labels=_class_names(model), encoding=encoding, sheet=sheet
+    )
 
 
 def evaluate(
@@ -46,19 +56,23 @@ def evaluate(
 ) -> Any:
     from greycells.readers.labelled import read_examples
 
-    numeric = model.kind == "regress"
     examples = read_examples(
         request.path,
         text=text,
         label=label,
-        numeric=numeric,
+        numeric=model.kind == "regress",
         encoding=request.encoding,
         sheet=sheet,
         layout=model.layout_,
+        classes=_class_names(model),
     )
-    if numeric:
-        return model.evaluate(examples.inputs, examples.values)
-    return model.evaluate(examples.inputs, _as_classes(examples.labels or [], model.classes_))
+    if examples.labels is None:
+        return model.evaluate(*examples.pair)
+    return model.evaluate(examples.inputs, _as_classes(examples.labels, model.classes_))
+
+
+def _class_names(model: Any) -> list[str]:
+    return list(map(str, getattr(model, "classes_", ())))
 
 
 def _as_classes(labels: list[str], classes: Any) -> list[Any]:
@@ -79,16 +93,10 @@ def _as_classes(labels: list[str], classes: Any) -> list[Any]:
 def read_inspected(
     model: Any, path: Path, encoding: str | None, text: str | None = None, sheet: str | None = None
 ) -> Any:
-    from greycells.readers.labelled import read_inputs
-
-    if model.info()["input"] != "text":
-        refuse_unused({"text": text}, read_numbers, model.kind)
-        return read_numbers(model, path, encoding, sheet)
-    layout = model.layout_ or {"format": "table"}
-    labels = list(map(str, getattr(model, "classes_", ())))
-    return read_inputs(
-        path, layout=layout, text=text, labels=labels, encoding=encoding, sheet=sheet
-    )
+    if model.info()["input"] == "text" or (model.layout_ and model.layout_.inputs):
+        return _inputs(model, path, encoding, text, sheet)
+    refuse_unused({"text": text}, read_numbers, model.kind)
+    return read_numbers(model, path, encoding, sheet)
 
 
 def read_numbers(model: Any, path: Path, encoding: str | None, sheet: str | None = None) -> Any:
@@ -105,6 +113,7 @@ def read_numbers(model: Any, path: Path, encoding: str | None, sheet: str | None
         return _recording(model, path)
     if suffix in _TABLES or sheet:
         table = read_table(path, encoding=encoding, sheet=sheet)
+        table = table.with_decimal(dict.fromkeys(table.columns, "plain"))
         return [np.column_stack([table.numbers(column) for column in table.columns])]
     if suffix != ".npy":
         lines = LineStream.read(path, encoding)

@@ -20,6 +20,9 @@ def train(
     target: Annotated[Path | None, file("The effect's output, a WAV file.", "[TARGET]")] = None,
     text: options.Text = None,
     label: options.Label = None,
+    series: examples.Series = None,
+    input: examples.Input = None,
+    decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     members: options.Members = None,
 ) -> None:
@@ -28,16 +31,19 @@ def train(
     from greycells.tasks.regress.model import Regressor
 
     model = training.model(Regressor, {"members": members})
-    if not (target or is_audio(path)):
-        examples.train(training, model, path, text=text, label=label, sheet=sheet, numeric=True)
-        return
-    effects.train(training, model, path, target)
+    reading = {"text": text, "label": label, "series": series, "input": input}
+    reading |= {"decimal": decimal, "sheet": sheet}
+    if target or is_audio(path):
+        refuse_unused(reading, effects.train, "sound")
+        effects.train(training, model, path, target)
+    else:
+        examples.train(training, model, path, **reading)
 
 
 def predict(model: Any, request: PredictRequest, text: str | None = None) -> Iterator[str] | None:
     if model.sample_rate_ is None:
         return _numbers(model, request, text)
-    refuse_unused({"text": text}, effects.predict, model.kind)
+    refuse_unused({"text": text}, effects.predict, "sound")
     effects.predict(model, request)
     return None
 
@@ -59,6 +65,7 @@ def evaluate(
 ) -> Any:
     if not target and model.sample_rate_ is None:
         return examples.evaluate(model, request, text, label, sheet)
+    refuse_unused({"text": text, "label": label, "sheet": sheet}, effects.evaluate, "sound")
     return effects.evaluate(model, request.path, target)
 
 

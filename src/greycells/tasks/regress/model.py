@@ -14,6 +14,7 @@ from greycells.errors import InputError
 from greycells.layers.losses import squared_error
 from greycells.layers.model import bidirectional
 from greycells.layers.parameters import Parameters
+from greycells.readers.example_layout import ExampleLayout
 from greycells.storage.model_file import ModelFile
 from greycells.storage.structs import Size, from_plain, require
 from greycells.tasks.regress import following
@@ -37,7 +38,7 @@ from greycells.training.validation import Comparison, Validation
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Regressor(Supervised[Paired, RegressSchema, dict[str, Any]]):
+class Regressor(Supervised[Paired, RegressSchema, ExampleLayout]):
     """X is as for `Classifier`. y has a value or several for each sequence, or for each step.
 
     per_step: whether y is for each step. A step's prediction then depends only on the steps up
@@ -47,7 +48,7 @@ class Regressor(Supervised[Paired, RegressSchema, dict[str, Any]]):
     kind: ClassVar[str] = "regress"
     fixed_by_init: ClassVar[tuple[str, ...]] = (*Supervised.fixed_by_init, "per_step")
     schema_type: ClassVar[Any] = RegressSchema
-    layout_type: ClassVar[Any] = dict
+    layout_type: ClassVar[Any] = ExampleLayout
 
     per_step: bool | None = None
 
