@@ -53,6 +53,12 @@ def test_a_row_for_each_sequence(sep, header):
         np.testing.assert_equal(list(inputs), examples.inputs)
 
 
+@pytest.mark.parametrize("name", ["kind", 6])
+def test_a_header_of_bare_numbers_is_no_example(name):
+    examples = read_examples(saved(CASES.set_axis([*range(6), name], axis="columns")))
+    np.testing.assert_equal(examples.pair, (WAVES[..., None], LABELS))
+
+
 def test_arff_holds_sequences_or_texts():
     examples = read_examples(saved(ARFF, "a.arff"))
     np.testing.assert_equal(examples.inputs, WAVES[..., None])
@@ -75,9 +81,7 @@ def test_a_row_for_each_step(order, caplog):
         examples = read_examples(path, series=["id"], label="activity")
     np.testing.assert_equal(examples.inputs, np.stack([WAVES, -WAVES], axis=2))
     assert examples.labels == ["walk", "run"] * 4
-    assert (
-        "time in 'time'; channels in 'x', 'z'; labels in 'activity'; ignoring 'note'" in caplog.text
-    )
+    assert "'time'; channels in 'x', 'z'; labels in 'activity'; ignoring 'note'" in caplog.text
     new = saved(STEPS[["z", "x", "id"]].rename(columns=str.upper))
     np.testing.assert_equal(list(read_inputs(new, layout=examples.layout)), examples.inputs)
 

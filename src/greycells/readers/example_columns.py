@@ -10,8 +10,9 @@ import msgspec
 from greycells.errors import InputError
 from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.grids import Grid
+from greycells.readers.headers import numbers_columns
 from greycells.readers.names import listed
-from greycells.readers.numerals import is_number
+from greycells.readers.numerals import is_amount, is_number, present_rows
 from greycells.readers.table_sequences import likely_series, step_columns, time_columns
 from greycells.readers.tables import Table
 
@@ -21,7 +22,7 @@ _VALUE_NAMES = ("label", "target", "score", "rating", "value", "y")
 
 _SAMPLE_ROWS = 1000
 _WORDS_IN_PROSE, _LETTERS_IN_UNSPACED_PROSE = 3, 8
-_MOST_WORDS_IN_NAME = 4
+_MOST_WORDS_IN_NAME, _FEW_ROWS = 4, 20
 
 logger = logging.getLogger("greycells")
 
@@ -123,9 +124,8 @@ class Columns:
         label = label or _label_column(table, [c for c in others if c not in inputs], numeric)
         others = [column for column in others if column != label]
         times = tuple(time_columns(table, series, others))
-        if not (
-            inputs := inputs or tuple(c for c in _measurements(table, others) if c not in times)
-        ):
+        inputs = inputs or tuple(c for c in _measurements(table, others) if c not in times)
+        if not inputs:
             raise InputError(
                 f"{table.name} has no measurements among {listed(table.columns)}. "
                 "Name each column of numbers to read with --input."
@@ -166,6 +166,12 @@ def _has_header(grid: Grid, names: Iterable[str | None], *, expected: bool) -> b
     repeated = {cell for row in rows[start + 1 :] for cell in row}
     opening = {cell for row in rows[: start + 1] for cell in row if cell} - repeated
     if any(cell.casefold() in known for cell in opening):
+        return True
+    below = rows[start + 1 : start + 1 + _FEW_ROWS]
+    # A word above a column of numbers names it, whatever the other cells are.
+    words = [i for i in present_rows(rows[start]) if not is_amount(rows[start][i])]
+    is_named = any(all(is_number("".join(row[i : i + 1])) for row in below) for i in words)
+    if expected and len(below) > 2 and (is_named or numbers_columns(rows[start], below)):
         return True
     return expected and not any(
         cell in repeated or is_number(cell) or len(cell.split()) > _MOST_WORDS_IN_NAME

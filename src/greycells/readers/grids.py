@@ -36,6 +36,7 @@ class Grid:
     rows: list[tuple[str, ...]]
     lines: list[int]
     separator: str | None = None
+    is_whole: bool = True  # or else the opening of a stream
 
     @classmethod
     def of(cls, name: str, rows: Iterable[Row], separator: str | None = None) -> Self:

@@ -29,7 +29,7 @@ def header_rows(grid: Grid, cells: pd.DataFrame) -> range:
     if _is_data(cells.iloc[start].tolist()):
         start = 0
     first, *below = cells.iloc[start : start + _MOST_HEADER_ROWS + 1].to_numpy().tolist()
-    if _is_data(first):
+    if _is_data(first) and not numbers_columns(first, below):
         return range(0)
     is_indexed = np.mean([bool(_STARTS_WITH_DIGIT.match(c)) for c in cells.iloc[:100, 0]]) > 0.5
     rows = range(start, start + 1 + (_stacked_rows(below) if is_indexed else 0))
@@ -39,6 +39,14 @@ def header_rows(grid: Grid, cells: pd.DataFrame) -> range:
     if len(rows) > 1:
         logger.info("The header of %s takes lines %d to %d.", grid.name, top, bottom)
     return rows
+
+
+def numbers_columns(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row counts 0, 1, 2, 3 or 1, 2, 3, 4 above fractions, as a header of steps does."""
+    counts = {i: int(cell) for i, cell in enumerate(row) if cell.isdecimal() and len(cell) < 9}
+    is_count = len(counts) > 3 and min(counts.values()) < 2 and not any("." in c for c in row)
+    has_fractions = any("." in cell for other in below[:3] for cell in other)
+    return is_count and has_fractions and set(np.diff(list(counts.values()))) == {1}
 
 
 def column_names(levels: Sequence[Sequence[str]]) -> list[str]:

@@ -83,7 +83,8 @@ def read_examples(
     if labelled_lines.is_fasttext(content):
         return reader.fasttext(name, content)
     has_values = numeric and labelled_lines.start_with_values(content)
-    is_table = columns.are_named or is_named_as_table(path) or is_spaced(content.split("\n", 50))
+    has_numbers = is_spaced(content.split("\n", 50)) and not (layout and layout.format == "lines")
+    is_table = columns.are_named or is_named_as_table(path) or has_numbers
     if is_table or (is_delimited(content) and not has_values):
         return reader.table(columns.to_table(delimited_grid(name, content)))
     return reader.lines(name, content)
@@ -144,9 +145,8 @@ class _Reader:
         return self._examples(list(sequences), table, ExampleLayout("ts"))
 
     def folder(self, folder: Path, encoding: str | None) -> Examples:
-        found = [
-            (file.relative_to(folder).parts, text) for file, text in documents(folder, encoding)
-        ]
+        files = documents(folder, encoding)
+        found = [(file.relative_to(folder).parts, text) for file, text in files]
         inside = [(parts, text) for parts, text in found if len(parts) > 1]
         _require_class_folders(folder, [parts for parts, _ in inside])
         self._state(str(folder), "a folder with a folder of texts for each label")

@@ -63,7 +63,7 @@ def worksheet_column(
         yield from table.texts(choose(table))
         return
     with worksheet(path, sheet) as (name, rows):
-        opening = Grid.of(name, _opening(rows)).padded()
+        opening = _opening(name, rows).padded()
         column = choose(table := to_table(opening))
         below = _below_header(table, chain(opening, rows))
         yield from _cells(table, column, table.columns.index(column), below)
@@ -74,18 +74,19 @@ def _delimited(
 ) -> tuple[Table, Iterator[Row]]:
     """The opening's table, and every row below its header."""
     separator, rows = delimited_rows(lines.name, batches(lines), separator)
-    opening = Grid.of(lines.name, _opening(rows), separator)
+    opening = _opening(lines.name, rows, separator)
     table = to_table(opening)
     first = next(row for row in opening if row[0] == table.header_lines.start)
     checked = (refuse_ragged(lines.name, first, row) for row in rows)
     return table, _below_header(table, chain(opening, checked))
 
 
-def _opening(rows: Iterator[Row]) -> list[Row]:
+def _opening(name: str, rows: Iterator[Row], separator: str | None = None) -> Grid:
     """Enough to hold a header and rows below it, however long they are."""
     below_blanks = dropwhile(lambda row: not any(row[1]), rows)
     top = list(islice(below_blanks, 20))
-    return top + next(batches(rows, lambda row: sum(map(len, row[1]))), [])
+    top += next(batches(rows, lambda row: sum(map(len, row[1]))), [])
+    return replace(Grid.of(name, top, separator), is_whole=False)
 
 
 def _below_header(table: Table, rows: Iterable[Row]) -> Iterator[Row]:

@@ -341,8 +341,11 @@ def _filled_cells(grid: Grid) -> pd.DataFrame:
     rows, columns = np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0))
     if not len(rows):
         raise InputError(f"There is nothing to read: every cell of {grid.name} is empty.")
+    within = np.arange(rows[0], rows[-1] + 1)
     if len(columns) == 1:
-        rows = np.arange(rows[0], rows[-1] + 1)
+        return cells.iloc[within, columns]
+    if grid.is_whole and (empty := len(within) - len(rows)):
+        logger.info("Skipping the empty rows of %s: %d.", grid.name, empty)
     return cells.iloc[rows, columns]
 
 

@@ -15,6 +15,7 @@ from greycells.readers.example_columns import TEXT_NAMES, Columns
 from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.grids import NO_SEPARATOR, delimited_grid, is_delimited, is_named_as_table
 from greycells.readers.line_stream import LineStream
+from greycells.readers.names import listed
 from greycells.readers.table_sequences import sequences_in
 from greycells.readers.table_stream import delimited_column, json_column, worksheet_column
 from greycells.readers.tables import Table, is_binary_table, is_json_lines, read_table
@@ -90,6 +91,9 @@ def _sequences(table: Table, columns: Columns) -> Iterator[Any]:
                 f"{table.name}, line {above + 1}, is empty, so the answers below it would not "
                 "line up with their rows. Remove it."
             )
+    if layout.series:
+        names = listed(layout.series)
+        logger.info("There is one answer for each value of %s, in the file's order.", names)
     return iter(sequences_in(table.with_decimal(columns.trained.decimal_marks), layout)[0])
 
 
