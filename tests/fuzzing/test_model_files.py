@@ -16,6 +16,7 @@ import greycells
 from greycells import InputError, Recurrent, TrainingError, load
 from greycells.cli import app
 from greycells.migration import open_model
+from greycells.readers.example_layout import ExampleLayout
 from greycells.storage import model_file
 from greycells.storage.model_file import read_model, write_model
 
@@ -39,9 +40,9 @@ CONLL = "the\tB-a\ngrey\tO\n"
 TASKS = [
     ("LanguageModel", {}, (" ".join(TEXTS),), TEXTS[0], None),
     ("LanguageModel", {"tokens": "word"}, (TEXTS,), TEXTS[0], None),
-    ("Classifier", {}, (TEXTS, ["a", "b"] * 2), CSV, {"format": "table", "text": "text"}),
-    ("Classifier", {}, (STEPS, [0, 1] * 2), TS, {"format": "ts"}),
-    ("Regressor", {}, (TEXTS, [1, 2, 3, 4]), CSV, {"header": True, "label": "label"}),
+    ("Classifier", {}, (TEXTS, ["a", "b"] * 2), CSV, ExampleLayout(text="text")),
+    ("Classifier", {}, (STEPS, [0, 1] * 2), TS, ExampleLayout("ts")),
+    ("Regressor", {}, (TEXTS, [1, 2, 3, 4]), CSV, ExampleLayout(label="label")),
     ("Regressor", {}, (STEPS, STEPS), TS, None),
     ("Tagger", {}, (WORDS, [["B-a", "I-a", "O"]] * 4), CONLL, {"label": "2"}),
     ("Translator", {}, (TEXTS, TEXTS[::-1]), "the grey\ta little\n", None),
