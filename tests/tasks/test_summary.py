@@ -29,7 +29,7 @@ def test_a_classifier_shows_its_classes_and_an_example_before_the_first_step(sai
     assert "12 examples: texts of 1 to" in before[0]
     assert "3 classes: 'up' (4), 'down' (4), 'Down ' (4)." in before[0]
     assert "'so\\x1b[2J good' -> 'up'" in before[0]
-    assert "letter case or spaces: 'Down ' and 'down'" in before[0]
+    assert "nearly the same name: 'down' (4) and 'Down ' (4)" in before[0]
 
 
 def test_accuracy_stands_beside_that_of_the_commonest_class(said, tmp_path):

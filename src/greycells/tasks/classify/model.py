@@ -17,6 +17,7 @@ from greycells.errors import InputError
 from greycells.layers.losses import cross_entropy
 from greycells.layers.parameters import Parameters
 from greycells.readers.example_layout import ExampleLayout
+from greycells.readers.names import note_near_duplicates
 from greycells.storage.structs import Finite, require
 from greycells.tasks.classify.metrics import compare_with_commonest, confusion, macro_f1
 from greycells.tasks.summary import counted, listed_counts, shown
@@ -133,7 +134,7 @@ class Classifier(Supervised[Labelled, ClassifySchema, ExampleLayout]):
                 f"There are {len(classes):,} different labels in {len(labels):,} examples. Check "
                 "the label column; to predict numbers, train a regressor."
             )
-        _name_near_duplicates(classes.tolist())
+        note_near_duplicates(labels, "classes")
         return ClassifySchema(
             classes=classes.tolist(), counts=counts.tolist(), **study_inputs(items)
         )
@@ -223,14 +224,3 @@ def _labelled(X: Any, y: Any) -> Labelled:
 def _fits(number: float) -> bool:
     """Whether a model file can hold it as a class."""
     return abs(number) < 2**63 if isinstance(number, int) else math.isfinite(number)
-
-
-def _name_near_duplicates(classes: list[Any]) -> None:
-    spellings: dict[str, list[str]] = {}
-    for name in classes:
-        spellings.setdefault(" ".join(str(name).casefold().split()), []).append(shown(name))
-    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
-        logger.warning(
-            f"These classes differ only in letter case or spaces: {'; '.join(alike[:5])}. "
-            "They are learned as different classes. If they are one, spell them alike."
-        )
