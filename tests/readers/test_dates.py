@@ -104,6 +104,10 @@ def test_week_numbers_are_iso_weeks(columns):
     assert (read(**columns(mondays.isocalendar().reset_index())).local == mondays).all()
 
 
+def test_a_spreadsheets_times_of_day_need_no_header_of_date():
+    assert read(time=["43904.375", "43904.416667"]).local[1] == pd.Timestamp("2020-03-14 10:00")
+
+
 def test_two_digit_years_stay_together():
     assert read(date=["Dec-68", "Jan-69"]).local[0] == pd.Timestamp("1968-12-01")
 

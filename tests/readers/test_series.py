@@ -8,7 +8,7 @@ from greycells.errors import InputError
 from greycells.readers.series import read_series, reread_series
 from greycells.readers.series_layout import Layout, SeriesOptions
 from greycells.readers.series_summary import summary
-from greycells.readers.tables import Table
+from greycells.readers.tables import Table, read_table
 from greycells.storage.structs import from_plain, to_plain
 
 DAYS = ["2020-01-01", "2020-01-02", "2020-01-03"]
@@ -85,6 +85,9 @@ def noise(count):
     [
         {"week": np.arange(60) % 52 + 1},
         {"Jahr": 2019 + np.arange(60) // 12, "Monat": np.arange(60) % 12 + 1},
+        {"Jahr": 2019 + np.arange(60) // 52, "KW": np.arange(60) % 52 + 1},
+        {"x": np.arange(60) / 2},
+        {"date": pd.date_range("2020", periods=60), "invoice": np.arange(5001, 5061)},
         {"time (s)": np.arange(60) / 8},
         {"nr": np.delete(np.arange(1001, 1063), [5, 20])},
         {"item": [f"week {i}" for i in range(60)]},
@@ -99,6 +102,9 @@ def test_times_counters_and_ids_are_no_targets(columns):
     ("columns", "message"),
     [
         ({"country": ["Peru", "Chad", "Laos", "Fiji"]}, "'country' holds 'Peru'.*date=.*target="),
+        ({"shop": [17] * 5 + [42] * 5}, "no dates.*'shop'"),
+        ({"shop": [f"s{i // 5}" for i in range(20)]}, "no dates.*'shop'"),
+        ({"week": [4, 3, 2, 1]}, "counts down.*date='week'"),
         ({"shop_id": [7, 7, 30, 30]}, "no dates.*'shop_id'"),
         ({"shop": list("aaaaabbbbb"), "n": [1, 2, 3, 4, 5] * 2}, "series='shop'"),
     ],
@@ -106,6 +112,22 @@ def test_times_counters_and_ids_are_no_targets(columns):
 def test_rows_that_may_be_no_steps_are_refused(columns, message):
     with pytest.raises(InputError, match=message):
         read(**columns, y=noise(len(pd.DataFrame(columns))))
+
+
+@pytest.mark.parametrize(
+    ("step", "spelling"),
+    [("YS", "%Y"), ("MS", "%Y%m"), ("W-MON", "%G%V"), ("B", "%Y%m%d"), ("h", "%Y%m%d%H")],
+)
+def test_evenly_spaced_digits_are_dates_under_any_header(step, spelling):
+    times = pd.date_range("1990-01-01", periods=60, freq=step)
+    layout, [series] = read(Zeitraum=times.strftime(spelling), y=noise(60))
+    assert list(layout.calendar.index(series.start + np.arange(60))) == list(times)
+
+
+@pytest.mark.parametrize("first", [0, 990, 1001, 20_001])
+def test_a_ds_that_counts_is_no_year_or_day(first):
+    layout, [series] = read(ds=first + np.arange(60), y=noise(60))
+    assert (layout.counter, series.start) == ("ds", first)
 
 
 def test_a_table_of_only_times_has_no_target():
@@ -123,6 +145,15 @@ def test_dates_across_the_header_make_each_row_a_series(headers):
     np.testing.assert_array_equal([s.values[:, 0] for s in series], [[1, 2, 3], [4, np.nan, 6]])
     [again] = reread_series(table(name=["b"], **dict.fromkeys(headers, 5)), layout)
     assert (again.start, again.values.tolist()) == (series[0].start, [[5]] * 3)
+
+
+def test_faults_in_a_table_of_years_are_placed(tmp_path):
+    (path := tmp_path / "wide.csv").write_text("name,1990,1991,1992,1993\na,1,2,3,4\nb,5,6x,7,8\n")
+    with pytest.raises(InputError, match="line 3, column 1991"):
+        read_series(read_table(path), SeriesOptions())
+    path.write_text("1990,1991,1992,1993\n1,2,3,4\n5,6,7,8\n")
+    with pytest.raises(InputError, match="line 1 seems to be a header of years"):
+        read_series(read_table(path), SeriesOptions())
 
 
 def test_a_counter_orders_the_rows_and_shows_the_gaps():
@@ -226,6 +257,12 @@ def test_weekends_holidays_and_clock_changes_leave_periods_complete():
     hours = pd.date_range("2024-03-25", "2024-04-05 23:00", freq="h", tz="Europe/Paris")
     _, [series] = read({"every": "day", "aggregate": "sum"}, date=hours, y=1.0)
     assert series.values[:, 0].tolist() == [24] * 6 + [23] + [24] * 5
+
+
+def test_transactions_may_lack_a_holiday_but_not_three_weeks():
+    days = pd.date_range("2020", "2020-12-31").drop(pd.date_range("2020-03-05", "2020-03-25"))
+    _, [series] = read(MONTHLY, date=days.drop("2020-05-01").repeat(3), y=1.0)
+    np.testing.assert_array_equal(series.values[:5, 0], [93, 87, np.nan, 90, 90])
 
 
 def test_events_that_start_late_and_stop_early_leave_those_periods_missing():

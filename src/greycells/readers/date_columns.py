@@ -30,6 +30,8 @@ def find_date_columns(table: Table, candidates: Sequence[str]) -> tuple[str, ...
     """A date column, one with a time column, or year, month and so on; or none."""
     samples = {column: _sample(table, column) for column in candidates}
     dated = [column for column in candidates if _holds_dates(column, samples[column])]
+    if not dated and len(table.columns) > 1 and table.columns[0] in candidates:
+        dated = [column for column in table.columns[:1] if _are_dates_in_digits(samples[column])]
     by_name = {column.strip().lower(): column for column in candidates}
     year, month = by_name.get("year"), by_name.get("month")
     dated = [column for column in dated if column not in (year, month)] or dated
@@ -69,8 +71,12 @@ def counts_steps(table: Table, column: str) -> bool:
     sample = _sample(table, column)
     if sample.empty or not sample.str.fullmatch(r"-?\d{1,15}(\.0)?").all():
         return False
-    header = column if column.lower() == "ds" else "date"
-    return not (_holds_dates(header, sample) or holds_weeks(table, [column]))
+    numbers = sample.astype(float)
+    if numbers.max() >= 100_000:
+        return not _holds_dates("date", sample)
+    are_years = numbers.between(1000 if column.lower() == "year" else 1700, 2200).all()
+    are_days = column.lower() != "ds" and sample.str.fullmatch(SPREADSHEET_DAY).all()
+    return not (are_years or are_days)
 
 
 def dated_headers(table: Table) -> list[str]:
@@ -104,13 +110,24 @@ def _holds_dates(column: str, sample: pd.Series) -> bool:
             return False
         if sample.str.fullmatch(f"(?:{UNIX_TIME}|{COMPACT})").all():
             return True
-        if "date" in column.lower() and sample.str.fullmatch(SPREADSHEET_DAY).all():
-            return True
+        if sample.str.fullmatch(SPREADSHEET_DAY).all():
+            # A minute is no round part of a day: 10:00 is .41667, unlike a count of seconds.
+            return "date" in column.lower() or bool(sample.str.contains(r"\.\d{5}").any())
         if column.lower() in ("time", "day") or says_week:  # 1500 may be a duration or a count
             return False
     elif column.strip().lower() in ("date", "datetime"):
         return True
     return bool(are_dates(sample).mean() > 0.5)
+
+
+def _are_dates_in_digits(sample: pd.Series) -> bool:
+    """Under any header, evenly spaced numbers such as 1990, 202011 or 20200314 are dates."""
+    pattern = rf"(?:1[7-9]|20)\d\d(?:0[1-9]|[1-5]\d)?|{COMPACT}|(?:19|20)\d{{6}}|1\d{{9}}(?:000)?"
+    if len(sample) < 12 or not sample.str.fullmatch(f"(?:{pattern})").all():
+        return False
+    rises = sample.astype("int64").diff()
+    is_even = (rises == rises.median()).mean() > 0.7 and rises.median() != 0
+    return bool(is_even) and _holds_dates("date", sample)
 
 
 def _holds_clocks(column: str, sample: pd.Series, dates_repeat: bool) -> bool:

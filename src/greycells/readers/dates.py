@@ -50,6 +50,7 @@ _OTHER_CLOCKS = {
 
 # Rewritten in this order, a day becomes numbers and three-letter months with spaces between.
 _TIDYING = {
+    r"^fy ?(?=\d{4}$)| \[yr\d{4}\]$": "",  # a fiscal year, and the World Bank's
     r"/\d{4}-\d\d-\d\d$": "",  # a period is dated by its start
     r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b|\.0$(?<=^\d{4}\.0)": "",
     r"[-/.,'\s年月日년월일]+": " ",

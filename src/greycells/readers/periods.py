@@ -21,13 +21,13 @@ def aggregated(values: np.ndarray, periods: np.ndarray, layout: Layout) -> np.nd
 
 
 def reading_calendar(times: np.ndarray, owners: np.ndarray) -> Calendar | None:
-    """The calendar of rows that are regular readings, or None if they are events."""
-    repeats = pd.DataFrame({"owner": owners, "time": times}).duplicated().mean()
-    if repeats > 0.02 or (times == times[0]).all():
+    """The calendar of rows that have nearly every step of one, or None if they are events."""
+    if (times == times[0]).all():
         return None
     calendar = Calendar.infer(times)
-    steps = pd.Series(calendar.steps(times)).groupby(owners).diff().dropna()
-    return calendar if calendar.holds(times).all() and (steps == 1).mean() > 0.9 else None
+    gaps = np.diff(calendar.steps(times))[np.diff(owners) == 0]
+    is_regular = (gaps == 1).sum() > 0.9 * (gaps > 0).sum()
+    return calendar if is_regular and calendar.holds(times).all() else None
 
 
 def incomplete(
@@ -52,11 +52,15 @@ def incomplete(
         due = np.arange(last_before[0], last_before[-1]) + 1
         absent = readings.times(np.setdiff1d(due, readings.steps(times)))
         np.subtract.at(expected, calendar.steps(absent[zones.are_skipped(absent)]) - steps[0], 1)
-    for target, filled in enumerate(is_filled.T):
-        lacking = np.maximum(expected - np.bincount(periods, filled), 0)
+    firsts = np.flatnonzero(np.r_[True, times[1:] != times[:-1]])
+    # Rows that share their times are transactions, of which a closed day or two has none.
+    spare = np.maximum(2, expected // 10) * (len(firsts) < 0.9 * len(times))
+    spare[[0, -1]] = 0
+    for target, filled in enumerate(np.logical_or.reduceat(is_filled, firsts).T):
+        lacking = np.maximum(expected - np.bincount(periods[firsts], filled), 0)
         # Where most periods lack a few rows, as months lack their holidays, that is their length.
         usual = np.median(lacking[1:-1]) if len(lacking) > 4 else 0
-        result[:, target] = lacking > 3 * usual
+        result[:, target] = lacking > np.maximum(3 * usual, spare)
     return result
 
 

@@ -50,7 +50,7 @@ def read_series(table: Table, options: SeriesOptions) -> tuple[Layout, list[Seri
         options = row_keys(table, headers, options)
         table = stacked(table, headers, options.series, options.date[0], options.target[0])
     table = table.with_decimal(options.decimal)
-    layout = assign_columns(table, options)
+    layout = replace(assign_columns(table, options), across=across)
     if dates := _dates(table, layout):
         calendar = settle_calendar(table.name, layout, dates)
         layout = replace(layout, calendar=calendar, day_first=dates.day_first)
@@ -58,7 +58,7 @@ def read_series(table: Table, options: SeriesOptions) -> tuple[Layout, list[Seri
     for column in layout.series:
         note_near_duplicates(map(str, table.frame[column].unique()), "series")
     marks = {c: mark for c, mark in table.decimal_marks.items() if c in layout.columns}
-    return replace(layout, across=across, decimal_marks=marks), series
+    return replace(layout, decimal_marks=marks), series
 
 
 def reread_series(table: Table, layout: Layout) -> list[Series]:
@@ -112,7 +112,7 @@ def _arrange(
     table: Table, layout: Layout, dates: Dates | None, is_later: bool = False
 ) -> list[Series]:
     """Sort the rows into series, and spread each over its steps."""
-    owners, names = _owners(table, layout.series)
+    owners, names = _owners(table, layout)
     if dates:
         times = calendar_times(table.name, layout.calendar, dates, owners)
     else:
@@ -138,13 +138,13 @@ def _arrange(
     return series
 
 
-def _owners(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, Sequence[str | None]]:
+def _owners(table: Table, layout: Layout) -> tuple[np.ndarray, Sequence[str | None]]:
     """The number of each row's series, and the series' names."""
-    if not columns:
+    if not (columns := layout.series):
         return np.zeros(len(table), np.int64), [None]
     keys = [labels(table, column) for column in columns]
     for column, cells in zip(columns, keys, strict=True):
-        if (blank := (cells == "").to_numpy()).any():
+        if not layout.across and (blank := (cells == "").to_numpy()).any():
             place = table.place(int(blank.argmax()), column)
             raise InputError(f"{place}: the cell is blank. Name the series on every row.")
     if len(keys) == 1:

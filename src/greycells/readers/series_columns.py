@@ -91,10 +91,10 @@ def find_keys(table: Table, columns: Sequence[str], times: np.ndarray) -> tuple[
     rows_at = pd.Series(times).value_counts()
     if len(rows_at) > 0.75 * len(times):
         return ()
-    sizes = {column: table.frame[column].nunique() for column in columns}
+    sizes = {column: table.frame[column].nunique() for column in columns if not _says_time(column)}
     candidates = [
         column
-        for column in sorted(columns, key=lambda c: (table.is_numeric(c), sizes[c]))
+        for column in sorted(sizes, key=lambda c: (table.is_numeric(c), sizes[c]))
         if 1 < sizes[column] <= (rows_at.max() if table.is_numeric(column) else len(times) / 2)
     ][:_MOST_KEY_CANDIDATES]
     codes = pd.DataFrame({c: pd.factorize(table.frame[c])[0] for c in candidates} | {0: times})
@@ -117,13 +117,14 @@ def _measurements(
     numeric = [column for column in columns if table.kind(column, options.missing) in kinds]
     values = {column: table.numbers(column, options.missing) for column in numeric}
     ids = [c for c in numeric if _ID_HEADER.fullmatch(c) and _are_whole(values[c])]
-    counters = [c for c in numeric if _tells_time(c, values[c], has_time)]
+    if not (has_time or options.target):
+        ids += [c for c in numeric if c not in ids and _names_blocks(c, values[c])]
+    counters = [c for c in numeric if c not in ids and _tells_time(c, values[c], has_time)]
     chosen = [column for column in numeric if column not in ids + counters]
     others = [column for column in columns if column not in numeric]
     if not (options.target or chosen):
         # A straight line is a series too, where its header does not say otherwise.
-        headers = (_ID_HEADER, _CALENDAR_HEADER, _TIME_HEADER)
-        chosen = [c for c in numeric[-1:] if not any(h.fullmatch(c) for h in headers)]
+        chosen = [c for c in numeric[-1:] if not (_says_time(c) or _ID_HEADER.fullmatch(c))]
     if not (options.target or chosen):
         raise InputError(
             f"{table.name} has no column of measurements to forecast, among "
@@ -131,8 +132,9 @@ def _measurements(
             f"{spelled('every')} and {spelled('aggregate', 'count')}."
         )
     if not has_time:
-        counts = [values[column] for column in counters]
-        _require_steps(table, [c for c in others + ids if c not in counters], counts, options)
+        _refuse_years_as_data(table, np.array([numbers[0] for numbers in values.values()]))
+        counts = {column: values[column] for column in counters if column not in chosen}
+        _require_steps(table, [c for c in others + ids if c not in chosen], counts, options)
     if others:
         logger.warning("Leaving out what is not all numbers: %s.", listed(others))
     if unused := [column for column in numeric if column not in chosen]:
@@ -141,21 +143,26 @@ def _measurements(
 
 
 def _require_steps(
-    table: Table, names: list[str], counts: list[np.ndarray], options: SeriesOptions
+    table: Table, names: list[str], counts: dict[str, np.ndarray], options: SeriesOptions
 ) -> None:
     """Without dates, the rows are successive steps only if no column suggests something else."""
     names = [column for column in names if table.frame[column].nunique() > 1]
-    for count in counts:
+    for column, count in counts.items():
+        if (np.diff(count) < 0).all():
+            raise InputError(
+                f"The column {column!r} of {table.name} counts down, so the rows may be newest "
+                f"first. Reverse them, or order them with {spelled('date', column)}."
+            )
         restarts = not options.series and (np.diff(count) < 0).any()
         if restarts and (keys := find_keys(table, names, count)):
             raise InputError(
                 f"{table.name} counts its steps afresh for each {listed(keys)}. "
                 f"To forecast each by itself, train with {series_option(keys)}."
             )
-    if options.target or options.series or any((np.diff(count) > 0).all() for count in counts):
+    if options.target or options.series or any((np.diff(c) > 0).all() for c in counts.values()):
         return
     numbered = (labels(table, c).str.extract(r"(\d+)\D*$")[0].astype(float) for c in names)
-    if names and not any(_counts(numbers.to_numpy()) for numbers in numbered):
+    if names and not any((np.diff(numbers) == 1).mean() > 0.9 for numbers in numbered):
         raise InputError(
             f"Found no dates in {table.name}, so its rows may not be steps in time: the column "
             f"{names[0]!r} holds {listed(labels(table, names[0]).unique()[:3].tolist())}. "
@@ -164,27 +171,56 @@ def _require_steps(
         )
 
 
+def _refuse_years_as_data(table: Table, first_row: np.ndarray) -> None:
+    """A header of nothing but years looks like a row of numbers."""
+    if len(first_row) > 3 and (np.diff(first_row) == 1).all() and 1700 <= first_row[0] <= 2100:
+        raise InputError(
+            f"{table.place(0)} seems to be a header of years. If each row is a series, add a first "
+            "column that names the rows, under a header such as 'name'."
+        )
+
+
+def _says_time(column: str) -> bool:
+    return bool(_CALENDAR_HEADER.fullmatch(column) or _TIME_HEADER.fullmatch(column))
+
+
 def _tells_time(column: str, numbers: np.ndarray, has_time: bool) -> bool:
-    """Beside dates, a steady rise is more likely a measurement, unless it numbers the rows."""
+    """Beside dates, a steady rise is a measurement, unless it numbers the rows."""
     if _CALENDAR_HEADER.fullmatch(column) and _are_whole(numbers):
         return True
-    if _TIME_HEADER.fullmatch(column) and np.mean(np.diff(numbers, prepend=-np.inf) > 0) > 0.95:
+    rises = np.diff(numbers)
+    if not len(rises) or np.isnan(numbers).any():
+        return False
+    if _TIME_HEADER.fullmatch(column) and (rises > 0).mean() > 0.9:
         return True
     if has_time:
-        return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
-    return _counts(numbers)
+        return bool((rises == 1).all())
+    is_even = rises[0] != 0 and np.allclose(rises, rises[0], rtol=1e-6, atol=0)
+    return bool(is_even) or _are_years(numbers) or _counts(numbers)
 
 
 def _counts(numbers: np.ndarray) -> bool:
     """Whether numbers go up by one at a steady pace, perhaps skipping some or starting again."""
     changes = np.flatnonzero(np.diff(numbers)) + 1
-    if not _are_whole(numbers) or np.isnan(numbers).any() or len(changes) < 2:
+    if not _are_whole(numbers) or len(changes) < 2:
         return False
     rises = numbers[changes] - numbers[changes - 1]
     is_steady = np.ptp(np.diff(changes)) <= 0.1 * np.diff(changes).min()
-    return bool(
-        is_steady and np.mean(rises == 1) > 0.7 and (numbers[changes][rises < 0] <= 1).all()
-    )
+    starts_again = (numbers[changes][rises < 0] <= 1).all()
+    return bool(is_steady and starts_again and np.mean(rises == 1) > 0.7)
+
+
+def _are_years(numbers: np.ndarray) -> bool:
+    return set(np.diff(numbers)) == {0, 1} and 1900 <= numbers[0] < numbers[-1] <= 2100
+
+
+def _names_blocks(column: str, numbers: np.ndarray) -> bool:
+    """Whether whole numbers divide the rows into equal blocks, as those of stores would."""
+    changes = np.flatnonzero(np.diff(numbers)) + 1
+    if not len(changes) or _says_time(column) or not _are_whole(numbers) or _are_years(numbers):
+        return False
+    sizes = np.diff(changes, prepend=0, append=len(numbers))
+    return bool(len(sizes) == len(np.unique(numbers)) and sizes.min() == sizes.max() > 3)
 
 
 def _are_whole(numbers: np.ndarray) -> bool:

@@ -31,7 +31,7 @@ def settle_calendar(name: str, layout: Layout, dates: Dates) -> Calendar:
     zone = dates.zone or zones.zone_of(dates.utc, dates.local)
     is_offset = zone is not None and zone[0] in "+-"
     fixed_at = int(dates.utc.max().astype(np.int64)) if is_offset else None
-    utc = _calendar_of(dates.utc, layout)
+    utc = local if is_in_utc else _calendar_of(dates.utc, layout)
     is_even = not utc.slots and (layout.every or utc.holds(dates.utc).all())
     if is_even or not (layout.every or local.holds(dates.local).all()):
         if zone is None:

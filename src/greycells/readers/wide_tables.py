@@ -14,6 +14,15 @@ from greycells.readers.tables import Table
 logger = logging.getLogger("greycells")
 
 
+class _Stacked(Table):
+    """Its last two columns are the date and the value."""
+
+    def place(self, row: int, column: str | None = None) -> str:
+        """Where the cell was before it was stacked."""
+        was_dated = column in self.columns[-2:]
+        return super().place(row, str(self.frame.iloc[row, -2]) if was_dated else column)
+
+
 def row_keys(table: Table, headers: Sequence[str], options: SeriesOptions) -> SeriesOptions:
     """The options for the stacked table. A target only gives the values their name.
 
@@ -48,7 +57,7 @@ def stacked(
     frame[date] = np.tile(np.array(headers, object), len(table))
     frame[target] = table.frame[list(headers)].to_numpy().ravel()
     lines = None if table.lines is None else np.asarray(table.lines)[rows].tolist()
-    return Table(table.name, frame, lines, table.separator)
+    return _Stacked(table.name, frame, lines, table.separator)
 
 
 def _unused(name: str, taken: Sequence[str]) -> str:
