@@ -54,7 +54,7 @@ def pairs(folder):
     """A fiftieth of the English sentences is for testing, each with its first translation."""
     train, test = [], {}
     for source, target in zip(
-        *read_pairs(folder / "translate" / "eng-fra-first50k.tsv"), strict=True
+        *read_pairs(folder / "translate" / "eng-fra-first50k.tsv")[:2], strict=True
     ):
         if zlib.crc32(source.encode()) % 50:
             train.append((source, target))

@@ -12,7 +12,7 @@ import task_peers
 from measuring import THREADS, hardware, keep_to_threads, table
 
 from greycells import Classifier, Forecaster, Tagger, Translator
-from greycells.tasks.tag.spans import span_f1
+from greycells.tasks.tag.spans import Scheme
 
 # Each case yields (measure, a function from a seed to our score, the peer's name, its score).
 
@@ -35,7 +35,7 @@ def tag(folder, name):
     train, test = task_data.tags(folder, name)
     given, has_spans = task_peers.crf(train, test[0]), name == "wnut"
     peer = (
-        span_f1(test[1], given)
+        Scheme().f1(test[1], given)
         if has_spans
         else np.mean(np.equal([*chain(*given)], [*chain(*test[1])]))
     )

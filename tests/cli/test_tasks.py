@@ -105,7 +105,7 @@ def test_translate(folder):
     pairs = {"I see a cat.": "Je vois un chat gris.", "You see a dog!": "Tu vois un chien noir !"}
     (folder / "en").write_text("\n".join(pairs))
     (folder / "fr").write_text("\n".join(pairs.values()))
-    run(f"train translate en fr {QUICK} --steps 150")
+    run(f"train translate en fr {QUICK.replace('80', '150')}")
     assert run("predict model en").splitlines() == list(pairs.values())
     assert json.loads(run("evaluate model en fr --json")) == pytest.approx(
         {"bleu": 100, "chrf": 100}

@@ -7,6 +7,7 @@ import numpy as np
 from greycells import InputError
 from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.labelled import read_examples
+from greycells.readers.tag_columns import TagLayout
 from greycells.readers.tagged import read_tagged, read_untagged
 from greycells.readers.unlabelled import read_inputs
 
@@ -21,6 +22,7 @@ CONLL_FILES = [
     f"2.1\tx\t_\tX\tX{REST}\n3\t10 000\t_\tNUM\tN{REST}\n\n" * 2,
     "-DOCSTART- -X- O\n\n" + "Hercule NNP B-per\nPoirot NNP I-per\nthinks VBZ O\n\n" * 3,
     "#\tO\nRome\tB-loc\n\t\nhi\tO\n\n" * 3,
+    'Sentence #,Word,Tag\n1,Rome,B-loc\n,",",O\n2,hi,O\n,,\n3,Ada,B-per\n',
     "It's 3.5, see http://example.org/a.\n\nGo on...\n",
 ]
 
@@ -48,7 +50,7 @@ def test_conll_files(fuzz, changed_text, tmp_path):
         path.write_bytes(changed_text(rng, rng.choice(CONLL_FILES)))
         label = rng.choices([None, "2", "xpos"], [8, 1, 1])[0]
         with contextlib.suppress(InputError):
-            for part in read_untagged(path, label=label):
+            for part in read_untagged(path, layout=TagLayout(label)):
                 assert all(map(all, part.sentences))
                 tags = [["@TAG@"] * len(words) for words in part.sentences]
                 assert part.with_tags(tags).count("@TAG@") == sum(map(len, tags))

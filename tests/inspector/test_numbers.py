@@ -122,7 +122,7 @@ def test_influence_on_words_matches_finite_differences(case, kind):
     model, words = case(kind)[0], ["little", "grey", "rely"]
     member = model.hyperparameters_.members - 1
     report = model.inspect(words if kind == "tag" else " ".join(words), member=member)
-    encoded = (model._features if kind == "tag" else model.reader_.words).encode([words])
+    encoded = (model.schema_.words if kind == "tag" else model.reader_.words).encode([words])
     bags = encoded.take(np.arange(1))
     rows = bags.features[bags.is_identity][: len(words)]
     name = f"m{member}.embedding.weight"

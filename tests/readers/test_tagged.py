@@ -1,6 +1,7 @@
 import pytest
 
 from greycells.errors import InputError
+from greycells.readers.splitting import Segmentation
 from greycells.readers.tagged import Tagged, read_tagged, read_untagged
 
 REST = "\t_" * 5
@@ -74,3 +75,88 @@ def test_a_header_is_no_word(write):
     path = write("Token\tNER_tag\nRome\tB-loc\nfell\tO\n")
     assert read_tagged(path) == Tagged([["Rome", "fell"]], [["B-loc", "O"]])
     assert next(read_untagged(path)).with_tags([["T", "T"]]) == "Token\tNER_tag\nRome\tT\nfell\tT\n"
+
+
+ADA = Tagged([["Ada", ",", "Oslo"], ["Go"]], [["B-PER", "O", "B-LOC"], ["O"]])
+
+
+def retagged(path, **settled):
+    parts = read_untagged(path, **settled)
+    return "".join(p.with_tags([["T"] * len(words) for words in p.sentences]) for p in parts)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Word,Tag\nAda,B-PER\n",",O\nOslo,B-LOC\n\nGo,O\n',
+        'Ada, B-PER\n",", O\nOslo, B-LOC\n,\nGo, O\n',
+        "Names;\n;\nWORD;TAG;\nAda;B-PER;\n,;O;\nOslo;B-LOC;\n;;\nGo;O;\n",
+        '"Wort","Klasse"\n"Ada","B-PER"\n",","O"\n"Oslo","B-LOC"\n"",""\n"Go","O"\n',
+        "1\tAda\tB-PER\n2\t,\tO\n3\tOslo\tB-LOC\n\n1\tGo\tO\n",
+        "tag word\nB-PER Ada\nO ,\nB-LOC Oslo\n\nO Go\n",
+        'Sentence #,Word,POS,Tag\nS: 1,Ada,N,B-PER\n,",",",",O\n,Oslo,N,B-LOC\nS: 2,Go,V,O\n',
+        "sentence_id|words|labels\n0|Ada|B-PER\n0|,|O\n0|Oslo|B-LOC\n1|Go|O\n",
+    ],
+)
+def test_every_layout_gives_the_same_sentences_and_comes_back(write, text):
+    tagged = read_tagged(path := write(text))
+    assert tagged == ADA
+    again = read_tagged(write(retagged(path, layout=tagged.layout)), layout=tagged.layout)
+    assert again == Tagged(ADA.sentences, [["T"] * 3, ["T"]])
+
+
+def test_the_column_of_training_is_replaced_and_no_other(write):
+    text = "Ada per 0\nlives none 0\n\nBo per 1\n"
+    settled = {"layout": read_tagged(write(text), label="2").layout, "known": ["per", "none"]}
+    assert retagged(write(text), **settled) == "Ada T 0\nlives T 0\n\nBo T 1\n"
+    assert retagged(write("Ada _ 0\nBo _ 1\n"), **settled) == "Ada T 0\nBo T 1\n"
+    assert retagged(write("Ada\t0\nBo\t1\n"), **settled) == "Ada\t0\tT\nBo\t1\tT\n"
+    assert (
+        retagged(write("Ada is here\nBo is too\n"), **settled)
+        == "Ada/T is/T here/T\nBo/T is/T too/T\n"
+    )
+    assert read_tagged(write("Ada x y per\nis x y none\n"), **settled).tags == [["per", "none"]]
+
+
+def test_a_table_to_be_tagged_may_lack_its_tags(write):
+    layout = read_tagged(write("Word,Tag\nAda,B-PER\nis,O\n")).layout
+    assert retagged(write("Word,Tag\nAda,\nis,\n"), layout=layout) == "Word,Tag\nAda,T\nis,T\n"
+    assert retagged(write("Word\nAda\nis\n"), layout=layout) == "Word\ttag\nAda\tT\nis\tT\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('""""\tO\nAda\tB-PER\n""\tO\n', "line 3, has no word"),
+        ("Ada\tB-PER\n\tO\n", "line 2, has no word"),
+        ("Word,Tag\nAda,B-PER\nis,\n", "line 3, has no tag"),
+        ("".join(f"w{n}\tlemma{n}\n" for n in range(100)), "too many for tags.*--label"),
+    ],
+)
+def test_what_is_no_word_or_tag_is_refused(write, text, message):
+    with pytest.raises(InputError, match=message):
+        read_tagged(write(text))
+
+
+def test_a_broken_row_does_not_turn_columns_into_sentences(write):
+    with pytest.raises(InputError, match="line 3"):
+        retagged(write("Ada B-PER\nis O\nNew York B-LOC\n"))
+
+
+@pytest.mark.parametrize(
+    ("trained", "raw", "tokens"),
+    [
+        ("我 住 在 北 京 。", "我住在上海。2024\n北京\n", "我 住 在 上 海 。 2 0 2 4|北 京"),
+        ("我 用 Python 3.5 写", "他用Python写3.5版\n", "他 用 Python 写 3.5 版"),
+        ("กิ น ข้ า ว", "ข้าวดี\nกินน้ำ\n", "ข้ า ว ดี|กิ น น้ ำ"),
+        ("我 住 在 北京 。", "他 住 在 上海。\n", "他 住 在 上海 。"),
+    ],
+)
+def test_raw_text_is_cut_as_the_training_data_was(write, trained, raw, tokens):
+    (part,) = read_untagged(write(raw), segmentation=Segmentation.of(trained.split()))
+    assert part.sentences == [sentence.split() for sentence in tokens.split("|")]
+
+
+def test_a_clause_is_not_taken_for_a_word(write):
+    with pytest.raises(InputError, match="no spaces between its words"):
+        read_untagged(write("他住在上海。\n"), segmentation=Segmentation.of(["我", "住", "北京"]))

@@ -24,7 +24,7 @@ SMALL = {"hidden_size": 4, "members": 1, "steps": 1}
         ("classify", {"classes": ["a", "a"]}, "Each class needs one count"),
         ("classify", {"words": None}, "words or numbers"),
         ("tag", {"words": {}}, "missing required field `known`"),
-        ("tag", {"tags": ["B-b", "I-a", "O"]}, "no tag to begin it"),
+        ("tag", {"tags": ["B-b", "I-a", "O"]}, "do not fit their `scheme`"),
         ("regress", {"targets": {"centre": [0], "spread": [0]}}, r"targets.spread\[0\]"),
         ("regress", {"targets": {"centre": [0, 0], "spread": [1]}}, "one spread"),
         ("language", {"opening": 10**6}, "opening token"),

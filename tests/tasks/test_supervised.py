@@ -1,4 +1,3 @@
-import itertools
 import unicodedata
 
 import numpy as np
@@ -6,9 +5,7 @@ import pytest
 from sklearn.metrics import confusion_matrix, f1_score
 
 from greycells import Classifier, InputError, Regressor, Tagger, Translator
-from greycells.backends.sequences import Sequences
 from greycells.tasks.supervised.ensemble import folds
-from greycells.tasks.tag.spans import best_valid_tags, repaired, span_f1
 
 RNG = np.random.default_rng(0)
 TEXTS = [
@@ -100,27 +97,6 @@ def test_a_long_signal_is_learned_and_predicted_with_the_state_carried():
     assert predicted.shape == (1, 40_000)
     assert np.abs(predicted - y[1:]).max() < 0.3  # a state lost at any seam would show here
     np.testing.assert_allclose(model.predict(x[1:, :100])[0], predicted[0, :100], atol=1e-5)
-
-
-def test_viterbi_finds_the_best_valid_tags():
-    names, sequences = ["B-a", "B-b", "I-a", "I-b", "O"], Sequences.end_to_end([4, 0, 1, 5, 3])
-    scores = np.random.default_rng(0).normal(size=(13, 5)) + np.array([0, 0, 1, 1, 0])
-    found = best_valid_tags(scores, sequences, names)
-    for start, length in zip(sequences.starts, sequences.lengths, strict=True):
-        paths = [[*path] for path in itertools.product(range(5), repeat=length)]
-        valid = [p for p in paths if repaired([names[t] for t in p]) == [names[t] for t in p]]
-        best = (
-            max(valid, key=lambda path: scores[start + np.arange(length), path].sum())
-            if length
-            else []
-        )
-        assert found[start : start + length].tolist() == best
-
-
-def test_a_span_counts_only_with_its_bounds_and_its_type():
-    wanted = [["B-a", "I-a", "O", "B-b", "B-b"], ["I-a"]]
-    given = [["B-a", "O", "O", "B-b", "B-a"], ["B-a"]]
-    assert span_f1(wanted, given) == 2 * 2 / (4 + 4)
 
 
 def test_a_tagger_reads_words_that_it_has_never_seen_by_their_letters():

@@ -35,7 +35,7 @@ def onnx_inputs(model: Any, inputs: Any = None) -> Feed:
         written = np.full((len(inputs), 1), writing.newline, np.int64)
         return _tokens(encoded(reading, checked_sentences(inputs, "inputs"))) | {"written": written}
     if model.kind == "tag":
-        return _bags(model._features.encode(lists_of_strings(inputs, "inputs")))
+        return _bags(model.schema_.words.encode(lists_of_strings(inputs, "inputs")))
     read = model.reader_.encode(as_items(inputs))
     if isinstance(read, Words):
         return _bags(read)

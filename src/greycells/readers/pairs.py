@@ -1,135 +1,134 @@
 """Sentences and their translations, from one file of pairs or two parallel files."""
 
 import logging
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from greycells.errors import InputError
 from greycells.readers.corpus import Corpus
 from greycells.readers.grids import Grid
 from greycells.readers.line_stream import LineStream
+from greycells.readers.pair_columns import PairColumns, PairLayout
 from greycells.readers.quoting import unquoting
 from greycells.readers.table_stream import delimited_column, json_column, worksheet_column
-from greycells.readers.tables import Table, is_json_lines, read_table
-from greycells.readers.workbooks import WORKBOOK_SUFFIXES, is_workbook
+from greycells.readers.tables import Table, is_binary_table, is_json_lines, read_table
 
-Pairs = tuple[list[str], list[str]]
-
-_TABLE_SUFFIXES = (".csv", ".jsonl", ".ndjson", *WORKBOOK_SUFFIXES)
-_TITLE_LINES = 10
-_SENTENCE_END = re.compile(r"[.!?…。！？؟।]$")
+_TABLE_SUFFIXES = (".csv", ".jsonl", ".ndjson")
+_TITLE_LINES, _SAMPLE_LINES = 10, 500
+_WIDEST = 50  # columns of tab-separated text, among which the sentences are looked for
 
 logger = logging.getLogger("greycells")
+
+
+class Pairs(NamedTuple):
+    sources: list[str]
+    targets: list[str]
+    layout: PairLayout | None = None  # parallel files have none
 
 
 def read_pairs(
     path: str | Path,
     target: str | Path | None = None,
     *,
+    columns: PairColumns | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Pairs:
-    """Sources and targets: the first two columns of `path`, or its lines and those of `target`."""
+    """Two columns of `path`, or its lines and those of `target`."""
+    columns = columns or PairColumns()
     if target is not None:
+        if columns.text or columns.label:
+            raise InputError("Parallel files have no columns. Leave out --text and --label.")
         pairs = _parallel(*(Corpus.from_paths([file], encoding) for file in (path, target)))
     elif _is_table(path, sheet):
-        pairs = _first_columns(read_table(path, encoding=encoding, sheet=sheet, to_table=_to_table))
+        table = read_table(path, encoding=encoding, sheet=sheet, to_table=columns.to_table)
+        layout = columns.layout(table)
+        pairs = Pairs(table.texts(layout.source), table.texts(layout.target), layout)
     else:
-        pairs = _tab_separated(Corpus.from_paths([path], encoding))
-    if halves := [pair for pair in zip(*pairs, strict=True) if not all(pair)]:
+        pairs = _tab_separated(Corpus.from_paths([path], encoding), columns)
+    if halves := [pair for pair in zip(*pairs[:2], strict=True) if not all(pair) and any(pair)]:
         logger.warning("%s has %d half-blank pair(s), such as %r.", path, len(halves), halves[0])
     return pairs
 
 
 def read_sources(
-    path: str | Path, *, encoding: str | None = None, sheet: str | None = None
+    path: str | Path,
+    *,
+    columns: PairColumns | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Iterator[str]:
-    """What to translate: a table's first column, or each line up to any tab."""
-    if is_workbook(Path(path), sheet):
-        return worksheet_column(Path(path), sheet, _to_table, _source_column)
+    """What to translate: one text for each line, or for each row below a table's header."""
+    columns = columns or PairColumns()
+    if is_binary_table(Path(path), sheet):
+        return worksheet_column(Path(path), sheet, columns.to_table, columns.source)
     lines = LineStream.read(path, encoding)
-    if not _is_table(path, sheet):
-        unquoted = unquoting(lines.opening)
-        return (unquoted(line.partition("\t")[0]) for line in lines)
     if is_json_lines("\n".join(lines.opening)):
-        return json_column(lines, _source_column)
-    return delimited_column(lines, _to_table, _source_column)
-
-
-def _to_table(grid: Grid) -> Table:
-    """A first row that ends as sentences do is a pair, and no header."""
-    rows = [list(filter(None, row)) for row in grid.rows[:_TITLE_LINES] if any(row)] or [[]]
-    is_title = len(rows[0]) < max(map(len, rows))
-    is_pair = all(map(_SENTENCE_END.search, rows[0][:2]))
-    return Table.from_grid(grid, header=is_title or not is_pair)
-
-
-def _sentence_columns(table: Table) -> list[str]:
-    """Without a first column that numbers the rows, as pandas and databases write one."""
-    first, *others = table.columns
-    is_index = first in table.matching("id", "index") or (first == "1" and len(others) > 1)
-    return others if others and is_index and table.is_numeric(first) else table.columns
-
-
-def _source_column(table: Table) -> str:
-    source = _sentence_columns(table)[0]
-    logger.info("Translating from column %r.", source)
-    return source
+        return json_column(lines, columns.source)
+    if _is_table(path, sheet):
+        return delimited_column(lines, columns.to_table, columns.source)
+    filled, unquoted = list(filter(str.strip, lines.opening)), unquoting(lines.opening)
+    if not columns.text and 3 * sum("\t" in line.strip() for line in filled) < len(filled):
+        return map(unquoted, lines)
+    table = columns.to_table(_grid(lines.name, lines.opening, unquoted))
+    above = table.header_lines.stop - 1 if table.header_lines else 0
+    return _cells(table, columns.source(table), islice(lines, above, None), unquoted)
 
 
 def _is_table(path: str | Path, sheet: str | None) -> bool:
-    return sheet is not None or str(path).lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+    has_suffix = str(path).lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+    return has_suffix or is_binary_table(Path(path), sheet)
 
 
 def _parallel(source: Corpus, target: Corpus) -> Pairs:
-    sources, targets = _sentences(source), _sentences(target)
-    if len(sources) != len(targets):
+    """Blank lines at the end count only where the other file has a sentence."""
+    sources, targets = ([line.strip() for line in side.lines()] for side in (source, target))
+    count = max(max(i for i, line in enumerate(side, 1) if line) for side in (sources, targets))
+    if min(len(sources), len(targets)) < count:
         raise InputError(
             f"{source.name} has {len(sources):,} lines but {target.name} has {len(targets):,}. "
             "Parallel files need a sentence and its translation on the same line of each."
         )
-    return sources, targets
+    return Pairs(sources[:count], targets[:count])
 
 
-def _sentences(corpus: Corpus) -> list[str]:
-    """Every line up to the last that is not blank."""
-    lines = [line.strip() for line in corpus.lines()]
-    while not lines[-1]:
-        lines.pop()
-    return lines
-
-
-def _first_columns(table: Table) -> Pairs:
-    columns = _sentence_columns(table)
-    if len(columns) < 2:
-        raise InputError(
-            f"{table.name} has only one column of sentences. Put the translations in the next, "
-            "or give them as a second file."
-        )
-    source, target = columns[:2]
-    logger.info("Translating from column %r to column %r.", source, target)
-    return table.texts(source), table.texts(target)
-
-
-def _tab_separated(corpus: Corpus) -> Pairs:
+def _tab_separated(corpus: Corpus, columns: PairColumns) -> Pairs:
     """A line is cut at its tabs and nothing else, since a sentence may open with a quote."""
-    sources, targets = [], []
-    lines = list(corpus.lines())
-    title = _title_lines(corpus.name, lines)
-    unquoted = unquoting(lines[title:])
-    for number, line in enumerate(lines[title:], start=title + 1):
-        if not line.strip():
-            continue
-        if "\t" not in line:
-            raise InputError(
-                f"{corpus.name}, line {number}, has no tab: {line[:60]!r}. Put a tab between a "
-                "sentence and its translation, or give the translations as a second file."
-            )
-        source, target, *_ = line.split("\t")
-        sources.append(unquoted(source.strip()))
-        targets.append(unquoted(target.strip()))
-    return sources, targets
+    name, lines = corpus.name, list(corpus.lines())
+    title = _title_lines(name, lines)
+    lines[:title] = [""] * title
+    if untabbed := [i for i, line in enumerate(lines) if "\t" not in line and line.strip()]:
+        raise InputError(
+            f"{name}, line {untabbed[0] + 1}, has no tab: {lines[untabbed[0]][:60]!r}. Put a tab "
+            "between a sentence and its translation, or give the translations as a second file."
+        )
+    unquoted = unquoting(lines)
+    table = columns.to_table(_grid(name, lines, unquoted))
+    layout = columns.layout(table)
+    rows = list(filter(str.strip, lines[table.header_lines.stop - 1 :]))
+    sources, targets = (
+        list(_cells(table, column, rows, unquoted)) for column in (layout.source, layout.target)
+    )
+    return Pairs(sources, targets, layout)
+
+
+def _grid(name: str, lines: list[str], unquoted: Callable[[str], str]) -> Grid:
+    """The first filled lines, by which the columns are judged."""
+    filled = islice(((i, line) for i, line in enumerate(lines, 1) if line.strip()), _SAMPLE_LINES)
+    rows = ((i, line.split("\t")[:_WIDEST]) for i, line in filled)
+    cells = ((i, tuple(unquoted(cell.strip()) for cell in row)) for i, row in rows)
+    return Grid.of(name, cells, "\t").padded()
+
+
+def _cells(
+    table: Table, column: str, lines: Iterable[str], unquoted: Callable[[str], str]
+) -> Iterator[str]:
+    """A column of tab-separated lines, empty where a line stops short of it."""
+    place = table.places[table.columns.index(column)]
+    rows = (line.split("\t", place + 1) for line in lines)
+    return (unquoted(cells[place].strip()) if place < len(cells) else "" for cells in rows)
 
 
 def _title_lines(name: str, lines: list[str]) -> int:

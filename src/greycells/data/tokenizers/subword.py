@@ -34,7 +34,7 @@ class SubwordTokenizer(Tokenizer):
     def __init__(self, model: bytes) -> None:
         from sentencepiece import SentencePieceProcessor
 
-        self._model = model
+        self.model = model
         self._processor = processor = SentencePieceProcessor()
         try:
             processor.LoadFromSerializedProto(model + _NO_DUMMY_PREFIX)
@@ -109,7 +109,7 @@ class SubwordTokenizer(Tokenizer):
         return self._words.ids(data, np.r_[0, starts, len(data)])
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": self.kind, "model": base64.b64encode(self._model).decode()}
+        return {"kind": self.kind, "model": base64.b64encode(self.model).decode()}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

@@ -11,7 +11,7 @@ from greycells.inspector.strand import Strand, Text
 from greycells.inspector.subject import Subject
 from greycells.inspector.subjects.inputs import word_map
 from greycells.layers.tape import Flow, Tape
-from greycells.readers.tagged import words_in
+from greycells.readers.splitting import Segmentation
 from greycells.tasks.supervised.calibration import log_softmax
 from greycells.tasks.supervised.ensemble import Examples
 
@@ -23,11 +23,11 @@ class Tagging(Subject):
     wanted = "a sentence"
 
     def run(self) -> None:
-        self.sentences = _sentences(self.given)
+        self.sentences = _sentences(self.given, self.model.schema_.segmentation)
         self.watch = Watch.over(self.network, "stack")
         words = self.cut(self.one_of(self.sentences), self.watch.stack)
         (self.tags,) = self.model.predict([words])
-        self.encoded = self.model._features.encode([words])
+        self.encoded = self.model.schema_.words.encode([words])
         self.logits = self.forward(Tape(self.model.ensemble_.backend), np.zeros(1, int)).value
         self.strands = [Strand("network", self.watch.stack, self.watch.x, Text(words, "words"))]
 
@@ -57,13 +57,13 @@ class Tagging(Subject):
 
     def embeddings(self) -> dict[str, Any] | None:
         sentences = [self.strands[0].text.tokens, *self.sentences]
-        return word_map(self.network.front, self.model._features, sentences)
+        return word_map(self.network.front, self.model.schema_.words, sentences)
 
 
-def _sentences(given: Any) -> list[list[str]]:
+def _sentences(given: Any, split: Segmentation) -> list[list[str]]:
     """From a text, a list of words, or a list of such lists."""
     if isinstance(given, str):
-        return [words_in(given)]
+        return [split(given)]
     items = list(given) if isinstance(given, Iterable) else [given]
     if all(isinstance(item, Iterable) and not isinstance(item, str) for item in items):
         return list(map(list, items))

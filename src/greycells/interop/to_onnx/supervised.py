@@ -99,6 +99,7 @@ def tagger(model: Any) -> Export:
         both = graph("Concat", x, context, axis=2)
         answers.append(graph.dense(both, f"{name}.output", ensemble.weights))
     scores = graph("LogSoftmax", graph("Mul", graph("Mean", *answers), np.exp(-cooling)))
-    scores = graph("Sub", scores, [float(boldness) * (tag == "O") for tag in model.tags_])
+    outside = model.schema_.scheme and model.schema_.scheme.outside
+    scores = graph("Sub", scores, [float(boldness) * (tag == outside) for tag in model.tags_])
     ensemble.give(scores, len(model.tags_), per_step=True)
     return graph, ensemble.facts | {"labels": model.tags_}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from greycells.data.tokenizers import Tokenizer, tokenizer_from_json
+from greycells.data.tokenizers import Tokenizer
 from greycells.interop.to_onnx import stacks
 from greycells.interop.to_onnx.graph import Export, Graph
 from greycells.interop.to_onnx.padding import Steps
@@ -55,6 +55,6 @@ def translator(model: Any) -> Export:
     stacks.give_states(graph, network.asking, asking, "asking.")
     stacks.give_states(graph, network.answering, answering, "answering.")
 
-    reading, writing = map(tokenizer_from_json, model.schema_["tokenizers"])
+    reading, writing = model.schema_.tokenizers()
     facts = tokenizer_facts(reading, "source_") | tokenizer_facts(writing, "target_")
     return graph, facts | {"end": network.start}

@@ -2,13 +2,20 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from greycells.errors import InputError
 from greycells.tasks.commands.training import Training, with_training_options
 from greycells.terminal import options
 from greycells.terminal.options import file, option
 from greycells.terminal.output import as_json
 from greycells.terminal.requests import EvaluateRequest, PredictRequest
+
+if TYPE_CHECKING:
+    from greycells.readers.tagged import RawText, WordLines
+    from greycells.tasks.tag.model import Tagger
+
+_LONGEST_LONE_SENTENCE = 500  # words
 
 
 @with_training_options
@@ -22,20 +29,22 @@ def train(
     from greycells.readers.tagged import read_tagged
     from greycells.tasks.tag.model import Tagger
 
-    def read(source: Path) -> tuple[Any, Any]:
-        tagged = read_tagged(source, label=label, encoding=training.encoding)
-        return tagged.sentences, tagged.tags
+    model, encoding, valid = training.model(Tagger, {"members": members}), training.encoding, None
+    data = read_tagged(path, label=label, encoding=encoding)
+    if len(data.sentences) == 1 and len(data.sentences[0]) > _LONGEST_LONE_SENTENCE:
+        raise InputError(
+            f"{path} is one sentence of {len(data.sentences[0]):,} words. Put a blank line after "
+            "each sentence, or number the sentences in a column headed `sentence`."
+        )
+    model.layout_, known = data.layout, set().union(*data.tags)
+    if training.valid:
+        held_out = read_tagged(training.valid, layout=data.layout, known=known, encoding=encoding)
+        valid = held_out.sentences, held_out.tags
+    training.run(model, (data.sentences, data.tags), valid, [path])
 
-    model = training.model(Tagger, {"members": members})
-    model.layout_ = {"label": label}
-    training.run(model, read(path), training.valid and read(training.valid), [path])
 
-
-def predict(model: Any, request: PredictRequest) -> Iterator[str]:
-    from greycells.readers.tagged import read_untagged
-
-    label = (model.layout_ or {}).get("label")
-    for part in read_untagged(request.source, label=label, encoding=request.encoding):
+def predict(model: "Tagger", request: PredictRequest) -> Iterator[str]:
+    for part in _untagged(model, request.source, request.encoding):
         tags = model.predict(sentences := part.sentences)
         if request.json:
             pairs = zip(sentences, tags, strict=True)
@@ -44,18 +53,31 @@ def predict(model: Any, request: PredictRequest) -> Iterator[str]:
             yield part.with_tags(tags)
 
 
-def evaluate(model: Any, request: EvaluateRequest, label: str | None = None) -> Any:
+def evaluate(model: "Tagger", request: EvaluateRequest, label: str | None = None) -> dict[str, Any]:
     from greycells.readers.tagged import read_tagged
 
-    tagged = read_tagged(
-        request.path, label=label or (model.layout_ or {}).get("label"), encoding=request.encoding
+    data = read_tagged(
+        request.path,
+        label=label,
+        layout=model.layout_,
+        known=model.tags_,
+        encoding=request.encoding,
     )
-    return model.evaluate(tagged.sentences, tagged.tags)
+    return model.evaluate(data.sentences, data.tags)
 
 
-def read_inspected(model: Any, path: Path, encoding: str | None) -> Any:
+def read_inspected(model: "Tagger", path: Path, encoding: str | None) -> Iterator[list[str]]:
+    parts = _untagged(model, path, encoding)
+    return (sentence for part in parts for sentence in part.sentences if sentence)
+
+
+def _untagged(model: "Tagger", path: Path, encoding: str | None) -> Iterator["WordLines | RawText"]:
     from greycells.readers.tagged import read_untagged
 
-    label = (model.layout_ or {}).get("label")
-    parts = read_untagged(path, label=label, encoding=encoding)
-    return (sentence for part in parts for sentence in part.sentences if sentence)
+    return read_untagged(
+        path,
+        layout=model.layout_,
+        known=model.tags_,
+        segmentation=model.schema_.segmentation,
+        encoding=encoding,
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
@@ -22,7 +23,10 @@ from greycells.layers.losses import cross_entropy
 from greycells.layers.parameters import Parameters
 from greycells.layers.stack import Stack
 from greycells.layers.tape import Flow, Tape
-from greycells.storage.structs import from_plain, to_plain
+from greycells.readers.splitting import Segmentation
+from greycells.readers.tag_columns import TagLayout
+from greycells.storage.structs import Struct, require
+from greycells.tasks.summary import counted, excerpt, listed_counts
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
 from greycells.tasks.supervised.ensemble import (
     Examples,
@@ -33,11 +37,12 @@ from greycells.tasks.supervised.ensemble import (
 )
 from greycells.tasks.supervised.reading import WordFront, same_length
 from greycells.tasks.supervised.task import MOST_MEMBERS, Supervised, read_valid
-from greycells.tasks.tag.spans import best_valid_tags, is_bio, repaired, span_f1
+from greycells.tasks.tag.spans import Scheme
 from greycells.tasks.task import RunOptions
-from greycells.training.validation import Validation
+from greycells.training.validation import Comparison, Validation
 
 Sentences = list[list[str]]
+Data = tuple[Sentences, Sentences]  # the words and their tags
 
 logger = logging.getLogger("greycells")
 
@@ -66,11 +71,33 @@ class TagNetwork:
         return cross_entropy(tape, self(tape, words), tags.values)
 
 
+class TagSchema(Struct, frozen=True):
+    """What a tagger learns from its data before it has a network."""
+
+    tags: list[str]
+    scheme: Scheme | None  # if the tags mark spans
+    words: WordFeatures
+    segmentation: Segmentation
+
+    def __post_init__(self) -> None:
+        names = set(self.tags)
+        require(0 < len(self.tags) == len(names - {""}), "`tags` must be distinct, and none empty")
+        if self.scheme:
+            is_complete = self.scheme.reads(names) and self.scheme.single_word_tags(names) <= names
+            require(is_complete, "`tags` do not fit their `scheme`")
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class Tagger(Supervised):
-    """Sentences and their tags are lists of lists of strings. BIO tags always come out valid."""
+class Tagger(Supervised[Data, TagSchema, TagLayout]):
+    """Sentences and their tags are lists of lists of strings. Spans always come out valid."""
 
     kind: ClassVar[str] = "tag"
+    schema_type: ClassVar[Any] = TagSchema
+    layout_type: ClassVar[Any] = TagLayout
+
+    @property
+    def tags_(self) -> list[str]:
+        return self.schema_.tags
 
     def fit(
         self,
@@ -87,72 +114,79 @@ class Tagger(Supervised):
         sentences = lists_of_strings(sentences, "sentences")
         if not any(sentences):
             return [[] for _ in sentences]
-        words = self._features.encode(sentences)
-        logits = np.nan_to_num(self.ensemble_.outputs(Examples(words)))
+        words = self.schema_.words.encode(sentences)
+        logits = self._forward(Examples(words))
         return self._decode(logits, words.sequences, *self.ensemble_.calibration)
 
     def evaluate(self, sentences: Any, tags: Any) -> dict[str, Any]:
-        """`accuracy` over the words; and `span_f1`, for BIO tags."""
+        """`accuracy` over the words; and `span_f1`, where the tags mark spans in any scheme."""
         sentences, wanted = _tagged(sentences, tags)
-        given, seen = self.predict(sentences), set(chain(*wanted))
-        if unseen := sorted(seen - set(self.tags_)):
+        given, scheme = self.predict(sentences), self._scheme_for(wanted)
+        wanted = scheme.rewritten(wanted) if scheme else wanted
+        if unseen := sorted(set(chain(*wanted)) - set(self.tags_)):
             logger.warning("Training never saw the tag(s) %s: they count as wrong.", unseen[:5])
-        has_spans = self._is_bio and is_bio(seen | set(self.tags_))
-        wanted = list(map(repaired, wanted)) if has_spans else wanted
         hits = [a == b for a, b in zip(chain(*wanted), chain(*given), strict=True)]
         scores = {"accuracy": float(np.mean(hits))}
-        return scores | {"span_f1": span_f1(wanted, given)} if has_spans else scores
+        return scores | {"span_f1": scheme.f1(wanted, given)} if scheme else scores
 
     def score(self, sentences: Any, tags: Any) -> float:
         result = self.evaluate(sentences, tags)
         return result.get("span_f1", result["accuracy"])
 
+    def _scheme_for(self, tags: Sentences) -> Scheme | None:
+        scheme = self.schema_.scheme
+        return scheme if scheme and scheme.reads(set(chain(*tags))) else None
+
     def _decode(
-        self, logits: Array, sequences: Sequences, cooling: float, boldness: float
+        self, logits: Array, sequences: Sequences, log_temperature: float, outside_penalty: float
     ) -> Sentences:
-        if self._is_bio:
-            is_outside = np.array(self.tags_) == "O"
-            scores = log_softmax(logits * np.exp(-cooling)) - boldness * is_outside
-            return self._names(Ragged(best_valid_tags(scores, sequences, self.tags_), sequences))
-        return self._names(Ragged(logits.argmax(axis=1), sequences))
+        if (scheme := self.schema_.scheme) is None:
+            return self._names(Ragged(logits.argmax(axis=1), sequences))
+        is_outside = np.array(self.tags_) == scheme.outside
+        scores = log_softmax(logits * np.exp(-log_temperature)) - outside_penalty * is_outside
+        return self._names(Ragged(scheme.best_valid_tags(scores, sequences, self.tags_), sequences))
 
     def _names(self, tags: Ragged) -> Sentences:
         names = np.array(self.tags_, object)[tags.values].tolist()
         bounds = tags.sequences.starts.tolist()
         return [names[a:b] for a, b in zip(bounds, [*bounds[1:], len(names)], strict=True)]
 
-    def _study(self, data: tuple[Sentences, Sentences]) -> dict[str, Any]:
+    def _study(self, data: Data) -> TagSchema:
         sentences, tags = data
         names = set(chain(*tags))
         if len(names) == 1:
             raise InputError(f"Every word has the tag {names.pop()!r}. Check the column of tags.")
-        if is_bio(names):
-            names |= _beginnings(names)
-        return {
-            "tags": sorted(names),
-            "words": to_plain(WordFeatures.from_sentences(sentences)),
-        }
+        if scheme := Scheme.of(tags):
+            names.update(scheme.single_word_tags(names), *scheme.rewritten(tags))
+        words, segmentation = (
+            WordFeatures.from_sentences(sentences),
+            Segmentation.of(chain(*sentences)),
+        )
+        return TagSchema(sorted(names), scheme, words, segmentation)
 
-    def _use(self, schema: dict[str, Any]) -> None:
-        super()._use(schema)
-        self._features = from_plain(schema["words"], WordFeatures)
-        self.tags_ = list(schema["tags"])
-        self._is_bio = is_bio(self.tags_)
-        if self._is_bio and not _beginnings(self.tags_) <= set(self.tags_):
-            raise InputError("It has a kind of span with no tag to begin it.")
-
-    def _encode(self, data: tuple[Sentences, Sentences]) -> Examples:
+    def _encode(self, data: Data) -> Examples:
         sentences, tags = data
         index = {name: i for i, name in enumerate(self.tags_)}
+        tags = scheme.rewritten(tags) if (scheme := self._scheme_for(tags)) else tags
         if unseen := set(chain(*tags)) - index.keys():
             raise InputError(
                 f"The tag {min(unseen)!r} is not among those of the training data, or of the init "
                 "model. Correct it, or leave its sentences out."
             )
-        words = self._features.encode(sentences)
-        valid_tags = chain(*map(repaired, tags)) if self._is_bio else chain(*tags)
-        answers = Ragged(np.array([index[tag] for tag in valid_tags], np.int32), words.sequences)
+        words = self.schema_.words.encode(sentences)
+        answers = Ragged(np.array([index[tag] for tag in chain(*tags)], np.int32), words.sequences)
         return Examples(words, answers, groups_of(list(map(tuple, sentences))))
+
+    def _describe(self, data: Data, examples: Examples) -> list[str]:
+        (sentences, tags), scheme = data, self.schema_.scheme
+        counts = Counter(chain(*tags))
+        unit = "word" if self.schema_.segmentation.unit == "word" else "character"
+        spans = f", which mark spans that will be written as {scheme.name}" if scheme else ""
+        return [
+            f"{counted(len(sentences), 'sentence')}, {counted(counts.total(), unit)}.",
+            f"{counted(len(counts), 'tag')}{spans}: {listed_counts(counts)}.",
+            f"For example: {excerpt(' '.join(map('{}/{}'.format, sentences[0], tags[0])))}",
+        ]
 
     def _defaults(self, examples: Examples) -> Hyperparameters:
         batch_size = batch_size_for(examples, 8, 128)
@@ -161,7 +195,7 @@ class Tagger(Supervised):
         )
 
     def _member(self, parameters: Parameters, name: str) -> TagNetwork:
-        sizes = len(self._features.known), len(self.tags_)
+        sizes = len(self.schema_.words.known), len(self.tags_)
         return TagNetwork(parameters, name, self.cell_, self.hyperparameters_, *sizes)
 
     def _calibration_size(self) -> int:
@@ -174,20 +208,24 @@ class Tagger(Supervised):
         """
         logits, wanted = held_out.outputs(self.ensemble_), held_out.answers()
         loss, temperature = best_temperature(logits, wanted.values)
-        boldness = 0.0
-        if self._is_bio and np.isfinite(loss):
+        outside_penalty = 0.0
+        if (scheme := self.schema_.scheme) and np.isfinite(loss):
             given = self._decode(logits, wanted.sequences, np.log(temperature), 0.0)
-            f1 = max(span_f1(self._names(wanted), given), 0.3)
-            boldness = np.log((2 - f1) / f1)
-        self.ensemble_.calibration[:] = np.log(temperature), boldness
-        return Validation(loss)
+            f1 = max(scheme.f1(self._names(wanted), given), 0.3)
+            outside_penalty = np.log((2 - f1) / f1)
+        self.ensemble_.calibration[:] = np.log(temperature), outside_penalty
+        commonest = np.bincount(held_out.training.answers.values).argmax()
+        comparison = Comparison.of(
+            "accuracy",
+            logits.argmax(axis=1) == wanted.values,
+            "giving every word the commonest tag",
+            commonest == wanted.values,
+            higher_is_better=True,
+        )
+        return Validation(loss, comparison)
 
     def _facts(self) -> dict[str, Any]:
-        return {"features": len(self._features.known), "tags": self.tags_}
-
-
-def _beginnings(names: Iterable[str]) -> set[str]:
-    return {"B" + name[1:] for name in names if name != "O"}
+        return {"features": len(self.schema_.words.known), "tags": self.tags_}
 
 
 def _is_listing(value: Any) -> bool:
@@ -206,7 +244,7 @@ def lists_of_strings(lists: Any, name: str) -> Sentences:
     return result
 
 
-def _tagged(sentences: Any, tags: Any) -> tuple[Sentences, Sentences]:
+def _tagged(sentences: Any, tags: Any) -> Data:
     """The sentences that have any words, and their tags."""
     sentences, tags = lists_of_strings(sentences, "sentences"), lists_of_strings(tags, "tags")
     same_length(sentences, tags, "sentences and tags")

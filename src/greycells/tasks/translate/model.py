@@ -2,43 +2,78 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import re
 import unicodedata
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, Unpack
+from typing import Annotated, Any, ClassVar, Literal, Self, Unpack
 
 import numpy as np
+from msgspec import Meta
 
+from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
 from greycells.checks import whole_number
 from greycells.data.ragged import Ragged
-from greycells.data.tokenizers import Tokenizer, learn_tokenizer, tokenizer_from_json
+from greycells.data.tokenizers import Tokenizer
 from greycells.data.tokenizers.base import without_surrogates
+from greycells.data.tokenizers.subword import SubwordTokenizer
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
 from greycells.readers.corpus import Corpus
+from greycells.readers.pair_columns import PairLayout
+from greycells.storage.structs import Struct, require_array
+from greycells.tasks.summary import counted, excerpt
 from greycells.tasks.supervised.ensemble import Examples, HeldOut, Hyperparameters, groups_of
 from greycells.tasks.supervised.reading import as_items, same_length
 from greycells.tasks.supervised.task import Supervised, read_valid
 from greycells.tasks.task import RunOptions
+from greycells.tasks.translate.metrics import translation_scores
 from greycells.tasks.translate.network import TranslationNetwork
 from greycells.tasks.translate.search import translate
-from greycells.training.validation import Validation
+from greycells.training.validation import Comparison, Validation
 
 LONGEST_SENTENCE = 5_000  # characters; attention's cost grows with the square of the length
 SENTENCES_AT_ONCE = 128
 BEAM_SIZE = 4
+LEAST_MARGIN, MOST_MARGIN = 10, 4 * LONGEST_SENTENCE  # tokens; a character takes up to four
+_SAMPLED_PAIRS = 2_000
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")  # which byte tokens can spell
 
 Pairs = tuple[list[str], list[str]]
 
+logger = logging.getLogger("greycells")
+
+
+class TranslationSchema(Struct, frozen=True):
+    """Each side's SentencePiece model, as bytes, and how long a translation may become."""
+
+    source_subwords: np.ndarray
+    target_subwords: np.ndarray
+    growth: Annotated[float, Meta(ge=0, le=10_000)]  # target tokens for each source token
+    margin: Annotated[int, Meta(ge=1, le=MOST_MARGIN)]  # tokens allowed beyond twice that
+    bleu_order: Literal[4] | None = None  # by default, less for references of fewer than four words
+
+    def __post_init__(self) -> None:
+        require_array("source_subwords", self.source_subwords, np.uint8, None)
+        require_array("target_subwords", self.target_subwords, np.uint8, None)
+
+    def tokenizers(self) -> list[SubwordTokenizer]:
+        models = self.source_subwords, self.target_subwords
+        return [SubwordTokenizer(model.tobytes()) for model in models]
+
+    def most_tokens(self, sources: Ragged) -> Array:
+        return 2 * self.growth * sources.sequences.lengths + self.margin
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Translator(Supervised):
+class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
     """Sources and targets are lists of strings. Runs of white space count as one space."""
 
     kind: ClassVar[str] = "translate"
+    schema_type: ClassVar[Any] = TranslationSchema
+    layout_type: ClassVar[Any] = PairLayout
     seconds: ClassVar[float] = 150.0
 
     def check(self) -> None:
@@ -62,25 +97,26 @@ class Translator(Supervised):
         beam_size = whole_number("beam_size", beam_size, most=64)
         sources = checked_sentences(sources, "sources")
         distinct, done = sorted(set(sources) - {""}, key=len), {"": ""}
-        reading, writing = self._tokenizers
+        (reading, writing), unfinished = self._tokenizers, []
         for first in range(0, len(distinct), SENTENCES_AT_ONCE):
             batch = distinct[first : first + SENTENCES_AT_ONCE]
-            found = self._search(encoded(reading, batch), beam_size)
-            for source, tokens in zip(batch, found, strict=True):
+            ids = encoded(reading, batch)
+            found, limits = self._search(ids, beam_size), self.schema_.most_tokens(ids)
+            for source, tokens, limit in zip(batch, found, limits, strict=True):
                 done[source] = _CONTROL.sub("", writing.decode(tokens)).strip()
+                unfinished += [source] * bool(len(tokens) >= limit)
+        if unfinished:
+            logger.warning(
+                f"The model never ended {counted(len(unfinished), 'translation')}, such as that "
+                f"of {excerpt(unfinished[0])}, so each stops at the limit for its source's length."
+            )
         return [done[source] for source in sources]
 
     def evaluate(self, sources: Any, targets: Any, beam_size: int = BEAM_SIZE) -> dict[str, Any]:
         """sacreBLEU's `bleu` and `chrf`, from 0 to 100."""
-        from sacrebleu.metrics.bleu import BLEU
-        from sacrebleu.metrics.chrf import CHRF
-
         sources, targets = _pairs(sources, targets)
         written = self.predict(sources, beam_size)
-        metrics = {"bleu": BLEU(force=True), "chrf": CHRF()}
-        return {
-            name: metric.corpus_score(written, [targets]).score for name, metric in metrics.items()
-        }
+        return translation_scores(written, targets, self.schema_.bleu_order)
 
     def score(self, sources: Any, targets: Any) -> float:
         return self.evaluate(sources, targets)["chrf"]
@@ -88,26 +124,34 @@ class Translator(Supervised):
     def _search(self, sources: Ragged, beam_size: int = BEAM_SIZE) -> list[list[int]]:
         network, banned = self.ensemble_.members[0], self._tokenizers[1].unsampleable
         assert isinstance(network, TranslationNetwork)
-        longest = 2 * self.schema_["growth"] * sources.sequences.lengths + 10
+        longest = self.schema_.most_tokens(sources)
         return translate(self.ensemble_.backend, network, sources, beam_size, longest, banned)
 
-    def _study(self, data: Pairs) -> dict[str, Any]:
-        tokenizers = []
-        for side in data:
-            text = "".join(f" {sentence}\n" for sentence in side)
-            # The softmax is most of the cost, so the vocabulary is kept small.
-            size = 258 + len(set(text)) + min(8_000, round(2 * math.sqrt(len(text))))
-            tokenizers.append(
-                learn_tokenizer("subword", Corpus.from_text(text), vocabulary_size=size, lines=True)
-            )
-        lengths = [
-            len(encoded(t, side[:2000]).values) for t, side in zip(tokenizers, data, strict=True)
-        ]
-        return {"tokenizers": [t.to_json() for t in tokenizers], "growth": lengths[1] / lengths[0]}
+    def _study(self, data: Pairs) -> TranslationSchema:
+        """The margin leaves room for all but the most lopsided of the pairs."""
+        tokenizers, stride = list(map(_learn_subwords, data)), len(data[0]) // _SAMPLED_PAIRS + 1
+        read, written = (
+            encoded(tokenizer, side[::stride]).sequences.lengths
+            for tokenizer, side in zip(tokenizers, data, strict=True)
+        )
+        growth = float(written.sum() / read.sum())
+        margin = np.quantile(written - 2 * growth * read, 0.999, method="higher") + 1
+        source, target = (np.frombuffer(tokenizer.model, np.uint8) for tokenizer in tokenizers)
+        return TranslationSchema(
+            source, target, growth, int(np.clip(margin, LEAST_MARGIN, MOST_MARGIN))
+        )
 
-    def _use(self, schema: dict[str, Any]) -> None:
+    def _use(self, schema: TranslationSchema) -> None:
         super()._use(schema)
-        self._tokenizers = [tokenizer_from_json(side) for side in schema["tokenizers"]]
+        self._tokenizers = schema.tokenizers()
+
+    def _describe(self, data: Pairs, examples: Examples) -> list[str]:
+        (sources, targets), (reading, writing) = data, self._tokenizers
+        return [
+            f"{counted(len(sources), 'pair')} of sentences, with vocabularies of "
+            f"{reading.size:,} and {writing.size:,} subwords.",
+            f"For example: {excerpt(sources[0])} -> {excerpt(targets[0])}",
+        ]
 
     def _encode(self, data: Pairs) -> Examples:
         """A source with several translations is one group, so validation never shares it."""
@@ -128,19 +172,29 @@ class Translator(Supervised):
         )
 
     def _other_flops(self) -> float:
-        return (
-            6.0
-            * self._tokenizers[1].size
-            * self.hyperparameters_.embedding_size
-            * self.schema_["growth"]
-        )
+        softmax = self._tokenizers[1].size * self.hyperparameters_.embedding_size
+        return 6.0 * softmax * self.schema_.growth
 
     def _validate(self, held_out: HeldOut) -> Validation:
-        return Validation(held_out.mean_loss(self.ensemble_))
+        """The baseline is a unigram model of the targets, with add-one smoothing."""
+        loss = held_out.mean_loss(self.ensemble_)
+        counts = 1 + np.bincount(held_out.training.answers.values, None, self._tokenizers[1].size)
+        unigram = float(-np.log(counts / counts.sum())[held_out.answers().values].mean())
+        baseline = "guessing each subword by its frequency"
+        return Validation(
+            loss, Comparison("cross-entropy", loss, baseline, unigram, loss < unigram)
+        )
 
     def _facts(self) -> dict[str, Any]:
         reading, writing = self._tokenizers
         return {"source_vocabulary": reading.size, "target_vocabulary": writing.size}
+
+
+def _learn_subwords(sentences: list[str]) -> SubwordTokenizer:
+    """The softmax is most of the cost, so the vocabulary is kept small."""
+    text = "".join(f" {sentence}\n" for sentence in sentences)
+    size = 258 + len(set(text)) + min(8_000, round(2 * math.sqrt(len(text))))
+    return SubwordTokenizer.learn(Corpus.from_text(text), size)
 
 
 def encoded(tokenizer: Tokenizer, sentences: list[str]) -> Ragged:
