@@ -35,6 +35,7 @@ SALES = pd.DataFrame(
 CSV = "text,label\n" + "".join(f"{text},{i % 2}\n" for i, text in enumerate(TEXTS))
 TS = "@targetLabel true\n@data\n1,2,3:4,5,6:1\n"
 CONLL = "the\tB-a\ngrey\tO\n"
+PAIRS = {"source": "1", "target": "2", "width": 2, "source_is_code": False}
 
 # The task, its settings, its data, a file for the command line, and how such a file was read.
 TASKS = [
@@ -45,7 +46,7 @@ TASKS = [
     ("Regressor", {}, (TEXTS, [1, 2, 3, 4]), CSV, ExampleLayout(label="label")),
     ("Regressor", {}, (STEPS, STEPS), TS, None),
     ("Tagger", {}, (WORDS, [["B-a", "I-a", "O"]] * 4), CONLL, {"label": "2"}),
-    ("Translator", {}, (TEXTS, TEXTS[::-1]), "the grey\ta little\n", None),
+    ("Translator", {}, (TEXTS, TEXTS[::-1]), "the grey\ta little\n", PAIRS),
     ("Forecaster", {"horizon": 2, "series": "store"}, (SALES,), SALES.to_csv(index=False), None),
     ("Forecaster", {"horizon": 3}, (SALES[["sold"]],), SALES[["sold"]].to_csv(index=False), None),
 ]
