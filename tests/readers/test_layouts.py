@@ -133,6 +133,15 @@ def test_codes_are_texts_only_if_they_are_named(code):
     assert read_examples(path, text="key").inputs[0] == code.format(1)
 
 
+@pytest.mark.parametrize(
+    ("last", "values"),
+    [("Total,6", [1, 2, 3]), ("total waste of time,1", [1, 2, 3, 1]), ("fair,2", [1, 2, 3, 2])],
+)
+def test_a_total_is_no_example(last, values):
+    path = saved(f"text,score\na,1\nb,2\nc,3\n{last}\n")
+    assert read_examples(path, numeric=True).values.tolist() == values
+
+
 def test_ids_are_no_values_to_learn():
     with pytest.raises(InputError, match="no column that looks like labels"):
         read_examples(saved("id,text\n1,good\n2,bad\n3,fair\n"), numeric=True)

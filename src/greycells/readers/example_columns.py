@@ -2,7 +2,7 @@
 
 import logging
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -167,17 +167,22 @@ def _has_header(grid: Grid, names: Iterable[str | None], *, expected: bool) -> b
     opening = {cell for row in rows[: start + 1] for cell in row if cell} - repeated
     if any(cell.casefold() in known for cell in opening):
         return True
-    below = rows[start + 1 : start + 1 + _FEW_ROWS]
-    # A word above a column of numbers names it, whatever the other cells are.
-    words = [i for i in present_rows(rows[start]) if not is_amount(rows[start][i])]
-    is_named = any(all(is_number("".join(row[i : i + 1])) for row in below) for i in words)
-    if expected and len(below) > 2 and (is_named or numbers_columns(rows[start], below)):
+    first, *below = rows[start : start + _FEW_ROWS]
+    if expected and (numbers_columns(first, below) or _names_numbers(first, below)):
         return True
     return expected and not any(
         cell in repeated or is_number(cell) or len(cell.split()) > _MOST_WORDS_IN_NAME
-        for cell in rows[start]
+        for cell in first
         if cell
     )
+
+
+def _names_numbers(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a word stands above a column of numbers, in a row that holds no fractions."""
+    if len(below) < 3 or any(is_number(cell) and not cell.isdigit() for cell in first):
+        return False
+    words = [i for i in present_rows(first) if not is_amount(first[i])]
+    return any(all(i < len(row) and is_number(row[i]) for row in below) for i in words)
 
 
 def _text_column(table: Table, label: str | None) -> str | None:

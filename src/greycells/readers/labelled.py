@@ -100,7 +100,7 @@ class _Reader:
     classes: Collection[str]
 
     def table(self, table: Table) -> Examples:
-        table = self._in_notation(table)
+        table = self._in_notation(table.without_total() if self.numeric else table)
         layout = self.columns.layout(table, numeric=self.numeric)
         logger.info("%s is %s.", table.name, described(table, layout))
         if not layout.text:

@@ -80,7 +80,7 @@ def labels_are_words(table: Table, *, numeric: bool) -> bool:
     if numeric:
         return any(is_amount(_split_first_word(text)[0]) for text in table.sample("text"))
     labels = set(table.texts("label"))
-    return any(not labels.isdisjoint(text.split()) for text in table.texts("text"))
+    return any(not labels.isdisjoint(text.split()) for text in table.sample("text"))
 
 
 def without_fasttext_labels(line: str) -> str:

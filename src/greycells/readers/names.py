@@ -14,11 +14,11 @@ def listed(names: Sequence[object], limit: int = 10) -> str:
 
 
 def note_near_duplicates(names: Iterable[object], what: str) -> None:
-    """Give a notice of names that differ only in case, spacing or the form of an accent."""
+    """Give a notice of names that differ only in case, spacing, a full stop or an accent's form."""
     spellings = defaultdict(list)
     for name, count in Counter(map(str, names)).items():
         key = "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-        spellings[key].append(f"{name!r} ({count:,})")
+        spellings[key.rstrip(".")].append(f"{name!r} ({count:,})")
     if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         logger.warning(
             "These are separate %s, with nearly the same name: %s. If they are one, spell it "

@@ -103,12 +103,17 @@ def parse_numbers(cells: list[str], mark: DecimalMark) -> NDArray[np.float64]:
 
 def is_sum(total: str, cells: list[str]) -> bool:
     """Whether a cell holds the sum of several others, in either notation, but for rounding."""
-    bare = list(map(_without_unit, [total, *cells]))
+
+    def values(part: list[str], mark: DecimalMark) -> NDArray[np.float64]:
+        numbers = parse_numbers(list(map(_without_unit, part)), mark)
+        return numbers[np.isfinite(numbers) & (numbers != 0)]
+
     for mark in (".", ","):
-        values = parse_numbers(bare, mark)
-        terms = values[1:][np.isfinite(values[1:])]
-        if np.count_nonzero(terms) > 2 and np.isclose(terms.sum(), values[0], rtol=1e-3, atol=0):
-            return True
+        wanted, opening = values([total], mark).sum(), values(cells[:_SAMPLE_CELLS], mark)
+        if abs(wanted) > np.abs(opening).max(initial=0):
+            terms = values(cells, mark)
+            if len(terms) > 2 and np.isclose(terms.sum(), wanted, rtol=1e-3, atol=0):
+                return True
     return False
 
 

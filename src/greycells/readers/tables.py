@@ -29,7 +29,7 @@ _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _BOUND = "<>≤≥= "  # before a number, as in <1
 _ID_NAME = re.compile(r"(?i:(?:.*[\W_])?(?:id|idx|uuid|guid)|index|unnamed: 0)|.*[a-z]I[dD]")
 _CODE = re.compile(r"(?=\D*\d)[!-~]+|[\d\W]+")  # such as a17-3, or a date and time
-_TOTAL = re.compile(r"(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|итого|合计|合計)\b.*")
+_TOTAL = re.compile(r"(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|итого|合计|合計)\b\W*")
 # An array, or objects below a stray line, also count: they are refused, not read as something else.
 _JSON_OPENING = re.compile(r'\s*+(?:\[\s*|.*\n)?\{\s*"')
 
@@ -111,7 +111,7 @@ class Table:
         last = self.frame.iloc[-1:].astype("str").fillna("").iloc[0].str.strip().to_dict()
         numbers = {str(c): cell for c, cell in last.items() if numerals.is_amount(cell)}
         words = {str(c): cell for c, cell in last.items() if c not in numbers}
-        is_named = any(_TOTAL.fullmatch(cell.casefold()) for cell in words.values())
+        is_named = any(_TOTAL.match(cell.casefold()) for cell in words.values())
         is_dated = any(map(str.isdigit, "".join(words.values())))
         if not (words and numbers) or (is_dated and not is_named):
             return self
@@ -122,7 +122,7 @@ class Table:
         if any(sums) if is_named else all(sums):
             logger.warning("Leaving out %s, which is the total of the rows above it.", place)
             return replace(self, frame=self.frame[:-1], lines=self.lines and self.lines[:-1])
-        if is_named:
+        if any(_TOTAL.fullmatch(cell.casefold()) for cell in words.values()):
             raise InputError(f"{place}, is called a total. Remove that row, or rename it.")
         return self
 
@@ -207,11 +207,16 @@ class Table:
     def _kind(self, column: str, missing: Sequence[str]) -> Kind:
         if pd.api.types.is_numeric_dtype(cells := self.frame[column]):
             return "flag" if pd.api.types.is_bool_dtype(cells) else "number"
-        if not (present := self._present(column, missing)[1]):
+        spread = list(map(str.strip, self.sample(column)))
+        sample = [spread[row] for row in numerals.present_rows(spread, missing)]
+        if 10 * len(sample) < len(spread):
+            present = self._present(column, missing)[1]
+            sample = present[:: len(present) // _SAMPLE_ROWS + 1]
+        if not sample:
             return "empty"
-        sample = present[:: len(present) // _SAMPLE_ROWS + 1]
         if 2 * sum(cell.lower() in _FLAGS for cell in sample) > len(sample):
-            return "flag" if {cell.lower() for cell in present} <= _FLAGS.keys() else "text"
+            words = set(map(str.lower, self._present(column, missing)[1]))
+            return "flag" if words <= _FLAGS.keys() else "text"
         amounts = sum(numerals.is_amount(cell.lstrip(_BOUND)) for cell in sample)
         return "number" if 2 * amounts > len(sample) else "text"
 
