@@ -213,3 +213,7 @@ def test_nested_fields_become_columns(read, tmp_path):
     pd.DataFrame({"pair": [{"en": "a", "fr": "b"}]}).to_parquet(tmp_path / "a.parquet")
     for table in (read('{"pair": {"en": "a", "fr": "b"}}'), read_table(tmp_path / "a.parquet")):
         assert table.frame.to_dict("list") == {"pair.en": ["a"], "pair.fr": ["b"]}
+
+
+def test_the_years_that_head_a_pivot_table_are_no_row(read):
+    assert read(",1990,1991,1992\nPeru,1,2,4\nMali,3,5,6\n").numbers("1992").tolist() == [4, 6]

@@ -124,5 +124,6 @@ def _steps(model: Any, table: Any) -> Any:
     if not fine.all():
         row, column = np.argwhere(~fine)[0]
         what = f"a token id below {lookup.tokens}" if lookup else "a number that float32 can hold"
-        raise InputError(f"{table.place(row, table.columns[column])}: expected {what}.")
+        fix = " Fill it in, or remove the row." if np.isnan(values[row, column]) else ""
+        raise InputError(f"{table.place(row, table.columns[column])}: expected {what}.{fix}")
     return values.T.astype(np.int64) if lookup else values[None].astype(np.float32)

@@ -14,6 +14,7 @@ from greycells.readers.numerals import is_number, present_rows
 
 _SAMPLE_ROWS = 1000
 _MOST_HEADER_ROWS = 4
+_YEAR = re.compile(r"[12]\d{3}")
 _STARTS_WITH_DIGIT = re.compile(r"[-+−]?[.,]?\d")
 
 logger = logging.getLogger("greycells")
@@ -78,7 +79,9 @@ def _stacked_rows(rows: list[list[str]]) -> int:
 
 def _is_data(row: list[str]) -> bool:
     """Whether a row is all numbers and dates, and so no header."""
-    if row == ["", *map(str, range(len(row) - 1))]:  # as pandas heads columns that have no names
+    # pandas leaves a blank above its index, and heads columns by their numbers or their years.
+    start = int(row[1]) if len(row) > 3 and _YEAR.fullmatch(row[1]) else 0
+    if row == ["", *map(str, range(start, start + len(row) - 1))]:
         return False
     present = [row[i] for i in present_rows(row)]
     return any(map(is_number, present)) and all(map(_STARTS_WITH_DIGIT.match, present))

@@ -108,9 +108,10 @@ def is_sum(total: str, cells: list[str]) -> bool:
         numbers = parse_numbers(list(map(_without_unit, part)), mark)
         return numbers[np.isfinite(numbers) & (numbers != 0)]
 
+    sample = cells[:: -(len(cells) // _SAMPLE_CELLS + 1)]
     for mark in (".", ","):
-        wanted, opening = values([total], mark).sum(), values(cells[:_SAMPLE_CELLS], mark)
-        if abs(wanted) > np.abs(opening).max(initial=0):
+        wanted = values([total], mark).sum()
+        if 0.99 * abs(wanted) > np.abs(values(sample, mark)).max(initial=0):
             terms = values(cells, mark)
             if len(terms) > 2 and np.isclose(terms.sum(), wanted, rtol=1e-3, atol=0):
                 return True

@@ -73,7 +73,7 @@ class Table:
             refuse_ragged(grid.name, first, row)
         names, header_lines = [""] * cells.shape[1], range(first[0], first[0])
         if top:
-            names = column_names(cells.iloc[top].to_numpy().tolist())
+            names = column_names(cells.iloc[top.start : top.stop].to_numpy().tolist())
             header_lines = range(first[0], grid.lines[cells.index[top[-1]]] + 1)
         if (cells := cells.iloc[top.stop :]).empty:
             raise InputError(f"{grid.name} has a header but no rows. Give a file with data.")

@@ -1,7 +1,6 @@
 """Files of labelled texts or sequences, which the classifier and the regressor read alike."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,13 +20,13 @@ _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl", ".parquet")
 def train(training: Training, model: Any, path: Path, **given: Any) -> None:
     from greycells.readers.labelled import read_examples
 
-    numeric = model.kind == "regress"
     given |= {"series": given["series"] or (), "inputs": given.pop("input") or ()}
-    read = partial(read_examples, numeric=numeric, encoding=training.encoding, **given)
-    examples, valid = read(path), None
+    given |= {"numeric": model.kind == "regress", "encoding": training.encoding}
+    examples, valid = read_examples(path, **given), None
     model.layout_ = examples.layout
     if training.valid:
-        valid = read(training.valid, layout=examples.layout, classes=set(examples.labels or ()))
+        classes = set(examples.labels or ())
+        valid = read_examples(training.valid, layout=examples.layout, classes=classes, **given)
     training.run(model, examples.pair, valid and valid.pair, [path])
 
 
