@@ -121,6 +121,9 @@ def test_a_long_table_is_one_sequence_and_each_ts_case_another(folder, monkeypat
     x = np.random.default_rng(0).standard_normal((2, 100, 2), np.float32)
     rows = [f";{a};{b}".replace(".", ",") for a, b in x[0]]
     (folder / "x.csv").write_text("\n".join([";a;b", *rows[:70], ";;", *rows[70:]]))
+    with pytest.raises(InputError, match=r"line 72.*remove the row"):
+        predicted("x.csv")
+    (folder / "x.csv").write_text("\n".join([";a;b", *rows, ";;"]))
     np.testing.assert_allclose(predicted("x.csv"), layer(x)[0][0], 0, 1e-5)
 
     cases = (":".join(",".join(map(str, channel)) for channel in case.T) for case in x)
