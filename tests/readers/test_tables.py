@@ -9,6 +9,7 @@ import pytest
 
 from greycells.errors import InputError
 from greycells.readers.tables import Table, read_table
+from greycells.readers.totals import without_total
 from greycells.terminal.spreadsheets import csv_text
 
 
@@ -174,7 +175,7 @@ def test_a_stacked_header_gives_one_name_to_each_column(read, tickers, names):
 
 @pytest.mark.parametrize("label", ["Total", "GRAND TOTAL:", "Yhteensä", ""])
 def test_a_last_row_of_totals_is_left_out(read, caplog, label):
-    table = read(f"item,sales\nweek 1,10\nweek 2,12\nweek 3,11\n{label},33\n").without_total()
+    table = without_total(read(f"item,sales\nweek 1,10\nweek 2,12\nweek 3,11\n{label},33\n"))
     assert table.numbers("sales").tolist() == [10, 12, 11]
     assert "line 5, which is the total" in caplog.text
 
@@ -182,9 +183,9 @@ def test_a_last_row_of_totals_is_left_out(read, caplog, label):
 def test_only_a_total_is_left_out(read):
     rows = "item,sales\nweek 1,10\nweek 2,12\nnorth,11\n"
     for last in ("week 4,33", "north,33", "south,9"):
-        assert len(read(rows + last).without_total()) == 4
+        assert len(without_total(read(rows + last))) == 4
     with pytest.raises(InputError, match="line 5, is called a total"):
-        read(rows + "Total,99").without_total()
+        without_total(read(rows + "Total,99"))
 
 
 def test_flags_and_bounds(read):

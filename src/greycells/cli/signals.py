@@ -50,9 +50,10 @@ def _sequences(model: Any, request: Any) -> Iterator[Iterator[Any]]:
             yield (_by_channel(model, block, path) for block in blocks)
         return
 
+    from greycells.readers.json_lines import is_json_lines
     from greycells.readers.line_stream import LineStream
     from greycells.readers.table_stream import delimited_pieces
-    from greycells.readers.tables import Table, is_binary_table, is_json_lines, read_table
+    from greycells.readers.tables import Table, is_binary_table, read_table
     from greycells.readers.ts_files import is_ts, ts_cases
 
     if is_binary_table(path, request.sheet):

@@ -24,10 +24,12 @@ from greycells.readers.grids import (
     is_spaced,
     read_text,
 )
+from greycells.readers.json_lines import is_json_lines
 from greycells.readers.labels import classes_in, values_in
 from greycells.readers.names import listed
 from greycells.readers.table_sequences import Rows, one_for_each, sequences_in
-from greycells.readers.tables import Table, is_binary_table, is_json_lines, read_table
+from greycells.readers.tables import Table, is_binary_table, read_table
+from greycells.readers.totals import without_total
 from greycells.readers.ts_files import is_ts, ts_cases
 
 Inputs = list[str] | list[NDArray[np.float64]]
@@ -100,7 +102,7 @@ class _Reader:
     classes: Collection[str]
 
     def table(self, table: Table) -> Examples:
-        table = self._in_notation(table.without_total() if self.numeric else table)
+        table = self._in_notation(without_total(table) if self.numeric else table)
         layout = self.columns.layout(table, numeric=self.numeric)
         logger.info("%s is %s.", table.name, described(table, layout))
         if not layout.text:

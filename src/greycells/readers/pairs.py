@@ -9,11 +9,12 @@ from typing import NamedTuple
 from greycells.errors import InputError
 from greycells.readers.corpus import Corpus
 from greycells.readers.grids import Grid
+from greycells.readers.json_lines import is_json_lines
 from greycells.readers.line_stream import LineStream
 from greycells.readers.pair_columns import PairColumns, PairLayout
 from greycells.readers.quoting import unquoting
 from greycells.readers.table_stream import delimited_column, json_column, worksheet_column
-from greycells.readers.tables import Table, is_binary_table, is_json_lines, read_table
+from greycells.readers.tables import Table, is_binary_table, read_table
 
 _TABLE_SUFFIXES = (".csv", ".jsonl", ".ndjson")
 _TITLE_LINES, _SAMPLE_LINES = 10, 500

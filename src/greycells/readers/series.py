@@ -20,6 +20,7 @@ from greycells.readers.series_columns import assign_columns, find_keys, labels, 
 from greycells.readers.series_layout import ROW_COUNT, Layout, SeriesOptions
 from greycells.readers.series_times import calendar_times, later_calendar, settle_calendar
 from greycells.readers.tables import Table
+from greycells.readers.totals import without_total
 from greycells.readers.wide_tables import row_keys, stacked
 
 _MOST_STEPS_PER_ROW = 10
@@ -84,7 +85,7 @@ def key_cells(name: str, layout: Layout) -> list[str]:
 def _with_rows(table: Table) -> Table:
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows. Give a row for each step of the series.")
-    return table.without_total()
+    return without_total(table)
 
 
 def _require_columns(table: Table, needed: Sequence[str]) -> None:

@@ -99,7 +99,7 @@ def _owners(table: Table, series: Sequence[str]) -> Rows:
     for row, index in np.argwhere(names.to_numpy() == "")[:1]:
         place = table.place(row, names.columns[index])
         raise InputError(f"{place}: the cell is blank. Name the sequence on every row.")
-    return names.groupby(list(names), sort=False).ngroup().to_numpy(np.intp)
+    return np.asarray(names.groupby(list(names), sort=False).ngroup(), np.intp)
 
 
 def _rows_of_series(table: Table, layout: ExampleLayout) -> list[Rows]:

@@ -13,9 +13,10 @@ import pandas as pd
 
 from greycells.readers.frames import is_parquet
 from greycells.readers.grids import Grid, Row, delimited_rows, refuse_ragged
+from greycells.readers.json_lines import json_cells
 from greycells.readers.line_stream import LineStream, batches
 from greycells.readers.numerals import DecimalMark
-from greycells.readers.tables import Table, ToTable, json_cells, read_table
+from greycells.readers.tables import Table, ToTable, read_table
 from greycells.readers.workbooks import worksheet
 
 Choose = Callable[[Table], str]

@@ -1,6 +1,5 @@
 """The one typed table, from CSV, TSV, JSON Lines, a workbook, Parquet or a data frame."""
 
-import json
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +17,7 @@ from greycells.readers import numerals
 from greycells.readers.frames import is_parquet, pandas_frame, parquet_frame
 from greycells.readers.grids import Grid, delimited_grid, read_text, refuse_ragged
 from greycells.readers.headers import column_names, distinct, header_rows
+from greycells.readers.json_lines import is_json_lines, json_cells
 from greycells.readers.names import listed
 from greycells.readers.numerals import DecimalMark, Place
 from greycells.readers.workbooks import is_workbook, worksheet_grid
@@ -29,9 +29,6 @@ _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _BOUND = "<>≤≥= "  # before a number, as in <1
 _ID_NAME = re.compile(r"(?i:(?:.*[\W_])?(?:id|idx|uuid|guid)|index|unnamed: 0)|.*[a-z]I[dD]")
 _CODE = re.compile(r"(?=\D*\d)[!-~]+|[\d\W]+")  # such as a17-3, or a date and time
-_TOTAL = re.compile(r"(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|итого|合计|合計)\b\W*")
-# An array, or objects below a stray line, also count: they are refused, not read as something else.
-_JSON_OPENING = re.compile(r'\s*+(?:\[\s*|.*\n)?\{\s*"')
 
 logger = logging.getLogger("greycells")
 
@@ -103,28 +100,6 @@ class Table:
         if isinstance(decimal, str) and decimal not in (".", ","):
             raise InputError(f"{spelled('decimal')} must be a point or a comma, not {decimal!r}.")
         return replace(self, decimal=decimal)  # type: ignore[arg-type]
-
-    def without_total(self) -> Self:
-        """Without a last row that adds up the others."""
-        if len(self) < 3:
-            return self
-        last = self.frame.iloc[-1:].astype("str").fillna("").iloc[0].str.strip().to_dict()
-        numbers = {str(c): cell for c, cell in last.items() if numerals.is_amount(cell)}
-        words = {str(c): cell for c, cell in last.items() if c not in numbers}
-        is_named = any(_TOTAL.match(cell.casefold()) for cell in words.values())
-        is_dated = any(map(str.isdigit, "".join(words.values())))
-        if not (words and numbers) or (is_dated and not is_named):
-            return self
-        if all(cell in self.texts(column)[:-1] for column, cell in words.items()):
-            return self
-        sums = (numerals.is_sum(cell, self.texts(c)[:-1]) for c, cell in numbers.items())
-        place = self.place(len(self) - 1)
-        if any(sums) if is_named else all(sums):
-            logger.warning("Leaving out %s, which is the total of the rows above it.", place)
-            return replace(self, frame=self.frame[:-1], lines=self.lines and self.lines[:-1])
-        if any(_TOTAL.fullmatch(cell.casefold()) for cell in words.values()):
-            raise InputError(f"{place}, is called a total. Remove that row, or rename it.")
-        return self
 
     @property
     def columns(self) -> list[str]:
@@ -302,38 +277,6 @@ def read_table(
 
 def is_binary_table(path: Path, sheet: str | None) -> bool:
     return is_workbook(path, sheet) or is_parquet(path)
-
-
-def is_json_lines(text: str) -> bool:
-    return bool(_JSON_OPENING.match(text))
-
-
-def json_cells(place: str, line: str) -> dict[str, str]:
-    try:
-        record = json.loads(line)
-        cells = _flattened(record, "") if isinstance(record, dict) else None
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{place}, column {error.colno}, is not valid JSON ({error.msg}). "
-            "Write one whole object on each line."
-        ) from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{place} is nested too deeply, or has too long a number.") from None
-    if cells is None:
-        raise InputError(f"{place} is not a JSON object. Write one object on each line.")
-    return cells
-
-
-def _flattened(record: dict[str, Any], prefix: str) -> dict[str, str]:
-    cells = {}
-    for key, value in record.items():
-        if isinstance(value, str):
-            cells[prefix + key] = value
-        elif isinstance(value, dict):
-            cells |= _flattened(value, f"{prefix}{key}.")
-        elif value is not None:
-            cells[prefix + key] = json.dumps(value, ensure_ascii=False)
-    return cells
 
 
 def _filled_cells(grid: Grid) -> pd.DataFrame:

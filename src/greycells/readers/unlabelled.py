@@ -14,11 +14,12 @@ from greycells.readers.corpus import documents
 from greycells.readers.example_columns import TEXT_NAMES, Columns
 from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.grids import NO_SEPARATOR, delimited_grid, is_delimited, is_named_as_table
+from greycells.readers.json_lines import is_json_lines
 from greycells.readers.line_stream import LineStream
 from greycells.readers.names import listed
 from greycells.readers.table_sequences import sequences_in
 from greycells.readers.table_stream import delimited_column, json_column, worksheet_column
-from greycells.readers.tables import Table, is_binary_table, is_json_lines, read_table
+from greycells.readers.tables import Table, is_binary_table, read_table
 from greycells.readers.ts_files import is_ts, ts_cases
 
 _TITLE_LINES = 10
