@@ -1,6 +1,7 @@
 """Settings and fixtures for the whole suite."""
 
 import os
+import runpy
 import shutil
 import tempfile
 from pathlib import Path
@@ -49,3 +50,9 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"needs the data sets in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def random_networks():
+    """A function that gives the strategy of `random_networks.py`."""
+    return runpy.run_path(str(Path(__file__).with_name("random_networks.py")))["networks"]

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         maximum,
         minimum,
         relu,
+        rms_norm,
         sigmoid,
         softplus,
         sqrt,
@@ -23,8 +24,11 @@ if TYPE_CHECKING:
     from greycells.interop.importing import import_model, onnx_nodes
     from greycells.interop.pytorch import from_torch, to_torch
     from greycells.layers.chain import Chain
-    from greycells.layers.recurrent import Recurrent
-    from greycells.layers.stream import Stream
+    from greycells.models.network import Network
+    from greycells.models.recurrent import Recurrent
+    from greycells.networks.language import concat, dropout, pool, softmax
+    from greycells.networks.streaming.stream import Stream
+    from greycells.networks.tracing import network
     from greycells.tasks.classify.model import Classifier
     from greycells.tasks.forecast.model import Forecaster
     from greycells.tasks.language.model import LanguageModel
@@ -39,6 +43,7 @@ __all__ = [
     "Forecaster",
     "InputError",
     "LanguageModel",
+    "Network",
     "Recurrent",
     "Regressor",
     "Stream",
@@ -46,6 +51,8 @@ __all__ = [
     "TrainingError",
     "Translator",
     "cell",
+    "concat",
+    "dropout",
     "exp",
     "from_torch",
     "import_model",
@@ -54,10 +61,14 @@ __all__ = [
     "log",
     "maximum",
     "minimum",
+    "network",
     "onnx_inputs",
     "onnx_nodes",
+    "pool",
     "relu",
+    "rms_norm",
     "sigmoid",
+    "softmax",
     "softplus",
     "sqrt",
     "tanh",
@@ -70,9 +81,12 @@ _HOMES = {
     "Classifier": "tasks.classify.model",
     "Forecaster": "tasks.forecast.model",
     "LanguageModel": "tasks.language.model",
-    "Recurrent": "layers.recurrent",
+    "Recurrent": "models.recurrent",
     "Regressor": "tasks.regress.model",
-    "Stream": "layers.stream",
+    "Stream": "networks.streaming.stream",
+    "Network": "models.network",
+    "network": "networks.tracing",
+    **dict.fromkeys(("concat", "dropout", "pool", "softmax"), "networks.language"),
     "Tagger": "tasks.tag.model",
     "Translator": "tasks.translate.model",
     "cell": "graph.tracing",

@@ -101,7 +101,7 @@ def test_vanishing_gradients_are_never_subnormal(scale):
 
 def test_more_threads_than_cores():
     many, enough = (Recurrent("gru", 5, 96, threads=n, seed=0) for n in (999, usable_cores()))
-    assert many._backend.threads == usable_cores()
+    assert many.executor.backend.threads == usable_cores()
     assert_same(everything(many, normal(32, 20, 5)), everything(enough, normal(32, 20, 5)))
 
 

@@ -111,7 +111,7 @@ def test_state_is_read_set_forked_and_reset(layer):
 def test_a_stream_keeps_the_weights_it_began_with(batch):
     layer, x = Recurrent("gru", 3, 10, seed=0), samples(2, 3)
     stream, expected = layer.stream(batch=batch), layer(x[:, None])[0][:, 0]
-    layer._parameters.values[...] = 0
+    layer.executor.parameters.values[...] = 0
     close(stream.fork().step(x if batch else x[0]), expected if batch else expected[0])
 
 
@@ -145,7 +145,7 @@ def test_a_column_of_zeros_survives_int8():
 def test_dense_layers_a_skip_and_a_softmax(layer, batch, log):
     first, second, bias = samples(20, 10), samples(2, 20), samples(20)
     route = Route(3)
-    route.recurrent(layer._stack)
+    route.recurrent(layer.executor.weights[1])
     route.activation(tanh)
     route.dense(first, bias, relu)
     route.dense(second, None)
@@ -167,7 +167,7 @@ def test_dense_layers_a_skip_and_a_softmax(layer, batch, log):
 def test_tokens(cell, tokens):
     layer, table = exact_layer(cell, 3, 10, 2), samples(tokens, 3)
     route, ids = Route.of_tokens(table), np.arange(40).reshape(2, 20) ** 2 % tokens
-    route.recurrent(layer._stack)
+    route.recurrent(layer.executor.weights[1])
     expected, stream = layer(table[ids])[0], Stream(route)
     for wrong in (tokens, -1, 2**32, 1.0):
         with pytest.raises(InputError, match="ids"):

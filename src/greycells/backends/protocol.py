@@ -113,6 +113,9 @@ class Backend(Protocol):
         The values are the rows from `first_row` on of a larger batch.
         """
 
+    def softmax(self, logits: Array, logarithms: bool) -> None:
+        """Turn each row into probabilities, or their logarithms, in place."""
+
     def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
         """Each row's loss in nats. With `scale`, `logits` becomes the gradient of scale * loss."""
 

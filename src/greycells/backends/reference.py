@@ -108,6 +108,11 @@ class ReferenceBackend:
         kept = _uniform(np.full(len(values), seed.value + salt), values.shape[1], first_row) >= rate
         return np.where(kept, values / (1 - rate), 0.0)
 
+    def softmax(self, logits: Array, logarithms: bool) -> None:
+        logits -= np.logaddexp.reduce(logits, axis=1, keepdims=True)
+        if not logarithms:
+            np.exp(logits, out=logits)
+
     def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
         surprise: Array = np.logaddexp.reduce(logits, axis=1, keepdims=True) - logits
         hits = np.arange(len(targets)), targets

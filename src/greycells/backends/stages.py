@@ -33,13 +33,90 @@ class Stage:
     def output_size(self) -> int:
         return self.output.columns(self.sizes)
 
+    @property
+    def reads(self) -> list[int]:
+        return list(self.sources.values())
+
+    @property
+    def state_widths(self) -> list[int]:
+        return [state.columns(self.sizes) for state in self.program.states]
+
+
+class Piece(NamedTuple):
+    """Some of a source's features, each so many `times` in a row."""
+
+    source: int
+    start: int
+    stop: int
+    times: int = 1
+
+
+@dataclass(frozen=True)
+class Gather:
+    """A stage that lays pieces side by side."""
+
+    pieces: tuple[Piece, ...]
+
+    @property
+    def reads(self) -> list[int]:
+        return [piece.source for piece in self.pieces]
+
+    @property
+    def output_size(self) -> int:
+        return sum((piece.stop - piece.start) * piece.times for piece in self.pieces)
+
+    @property
+    def state_widths(self) -> list[int]:
+        return []
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stage that keeps its source's last `depth` rows in a ring buffer.
+
+    It gives `taps` of them side by side, the earliest first and `dilation` apart, the last as many
+    rows before the latest as the source `lag` says; or else it pools those that it has been given.
+    Where the source `tick` is zero, it takes no new row.
+
+    Its states are the ring, the place in it of the earliest row, and for pooling the rows' count.
+    """
+
+    source: int
+    width: int
+    depth: int
+    taps: int = 1
+    dilation: int = 1
+    pooling: Literal["mean", "max"] | None = None
+    tick: int | None = None
+    lag: int | None = None
+
+    @property
+    def reads(self) -> list[int]:
+        return [source for source in (self.source, self.tick, self.lag) if source is not None]
+
+    @property
+    def output_size(self) -> int:
+        return self.taps * self.width
+
+    @property
+    def state_widths(self) -> list[int]:
+        return [self.depth * self.width, 1, *[1] * bool(self.pooling)]
+
+
+AnyStage = Stage | Gather | Window
+
 
 class Stages(NamedTuple):
     """With a `table`, the input is a token, and source 0 is its row."""
 
-    stages: Sequence[Stage]
+    stages: Sequence[AnyStage]
     input_size: int
     table: NDArray[Any] | None
+
+    @property
+    def weight_count(self) -> int:
+        programs = (stage for stage in self.stages if isinstance(stage, Stage))
+        return sum(matrix.size for stage in programs for matrix in stage.matrices.values())
 
 
 class Rounded(NamedTuple):

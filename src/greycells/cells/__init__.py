@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from pathlib import Path
 
-from greycells.cells.files import cell_from_file
+from greycells.cells.files import defined_in
 from greycells.cells.gru import gru, gru_classic, gru_norm, mingru
 from greycells.cells.lstm import lstm, lstm_norm, lstm_peephole, slstm
 from greycells.cells.rnn import indrnn, rnn, rnn_relu
@@ -35,7 +35,7 @@ def find_cell(wanted: CellLike) -> Cell:
         return CELLS[wanted.lower()]
     if isinstance(wanted, str) and ":" in wanted:
         file, _, function = wanted.rpartition(":")
-        return cell_from_file(Path(file), function)
+        return find_cell(defined_in(Path(file), function, Cell, "cell"))
     raise InputError(
         f"There is no cell {wanted!r}. Choose one of {', '.join(CELLS)}, "
         "or give your own as file.py:function."

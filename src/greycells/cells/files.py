@@ -1,19 +1,19 @@
-"""A user's own cell, from their Python file."""
+"""A user's own cell or network, from their Python file."""
 
 import inspect
 import runpy
 import traceback
 from pathlib import Path
+from typing import Any
 
-from greycells.graph.cell import Cell, located
+from greycells.graph.cell import located
 from greycells.graph.node import CellError
-from greycells.graph.tracing import cell
 
 
-def cell_from_file(path: Path, function: str) -> Cell:
-    """Run a user's Python file, and take one of its cells."""
+def defined_in(path: Path, function: str, kind: type, noun: str) -> Any:
+    """Run a user's Python file, and take a plain function from it, or one of this kind."""
     if not path.is_file():
-        raise CellError(f"There is no file {path}. Write the cell as file.py:function.")
+        raise CellError(f"There is no file {path}. Write the {noun} as file.py:function.")
     try:
         names = runpy.run_path(str(path))
     except CellError:
@@ -24,9 +24,7 @@ def cell_from_file(path: Path, function: str) -> Cell:
         line = lines[-1] if lines else getattr(error, "lineno", 1)
         raise located(f"{type(error).__name__}: {error}", (str(path), line or 1)) from error
     found = names.get(function)
-    if inspect.isfunction(found):
-        return cell(found)
-    if not isinstance(found, Cell):
-        cells = ", ".join(name for name, value in names.items() if isinstance(value, Cell))
-        raise CellError(f"{path} has no cell {function!r}. Its cells: {cells or 'none'}.")
+    if not (inspect.isfunction(found) or isinstance(found, kind)):
+        others = ", ".join(name for name, value in names.items() if isinstance(value, kind))
+        raise CellError(f"{path} has no {noun} {function!r}. Its {noun}s: {others or 'none'}.")
     return found

@@ -8,12 +8,14 @@ from linecache import getline
 
 from greycells.forking import cached_property
 from greycells.graph.node import CellError, Node, ordered
+from greycells.graph.operations import ELEMENTWISE
 
 MAX_NODES = 2_000  # the largest built-in cell has 62
 MAX_ARGUMENTS = 64  # of one linear or layer_norm
 MAX_SIZE = 65_536
 
 INPUT = Node("input")
+_OTHER_OPERATIONS = {"input", "state", "constant", "linear", "vector", "layer_norm", "rms_norm"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,12 @@ class Cell:
                 f"{MAX_NODES:,}. Stack several layers of a smaller cell."
             )
         for node in self.nodes:
+            if node.op not in ELEMENTWISE and node.op not in _OTHER_OPERATIONS:
+                raise located(
+                    "Slices, concat, dropout, softmax and pool belong in a network. A cell's "
+                    "p.linear reads several values, side by side.",
+                    node.origin,
+                )
             if len(node.args) > MAX_ARGUMENTS:
                 raise CellError(
                     f"A {node.op} in the cell {self.name} reads {len(node.args):,} values, and the "
@@ -105,4 +113,6 @@ def located(message: str, origin: tuple[str, int]) -> CellError:
     """An error that quotes the line at fault."""
     file, line = origin
     source = getline(file, line).strip()
-    return CellError(f"{file}, line {line}: {message}" + (f"\n    {source}" if source else ""))
+    error = CellError(f"{file}, line {line}: {message}" + (f"\n    {source}" if source else ""))
+    error.is_located = True
+    return error

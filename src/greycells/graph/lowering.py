@@ -138,6 +138,10 @@ class Step:
         if node.op == "layer_norm":
             place: int = node.detail
             return _layer_norm(args, [self.widths.of(arg) for arg in node.args])[place]
+        if node.op == "rms_norm":
+            (value,), width = args, self.widths.of(node)
+            square = row_sum([(value * value, width)]) / Node("units", detail=width)
+            return value * (1 / sqrt(square + EPSILON))
         return rebuilt(node, args)
 
     def _linear(self, linear: Linear, args: list[Node]) -> Node:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 from weakref import WeakValueDictionary
@@ -14,15 +15,30 @@ from weakref import WeakValueDictionary
 from greycells.errors import InputError
 from greycells.forking import lock_for_forks
 
-_THIS_FOLDER = str(Path(__file__).parent)
+_TRACING_FOLDERS = tuple(str(Path(__file__).parents[1] / name) for name in ("graph", "networks"))
 _LARGEST_FLOAT32 = (2 - 2**-23) * 2.0**127
 
 # While a user's function runs, `==` is a mistake. At other times it compares graphs.
-IN_USER_CODE = ContextVar("IN_USER_CODE", default=False)
+_IN_USER_CODE = ContextVar("_IN_USER_CODE", default=False)
+
+
+@contextmanager
+def in_user_code(is_users: bool = True) -> Iterator[None]:
+    token = _IN_USER_CODE.set(is_users)
+    try:
+        yield
+    finally:
+        _IN_USER_CODE.reset(token)
+
+
+def outside_user_code() -> AbstractContextManager[None]:
+    return in_user_code(False)
 
 
 class CellError(InputError):
-    """A mistake in a cell's equations."""
+    """A mistake in the equations of a cell or a network."""
+
+    is_located = False  # whether the message names its line
 
 
 class Node:
@@ -79,10 +95,30 @@ class Node:
     def __abs__(self) -> Node:
         return Node("abs", self)
 
-    def __pow__(self, other: object) -> NoReturn:
-        raise CellError("A cell has no **. Write a * a, sqrt(a), or exp(b * log(a)) for a ** b.")
+    def __pow__(self, power: object) -> Node:
+        match power:
+            case Real() if power == 0.5:
+                return Node("sqrt", self)
+            case Real() if -16 <= power < 0:  # type: ignore[operator]
+                return 1 / self**-power
+            case Real() if power in range(1, 17):
+                return self if power == 1 else self * self ** (power - 1)
+        return self.__rpow__(power)
 
-    __rpow__ = __pow__
+    def __rpow__(self, base: object) -> NoReturn:
+        raise CellError(
+            "** takes a value to a fixed power: 0.5, or a whole number up to 16. "
+            "For any other a ** b, write exp(b * log(a))."
+        )
+
+    def __getitem__(self, features: slice) -> Node:
+        ends = (features.start, features.stop) if isinstance(features, slice) else ("",)
+        if not all(end is None or isinstance(end, Integral) for end in ends) or features.step:
+            raise CellError(
+                "A value is one step's features, of which a[start:stop] takes a part. For one "
+                "feature write a[i:i + 1], and for the last step pool(a, 'last')."
+            )
+        return Node("slice", self, detail=tuple(end and int(end) for end in ends))
 
     def _refuse_branch(self, *_: object) -> NoReturn:
         raise CellError(
@@ -95,7 +131,7 @@ class Node:
         raise CellError(
             "A cell's value is not an array or a number, so NumPy, PyTorch and math cannot work on "
             "it. Use greycells' own operations: sigmoid, tanh, relu, softplus, exp, log, sqrt, "
-            "maximum, minimum and layer_norm."
+            "maximum, minimum, layer_norm and rms_norm."
         )
 
     __bool__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_branch
@@ -103,7 +139,7 @@ class Node:
     __array_priority__ = 1  # so that a NumPy scalar on the left defers to our arithmetic
 
     def __eq__(self, other: object) -> bool:
-        return self._refuse_branch() if IN_USER_CODE.get() else self is other
+        return self._refuse_branch() if _IN_USER_CODE.get() else self is other
 
     __hash__ = object.__hash__
 
@@ -166,6 +202,6 @@ def outline(roots: Iterable[Node]) -> str:
 
 def _caller() -> tuple[str, int]:
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_THIS_FOLDER):
+    while frame.f_back and frame.f_code.co_filename.startswith(_TRACING_FOLDERS):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno

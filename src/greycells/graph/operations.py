@@ -76,6 +76,16 @@ def layer_norm(*values: Node) -> Node | tuple[Node, ...]:
     return results[0] if len(results) == 1 else results
 
 
+def rms_norm(value: Node) -> Node:
+    """Divide each row by its root mean square, with no gain and epsilon 1e-5."""
+    return Node("rms_norm", value)
+
+
+def stop_gradient(a: Operand) -> Node:
+    """The value itself, through which no gradient passes."""
+    return Node("stop_gradient", a)
+
+
 @dataclass(frozen=True)
 class Elementwise:
     """`meaning` computes it in NumPy. `derivative(g, y, *args)` gives each argument's gradient."""
@@ -107,6 +117,7 @@ ELEMENTWISE = {
         1, lambda a: np.exp(-np.logaddexp(0, -a)), lambda g, y, a: (g * (y * (1 - y)),)
     ),
     "softplus": Elementwise(1, lambda a: np.logaddexp(0, a), lambda g, y, a: (g * sigmoid(a),)),
+    "stop_gradient": Elementwise(1, np.positive, lambda g, y, a: (0.0,)),
     "if_positive": Elementwise(
         3,
         lambda test, a, b: np.where(test > 0, a, b),

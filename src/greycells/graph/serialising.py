@@ -70,6 +70,8 @@ def _node(entry: dict[str, Any], args: list[Node], states: int) -> Node:
             return linear(name, tuple(args), size, bias)
         case {"op": "layer_norm", "index": int(index)} if 0 <= index < len(args):
             return Node("layer_norm", *args, detail=index)
+        case {"op": "rms_norm", "args": [_]}:
+            return Node("rms_norm", *args)
         case {"op": op} if op in ELEMENTWISE and ELEMENTWISE[op].arity == len(args):
             return Node(op, *args)
     raise ValueError(f"unknown operation {entry!r:.80}")

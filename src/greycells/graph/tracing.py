@@ -3,9 +3,11 @@
 import inspect
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 
+from greycells.errors import InputError
 from greycells.graph.cell import (
     INPUT,
     MAX_SIZE,
@@ -16,7 +18,7 @@ from greycells.graph.cell import (
     located,
     name_used_twice,
 )
-from greycells.graph.node import IN_USER_CODE, CellError, Node, lift, ordered
+from greycells.graph.node import CellError, Node, in_user_code, lift, ordered, outside_user_code
 from greycells.graph.operations import ACTIVATIONS
 from greycells.graph.widths import Widths
 
@@ -62,19 +64,28 @@ def cell(step: Callable[..., Node | tuple[Node, ...]]) -> Cell:
     """Make a cell from `step(p, x, *states)`, which returns the new states, the output first."""
     if not inspect.isfunction(step):
         raise CellError(f"A cell is made from a function step(p, x, h), but got {step!r}.")
-    try:
+    with at_the_users_line(step), outside_user_code():
         traced = _trace(step)
+        Widths(traced)  # so that widths that can never agree are reported at once
+    return traced
+
+
+@contextmanager
+def at_the_users_line(function: Callable[..., object] | None) -> Iterator[None]:
+    """Report whatever goes wrong at the last line that ran in the function's file."""
+    try:
+        yield
     except Exception as error:
-        code = step.__code__
+        if function is None or (isinstance(error, CellError) and error.is_located):
+            raise
+        code = function.__code__
         lines = [(code.co_filename, code.co_firstlineno)] + [
             (frame.filename, frame.lineno or 0)
             for frame in traceback.extract_tb(error.__traceback__)
             if frame.filename == code.co_filename
         ]
-        message = str(error) if isinstance(error, CellError) else f"{type(error).__name__}: {error}"
-        raise located(message, lines[-1]) from error
-    Widths(traced)  # so that widths that can never agree are reported at once
-    return traced
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        raise located(f"{kind}{error}", lines[-1]) from error
 
 
 def _trace(step: Callable[..., Node | tuple[Node, ...]]) -> Cell:
@@ -82,11 +93,8 @@ def _trace(step: Callable[..., Node | tuple[Node, ...]]) -> Cell:
     if not arguments or any(a.kind is not a.POSITIONAL_OR_KEYWORD for a in arguments):
         raise CellError("A cell takes p, x and then one plain argument for each state: (p, x, h).")
     p = CellParameters()
-    token = IN_USER_CODE.set(True)
-    try:
+    with in_user_code():
         result = step(p, INPUT, *(Node("state", detail=index) for index in range(len(arguments))))
-    finally:
-        IN_USER_CODE.reset(token)
     if result is None:  # a forgotten return
         result = ()
     new = list(result) if isinstance(result, tuple | list) else [result]

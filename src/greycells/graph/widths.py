@@ -38,7 +38,9 @@ class Widths:
         return tuple(size if isinstance(size, int) else sizes[size] for size in self._classes)
 
     def _place(self, node: Node) -> None:
-        if node.op in ("linear", "layer_norm") and self._uniform.intersection(node.args):
+        if node.op in ("linear", "layer_norm", "rms_norm") and self._uniform.intersection(
+            node.args
+        ):
             raise located(f"{node.op} got a constant, which has no width.", node.origin)
         if node is INPUT:
             self._join(node, "input_size", node)

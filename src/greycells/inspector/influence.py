@@ -68,7 +68,7 @@ def _forward(strand: Strand, piece: int) -> list[tuple[Run, Backward]]:
         outputs = stack.parameters.backend.empty(len(x), stack.output_size)
         initial = [state[level] for state in states]
         final = list(map(np.empty_like, initial))
-        run = Run(Input(x), pieces, initial, outputs, final, to_weights=False)
+        run = Run(Input(x), pieces, initial, outputs, final)
         layers.append((run, direction.vjp(run)))
         x = outputs
     return layers
@@ -90,7 +90,6 @@ class Watch:
 
     def __call__(self, x: Input, *arguments: Any, **options: Any) -> Pass:
         self.x = x.rows
-        options["to_weights"] = False
         return self.stack(x, *arguments, **options)
 
     def __getattr__(self, name: str) -> Any:

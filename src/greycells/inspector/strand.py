@@ -18,7 +18,7 @@ from greycells.layers.stack import Stack
 
 MOST_STEPS = 2_000
 MOST_VALUES = 18_000_000  # of gates and states, which at four bits each still fit on a page
-NO_GRADIENTS = np.empty(0)  # for a way back that does not lead to the weights
+NO_GRADIENTS = None  # for a way back that does not lead to the weights
 
 
 class Text(NamedTuple):

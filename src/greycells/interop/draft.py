@@ -15,7 +15,7 @@ from greycells.interop.limits import check_count
 from greycells.layers.activations import Activation
 from greycells.layers.chain import MAX_LINKS, Chain
 from greycells.layers.links import Affine, Link, Lookup, Recurrence, prefixes
-from greycells.layers.recurrent import Recurrent
+from greycells.models.recurrent import Recurrent
 
 WIDEST_SCALING = 2_048  # features; scaling that has no dense layer to join becomes a matrix
 

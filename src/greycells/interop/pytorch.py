@@ -13,7 +13,7 @@ from greycells.interop.extras import require
 from greycells.interop.variants import stock_name
 from greycells.layers.chain import Chain
 from greycells.layers.links import Recurrence, outline
-from greycells.layers.recurrent import Recurrent
+from greycells.models.recurrent import Recurrent
 
 # For each of PyTorch's modes, our cell and the order of its gates.
 LAYOUTS: dict[str, tuple[str, Order]] = {

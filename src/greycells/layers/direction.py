@@ -29,7 +29,7 @@ class Input(NamedTuple):
 
 
 # backward(d_outputs, d_final, gradients, d_rows) adds to the last two; returns (d_rows, d_initial).
-Backward = Callable[[Array, State, Array, Array | None], tuple[Array, State]]
+Backward = Callable[[Array, State, Array | None, Array | None], tuple[Array, State]]
 
 
 @dataclass(slots=True)
@@ -45,7 +45,6 @@ class Run:
     masks: Mapping[Buffer, Array] = field(default_factory=dict)  # what the extras read
     traces: Mapping[Buffer, Array] = field(default_factory=dict)  # and what they write
     to_input: bool = True  # whether the way back leads to x; if not, d_rows has no rows
-    to_weights: bool = True  # and whether it adds to the gradients
 
 
 @cache
@@ -102,7 +101,7 @@ class Direction:
         to_input = {m: self._pack(m._replace(transposed=True)) for m in of_input}
 
         def backward(
-            d_outputs: Array, d_final: State, gradients: Array, d_rows: Array | None
+            d_outputs: Array, d_final: State, gradients: Array | None, d_rows: Array | None
         ) -> tuple[Array, State]:
             reads = saved | dict(zip(map(gradient_of, step.states), d_final, strict=True))
             reads[gradient_of(step.output)] = d_outputs
@@ -112,7 +111,8 @@ class Direction:
                 )
             )
             for buffer, vector in self.vectors.items():
-                if run.to_weights and (totals := found.get(gradient_of(buffer))) is not None:
+                totals = found.get(gradient_of(buffer))
+                if gradients is not None and totals is not None:
                     backend.add_rows(vector.of(gradients), totals)
 
             for matrix, operand in derivative.operands.items():
@@ -123,7 +123,7 @@ class Direction:
                     d_result = self._by_input_row(d_result, run.x)
                 if matrix in to_input:
                     d_rows = backend.matmul(d_result, to_input[matrix], add=d_rows, out=d_rows)
-                if run.to_weights:
+                if gradients is not None:
                     weight, columns = self.matrices[matrix]
                     d_weight = weight.of(gradients)[:, columns]
                     backend.matmul(d_result.T, saved[operand], add=d_weight, out=d_weight)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from greycells.backends.arrays import zeros
-from greycells.backends.protocol import Array
+from greycells.backends.protocol import Array, Changing
+from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.graph.node import Node
 from greycells.graph.operations import maximum
@@ -24,7 +25,9 @@ def run_stack(
     dropout: float = 0.0,
 ) -> tuple[Flow, Flow, StackState]:
     """The output at every position; each sequence's last output in each direction; the state."""
-    noise = Noise(tape.rng, dropout, first_row=tape.first_row) if tape.rng else None
+    noise = (
+        Noise(Changing(new_seed(tape.rng)), dropout, first_row=tape.first_row) if tape.rng else None
+    )
     result = stack(Input(x.value), sequences, state, saving=tape.learns, noise=noise)
     directions = len(stack.layers[-1])
     outputs, ends = Flow(result.outputs), Flow(np.hstack(list(result.final[0][-directions:])))

@@ -1,32 +1,29 @@
 """The randomness of one training pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import count
 
-import numpy as np
-
 from greycells.backends.protocol import Array, Backend, Changing
-from greycells.backends.randomness import new_seed
 
 
+@dataclass(frozen=True)
 class Noise:
-    """`dropout` acts between layers. No mask is stored: the way back draws the same one again."""
+    """`dropout` acts between layers. No mask is stored: the backward pass draws it again."""
 
-    def __init__(
-        self,
-        rng: np.random.Generator,
-        dropout: float = 0.0,
-        recurrent_dropout: float = 0.0,
-        zoneout: float = 0.0,
-        first_row: int = 0,
-    ) -> None:
-        self.dropout, self.recurrent_dropout, self.zoneout = dropout, recurrent_dropout, zoneout
-        self.seed, self._salts = Changing(new_seed(rng)), count()
-        self.first_row = first_row  # among the rows of all ranks
+    seed: Changing
+    dropout: float = 0.0
+    recurrent_dropout: float = 0.0
+    zoneout: float = 0.0
+    first_row: int = 0  # among the positions of all ranks
+    first_sequence: int = 0
+    salts: Iterator[int] = field(default_factory=count)
 
-    def mask(self, backend: Backend, rate: float) -> Callable[[Array], Array]:
+    def mask(
+        self, backend: Backend, rate: float, per_sequence: bool = False
+    ) -> Callable[[Array], Array]:
         """A function that drops the same places each time, and other places than any other does."""
-        salt = next(self._salts)
+        salt, first = next(self.salts), self.first_sequence if per_sequence else self.first_row
         if not rate:
             return lambda values: values
-        return lambda values: backend.dropout(values, rate, self.seed, salt, self.first_row)
+        return lambda values: backend.dropout(values, rate, self.seed, salt, first)

@@ -44,9 +44,18 @@ class Padding:
                 f"but must be from 0 to x's {steps} steps."
             )
         self.sequences = Sequences.end_to_end(lengths.astype(np.int64))
-        real = np.arange(steps) < lengths[:, None]
+        real = self.real
         self._real = np.flatnonzero(real).astype(np.int32)
         self._sources = np.where(real.ravel(), np.cumsum(real) - 1, -1).astype(np.int32)
+
+    @property
+    def is_whole(self) -> bool:
+        return self._real is None
+
+    @property
+    def real(self) -> Array:
+        """(batch, time), false in the padding."""
+        return np.arange(self.shape[1]) < self.sequences.lengths[:, None]
 
     def strip(self, padded: Array) -> Array:
         rows = padded.reshape(-1, padded.shape[2])

@@ -18,6 +18,8 @@ from greycells.layers.padding import as_numbers
 T = TypeVar("T")
 Initialiser = Callable[[np.random.Generator, tuple[int, ...]], Any]
 
+Layout = tuple[tuple[int, ...], tuple[int, ...]]  # a shape in memory, and the order of its axes
+
 MAX_PARAMETERS = 2**31
 CACHE_LINE = 16  # floats
 
@@ -46,6 +48,7 @@ class Parameter:
     pieces: Mapping[str, Initialiser]
     is_vector: bool
     by_token: bool = False  # whether it has a row for each token, of which a step may use few
+    layout: Layout | None = None  # if users see it with other axes
 
     def of(self, flat: Array) -> Array:
         """This parameter's part of the values, the gradients or any buffer laid out like them."""
@@ -54,10 +57,15 @@ class Parameter:
 
     @property
     def piece_shape(self) -> tuple[int, ...]:
+        if self.layout:
+            return tuple(self.layout[0][axis] for axis in self.layout[1])
         (rows, columns), count = self.shape, len(self.pieces)
         return (columns // count,) if self.is_vector else (rows // count, columns)
 
     def named(self, flat: Array) -> dict[str, Array]:
+        if self.layout:
+            shape, axes = self.layout
+            return dict.fromkeys(self.pieces, self.of(flat).reshape(shape).transpose(axes))
         stacked = self.of(flat).reshape(len(self.pieces), *self.piece_shape)
         return dict(zip(self.pieces, stacked, strict=True))
 
@@ -71,20 +79,33 @@ class Parameters:
         self.backend = backend
         self.declared: list[Parameter] = []
         self.size = 0  # of the flat buffer, where each parameter starts on a cache line
+        self._names: set[str] = set()
         self._derived: dict[Hashable, Any] = {}
 
     def matrix(
-        self, pieces: Mapping[str, Initialiser], rows: int, columns: int, by_token: bool = False
+        self,
+        pieces: Mapping[str, Initialiser],
+        rows: int,
+        columns: int,
+        by_token: bool = False,
+        layout: Layout | None = None,
     ) -> Parameter:
         """Declare (rows, columns) matrices, one on top of the other."""
         shape = len(pieces) * rows, columns
-        return self._declare(Parameter(self.size, shape, pieces, False, by_token))
+        return self._declare(Parameter(self.size, shape, pieces, False, by_token, layout))
 
-    def vector(self, pieces: Mapping[str, Initialiser], size: int) -> Parameter:
+    def vector(
+        self, pieces: Mapping[str, Initialiser], size: int, layout: Layout | None = None
+    ) -> Parameter:
         """Declare vectors, side by side in one row."""
-        return self._declare(Parameter(self.size, (1, len(pieces) * size), pieces, True))
+        return self._declare(
+            Parameter(self.size, (1, len(pieces) * size), pieces, True, layout=layout)
+        )
 
     def _declare(self, parameter: Parameter) -> Parameter:
+        if not self._names.isdisjoint(parameter.pieces):
+            raise InputError(f"Two weights are named {min(self._names & {*parameter.pieces})!r}.")
+        self._names.update(parameter.pieces)
         self.declared.append(parameter)
         self.size += in_cache_lines(prod(parameter.shape)) * CACHE_LINE
         if self.size > MAX_PARAMETERS:

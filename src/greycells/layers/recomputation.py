@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from greycells.backends.arrays import fill, zeros
+from greycells.backends.arrays import copy, fill, zeros
 from greycells.backends.protocol import Array, Indices
 from greycells.graph.program import Rows
 from greycells.layers.direction import Backward, Direction, Input, Run, State
@@ -43,10 +43,10 @@ def vjp_in_segments(direction: Direction, whole: Run, steps: int) -> Backward:
         backend.add_rows(whole.outputs, run.outputs, positions)
         states.append(run.final)
     for out, state in zip(whole.final, states.pop(), strict=True):
-        out[...] = state
+        backend.apply(copy, out, state)
 
     def backward(
-        d_outputs: Array, d_state: State, gradients: Array, d_rows: Array | None
+        d_outputs: Array, d_state: State, gradients: Array | None, d_rows: Array | None
     ) -> tuple[Array, State]:
         if d_rows is None:
             d_rows = zeros(backend, *whole.x.rows.shape)

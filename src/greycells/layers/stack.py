@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from greycells.backends.arrays import zeros
+from greycells.backends.arrays import copy, zeros
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
 from greycells.graph.cell import Cell
@@ -23,12 +23,12 @@ StackState = Sequence[Array]  # for each of the cell's states, (layers * directi
 
 
 class Pass(NamedTuple):
-    """`backward(d_outputs, d_final, gradients)` adds to the last; returns (d_x, d_initial)."""
+    """`backward(d_outputs, d_final, gradients)` adds to any gradients; gives d_x, d_initial."""
 
     outputs: Array  # (positions, directions * width)
     final: StackState
     traces: dict[str, Array]  # (positions, width), by names such as "l0.forget"
-    backward: Callable[[Array, StackState | None, Array], tuple[Array, StackState]]
+    backward: Callable[[Array, StackState | None, Array | None], tuple[Array, StackState]]
 
 
 class Stack:
@@ -73,13 +73,12 @@ class Stack:
         trace: bool = False,
         segment: int | None = None,
         to_input: bool = True,
-        to_weights: bool = True,
     ) -> Pass:
         """Run every layer. Only a pass that is `saving` can go backward.
 
         `resets` is (positions, 1), and positive where the state starts afresh before the step.
         With `segment`, the way back holds only so many steps at a time and runs them again.
-        Without `to_input` or `to_weights`, it spares itself that gradient.
+        Without `to_input`, it spares itself that gradient.
         """
         backend, width = self.parameters.backend, self.state_widths[0]
         initial = self.start(sequences.batch) if initial is None else initial
@@ -101,7 +100,6 @@ class Stack:
                     outputs[:, side * width : (side + 1) * width],
                     [state[place] for state in final],
                     to_input=to_input or level is not self.layers[0],
-                    to_weights=to_weights,
                 )
                 if noise or trace or resets is not None:
                     run = self._with_extras(direction, run, noise, resets, trace)
@@ -117,7 +115,7 @@ class Stack:
             x = Input(outputs)
 
         def backward(
-            d_outputs: Array, d_final: StackState | None, gradients: Array
+            d_outputs: Array, d_final: StackState | None, gradients: Array | None
         ) -> tuple[Array, StackState]:
             if d_final is None:
                 d_final = [zeros(backend, *state.shape) for state in final]
@@ -129,7 +127,7 @@ class Stack:
                     d_side = d_outputs[:, side * width : (side + 1) * width]
                     d_x, d_state = way_back(d_side, [d[place] for d in d_final], gradients, d_x)
                     for out, value in zip(d_initial, d_state, strict=True):
-                        out[place] = value
+                        backend.apply(copy, out[place], value)
                 assert d_x is not None
                 d_outputs = drop(d_x) if drop else d_x
             return d_outputs, d_initial
@@ -144,7 +142,8 @@ class Stack:
 
         def draw(buffer: Buffer, rows: int, rate: float, noise: Noise) -> None:
             ones = backend.full(1.0, 1, buffer.columns(direction.sizes))
-            masks[buffer] = noise.mask(backend, rate)(np.broadcast_to(ones, (rows, ones.size)))
+            drop = noise.mask(backend, rate, per_sequence=buffer is step.dropout_mask)
+            masks[buffer] = drop(np.broadcast_to(ones, (rows, ones.size)))
 
         if noise and noise.recurrent_dropout:
             draw(step.dropout_mask, sequences.batch, noise.recurrent_dropout, noise)

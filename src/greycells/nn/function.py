@@ -13,6 +13,8 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from greycells.backends.arrays import zeros
+from greycells.backends.protocol import Changing
+from greycells.backends.randomness import new_seed
 from greycells.layers.direction import Input
 from greycells.layers.noise import Noise
 from greycells.layers.stack import Pass
@@ -59,7 +61,11 @@ class Call:
     def run(self, tensors: Sequence[Tensor], wanted: Sequence[bool] = ()) -> Pass:
         """`wanted` says which of the tensors will get a gradient."""
         network, (x, *rest) = self.network, map(as_array, tensors)
-        noise = None if self.seed is None else Noise(np.random.default_rng(self.seed), *self.rates)
+        noise = (
+            None
+            if self.seed is None
+            else Noise(Changing(new_seed(np.random.default_rng(self.seed))), *self.rates)
+        )
         network.parameters.assign(network.values(rest[self.states :]))
         try:
             return network.stack(
@@ -69,7 +75,6 @@ class Call:
                 saving=any(wanted),
                 noise=noise,
                 to_input=any(wanted[:1]),
-                to_weights=any(wanted[1 + self.states :]),
             )
         finally:
             network.parameters.assign(None)
@@ -89,12 +94,12 @@ class Call:
         if d_results[0] is not None:
             d_outputs = self.batch.strip(backend, d_outputs)
         to_weights = any(wanted[1 + self.states :])
-        added = network.zeros() if to_weights else backend.empty(0)
+        added = network.zeros() if to_weights else None
         d_x, d_initial = done.backward(d_outputs, d_final, added)
         arrays = [
             self.batch.restore(backend, d_x) if wanted[0] else d_x,
             *d_initial[: self.states],
-            *(network.gradients(added) if to_weights else ()),
+            *(() if added is None else network.gradients(added)),
         ]
         return [as_tensor(arrays[i]) if wants else None for i, wants in enumerate(wanted)]
 

@@ -7,7 +7,7 @@ import torch
 from greycells.backends.protocol import Backend
 from greycells.cells import CellLike, find_cell
 from greycells.errors import InputError
-from greycells.layers.recurrent import Recurrent as Layer
+from greycells.models.recurrent import Recurrent as Layer
 from greycells.nn.checked import Checked, Hidden, Sequential
 from greycells.nn.function import uncompiled
 from greycells.nn.tracing import Leaf

@@ -10,7 +10,8 @@ from greycells.tasks.registry import TASKS
 
 _LAYERS = {
     "chain": "greycells.layers.chain:Chain",
-    "recurrent": "greycells.layers.recurrent:Recurrent",
+    "network": "greycells.models.network:Network",
+    "recurrent": "greycells.models.recurrent:Recurrent",
 }
 _CLASSES = _LAYERS | {kind: task.model for kind, task in TASKS.items()}
 

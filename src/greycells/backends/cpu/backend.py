@@ -108,7 +108,6 @@ class CpuBackend(Launcher):
         return losses
 
     def softmax(self, logits: Array, logarithms: bool) -> None:
-        """Of each row, in place. Only streams need this."""
         kernel = self.function(softmax.softmax, logarithms=logarithms)
         self.launch(kernel, self.parts(2 * logits.size), logits)
 

@@ -11,10 +11,11 @@ import numpy as np
 from greycells.backends.arrays import copy
 from greycells.backends.cpu.backend import CpuBackend
 from greycells.backends.cpu.stream import FusedPipeline
+from greycells.backends.cpu.stream_rearranging import rearrange_rows
 from greycells.backends.cpu.target import chosen_target
 from greycells.backends.protocol import Array, Scan
 from greycells.backends.sequences import Sequences
-from greycells.backends.stages import Rounded, Stages
+from greycells.backends.stages import Rounded, Stage, Stages
 from greycells.graph.program import Program
 
 CACHED_WEIGHTS = 256 * 1024  # floats that one core's L2 holds; more are worth sharing out
@@ -41,7 +42,7 @@ class Pipeline(Protocol):
 def make_pipeline(stages: Stages, weights: str, alone: bool, threads: int | None) -> Pipeline:
     """For one stream `alone`, or for a batch. Its states come from `renewed`."""
     backend = CpuBackend(chosen_target(), False, threads)
-    size = sum(matrix.size for stage in stages.stages for matrix in stage.matrices.values())
+    size = stages.weight_count
     if alone and (backend.threads == 1 or weights != "float32" or size <= CACHED_WEIGHTS):
         return FusedPipeline(backend, stages, weights)
     return ScannedPipeline(backend, stages, weights)
@@ -54,26 +55,29 @@ class ScannedPipeline:
         self.backend, self.stages = backend, stages.stages
         self.states: list[Array] = []
         self._table = None if stages.table is None else np.array(stages.table, np.float32)
-        self._vectors = [
-            {buffer: np.array(vector, np.float32) for buffer, vector in stage.vectors.items()}
-            for stage in self.stages
-        ]
-        self._matrices = [
-            {
+        programs = [stage for stage in self.stages if isinstance(stage, Stage)]
+        self._vectors = {
+            stage: {
+                buffer: np.array(vector, np.float32) for buffer, vector in stage.vectors.items()
+            }
+            for stage in programs
+        }
+        self._matrices = {
+            stage: {
                 matrix: backend.pack(Rounded.of(stage.matrices[matrix], weights).restored(), slots)
                 for matrix, slots in _slots(stage.program).items()
             }
-            for stage in self.stages
-        ]
+            for stage in programs
+        }
         self._noted: tuple[Array, Array, Callable[[int], None]] | None = None
 
     def renewed(self, batch: int) -> ScannedPipeline:
         twin = shallow_copy(self)
         twin._noted = None
         twin.states = [
-            np.zeros((batch, state.columns(stage.sizes)), np.float32)
+            np.zeros((batch, width), np.float32)
             for stage in self.stages
-            for state in stage.program.states
+            for width in stage.state_widths
         ]
         return twin
 
@@ -108,20 +112,32 @@ class ScannedPipeline:
             values = [x.reshape(sequences.positions, -1)]
         else:
             values = [backend.take_rows(self._table, x.reshape(-1))]
-        for stage, vectors, matrices in zip(
-            self.stages, self._vectors, self._matrices, strict=True
-        ):
-            own = dict(zip(stage.program.states, states, strict=False))
-            reads = {buffer: values[source] for buffer, source in stage.sources.items()}
-            found = backend.scan(
-                Scan(stage.program, stage.sizes, sequences, reads | vectors | own, matrices)
-            )
-            for buffer, state in own.items():
-                backend.apply(copy, state, found[buffer])
-            values.append(found[stage.output])
-            if stage.softmax:
-                backend.softmax(values[-1], stage.softmax == "logarithms")
+        for stage in self.stages:
+            own = [next(states) for _ in stage.state_widths]
+            if isinstance(stage, Stage):
+                values.append(self._run_program(stage, sequences, values, own))
+            else:
+                values.append(result := backend.empty(sequences.positions, stage.output_size))
+                kernel = backend.function(rearrange_rows, stage=stage)
+                parts = min(len(x), backend.parts(result.size / 2))
+                reads = (values[source] for source in stage.reads)
+                backend.launch(kernel, parts, len(x), sequences.steps, result, *reads, *own)
         backend.apply(copy, out.reshape(sequences.positions, -1), values[-1])
+
+    def _run_program(
+        self, stage: Stage, sequences: Sequences, values: list[Array], states: list[Array]
+    ) -> Array:
+        backend, own = self.backend, dict(zip(stage.program.states, states, strict=True))
+        reads = {buffer: values[source] for buffer, source in stage.sources.items()}
+        reads |= self._vectors[stage] | own
+        found = backend.scan(
+            Scan(stage.program, stage.sizes, sequences, reads, self._matrices[stage])
+        )
+        for buffer, state in own.items():
+            backend.apply(copy, state, found[buffer])
+        if stage.softmax:
+            backend.softmax(found[stage.output], stage.softmax == "logarithms")
+        return found[stage.output]
 
 
 def _slots(program: Program) -> dict[Any, int]:

@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Callable
 from copy import copy
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from greycells.backends.cpu.compiler import native_function
 from greycells.backends.cpu.stream_driver import advance, shortcut_code
 from greycells.backends.cpu.stream_kernel import stage_code
 from greycells.backends.cpu.stream_plan import L1_BYTES, SLACK, StreamPlan, whole_lines
+from greycells.backends.cpu.stream_rearranging import rearranging_code
 from greycells.backends.protocol import Array
-from greycells.backends.stages import Stages
+from greycells.backends.stages import AnyStage, Stage, Stages
 
 HUGE_PAGE = 2**21
 _NO_TABLE = np.empty((0, 0), np.float32)
@@ -28,20 +30,28 @@ class FusedPipeline:
         self.states: list[Array] = []
         self._widths = [stages.input_size, *(stage.output_size for stage in self.stages)]
         self._table = _NO_TABLE if stages.table is None else np.array(stages.table, np.float32)
-        self._vectors = [{b: np.array(v) for b, v in s.vectors.items()} for s in self.stages]
+        programs = [stage for stage in self.stages if isinstance(stage, Stage)]
+        self._vectors = {s: {b: np.array(v) for b, v in s.vectors.items()} for s in programs}
 
         # A stage takes a chunk of steps at a time, so that its weights stay in the cache.
-        size = sum(matrix.nbytes for stage in self.stages for matrix in stage.matrices.values())
-        longest = 240 if size > 4 * L1_BYTES else 48
+        longest = 240 if stages.weight_count > L1_BYTES else 48
         tile = target.tile[0]
         self._chunk = -(-min(longest, 2**18 // max(self._widths) + 1) // tile) * tile
-        self._plans = [StreamPlan(target, stage, weights, self._chunk) for stage in self.stages]
-        self._functions = [
-            native_function(target, repr(plan), partial(stage_code, plan)) for plan in self._plans
-        ]
-        self._weights = _aligned([plan.weight_bytes for plan in self._plans])
-        for plan, stage, out in zip(self._plans, self.stages, self._weights, strict=True):
-            plan.pack(stage, out)
+        self._plans = {stage: StreamPlan(target, stage, weights, self._chunk) for stage in programs}
+        self._functions = list(map(self._compiled, self.stages))
+        packed = _aligned([plan.weight_bytes for plan in self._plans.values()])
+        self._weights = dict(zip(programs, packed, strict=True))
+        for stage, plan in self._plans.items():
+            plan.pack(stage, self._weights[stage])
+
+    def _compiled(self, stage: AnyStage) -> int:
+        target = self.backend.target
+        if isinstance(stage, Stage):
+            plan = self._plans[stage]
+            return native_function(target, repr(plan), partial(stage_code, plan))
+        strides = [whole_lines(self._widths[source]) for source in stage.reads]
+        write = partial(rearranging_code, target, stage, strides)
+        return native_function(target, f"{stage} {strides}", write)
 
     def renewed(self, batch: int) -> FusedPipeline:
         twin = copy(self)
@@ -49,29 +59,41 @@ class FusedPipeline:
         return twin
 
     def _set_memory_aside(self) -> None:
-        chunk, plans = self._chunk, self._plans
-        floats = [chunk * whole_lines(width) for width in self._widths] + [p.floats for p in plans]
-        arrays = [part.view(np.float32) for part in _aligned([4 * (n + SLACK) for n in floats])]
+        chunk, stages = self._chunk, self.stages
+        floats = [chunk * whole_lines(width) for width in self._widths]
+        floats += [
+            self._plans[s].floats if isinstance(s, Stage) else sum(s.state_widths) for s in stages
+        ]
+        arrays = [
+            part.view(np.float32) for part in _aligned([4 * whole_lines(n + SLACK) for n in floats])
+        ]
         rows, memories = arrays[: len(self._widths)], arrays[len(self._widths) :]
 
         self.states = []
-        calls = np.zeros((len(plans), 4 + max(len(plan.sources) for plan in plans)), np.int64)
-        for i, (stage, plan, memory) in enumerate(zip(self.stages, plans, memories, strict=True)):
-            for buffer, vector in self._vectors[i].items():
-                slots = memory[plan.places[buffer] :][: buffer.slots * plan.stride(buffer)]
-                values = vector.reshape(buffer.slots, -1)
-                slots.reshape(buffer.slots, -1)[:, : values.shape[1]] = values
-            for state in stage.program.states:
-                self.states.append(
-                    memory[None, plan.places[state] :][:, : state.columns(plan.sizes)]
-                )
-            used = self._weights[i], memory, rows[i + 1], *(rows[s] for s in stage.sources.values())
+        calls = np.zeros((len(stages), 4 + max(len(stage.reads) for stage in stages)), np.int64)
+        for i, (stage, memory) in enumerate(zip(stages, memories, strict=True)):
+            if isinstance(stage, Stage):
+                weights, starts = self._weights[stage], self._filled(stage, memory)
+            else:
+                weights, starts = memory, list(accumulate([0, *stage.state_widths]))
+            for start, width in zip(starts, stage.state_widths, strict=False):
+                self.states.append(memory[None, start : start + width])
+            used = weights, memory, rows[i + 1], *(rows[source] for source in stage.reads)
             calls[i, : 1 + len(used)] = self._functions[i], *(a.ctypes.data for a in used)
 
         first, last = (
-            rows[i][:-SLACK].reshape(chunk, -1)[:, : self._widths[i]] for i in (0, len(plans))
+            rows[i][:-SLACK].reshape(chunk, -1)[:, : self._widths[i]] for i in (0, len(stages))
         )
         self._arguments = calls, first, last, self._table
+
+    def _filled(self, stage: Stage, memory: Array) -> list[int]:
+        """Put a program's vectors in its memory. Returns where its states lie there."""
+        plan = self._plans[stage]
+        for buffer, vector in self._vectors[stage].items():
+            slots = memory[plan.places[buffer] :][: buffer.slots * plan.stride(buffer)]
+            values = vector.reshape(buffer.slots, -1)
+            slots.reshape(buffer.slots, -1)[:, : values.shape[1]] = values
+        return [plan.places[state] for state in stage.program.states]
 
     def run(self, x: Array, out: Array) -> None:
         kernel = self.backend.function(advance, tokens=self._table is not _NO_TABLE)
@@ -104,4 +126,4 @@ def _aligned(sizes: list[int]) -> list[Array]:
     total = sum(sizes)
     alignment = HUGE_PAGE if total > HUGE_PAGE // 8 else 64
     raw = np.zeros(-(-total // alignment) * alignment + alignment, np.uint8)
-    return np.split(raw[-raw.ctypes.data % alignment :], np.cumsum(sizes))[:-1]
+    return np.split(raw[-raw.ctypes.data % alignment :], np.cumsum(sizes, dtype=int))[:-1]

@@ -112,6 +112,8 @@ class Value:
             return self
         if element == FLOAT:
             convert = self.builder.sitofp
+        elif self.is_float:
+            convert = self.builder.fptosi
         else:
             convert = (
                 self.builder.sext if element.width > self.element.width else self.builder.trunc

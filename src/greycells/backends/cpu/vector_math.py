@@ -102,6 +102,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "tanh": tanh,
     "sigmoid": sigmoid,
     "softplus": softplus,
+    "stop_gradient": lambda a: a,
     "if_positive": lambda test, a, b: (test > 0).select(a, b),
 }
 

@@ -115,6 +115,11 @@ class CudaBackend(Launcher):
         self._over(out, kernels.dropout, source, source.stride(0), out, *randomness)
         return _array(out)
 
+    def softmax(self, logits: Array, logarithms: bool) -> None:
+        values, function = self.tensor(logits), torch.log_softmax if logarithms else torch.softmax
+        self.run(lambda: values.copy_(function(values, 1)))
+        self.settle(logits, values)
+
     def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
         values, losses = self.rows(logits), self.new(len(targets))
         down, across = tile_for(values.shape[1], TILE)

@@ -48,6 +48,9 @@ class DeviceArray(NDArrayOperatorsMixin):
     def reshape(self, *shape: Any) -> DeviceArray:
         return DeviceArray(self.tensor.reshape(*shape))
 
+    def transpose(self, axes: tuple[int, ...]) -> DeviceArray:
+        return DeviceArray(self.tensor.permute(axes))
+
     def copy(self) -> DeviceArray:
         return DeviceArray(self.tensor.clone(memory_format=torch.contiguous_format))
 

@@ -34,6 +34,7 @@ _SPELLINGS = {
     "tanh": "tanh({})",
     "sigmoid": "1.0 / (1.0 + tl.exp(-{}))",
     "softplus": "softplus({})",
+    "stop_gradient": "{}",
     "if_positive": "tl.where({} > 0.0, {}, {})",
 }
 

@@ -20,7 +20,7 @@ class Layer(Subject):
     wanted = "numbers of the shape (time, features)"
 
     def run(self) -> None:
-        stack = self.model._stack
+        stack = self.model.executor.weights[1]
         steps = self.cut(self.one_of(numeric_sequences(self.given, self.model.input_size)), stack)
         x = np.ascontiguousarray(steps, np.float32)
         self.strands = [Strand("network", stack, x, Text.of_numbers(steps))]

@@ -1,0 +1,1 @@
+"""The networks that users hold and call."""

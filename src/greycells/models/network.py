@@ -1,0 +1,290 @@
+"""`Network`, as users call it: it checks their arrays and hides the padding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from greycells.backends import make_backend
+from greycells.backends.protocol import Array
+from greycells.checks import whole_number
+from greycells.errors import InputError
+from greycells.graph.cell import MAX_SIZE
+from greycells.layers.model import Model
+from greycells.networks import operations as ops
+from greycells.networks.calling import Batch
+from greycells.networks.executor import Executor, Results
+from greycells.networks.graph import Graph
+from greycells.networks.outline import outline
+from greycells.networks.streaming.ports import open_stream
+from greycells.networks.streaming.stream import Stream
+from greycells.networks.tape import Tape, Tensor
+from greycells.networks.tracing import NetworkLike, find_network, trace
+from greycells.storage.model_file import ModelFile, write_model
+from greycells.storage.structs import Struct, from_plain, to_plain
+
+State = tuple[Array, ...]
+Backward = Callable[..., tuple[Any, State, dict[str, Array]]]
+
+
+class _Description(Struct, frozen=True):
+    graph: Graph
+    precision: Literal["auto", "float32", "bfloat16", "tf32", "float64"]
+
+
+class Network(Model):
+    """A network from its function, which is called as a `Recurrent` is.
+
+    input_size:  the features at each step; a tuple for several inputs. Token ids need none.
+    hidden_size: for each layer that is given no `size`
+    weights:     a state dict to start from
+
+    Several inputs are passed as a tuple, and several outputs come as one. On any `device`, arrays
+    come and go as NumPy's.
+    """
+
+    kind: ClassVar[str] = "network"
+
+    def __init__(
+        self,
+        network: NetworkLike | Graph,
+        input_size: int | Sequence[int | None] | None = None,
+        hidden_size: int | None = None,
+        *,
+        threads: int | None = None,
+        precision: str = "float32",
+        device: str = "cpu",
+        seed: int | None = None,
+        weights: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        graph = network if isinstance(network, Graph) else _traced(network, input_size, hidden_size)
+        self._adopt(Executor(graph, make_backend(precision, threads, device)), threads, seed)
+        self.precision, self.device = precision, device
+        if weights is None:
+            self.executor.parameters.initialise(self._rng)
+        else:
+            self.executor.parameters.load(weights)
+
+    @staticmethod
+    def around(executor: Executor, threads: int | None = None) -> Network:
+        """The network that a task has trained, with the very same weights."""
+        network = object.__new__(Network)
+        network._adopt(executor, threads, None)
+        return network
+
+    def _adopt(self, executor: Executor, threads: int | None, seed: int | None) -> None:
+        self.executor, self.graph, self.threads = executor, executor.graph, threads
+        self.precision, self.device = executor.backend.precision, "cpu"
+        self._rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
+        graph = executor.graph
+        self._entries = [_entry(graph, value) for value in graph.inputs]
+        self._output_types = [graph.types[value] for value in graph.outputs]
+        self.input_size = _one_or_all([graph.types[value].width for value in self._entries])
+        self.output_size = _one_or_all([found.width for found in self._output_types])
+
+    def __call__(
+        self,
+        x: Any,
+        state: Sequence[ArrayLike] | None = None,
+        lengths: ArrayLike | None = None,
+        *,
+        resets: ArrayLike | None = None,
+        training: bool = False,
+    ) -> tuple[Any, State]:
+        """The outputs, and the state after each row's last step.
+
+        x:       (batch, time, input_size), or (batch, time) token ids
+        state:   as a call returns it: one (depth, batch, width) array for each part
+        lengths: (batch,), in any order
+        resets:  (batch, time), true where the state starts afresh before the step
+
+        An output is (batch, time, size), with zeros past each length; or (batch, size) if pooled.
+        """
+        batch = Batch(self.graph, self.executor.backend, x, lengths, resets)
+        return self._returned(batch, self._run(self._tape(training), batch, state)[0])
+
+    def trace(
+        self,
+        x: Any,
+        state: Sequence[ArrayLike] | None = None,
+        lengths: ArrayLike | None = None,
+        *,
+        resets: ArrayLike | None = None,
+        training: bool = False,
+    ) -> tuple[Any, State, dict[str, Array]]:
+        """As a call, and then every gate and state as (batch, time, width): "l0.forget", "l0.c"."""
+        graph, gates = self.graph, dict[str, Tensor]()
+        batch = Batch(graph, self.executor.backend, x, lengths, resets)
+        results, _ = self._run(self._tape(training, traces=gates), batch, state, graph.shown)
+        traces = {name: batch.padded(gate.value, gate.steps) for name, gate in gates.items()}
+        for name, shown in zip(graph.shown, results.outputs[len(graph.outputs) :], strict=True):
+            traces[name] = batch.padded(shown.value, shown.steps, graph.type_of(name).axis)
+        return *self._returned(batch, results), traces
+
+    def vjp(
+        self,
+        x: Any,
+        state: Sequence[ArrayLike] | None = None,
+        lengths: ArrayLike | None = None,
+        *,
+        resets: ArrayLike | None = None,
+        training: bool = False,
+    ) -> tuple[Any, State, Backward]:
+        """As a call, and then `backward(d_outputs, d_state=None) -> d_x, d_state, gradients`.
+
+        For tokens, `d_x` is the gradient of their embeddings.
+        """
+        graph, parameters = self.graph, self.executor.parameters
+        batch = Batch(graph, parameters.backend, x, lengths, resets, private=True)
+        tape, count = self._tape(training, records=True), len(graph.outputs)
+        results, initial = self._run(tape, batch, state, self._entries, needs_state=True)
+        outputs, entries = results.outputs[:count], results.outputs[count:]
+
+        def backward(d_outputs: Any, d_state: Any = None) -> tuple[Any, State, dict[str, Array]]:
+            if count > 1 and not (isinstance(d_outputs, tuple | list) and len(d_outputs) == count):
+                raise InputError(
+                    f"d_outputs must be a tuple with one array for each of {count} outputs."
+                )
+            each = zip(
+                d_outputs if count > 1 else [d_outputs], outputs, self._output_types, strict=True
+            )
+            seeds = [
+                (output, batch.gradient("d_outputs", d, output, found)) for d, output, found in each
+            ]
+            seeds += zip(
+                results.state,
+                batch.state("d_state", d_state, self.executor.plan().states),
+                strict=False,
+            )
+            tape.gradients = parameters.zeros()
+            tape.clear_gradients()
+            for leaf in (*batch.inputs, *initial):
+                leaf.gradient = None
+            for tensor, gradient in seeds:
+                tape.send(tensor, gradient, borrowed=True)
+            tape.backward(retain=True)
+            d_x = [
+                batch.padded(tape.gradient_of(entry), entry.steps, graph.types[value].axis)
+                for entry, value in zip(entries, self._entries, strict=True)
+            ]
+            d_initial = tuple(np.asarray(tape.gradient_of(part)) for part in initial)
+            return _one_or_all(d_x), d_initial, parameters.named(np.asarray(tape.gradients))
+
+        return *self._returned(batch, results), backward
+
+    def _tape(self, training: bool, **options: Any) -> Tape:
+        return Tape(self.executor.backend, rng=self._rng if training else None, **options)
+
+    def _run(
+        self,
+        tape: Tape,
+        batch: Batch,
+        state: Any,
+        more: Sequence[str | int] = (),
+        needs_state: bool = False,
+    ) -> tuple[Results, list[Tensor]]:
+        """The outputs and `more` values; and the initial state."""
+        plan = self.executor.plan((*self.graph.outputs, *more) if more else None)
+        arrays = batch.state("state", state, plan.states)
+        initial = list(map(Tensor, arrays or (plan.start(batch.size) if needs_state else ())))
+        return plan(tape, *batch.inputs, state=initial), initial
+
+    def _returned(self, batch: Batch, results: Results) -> tuple[Any, State]:
+        outputs = [
+            batch.padded(output.value, output.steps, found.axis)
+            for output, found in zip(results.outputs, self._output_types, strict=False)
+        ]
+        if not self._returns_new_arrays:
+            outputs = list(map(np.array, outputs))
+        return _one_or_all(outputs), tuple(np.asarray(part.value) for part in results.state)
+
+    @property
+    def _returns_new_arrays(self) -> bool:
+        """Or else an output may be a view of an input, a state or what a backward pass reads."""
+        graph = self.graph
+        last = graph.vertices[graph.outputs[0]].operation
+        return len(graph.outputs) == 1 and isinstance(last, ops.Recurrence | ops.Linear)
+
+    def stream(self, **options: Any) -> Stream:
+        """Today's weights, to be run a sample or a block at a time. `Stream` has the options.
+
+        A pooled output is that of the steps so far. Behind a stride, the latest is repeated.
+        """
+        return open_stream(self.executor, **options)
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the weights, by names such as "front.weight" and "block.l0.forget.weight"."""
+        named = self.executor.parameters.named(np.array(self.executor.parameters.values))
+        return {name: np.ascontiguousarray(array) for name, array in named.items()}
+
+    def load_state_dict(self, arrays: Mapping[str, ArrayLike]) -> None:
+        """Replace every weight. A missing or stray key, or a wrong shape, changes nothing."""
+        self.executor.parameters.load(arrays)
+
+    def with_precision(self, precision: str) -> Network:
+        """A copy that computes in another precision."""
+        return Network(
+            self.graph, threads=self.threads, precision=precision, weights=self.state_dict()
+        )
+
+    def info(self) -> dict[str, Any]:
+        return {
+            "network": outline(self.graph),
+            "input_size": self.input_size,
+            "output_size": self.output_size,
+            "parameters": self.executor.parameters.count,
+        }
+
+    def save(self, path: str | Path) -> None:
+        file = self.to_file()
+        write_model(path, file.kind, file.description, file.tensors)
+
+    def to_file(self) -> ModelFile:
+        description = to_plain(_Description(self.graph, self.precision))  # type: ignore[arg-type]
+        return ModelFile(self.kind, description, self.state_dict())
+
+    @classmethod
+    def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
+        saved = from_plain(file.description, _Description)
+        precision = "float32" if saved.precision == "tf32" else saved.precision
+        return cls(saved.graph, threads=threads, precision=precision, weights=file.tensors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_file, (self.to_file(), self.threads), {"_rng": self._rng}
+
+    def __repr__(self) -> str:
+        reads_tokens = self.graph.types[self.graph.inputs[0]].kind in ("tokens", "bags")
+        return f"Network({'tokens' if reads_tokens else self.input_size} -> {outline(self.graph)})"
+
+
+def _traced(network: NetworkLike, input_size: Any, hidden_size: int | None) -> Graph:
+    function = find_network(network)
+    names = function.input_names
+    sizes = input_size if isinstance(input_size, tuple | list) else [input_size] * len(names)
+    if len(sizes) != len(names):
+        raise InputError(
+            f"{function.name} takes {len(names)} input(s), {', '.join(names)}, but input_size has "
+            f"{len(sizes)}. Give a size for each."
+        )
+    inputs = {
+        name: None if size is None else ops.Input(whole_number("input_size", size, most=MAX_SIZE))
+        for name, size in zip(names, sizes, strict=True)
+    }
+    if hidden_size is not None:
+        hidden_size = whole_number("hidden_size", hidden_size, most=MAX_SIZE)
+    return trace(function, inputs, hidden_size)
+
+
+def _entry(graph: Graph, value: int) -> int:
+    """Where an input first is numbers: itself, or for tokens their first embedding."""
+    while graph.types[value].kind in ("tokens", "bags"):
+        value = next(v for v, _, args in graph if args[:1] == (value,))
+    return value
+
+
+def _one_or_all(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else tuple(values)

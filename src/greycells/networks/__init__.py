@@ -1,0 +1,4 @@
+"""A network as one traced graph, and what runs it.
+
+language -> builder -> graph -> executor, for calls and training; or -> streaming
+"""

@@ -1,0 +1,202 @@
+"""What a network's function can say, beside a cell's arithmetic."""
+
+from __future__ import annotations
+
+from copy import copy
+from typing import Any
+
+from greycells.cells import CellLike, find_cell
+from greycells.checks import one_of, rate, whole_number
+from greycells.graph.cell import MAX_SIZE, Vector, name_used_twice
+from greycells.graph.node import CellError, Node, lift, outside_user_code
+from greycells.graph.tracing import checked_name, finite, vector
+from greycells.layers.stack import MAX_LAYERS
+from greycells.networks import operations as ops
+from greycells.networks.builder import Builder, applied
+from greycells.networks.history import MAX_HISTORY
+from greycells.networks.operations.embedding import MOST_IN_TABLE
+from greycells.networks.types import MAX_WIDTH, Type
+
+
+def concat(*values: Node) -> Node:
+    """The values' features, side by side."""
+    if not values:
+        raise CellError("concat needs at least one value.")
+    return applied(ops.Concat(), *values) if len(values) > 1 else lift(values[0])
+
+
+def dropout(value: Node, rate: float) -> Node:
+    """In training, zero a share `rate` of the features and scale up the rest."""
+    return applied(ops.Dropout(share), value) if (share := _rate("rate", rate)) else value
+
+
+def softmax(value: Node) -> Node:
+    """Probabilities, from logits."""
+    return applied(ops.Softmax(), value)
+
+
+def pool(value: Node, kind: str, window: int | None = None) -> Node:
+    """One value for each sequence: its "last" step, or the "mean" or "max" of its steps.
+
+    With a `window`, only so many of the last steps count. A stream pools the steps so far.
+    """
+    one_of("pool's kind", kind, ("last", "mean", "max"))
+    window = None if window is None else whole_number("window", window, most=MAX_HISTORY)
+    return applied(ops.Last() if kind == "last" else ops.Pool("", kind, window), value)  # type: ignore[arg-type]
+
+
+_rate = rate
+
+
+class NetworkParameters:
+    """The `p` of a network: where it asks for its layers. A `size` of None is the hidden size."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder, self._prefix = builder, ""
+        self.names: dict[str, Node] = {}
+        self.shown: list[str] = []
+
+    def linear(
+        self, name: str, *values: Node, size: int | None = None, bias: float | None = 0.0
+    ) -> Node:
+        """A learned affine map of the values, side by side. None leaves the `bias` out."""
+        name = self.key(name)
+        if not values:
+            raise CellError(f"p.linear({name!r}, ...) needs values to read, such as x.")
+        return self.layer(ops.Linear(name, self._size(size), _bias(bias)), concat(*values))
+
+    def vector(self, name: str, init: float | tuple[float, float] = 0.0) -> Node:
+        """A learned vector, as wide as what it meets, that starts at `init` or within a range."""
+        start = vector(name, *(init if isinstance(init, tuple | list) else (init, init))).detail
+        node = Node("vector", detail=Vector(self.key(name), start.low, start.high))
+        return self._register(self.key(name), node)
+
+    def recurrent(
+        self,
+        name: str,
+        x: Node,
+        cell: CellLike = "gru",
+        size: int | None = None,
+        layers: int = 1,
+        bidirectional: bool = False,
+        **options: Any,
+    ) -> Node:
+        """Recurrent layers of any cell, with the options of `Recurrent`."""
+        with outside_user_code():
+            layer = recurrence(
+                self.key(name), cell, self._size(size), layers, bidirectional, **options
+            )
+        return self.layer(layer, x)
+
+    def conv(
+        self,
+        name: str,
+        x: Node,
+        size: int | None = None,
+        kernel: int = 3,
+        stride: int = 1,
+        dilation: int = 1,
+        groups: int = 1,
+        causal: bool = True,
+        bias: float | None = 0.0,
+    ) -> Node:
+        """A convolution over time, with zeros before the start. Its weight is as PyTorch's.
+
+        Unless it is `causal`, half of the zeros come after the end, so it looks both ways.
+        """
+        given = {"kernel": kernel, "stride": stride, "dilation": dilation, "groups": groups}
+        numbers = [whole_number(key, value, most=MAX_HISTORY) for key, value in given.items()]
+        layer = ops.Convolution(
+            self.key(name), self._size(size), *numbers, bool(causal), _bias(bias)
+        )  # type: ignore[arg-type, call-arg]
+        return self.layer(layer, x)
+
+    def embedding(self, name: str, ids: Node, tokens: int, size: int | None = None) -> Node:
+        """A learned vector for each of so many tokens. `ids` is an input of the network."""
+        tokens = whole_number("tokens", tokens, most=MAX_WIDTH)
+        self._builder.holds_tokens(lift(ids), tokens)
+        layer = ops.Embedding(
+            self.key(name), tokens, self._size(size), sparse=tokens > MOST_IN_TABLE
+        )
+        return self.layer(layer, ids)
+
+    def gate(self, name: str, value: Node) -> Node:
+        """Return the value, and show it under this name in traces."""
+        self.shown.append(self.key(name))
+        return self.name(name, value)
+
+    def width(self, value: Node) -> int:
+        """How many features a value has."""
+        with outside_user_code():
+            return self.type(value).width or self._size(None)
+
+    def scope(self, name: str) -> NetworkParameters:
+        """A `p` whose names begin with this one, so that a network can call another twice."""
+        inner = copy(self)
+        inner._prefix = f"{self.key(name)}."
+        return inner
+
+    def key(self, name: str) -> str:
+        """A name of this scope, as the whole network knows it."""
+        return self._prefix + checked_name(name)
+
+    def name(self, name: str, value: Node) -> Node:
+        """Return the value, which the executor can then give, or be given, under this name."""
+        self._register(self.key(name), lift(value))
+        with outside_user_code():
+            self._builder.value(value)
+        return value
+
+    def layer(self, operation: Any, *args: Node) -> Node:
+        """Any operation that has a name, for the options that the methods above leave out."""
+        return self._register(operation.name, applied(operation, *args))
+
+    def type(self, value: Node) -> Type:
+        return self._builder.type(lift(value))
+
+    def _register(self, key: str, node: Node) -> Node:
+        if key in self.names:
+            raise CellError(name_used_twice(key))
+        self.names[key] = node
+        return node
+
+    def _size(self, size: int | None) -> int:
+        return self._builder.size(
+            None if size is None else whole_number("size", size, most=MAX_WIDTH)
+        )
+
+
+def recurrence(
+    name: str,
+    cell: CellLike,
+    size: int,
+    layers: int = 1,
+    bidirectional: bool = False,
+    *,
+    projection_size: int | None = None,
+    dropout: float = 0.0,
+    recurrent_dropout: float = 0.0,
+    zoneout: float = 0.0,
+    recompute_every: int | None = None,
+) -> ops.Recurrence:
+    """The operation for a user's options, each of which is checked."""
+    if projection_size is not None:
+        projection_size = whole_number("projection_size", projection_size, most=MAX_SIZE)
+    if recompute_every is not None:
+        recompute_every = whole_number("recompute_every", recompute_every)
+    return ops.Recurrence.of(
+        name,
+        find_cell(cell),
+        whole_number("hidden_size", size, most=MAX_SIZE),
+        layers=whole_number("layers", layers, most=MAX_LAYERS),
+        direction="both" if bidirectional else "forward",
+        projection_size=projection_size,
+        dropout=rate("dropout", dropout),
+        recurrent_dropout=rate("recurrent_dropout", recurrent_dropout),
+        zoneout=rate("zoneout", zoneout),
+        recompute_every=recompute_every,
+    )
+
+
+def _bias(bias: float | None) -> float | None:
+    return None if bias is None else finite(bias, "bias")

@@ -1,0 +1,43 @@
+"""A graph in one line of words."""
+
+from greycells.networks import operations as ops
+from greycells.networks.graph import Graph
+
+
+def outline(graph: Graph) -> str:
+    """Its layers in the order in which they run, such as "gru(8) -> dense(1) -> add input"."""
+    return " -> ".join(filter(None, (described(graph, v) for v in graph.needed(graph.outputs))))
+
+
+def described(graph: Graph, value: int) -> str:
+    """Empty for what only moves values about."""
+    match operation := graph.vertices[value].operation:
+        case ops.Embedding(tokens=tokens, size=size):
+            return f"embedding({tokens} x {size})"
+        case ops.Recurrence(size=size, layers=layers, direction=direction):
+            how = {"forward": "", "reverse": ", reverse", "both": ", bidirectional"}[direction]
+            return f"{operation.cell.name}({size}{f', {layers} layers' * (layers > 1)}{how})"
+        case ops.Linear(size=size):
+            return f"dense({size})"
+        case ops.Convolution(size=size, kernel=kernel, stride=stride):
+            return f"conv({size}, kernel {kernel}{f', stride {stride}' * (stride > 1)})"
+        case ops.Pool(kind=kind, window=window):
+            return f"{kind} over {f'{window} steps' if window else 'time'}"
+        case ops.Last(reversed=count):
+            return "final output" if count else "last step"
+        case ops.Softmax(log=log):
+            return "log_softmax" if log else "softmax"
+        case ops.Norm(kind=kind):
+            return kind
+        case ops.Elementwise(terms=terms):
+            steps = [term.op for term in terms if term.op not in ("argument", "constant")]
+            return operation.label or (steps[0] if len(steps) == 1 else "arithmetic")
+    return _WORDS.get(type(operation), "")
+
+
+_WORDS: dict[type, str] = {
+    ops.SkipZeros: "skip token 0",
+    ops.Flip: "flip time",
+    ops.Attention: "attention",
+    ops.Concat: "concat",
+}

@@ -1,0 +1,164 @@
+"""Write a stream's stages, putting off each affine map so that those that are summed become one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from greycells.backends.protocol import Array
+from greycells.backends.stages import AnyStage, Gather, Piece, Stage
+from greycells.graph.lowering import Extras
+from greycells.graph.node import Node, substitute
+from greycells.graph.program import Buffer, Matrix, Product, Program, Rows
+from greycells.layers.direction import Direction
+
+_OUTPUT = Buffer("output", Rows.POSITION, 0)
+_BIAS = Buffer("bias", Rows.SHARED, 0)
+_TICK = Buffer("tick", Rows.INPUT, None)
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Sources times (width, outputs) matrices, plus a bias. Without sources, it is a constant."""
+
+    matrices: dict[int, Array]
+    bias: Array  # (outputs,)
+
+    def __add__(self, other: Pending) -> Pending:
+        matrices = dict(self.matrices)
+        for source, matrix in other.matrices.items():
+            matrices[source] = matrices[source] + matrix if source in matrices else matrix
+        return Pending(matrices, self.bias + other.bias)
+
+    def times(self, factors: Array) -> Pending:
+        matrices = {source: matrix * factors for source, matrix in self.matrices.items()}
+        return Pending(matrices, self.bias * factors)
+
+
+class Clock(NamedTuple):
+    """The sources that say whether a strided axis has a step now, and how long ago it had one."""
+
+    tick: int
+    lag: int
+
+
+class Layers(NamedTuple):
+    """Where a state lies among the stages' states: one for each layer."""
+
+    places: Sequence[int]
+
+
+class Ring(NamedTuple):
+    """A state of past steps, which lies in a `Window`."""
+
+    place: int
+
+
+Value = int | Pending | list[Piece]  # a source; or what no stage has computed or gathered yet
+
+
+class StreamBuilder:
+    """Source 0 is the input, and source n the result of stage n."""
+
+    def __init__(self, input_size: int) -> None:
+        self.widths = [input_size]
+        self.stages: list[AnyStage] = []
+        self.states: list[Layers | Ring] = []  # in the order of the network's
+        self._state_count = 0
+
+    def add(self, stage: AnyStage) -> int:
+        self.stages.append(stage)
+        self.widths.append(stage.output_size)
+        self._state_count += len(stage.state_widths)
+        return len(self.stages)
+
+    @property
+    def next_state(self) -> int:
+        return self._state_count
+
+    def source(self, value: Value) -> int:
+        """The value as the result of a stage."""
+        if isinstance(value, Pending):
+            return self._dense(value) if value.matrices else self.elementwise(lambda v: v, [value])
+        if isinstance(value, int):
+            return value
+        return (
+            value[0].source
+            if value == self.pieces(value[0].source)
+            else self.add(Gather(tuple(value)))
+        )
+
+    def pieces(self, value: Value) -> list[Piece]:
+        if isinstance(value, list):
+            return value
+        source = self.source(value)
+        return [Piece(source, 0, self.widths[source])]
+
+    def affine(self, x: Value, weight: Array, bias: Array | None) -> Pending:
+        """`weight` is (outputs, inputs). Whole sources that lie side by side are not gathered."""
+        pieces = self.pieces(x)
+        if any([piece] != self.pieces(piece.source) for piece in pieces):
+            pieces = self.pieces(self.source(pieces))
+        result = Pending({}, np.zeros(len(weight)) if bias is None else np.ravel(bias))
+        for piece in pieces:
+            result += Pending({piece.source: weight[:, : piece.stop].T}, np.zeros(1))
+            weight = weight[:, piece.stop :]
+        return result
+
+    def elementwise(self, function: Callable[..., Node], values: Sequence[Value]) -> int:
+        """A function of equally wide values."""
+        sources, vectors, loads, width = {}, {}, [], 0
+        for place, value in enumerate(values):
+            if isinstance(value, Pending) and not value.matrices:
+                buffer, width = Buffer(f"vector {place}", Rows.SHARED, 0), len(value.bias)
+                vectors[buffer] = value.bias[None]
+            else:
+                buffer = Buffer(f"input {place}", Rows.INPUT, 0)
+                sources[buffer] = self.source(value)
+                width = self.widths[sources[buffer]]
+            loads.append(buffer.slot().load())
+        program = Program(((_OUTPUT.slot(), function(*loads)),))
+        return self.add(Stage(program, (width,), sources, vectors))
+
+    def recurrent(self, direction: Direction, x: Value, clock: Clock | None) -> int:
+        """One layer. Between the steps of a strided axis, it holds its state as zoneout does."""
+        step, values = direction.step, np.asarray(direction.parameters.values)
+        sources = {step.input: self.source(x)}
+        program = step.program(Extras(zoneout=clock is not None))
+        if clock:
+            ticks = {mask.slot().load(): _TICK.slot().load() for mask in step.zoneout_masks}
+            slots, nodes = zip(*program.stores, strict=True)
+            program = Program(tuple(zip(slots, substitute(nodes, ticks), strict=True)))
+            sources[_TICK] = clock.tick
+        vectors = {buffer: vector.of(values) for buffer, vector in direction.vectors.items()}
+        matrices = {
+            matrix: weight.of(values)[:, columns].T
+            for matrix, (weight, columns) in direction.matrices.items()
+            if matrix in program.matrices
+        }
+        return self.add(Stage(program, direction.sizes, sources, vectors, matrices))
+
+    def softmax(self, x: Value, log: bool) -> int:
+        """It is done in place, so on a stage whose result nothing else reads."""
+        is_fresh = isinstance(x, Pending)
+        source = self.source(x) if is_fresh else self.elementwise(lambda value: value, [x])
+        stage = self.stages[-1]
+        assert isinstance(stage, Stage)
+        self.stages[-1] = replace(stage, softmax="logarithms" if log else "probabilities")
+        return source
+
+    def _dense(self, pending: Pending) -> int:
+        inputs = {
+            Buffer(f"input {i}", Rows.INPUT, 1 + i): s for i, s in enumerate(pending.matrices)
+        }
+        matrices = {Matrix(0, i): matrix for i, matrix in enumerate(pending.matrices.values())}
+        loads = [buffer.slot().load() for buffer in inputs]
+        product = Node("product", *loads, detail=Product(tuple(matrices), width=0, slots=1))
+        program = Program(
+            ((_OUTPUT.slot(), Node("slot", product, detail=0) + _BIAS.slot().load()),)
+        )
+        sizes = len(pending.bias), *(self.widths[source] for source in pending.matrices)
+        return self.add(Stage(program, sizes, inputs, {_BIAS: pending.bias[None]}, matrices))

@@ -1,0 +1,188 @@
+"""What each operation becomes in a stream."""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from greycells.backends.stages import Piece, Stage, Window
+from greycells.graph.cell import MAX_ARGUMENTS
+from greycells.graph.lowering import Extras
+from greycells.graph.node import Node, ordered
+from greycells.graph.operations import if_positive, maximum, minimum
+from greycells.graph.program import Buffer, Program, Rows
+from greycells.layers.stack import Stack
+from greycells.networks import operations as ops
+from greycells.networks.operations.elementwise import argument
+from greycells.networks.operations.inputs import WILDEST
+from greycells.networks.streaming.builder import Clock, Layers, Pending, Ring, StreamBuilder, Value
+
+
+class Site(NamedTuple):
+    """Where a rule is applied."""
+
+    stream: StreamBuilder
+    weights: Any  # what the operation declared
+    width: int  # of its first argument
+    clock: Clock | None  # of that argument's axis, if it has a stride
+
+
+def _standardize(at: Site, op: ops.Standardize, x: Value) -> Value:
+    """The centre is taken off before the stream, in float64, and `Rescale`'s put back after it."""
+    return at.stream.elementwise(
+        lambda x, spread: minimum(maximum(x / spread, -WILDEST), WILDEST),
+        [x, Pending({}, op.spread)],
+    )
+
+
+def _rescale(at: Site, op: ops.Rescale, x: Value) -> Value:
+    if isinstance(x, Pending):
+        return x.times(op.spread)
+    return at.stream.elementwise(lambda x, spread: x * spread, [x, Pending({}, op.spread)])
+
+
+def _linear(at: Site, op: ops.Linear, x: Value) -> Value:
+    return at.stream.affine(x, *at.weights.arrays)
+
+
+def _recurrence(at: Site, op: object, x: Value) -> Value:
+    stack: Stack = at.weights
+    first, count = at.stream.next_state, len(stack.cell.states)
+    for (direction,) in stack.layers:
+        x = at.stream.recurrent(direction, x, at.clock)
+    at.stream.states += [
+        Layers(range(first + i, at.stream.next_state, count)) for i in range(count)
+    ]
+    return x
+
+
+def _norm(at: Site, op: ops.Norm, x: Value) -> Value:
+    ((direction,),) = at.weights.layers
+    program = Program(direction.step.program(Extras()).stores[:1])
+    sources = {direction.step.input: at.stream.source(x)}
+    return at.stream.add(Stage(program, direction.sizes, sources))
+
+
+def _stride(at: Site, op: ops.Stride, x: Value) -> Clock:
+    stream, state = at.stream, Buffer("lag", Rows.STATE, 0)
+    outer = Buffer("tick", Rows.INPUT, 0)
+    old = state.slot().load()
+    new = if_positive(op.stride - 1.5 - old, old + 1, 0.0)
+    new = if_positive(outer.slot().load(), new, old) if at.clock else new
+    program = Program(((Buffer("output", Rows.POSITION, 0).slot(), new), (state.slot(), new)))
+    stream.states.append(Layers([stream.next_state]))
+    lag = stream.add(Stage(program, (1,), {outer: at.clock.tick} if at.clock else {}))
+    ticks = at.clock[:1] if at.clock else ()
+    tick = stream.elementwise(lambda lag, tick=1.0: if_positive(lag, 0.0, tick), [lag, *ticks])
+    return Clock(tick, lag)
+
+
+def _window(at: Site, x: Value, depth: int, **options: Any) -> int:
+    source = at.stream.source(x)
+    at.stream.states.append(Ring(at.stream.next_state))
+    tick = at.clock.tick if at.clock else None
+    return at.stream.add(Window(source, at.width, depth, tick=tick, **options))
+
+
+def _convolution(at: Site, op: ops.Convolution, x: Value, clock: Clock | None = None) -> Value:
+    lag = clock.lag if clock else None
+    taps = _window(at, x, op.history, taps=op.kernel, dilation=op.dilation, lag=lag)
+    weights, biases = zip(*(affine.arrays for affine in at.weights), strict=True)
+    bias = np.zeros((1, op.size)) if op.bias is None else np.hstack(biases)
+    if op.is_depthwise(at.width):
+        if op.kernel <= MAX_ARGUMENTS:
+            return _depthwise(at, op, taps, weights[0], bias)
+        weights = tuple(weights[0].reshape(op.kernel, -1).T[:, None])
+    # Groups are the blocks of one matrix.
+    whole = np.zeros((op.groups, op.size // op.groups, op.kernel, op.groups, at.width // op.groups))
+    for group, weight in enumerate(weights):
+        whole[group, :, :, group] = weight.reshape(len(weight), op.kernel, -1)
+    return at.stream.affine(taps, whole.reshape(op.size, -1), bias)
+
+
+def _depthwise(at: Site, op: ops.Convolution, taps: int, weight: Any, bias: Any) -> Value:
+    x, w = Buffer("taps", Rows.INPUT, 0, op.kernel), Buffer("weight", Rows.SHARED, 0, op.kernel)
+    b, output = Buffer("bias", Rows.SHARED, 0), Buffer("output", Rows.POSITION, 0)
+    terms = (x.slot(k).load() * w.slot(k).load() for k in range(op.kernel))
+    program = Program(((output.slot(), reduce(add, terms, b.slot().load())),))
+    return at.stream.add(Stage(program, (op.size,), {x: taps}, {w: weight, b: bias}))
+
+
+def _pool(at: Site, op: ops.Pool, x: Value) -> Value:
+    if not op.window:
+        return _recurrence(at, op, x)
+    result = _window(at, x, op.window, pooling=op.kind)
+    at.stream.states.append(Layers([at.stream.next_state - 1]))
+    return result
+
+
+def _elementwise(at: Site, op: ops.Elementwise, *args: Value) -> Value:
+    folded = _folded(op, args)
+    return folded or at.stream.elementwise(lambda *loads: op.expression(loads), args)
+
+
+def _folded(op: ops.Elementwise, args: tuple[Value, ...]) -> Pending | None:
+    """A sum of affine maps, or one times constants, as one map. An ensemble's mean is such."""
+    if not all(isinstance(arg, Pending) for arg in args):
+        return None
+    known: dict[Node, Any] = {argument(place): arg for place, arg in enumerate(args)}
+    for node in ordered([result := op.expression(list(known))]):
+        match node.op, [known[arg] for arg in node.args]:
+            case "load", _:
+                pass
+            case "constant", _:
+                known[node] = Pending({}, np.full(1, node.detail))
+            case "add", (a, b):
+                known[node] = a + b
+            case "subtract", (a, b):
+                known[node] = a + b.times(-np.ones(1))
+            case "multiply", (a, b) if not (a.matrices and b.matrices):
+                known[node] = a.times(b.bias) if a.matrices else b.times(a.bias)
+            case "divide", (a, b) if not b.matrices and b.bias.all():
+                known[node] = a.times(1 / b.bias)
+            case _:
+                return None
+    return known[result]
+
+
+def _slice(at: Site, op: ops.Slice, x: Value) -> Value:
+    return [Piece(at.stream.source(x), op.start, op.stop)]
+
+
+def _concat(at: Site, op: ops.Concat, *parts: Value) -> Value:
+    return [piece for part in parts for piece in at.stream.pieces(part)]
+
+
+def _repeat(at: Site, op: ops.Repeat, x: Value) -> Value:
+    return [Piece(at.stream.source(x), 0, at.width, op.times)]
+
+
+def _softmax(at: Site, op: ops.Softmax, x: Value) -> Value:
+    return at.stream.softmax(x, op.log)
+
+
+def _unchanged(at: Site, op: object, x: Value, *like: Value) -> Value:
+    return x
+
+
+# Inputs, their embeddings and shared values need no rule: the stream is given them.
+RULES: dict[type, Callable[..., Any]] = {
+    ops.Standardize: _standardize,
+    ops.Rescale: _rescale,
+    ops.Linear: _linear,
+    ops.Recurrence: _recurrence,
+    ops.Stride: _stride,
+    ops.Convolution: _convolution,
+    ops.Pool: _pool,
+    ops.Elementwise: _elementwise,
+    ops.Norm: _norm,
+    ops.Softmax: _softmax,
+    ops.Slice: _slice,
+    ops.Concat: _concat,
+    ops.Repeat: _repeat,
+    ops.Dropout: _unchanged,
+    ops.Last: _unchanged,
+    ops.Broadcast: _unchanged,
+}
