@@ -5,7 +5,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from greycells import Network, load
+from greycells import load
 
 LENGTHS = [9, 4, 0, 7]
 

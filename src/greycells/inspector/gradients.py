@@ -23,7 +23,7 @@ def by_distance(strand: Strand) -> dict[str, Any]:
     starts = spread(max(1, len(strand.x) - STEPS + 1), min(WORK / flops(stack), MOST_WINDOWS))
     sequences = Sequences.equal(len(starts), STEPS)
     x = strand.x.take(sequences.gathered(starts), axis=0, mode="wrap").astype(np.float64)
-    result = stack(Input(x), sequences, saving=True, to_weights=False)
+    result = stack(Input(x), sequences, saving=True)
 
     d_outputs = np.zeros_like(result.outputs)
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(starts), stack.output_size))

@@ -153,8 +153,8 @@ class Builder:
             case "slice":
                 start, stop, _ = slice(*node.detail).indices(width := self._width(args[0]))
                 if start >= stop or any(abs(end or 0) > width for end in node.detail):
-                    ends = ":".join("" if end is None else str(end) for end in node.detail)
-                    raise CellError(f"[{ends}] is not a part of this value's {width} features.")
+                    written = ":".join("" if end is None else str(end) for end in node.detail)
+                    raise CellError(f"[{written}] is not a part of this value's {width} features.")
                 return self._emit(ops.Slice(start, stop), *args)
             case "rms_norm":
                 return self._emit(ops.Norm("rms_norm"), *args)

@@ -53,7 +53,8 @@ class Batch:
 
     def _tensor(self, name: str, given: Any, wanted: Type) -> Tensor:
         if wanted.kind == "bags":
-            return self._bags(name, *_several(name, given, 2), wanted)
+            ids, scales = _several(name, given, 2)
+            return self._bags(name, ids, scales, wanted)
         if wanted.kind == "tokens":
             ids, steps = self._ids(name, given, wanted, axes=1 + wanted.axis.is_time)
             return Tensor(ids, steps, needs_gradient=False)
@@ -159,10 +160,10 @@ class Batch:
         return Padding(self.backend, self.size, longest, steps.sequences.lengths)
 
 
-def _several(name: str, given: Any, count: int) -> Sequence[Any]:
+def _several(name: str, given: Any, count: int) -> list[Any]:
     if not isinstance(given, tuple | list) or len(given) != count:
         raise InputError(f"{name} must be a tuple of {count} arrays for this network.")
-    return given
+    return list(given)
 
 
 def _doubles(name: str, given: ArrayLike) -> Array:

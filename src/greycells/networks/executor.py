@@ -98,7 +98,8 @@ class Plan:
 
     def __call__(self, tape: Tape, *given: Tensor, state: Sequence[Tensor] = ()) -> Results:
         """Arguments are not checked. Without a `state`, every sequence begins at the start."""
-        values, final = dict(zip(self.given, given, strict=True)), []
+        values = dict(zip(self.given, given, strict=True))
+        final: list[Tensor] = []
         for value, (operation, weights, sources), own, is_learned, spent in self._steps:
             args = [values[source] for source in sources]
             args += state[own]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from copy import copy
 from typing import Any
 
+from greycells import checks
 from greycells.cells import CellLike, find_cell
-from greycells.checks import one_of, rate, whole_number
+from greycells.checks import one_of, whole_number
 from greycells.graph.cell import MAX_SIZE, Vector, name_used_twice
 from greycells.graph.node import CellError, Node, lift, outside_user_code
 from greycells.graph.tracing import checked_name, finite, vector
@@ -27,7 +28,7 @@ def concat(*values: Node) -> Node:
 
 def dropout(value: Node, rate: float) -> Node:
     """In training, zero a share `rate` of the features and scale up the rest."""
-    return applied(ops.Dropout(share), value) if (share := _rate("rate", rate)) else value
+    return applied(ops.Dropout(share), value) if (share := checks.rate("rate", rate)) else value
 
 
 def softmax(value: Node) -> Node:
@@ -43,9 +44,6 @@ def pool(value: Node, kind: str, window: int | None = None) -> Node:
     one_of("pool's kind", kind, ("last", "mean", "max"))
     window = None if window is None else whole_number("window", window, most=MAX_HISTORY)
     return applied(ops.Last() if kind == "last" else ops.Pool("", kind, window), value)  # type: ignore[arg-type]
-
-
-_rate = rate
 
 
 class NetworkParameters:
@@ -104,11 +102,16 @@ class NetworkParameters:
 
         Unless it is `causal`, half of the zeros come after the end, so it looks both ways.
         """
-        given = {"kernel": kernel, "stride": stride, "dilation": dilation, "groups": groups}
-        numbers = [whole_number(key, value, most=MAX_HISTORY) for key, value in given.items()]
         layer = ops.Convolution(
-            self.key(name), self._size(size), *numbers, bool(causal), _bias(bias)
-        )  # type: ignore[arg-type, call-arg]
+            self.key(name),
+            self._size(size),
+            whole_number("kernel", kernel, most=MAX_HISTORY),
+            whole_number("stride", stride, most=MAX_HISTORY),
+            whole_number("dilation", dilation, most=MAX_HISTORY),
+            whole_number("groups", groups, most=MAX_WIDTH),
+            bool(causal),
+            _bias(bias),
+        )
         return self.layer(layer, x)
 
     def embedding(self, name: str, ids: Node, tokens: int, size: int | None = None) -> Node:
@@ -191,9 +194,9 @@ def recurrence(
         layers=whole_number("layers", layers, most=MAX_LAYERS),
         direction="both" if bidirectional else "forward",
         projection_size=projection_size,
-        dropout=rate("dropout", dropout),
-        recurrent_dropout=rate("recurrent_dropout", recurrent_dropout),
-        zoneout=rate("zoneout", zoneout),
+        dropout=checks.rate("dropout", dropout),
+        recurrent_dropout=checks.rate("recurrent_dropout", recurrent_dropout),
+        zoneout=checks.rate("zoneout", zoneout),
         recompute_every=recompute_every,
     )
 

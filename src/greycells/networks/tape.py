@@ -100,12 +100,11 @@ class Tape:
         self._salts = count()
         self._backward: list[tuple[Sequence[Tensor], Callable[[], None]]] = []
 
-    def noise(self, steps: Steps, *rates: float) -> Noise | None:
+    def noise(self, steps: Steps, rates: tuple[float, float, float] = (0, 0, 0)) -> Noise | None:
         """Masks that are the same for a row whichever rank holds it; None unless training."""
         if self.seed is None:
             return None
-        offsets = {"first_row": steps.first_row, "first_sequence": len(steps.earlier)}
-        return Noise(self.seed, *rates, salts=self._salts, **offsets)
+        return Noise(self.seed, *rates, steps.first_row, len(steps.earlier), self._salts)
 
     def record(self, value: Array, steps: Steps, backward: Callable[[Array], None]) -> Tensor:
         """An operation's result. `backward` gets its gradient, if any, and must not change it."""
@@ -141,7 +140,9 @@ class Tape:
         if tensor.gradient is None:
             tensor.gradient = zeros(self.backend, *tensor.value.shape)
         elif not tensor.owns_gradient:
-            tensor.gradient = copied(self.backend, _rows(tensor.gradient)).reshape(tensor.value.shape)
+            tensor.gradient = copied(self.backend, _rows(tensor.gradient)).reshape(
+                tensor.value.shape
+            )
         tensor.owns_gradient = True
         return tensor.gradient
 

@@ -75,7 +75,7 @@ def find_network(wanted: NetworkLike) -> NetworkFunction:
         if not file:
             raise CellError(f"There is no network {wanted!r}. Give it as file.py:function.")
         wanted = defined_in(Path(file), name, NetworkFunction, "network")
-    return wanted if isinstance(wanted, NetworkFunction) else network(wanted)  # type: ignore[arg-type]
+    return wanted if isinstance(wanted, NetworkFunction) else network(wanted)
 
 
 def trace(

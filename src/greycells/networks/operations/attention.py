@@ -56,7 +56,7 @@ class Pairs:
         places[real] = np.arange(len(real))
         padded = tape.take(self._scores(), places, steps)
         padded = reshaped(tape, padded, steps, len(is_real), width=is_real.shape[1])
-        mask = np.where(is_real, *np.array([0, -1e30], tape.backend.dtype))
+        mask = ~is_real * tape.backend.dtype(-1e30)
         tape.backend.apply(add, padded.value.reshape(-1), mask.reshape(-1))
         shares = reshaped(tape, softmax(tape, padded), steps, is_real.size, width=1)
         return tape.take(shares, real, steps)

@@ -86,7 +86,7 @@ class Elementwise(Operation, frozen=True):
         """The arithmetic that leads from the arguments to the result."""
         places = {node: place for place, node in enumerate(arguments)}
         index: dict[Node, int] = {}
-        terms = []
+        terms: list[Term] = []
         for node in ordered([result], stop=places.__contains__):
             index[node] = len(terms)
             if node in places:

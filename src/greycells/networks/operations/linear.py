@@ -21,7 +21,7 @@ class Affine(NamedTuple):
     @property
     def arrays(self) -> tuple[Array, Array | None]:
         values = self.parameters.values
-        return self.weight.of(values), self.bias and self.bias.of(values)
+        return self.weight.of(values), self.bias.of(values) if self.bias else None
 
     @property
     def packed(self) -> Packed:

@@ -100,7 +100,7 @@ class Recurrence(Operation, frozen=True):
         return f"{layer} {how} each sequence from its end"
 
     def forward(self, tape: Tape, stack: Stack, x: Tensor, *state: Tensor) -> Tensor:
-        noise = tape.noise(x.steps, self.dropout, self.recurrent_dropout, self.zoneout)
+        noise = tape.noise(x.steps, (self.dropout, self.recurrent_dropout, self.zoneout))
         reverse, trace = self.direction == "reverse", tape.traces is not None
         return scan(tape, stack, x, state, noise, reverse, trace, self.recompute_every)
 
