@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from greycells.interop.extras import require
+from greycells.exports.extras import require
 
 
 def export(model: Any, path: str | Path) -> None:

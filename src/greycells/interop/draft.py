@@ -9,9 +9,9 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
+from greycells.exports.blocks import Weights, side_suffixes
+from greycells.exports.limits import check_count
 from greycells.graph.cell import Cell
-from greycells.interop.blocks import Weights, side_suffixes
-from greycells.interop.limits import check_count
 from greycells.layers.activations import Activation
 from greycells.layers.chain import MAX_LINKS, Chain
 from greycells.layers.links import Affine, Link, Lookup, Recurrence, prefixes

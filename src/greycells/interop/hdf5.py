@@ -16,7 +16,7 @@ from typing import Any
 import h5py
 
 from greycells.errors import InputError
-from greycells.interop.limits import Budget, check_count
+from greycells.exports.limits import Budget, check_count
 
 _OF_TRAINING = ("optimizer", "metrics", "_compile_metrics", "_compile_loss", "_loss_tracker")
 DEEPEST = 16  # groups within groups

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from greycells.errors import InputError, spelled
+from greycells.exports.extras import require
+from greycells.exports.limits import MAX_BYTES, check_count
 from greycells.interop import state_dicts, tensor_files
 from greycells.interop.draft import Draft
-from greycells.interop.extras import require
-from greycells.interop.limits import MAX_BYTES, check_count
 from greycells.interop.state_dicts import Answers
 from greycells.layers.chain import Chain
 

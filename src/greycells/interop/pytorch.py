@@ -6,11 +6,11 @@ from typing import Any
 from greycells.backends.protocol import Array
 from greycells.cells import CELLS
 from greycells.errors import InputError
+from greycells.exports.blocks import Blocks, Order, Weights, side_suffixes, stacked, unstacked
+from greycells.exports.extras import require
+from greycells.exports.variants import stock_name
 from greycells.graph.cell import Cell
-from greycells.interop.blocks import Blocks, Order, Weights, side_suffixes, stacked, unstacked
 from greycells.interop.draft import links_of
-from greycells.interop.extras import require
-from greycells.interop.variants import stock_name
 from greycells.layers.chain import Chain
 from greycells.layers.links import Recurrence, outline
 from greycells.models.recurrent import Recurrent

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from greycells.errors import InputError
-from greycells.interop.blocks import Weights, side_suffixes
-from greycells.interop.limits import check_count
+from greycells.exports.blocks import Weights, side_suffixes
+from greycells.exports.limits import check_count
 from greycells.layers.chain import MAX_LINKS
 from greycells.layers.stack import MAX_LAYERS
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from greycells.errors import InputError
-from greycells.interop.blocks import Weights
+from greycells.exports.blocks import Weights
+from greycells.exports.limits import MAX_BYTES, MAX_JSON_BYTES, check_count, checked_archive
 from greycells.interop.hdf5 import read_tensors
-from greycells.interop.limits import MAX_BYTES, MAX_JSON_BYTES, check_count, checked_archive
 
 
 def read_archive(path: Path) -> tuple[dict[str, Any], Weights]:

@@ -8,12 +8,12 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
-from greycells.interop.blocks import Blocks, Weights, unstacked
+from greycells.exports.blocks import Blocks, Weights, unstacked
+from greycells.exports.limits import check_count
+from greycells.exports.variants import GRU_ORDERS, Variant
 from greycells.interop.draft import WIDEST_SCALING, Draft, at
 from greycells.interop.from_keras.settings import ACTIVATION_LAYERS, Settings, check_stock
-from greycells.interop.limits import check_count
 from greycells.interop.pytorch import ORDERS
-from greycells.interop.variants import GRU_ORDERS, Variant
 from greycells.layers.links import FinalOutput, Flip, Lookup
 
 _FAMILIES = {"SimpleRNN": "rnn", "GRU": "gru", "LSTM": "lstm"}

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
-from greycells.interop.limits import Budget, check_count
+from greycells.exports.limits import Budget, check_count
 
 _DATA_ENDINGS = ("data", ".bin", ".weight", ".weights")
 OLDEST_OPSET = 7  # before which arithmetic broadcast otherwise

@@ -7,11 +7,11 @@ from typing import Any
 import onnx
 
 from greycells.errors import InputError
+from greycells.exports.limits import check_count
 from greycells.interop.draft import Draft, at
 from greycells.interop.from_onnx.file import OnnxFile, called
 from greycells.interop.from_onnx.plumbing import Constants
 from greycells.interop.from_onnx.recurrent import OPERATORS, RecurrentNode, check_start
-from greycells.interop.limits import check_count
 
 
 def listed(path: Path) -> list[dict[str, Any]]:

@@ -3,13 +3,13 @@
 import json
 
 from greycells.errors import InputError
-from greycells.interop.blocks import Weights, side_suffixes
+from greycells.exports.blocks import Weights, side_suffixes
+from greycells.exports.limits import Budget, check_count
+from greycells.exports.onnx_layout import NATIVE, from_operands
+from greycells.exports.variants import stock_name
 from greycells.interop.draft import Draft
 from greycells.interop.from_onnx.file import OnnxFile
-from greycells.interop.limits import Budget, check_count
-from greycells.interop.onnx_layout import NATIVE, from_operands
 from greycells.interop.to_onnx.chains import chain_graph
-from greycells.interop.variants import stock_name
 from greycells.layers.chain import MAX_LINKS
 from greycells.layers.links import Link, Recurrence, link_from_json, prefixes
 

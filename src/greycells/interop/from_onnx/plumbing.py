@@ -9,9 +9,9 @@ import onnx
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
+from greycells.exports.limits import Budget
 from greycells.interop.draft import at
 from greycells.interop.from_onnx.file import Attributes, OnnxFile, called, declared_shape
-from greycells.interop.limits import Budget
 
 # What comes out of these is only values that went in at their first input (for Concat, at any).
 MOVES = {"Identity", "Dropout", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}

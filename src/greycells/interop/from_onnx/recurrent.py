@@ -7,10 +7,10 @@ import onnx
 from greycells.backends.protocol import Array
 from greycells.checks import number
 from greycells.errors import InputError
+from greycells.exports.onnx_layout import from_operands
+from greycells.exports.variants import Variant
 from greycells.interop.draft import Draft
 from greycells.interop.from_onnx.file import Attributes
-from greycells.interop.onnx_layout import from_operands
-from greycells.interop.variants import Variant
 from greycells.layers.activations import Activation
 
 # Each operator's usual activations, and the parts that they play.

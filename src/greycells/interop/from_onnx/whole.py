@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 
 from greycells.errors import InputError
-from greycells.interop.blocks import Weights
+from greycells.exports.blocks import Weights
 from greycells.interop.draft import Draft
 from greycells.interop.from_onnx.file import OnnxFile, declared_shape
 from greycells.interop.from_onnx.recurrent import OPERATORS

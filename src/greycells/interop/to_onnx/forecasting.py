@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from greycells.interop.blocks import Weights
+from greycells.exports.blocks import Weights
 from greycells.interop.to_onnx import stacks
 from greycells.interop.to_onnx.graph import Export, Graph
 from greycells.interop.to_onnx.padding import Steps

@@ -9,8 +9,8 @@ import onnx
 from onnx import helper
 
 from greycells.errors import InputError
+from greycells.exports.limits import MAX_BYTES
 from greycells.interop.draft import links_of
-from greycells.interop.limits import MAX_BYTES
 from greycells.interop.to_onnx import supervised, translating
 from greycells.interop.to_onnx.chains import chain_graph
 from greycells.interop.to_onnx.graph import Export

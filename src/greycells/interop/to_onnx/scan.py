@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
+from greycells.exports.blocks import Weights
 from greycells.graph.cell import INPUT
 from greycells.graph.lowering import EPSILON
 from greycells.graph.node import Node, ordered
-from greycells.interop.blocks import Weights
 from greycells.interop.to_onnx.graph import Graph
 from greycells.layers.direction import Direction
 

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from greycells.exports.blocks import Weights
+from greycells.exports.onnx_layout import NATIVE, to_operands
+from greycells.exports.variants import stock_name
 from greycells.graph.cell import INPUT
-from greycells.interop.blocks import Weights
-from greycells.interop.onnx_layout import NATIVE, to_operands
 from greycells.interop.to_onnx.graph import Graph
 from greycells.interop.to_onnx.padding import Steps
 from greycells.interop.to_onnx.scan import scan
-from greycells.interop.variants import stock_name
 from greycells.layers.direction import Direction
 from greycells.layers.stack import Stack
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from greycells.cells import CELLS
+from greycells.exports.blocks import Order
 from greycells.graph.cell import Cell
 from greycells.graph.node import Node
 from greycells.graph.tracing import CellParameters, cell
-from greycells.interop.blocks import Order
 from greycells.layers.activations import Activation
 
 SIGMOID, TANH = Activation("sigmoid"), Activation("tanh")

@@ -6,8 +6,8 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
-from greycells.interop.blocks import Blocks, Order, Weights, stacked, unstacked
-from greycells.interop.variants import GRU_ORDERS
+from greycells.exports.blocks import Blocks, Order, Weights, stacked, unstacked
+from greycells.exports.variants import GRU_ORDERS
 
 _ORDERS: dict[str, Order] = {
     "rnn": [("hidden",)],

@@ -1,0 +1,1 @@
+"""Networks in the formats of other runtimes, and the layouts of weights that importers share."""
