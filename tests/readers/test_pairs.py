@@ -85,6 +85,7 @@ def test_only_a_spreadsheets_quotes_are_taken_off(tmp_path, text, sources):
         ("a.tsv", "s-1\t0.93\tGo.\tVa !\tAnn\ns-2\t0.5\tRun.\tCours !\tBo\n"),
         ("a.tsv", "English\tFrench\nGo.\tVa !\nRun.\tCours !\n"),
         ("a.tsv", "Phrases\n\nsource_text\ttarget_text\nGo.\tVa !\nRun.\tCours !\n"),
+        ("a.csv", "n/a,Go.,Va !\n102,Run.,Cours !\n"),
         ("a.csv", "101,Go.,Va !\n102,Run.,Cours !\n"),
         ("a.csv", "Nr,Satz,Übersetzung\n101,Go.,Va !\n102,Run.,Cours !\n"),
         ("a.csv", "old,new\nGo.,Va !\nRun.,Cours !\n"),
@@ -165,3 +166,16 @@ def test_a_stray_tab_or_carriage_return_cuts_no_line(write):
     for sources in (pairs.sources, read_sources(source)):
         assert [" ".join(text.split()) for text in sources] == ["One cat", "Two cats", "Go", "Run"]
     assert pairs.targets == ["Un", "Deux", "Va", ""]
+
+
+def test_a_tab_inside_a_sentence_is_placed(write, caplog):
+    with pytest.raises(InputError, match="line 2, has 4 columns where most have 3"):
+        read_pairs(write("a.tsv", "1\tGo.\tVa !\n2\tRun\toff.\tCours !\n3\tSit.\tAssis !\n"))
+    read_pairs(write("a.tsv", "Go.\tVa !\nRun\toff.\tCours !\nSit.\tAssis !\n"))
+    assert "line 2, has 3 columns where most have 2" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["en,fr\n", "en,fr\n,Va\n,Cours\n"])
+def test_a_table_without_pairs_is_refused(write, text):
+    with pytest.raises(InputError, match=r"no rows|blank on one side"):
+        read_pairs(write("a.csv", text))

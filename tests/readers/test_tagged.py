@@ -93,6 +93,7 @@ def retagged(path, **settled):
         "Names;\n;\nWORD;TAG;\nAda;B-PER;\n,;O;\nOslo;B-LOC;\n;;\nGo;O;\n",
         '"Wort","Klasse"\n"Ada","B-PER"\n",","O"\n"Oslo","B-LOC"\n"",""\n"Go","O"\n',
         "1\tAda\tB-PER\n2\t,\tO\n3\tOslo\tB-LOC\n\n1\tGo\tO\n",
+        "B-PER\tAda\nO\t,\nB-LOC\tOslo\n\nO\tGo\n",
         "tag word\nB-PER Ada\nO ,\nB-LOC Oslo\n\nO Go\n",
         'Sentence #,Word,POS,Tag\nS: 1,Ada,N,B-PER\n,",",",",O\n,Oslo,N,B-LOC\nS: 2,Go,V,O\n',
         "sentence_id|words|labels\n0|Ada|B-PER\n0|,|O\n0|Oslo|B-LOC\n1|Go|O\n",
@@ -128,6 +129,7 @@ def test_a_table_to_be_tagged_may_lack_its_tags(write):
     ("text", "message"),
     [
         ('""""\tO\nAda\tB-PER\n""\tO\n', "line 3, has no word"),
+        ("Tag\nB-PER\nO\n", "line 2, has no tag"),
         ("Ada\tB-PER\n\tO\n", "line 2, has no word"),
         ("Word,Tag\nAda,B-PER\nis,\n", "line 3, has no tag"),
         ("".join(f"w{n}\tlemma{n}\n" for n in range(100)), "too many for tags.*--label"),

@@ -25,6 +25,7 @@ _HEADING = re.compile(
 )
 _ORDINARY_WORDS = ("he", "hi", "it", "no", "us")  # alone, they are no language's code
 _NAME = re.compile(r"[A-Za-z][\w.-]*(?<!\.)")
+_SHORT_PHRASE = re.compile(r"(?!\d+$)(\S+ ){0,2}\S*(?<![.!?…。！？])")
 _CODE = re.compile(r"[\W\d_]+|(?=\D*\d)[!-~]+")  # such as 101, a17-3, or a date and time
 _TITLE_LINES, _SAMPLE_ROWS, _FEWEST_TO_REPEAT = 10, 200, 4
 
@@ -55,7 +56,7 @@ class PairColumns:
         """A first row is a pair like any other, unless something shows that it is a header."""
         rows = [row for row in grid.rows[:_SAMPLE_ROWS] if any(row)]
         counts = [sum(map(bool, row)) for row in rows]
-        if len(rows) < 2:
+        if sum(counts) < 2:
             return False
         top = next((i for i, n in enumerate(counts[:_TITLE_LINES]) if n >= min(2, max(counts))), 0)
         first, below = rows[top], rows[top + 1 :]
@@ -67,7 +68,12 @@ class PairColumns:
         names = {n.casefold() for n in (self.text, self.label, *trained) if n and not n.isdecimal()}
         if names.intersection(cells) or _are_headings(cells, counts[top]):
             return True
-        if len(pairs) > 2 and any(_heads_numbers(cell, column) for cell, column in pairs):
+        is_worded = all(map(_SHORT_PHRASE.fullmatch, first))
+        if (
+            len(pairs) > 2
+            and is_worded
+            and any(_heads_numbers(cell, column) for cell, column in pairs)
+        ):
             return True
         return len(below) > 1 and all(_heads_sentences(cell, column) for cell, column in pairs)
 

@@ -1,6 +1,7 @@
 """Sentences and their translations, from one file of pairs or two parallel files."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -49,6 +50,8 @@ def read_pairs(
         pairs = Pairs(table.texts(layout.source), table.texts(layout.target), layout)
     else:
         pairs = _tab_separated(Corpus.from_paths([path], encoding), columns)
+    if not (any(pairs.sources) and any(pairs.targets)):
+        raise InputError(f"Every pair of {path} is blank on one side. Check its columns.")
     if halves := [pair for pair in zip(*pairs[:2], strict=True) if not all(pair) and any(pair)]:
         logger.warning("%s has %d half-blank pair(s), such as %r.", path, len(halves), halves[0])
     return pairs
@@ -109,10 +112,28 @@ def _tab_separated(corpus: Corpus, columns: PairColumns) -> Pairs:
     table = columns.to_table(_grid(name, lines, unquoted))
     layout = columns.layout(table)
     rows = list(filter(str.strip, lines[table.header_lines.stop - 1 :]))
+    places = {table.places[table.columns.index(c)] for c in (layout.source, layout.target)}
+    _check_widths(name, lines, rows, are_first=places == {0, 1})
     sources, targets = (
         list(_cells(table, column, rows, unquoted)) for column in (layout.source, layout.target)
     )
     return Pairs(sources, targets, layout)
+
+
+def _check_widths(name: str, lines: list[str], rows: list[str], are_first: bool) -> None:
+    """Further columns may come and go. Before or between the sentences, that would shift them."""
+    counts = Counter(row.count("\t") for row in rows)
+    if len(counts) == 1:
+        return
+    usual = counts.most_common(1)[0][0]
+    odd = next(row for row in rows if row.count("\t") != usual)
+    fault = (
+        f"{name}, line {lines.index(odd) + 1}, has {odd.count(chr(9)) + 1} columns where most have "
+        f"{usual + 1}: {odd[:60]!r}."
+    )
+    if not are_first:
+        raise InputError(f"{fault} Give every line the same columns, with no tab inside one.")
+    logger.warning("%s Only the first two are read.", fault)
 
 
 def _grid(name: str, lines: list[str], unquoted: Callable[[str], str]) -> Grid:

@@ -61,7 +61,7 @@ class Columns:
         columns = cls(separator, 1, unquoting(filled) if separator in "\t " else unquoted)
         widths = Counter(len(cells) for cells in columns.split(filled[:_SAMPLE_LINES]) if cells)
         columns = replace(columns, width=max(widths, key=widths.__getitem__, default=1))
-        return columns._below_header(lines, layout)._with_word_column(lines)
+        return columns._below_header(lines, layout)._with_word_column(lines, layout)
 
     def split(self, lines: Sequence[str]) -> list[Cells]:
         """Each line's cells, with their quotes; none for a break between sentences."""
@@ -116,11 +116,12 @@ class Columns:
         if self.is_conllu:
             return replace(self, tag=usual or self.headings.index("UPOS"))
         holding = [i for i in self._holding(lines, known.__contains__) if i != self.word]
-        headed = [i for i, heading in enumerate(self.headings) if _TAG_HEADING.fullmatch(heading)]
         if usual is not None and (usual in holding or not holding):
             return replace(self, tag=usual)
-        last = self.width - 1 if is_like_training and self.word < self.width - 1 else self.width
-        return replace(self, tag=(holding or headed * is_like_training or [last])[-1])
+        others = [i for i in range(self.width) if i != self.word and is_like_training]
+        headed = [i for i in others if _TAG_HEADING.fullmatch(self.name_of(i))]
+        unheaded = [i for i in others if i > self.word or not self.headings]
+        return replace(self, tag=(holding or headed or unheaded or [self.width])[-1])
 
     def is_evident(self, lines: Sequence[str], known: Collection[str]) -> bool:
         """Whether lines with several cells are columns, and not sentences of as many words."""
@@ -187,16 +188,20 @@ class Columns:
             return any(tags) and sum(words) + sum(tags) >= self.width - (label is not None)
         return label is not None or (any(words) and any(tags))
 
-    def _with_word_column(self, lines: Sequence[str]) -> Columns:
-        """The words are under their heading, or else in the first column that is not numbers."""
+    def _with_word_column(self, lines: Sequence[str], layout: TagLayout) -> Columns:
+        """The words are under their heading, or else in the first column of no numbers or spans."""
 
         def headed(pattern: re.Pattern[str]) -> int | None:
             return next((i for i, h in enumerate(self.headings) if pattern.fullmatch(h)), None)
 
         if (word := headed(_WORD_HEADING)) is not None:
             return replace(self, word=word, sentence=headed(_SENTENCE_HEADING))
-        columns = enumerate(self.sample(lines)[:-1])
-        word = next((i for i, cells in columns if not all(map(str.isdecimal, cells))), 0)
+        columns = self.sample(lines)
+        tags_lead = layout.label == "1" and layout.width in (None, self.width)
+        if len(columns) > 1 and (tags_lead or (self.width == 2 and _are_span_tags(columns[0]))):
+            return replace(self, word=1)
+        are_numbers = [all(map(str.isdecimal, cells)) for cells in columns[:-1]]
+        word = are_numbers.index(False) if False in are_numbers else 0
         return replace(self, word=word)
 
 
@@ -218,8 +223,11 @@ def _separator(lines: Sequence[str]) -> str:
 
 
 def _heads_spans(cell: str, below: Cells) -> bool:
-    is_name = cell.isalpha() and len(cell) > 1
-    return is_name and set(below) != {"O"} and all(map(_SPAN_TAG.fullmatch, below))
+    return cell.isalpha() and len(cell) > 1 and _are_span_tags(below)
+
+
+def _are_span_tags(cells: Cells) -> bool:
+    return bool(set(cells) - {"O"}) and all(map(_SPAN_TAG.fullmatch, cells))
 
 
 def holds_token(line: str) -> bool:

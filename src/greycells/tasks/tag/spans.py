@@ -96,7 +96,7 @@ class Scheme(Struct, frozen=True):
 
     def rewritten(self, sentences: Sentences) -> list[list[str]]:
         """The same spans, as valid tags of this scheme."""
-        begin, inside, end, single = self.letters
+        begin, inside, end, single = tuple(self.letters)
         result = [[self.outside] * len(tags) for tags in sentences]
         for number, first, last, type in self.spans(sentences):
             letters = single if first == last else begin + inside * (last - first - 1) + end
@@ -115,7 +115,7 @@ class Scheme(Struct, frozen=True):
 
     def best_valid_tags(self, scores: Array, sequences: Sequences, names: Sequence[str]) -> Indices:
         """Viterbi's algorithm on (positions, tags) scores, over all the sentences at once."""
-        begin, inside, end, single = self.letters
+        begin, inside, end, single = tuple(self.letters)
         opening, closing = self._penalty(names, begin + single), self._penalty(names, end + single)
         begins, from_begin = self._predecessors(names, begin)
         insides, from_inside = self._predecessors(names, inside)
