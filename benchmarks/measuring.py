@@ -13,7 +13,7 @@ from greycells.backends import make_backend
 from greycells.backends.cpu.code import Kernel
 from greycells.backends.cpu.tiles import multiply_add
 from greycells.backends.cpu.values import Array, Int, Lanes
-from greycells.backends.protocol import Changing
+from greycells.backends.protocol import RuntimeScalar
 from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.cells import find_cell
@@ -85,7 +85,7 @@ def our_step(cell, shape, tokens, targets):
         if shape.vocabulary_size <= MOST_IN_TABLE:  # as training chooses
             drill(batch, rng)
         else:
-            network.learn(batch, state, optimiser.gradients, Noise(Changing(new_seed(rng))))
+            network.learn(batch, state, optimiser.gradients, Noise(RuntimeScalar(new_seed(rng))))
         optimiser.step(1e-3)
 
     return step

@@ -21,7 +21,7 @@ from greycells import Recurrent
 from greycells.backends import make_backend
 from greycells.backends.cpu.launcher import Launcher
 from greycells.backends.cpu.memory import Recycler
-from greycells.backends.protocol import Changing, Sampling
+from greycells.backends.protocol import RuntimeScalar, Sampling
 from greycells.graph.formula import formula
 
 pytestmark = [
@@ -159,7 +159,7 @@ def operations(precision):
         )
         cpu.dot_rows(table, chosen, matrix(5, columns), indices(count, 5))
         cpu.sum_of_squares(cpu.full(1, rows * columns))
-        cpu.dropout(source, 0.5, Changing(1), 2)
+        cpu.dropout(source, 0.5, RuntimeScalar(1), 2)
         cpu.cross_entropy(out, indices(rows, columns), RNG.choice([None, 0.5]))
 
         sampling = Sampling(float(RNG.integers(2)), RNG.choice([0, 3, 1000]), RNG.choice([0.5, 1]))

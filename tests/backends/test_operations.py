@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from greycells import Recurrent, sqrt
 from greycells.backends import make_backend
 from greycells.backends.cpu.memory import Recycler
-from greycells.backends.protocol import Changing, Sampling
+from greycells.backends.protocol import RuntimeScalar, Sampling
 from greycells.backends.reference import ReferenceBackend
 from greycells.graph.formula import formula
 
@@ -166,8 +166,8 @@ def test_dropout(backend, guarded):
     for shape, rate in itertools.product(SHAPES, (0, 0.25)):
         values = guarded(*shape)
         assert_allclose(
-            backend.dropout(values, rate, Changing(7), 2, 5),
-            REFERENCE.dropout(exact(values), rate, Changing(7), 2, 5),
+            backend.dropout(values, rate, RuntimeScalar(7), 2, 5),
+            REFERENCE.dropout(exact(values), rate, RuntimeScalar(7), 2, 5),
             1e-6,
         )
 
@@ -209,7 +209,7 @@ def test_repeatable(backend, guarded):
 
 def test_repeats_see_new_indices_and_numbers(backend, guarded):
     def run(backend, a, b, table):
-        rows, rate, seed = np.zeros(3, np.int32), Changing(0.0), Changing(0)
+        rows, rate, seed = np.zeros(3, np.int32), RuntimeScalar(0.0), RuntimeScalar(0)
 
         def work():
             taken = backend.dropout(backend.take_rows(table, rows), 0.5, seed, 1)

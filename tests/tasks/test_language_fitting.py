@@ -9,7 +9,7 @@ import pytest
 
 from greycells import InputError, LanguageModel, load
 from greycells.backends import make_backend
-from greycells.backends.protocol import Changing
+from greycells.backends.protocol import RuntimeScalar
 from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.cells import CELLS
@@ -118,7 +118,7 @@ def test_gradients_agree_with_finite_differences_and_the_kernels_with_them(
         network.parameters.assign(values.astype(network.backend.dtype))
         gradients, noise = (
             network.parameters.zeros(),
-            Noise(Changing(new_seed(np.random.default_rng(1))), 0.25),
+            Noise(RuntimeScalar(new_seed(np.random.default_rng(1))), 0.25),
         )
         losses, _ = network.learn(batch, None, gradients, noise, chosen if sampled else None)
         return losses.mean(), gradients
@@ -141,7 +141,7 @@ def test_a_drill_does_what_the_network_would_step_after_step():
         batch = Batch(
             *np.random.default_rng(step).integers(9, size=(2, 24), dtype=np.int32), sequences
         )
-        noise = Noise(Changing(new_seed(np.random.default_rng(step))), 0.3)
+        noise = Noise(RuntimeScalar(new_seed(np.random.default_rng(step))), 0.3)
         expected, states[1] = networks[1].learn(batch, states[1], gradients[1], noise)
         assert np.array_equal(drill(batch, np.random.default_rng(step)), expected)
         assert np.array_equal(*gradients)
@@ -180,7 +180,7 @@ def test_the_loss_never_holds_all_the_logits():
     tokens = np.zeros(4096, np.int32)
     tracemalloc.start()
     batch, gradients = Batch(tokens, tokens, Sequences.equal(32, 128)), network.parameters.zeros()
-    network.learn(batch, None, gradients, Noise(Changing(new_seed(np.random.default_rng(0)))))
+    network.learn(batch, None, gradients, Noise(RuntimeScalar(new_seed(np.random.default_rng(0)))))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4096 * 50_000 * 4 / 4

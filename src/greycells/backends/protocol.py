@@ -31,7 +31,7 @@ class Scan:
 
 
 @dataclass(slots=True)
-class Changing:
+class RuntimeScalar:
     """A number that may be set anew between the repeats of `repeatable` work. It keeps its type."""
 
     value: Any
@@ -84,7 +84,10 @@ class Backend(Protocol):
         """
 
     def apply(
-        self, formula: Formula, *arguments: Array | float | Changing, rows: Indices | None = None
+        self,
+        formula: Formula,
+        *arguments: Array | float | RuntimeScalar,
+        rows: Indices | None = None,
     ) -> None:
         """Evaluate a formula in place, over vectors, matrices, or some rows of matrices."""
 
@@ -106,7 +109,7 @@ class Backend(Protocol):
         """Of a one-dimensional array."""
 
     def dropout(
-        self, values: Array, rate: float, seed: Changing, salt: int, first_row: int = 0
+        self, values: Array, rate: float, seed: RuntimeScalar, salt: int, first_row: int = 0
     ) -> Array:
         """Zero a share `rate` of the values and scale up the rest. Seed and salt decide which.
 

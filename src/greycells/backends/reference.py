@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from greycells.backends.protocol import Array, Changing, Indices, Packed, Sampling, Scan
+from greycells.backends.protocol import Array, Indices, Packed, RuntimeScalar, Sampling, Scan
 from greycells.backends.randomness import random_bits
 from greycells.graph.evaluation import evaluate
 from greycells.graph.formula import Formula
@@ -103,7 +103,7 @@ class ReferenceBackend:
         return float(values @ values)
 
     def dropout(
-        self, values: Array, rate: float, seed: Changing, salt: int, first_row: int = 0
+        self, values: Array, rate: float, seed: RuntimeScalar, salt: int, first_row: int = 0
     ) -> Array:
         kept = _uniform(np.full(len(values), seed.value + salt), values.shape[1], first_row) >= rate
         return np.where(kept, values / (1 - rate), 0.0)

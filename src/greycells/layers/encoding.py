@@ -3,7 +3,7 @@
 import numpy as np
 
 from greycells.backends.arrays import zeros
-from greycells.backends.protocol import Array, Changing
+from greycells.backends.protocol import Array, RuntimeScalar
 from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.graph.node import Node
@@ -26,7 +26,9 @@ def run_stack(
 ) -> tuple[Flow, Flow, StackState]:
     """The output at every position; each sequence's last output in each direction; the state."""
     noise = (
-        Noise(Changing(new_seed(tape.rng)), dropout, first_row=tape.first_row) if tape.rng else None
+        Noise(RuntimeScalar(new_seed(tape.rng)), dropout, first_row=tape.first_row)
+        if tape.rng
+        else None
     )
     result = stack(Input(x.value), sequences, state, saving=tape.learns, noise=noise)
     directions = len(stack.layers[-1])

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
-from greycells.backends.protocol import Array, Backend, Changing
+from greycells.backends.protocol import Array, Backend, RuntimeScalar
 
 
 @dataclass(frozen=True)
 class Noise:
     """`dropout` acts between layers. No mask is stored: the backward pass draws it again."""
 
-    seed: Changing
+    seed: RuntimeScalar
     dropout: float = 0.0
     recurrent_dropout: float = 0.0
     zoneout: float = 0.0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from greycells.backends.arrays import add, copied, copy, zeros
-from greycells.backends.protocol import Array, Backend, Changing, Indices
+from greycells.backends.protocol import Array, Backend, Indices, RuntimeScalar
 from greycells.backends.randomness import new_seed
 from greycells.layers.noise import Noise
 from greycells.layers.parameters import Parameter
@@ -76,7 +76,7 @@ class Tape:
     def dropout(self, x: Flow, rate: float) -> Flow:
         if not (self.rng and rate):
             return x
-        drop = Noise(Changing(new_seed(self.rng)), first_row=self.first_row).mask(
+        drop = Noise(RuntimeScalar(new_seed(self.rng)), first_row=self.first_row).mask(
             self.backend, rate
         )
         return self.result(drop(x.value), lambda gradient: self.send(x, drop(gradient)))

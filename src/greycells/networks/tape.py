@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from greycells.backends.arrays import add, copied, zeros
-from greycells.backends.protocol import Array, Backend, Changing, Indices
+from greycells.backends.protocol import Array, Backend, Indices, RuntimeScalar
 from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.layers.noise import Noise
@@ -94,7 +94,7 @@ class Tape:
     ) -> None:
         self.backend, self.gradients, self.traces = backend, gradients, traces
         self.records = records or gradients is not None
-        self.seed = None if rng is None else Changing(new_seed(rng))
+        self.seed = None if rng is None else RuntimeScalar(new_seed(rng))
         self.keeps_state = True  # if not, an operation may leave its final state out
         self._rows: dict[Parameter, list[Indices] | None] = {}
         self._salts = count()

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from greycells.backends.arrays import zeros
-from greycells.backends.protocol import Changing
+from greycells.backends.protocol import RuntimeScalar
 from greycells.backends.randomness import new_seed
 from greycells.layers.direction import Input
 from greycells.layers.noise import Noise
@@ -64,7 +64,7 @@ class Call:
         noise = (
             None
             if self.seed is None
-            else Noise(Changing(new_seed(np.random.default_rng(self.seed))), *self.rates)
+            else Noise(RuntimeScalar(new_seed(np.random.default_rng(self.seed))), *self.rates)
         )
         network.parameters.assign(network.values(rest[self.states :]))
         try:

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from greycells.backends.arrays import fill
-from greycells.backends.protocol import Array, Changing, Indices
+from greycells.backends.protocol import Array, Indices, RuntimeScalar
 from greycells.graph.formula import formula
 from greycells.graph.node import Node
 from greycells.graph.operations import sqrt
@@ -94,8 +94,8 @@ class Soap:
         }
         flat = (parameters.values, self.gradients, self.means, self.squares)
         self._views = {p: [p.of(buffer) for buffer in flat] for p in parameters.declared}
-        self._clip, self._rate, self._unbias, self._keep = (Changing(1.0) for _ in range(4))
-        self._floor = Changing(1.0)
+        self._clip, self._rate, self._unbias, self._keep = (RuntimeScalar(1.0) for _ in range(4))
+        self._floor = RuntimeScalar(1.0)
         self._dense: Callable[[int], None] | None = None
         self._sparse: set[Parameter] = set()
         self._own_rows: Mapping[Parameter, slice] = {}

@@ -18,7 +18,7 @@ from greycells import Recurrent
 from greycells.backends import make_backend
 from greycells.backends.arrays import add, fill
 from greycells.backends.cuda.scan_plan import Chip
-from greycells.backends.protocol import Changing, Sampling
+from greycells.backends.protocol import RuntimeScalar, Sampling
 
 SCANS = [
     "lstm,256,64,tf32",  # the weights stay in the blocks, which wait for each other
@@ -90,8 +90,8 @@ def use_every_operation(gpu):
     tokens = np.zeros((3, 40), np.int32)
 
     def work():
-        gpu.apply(fill, vector, Changing(0.5))
-        gpu.dropout(matrix, 0.5, Changing(1), 1)
+        gpu.apply(fill, vector, RuntimeScalar(0.5))
+        gpu.dropout(matrix, 0.5, RuntimeScalar(1), 1)
 
     work()
     gpu.repeatable(work)(1)

@@ -11,7 +11,7 @@ import torch
 
 from greycells.backends.arrays import fill
 from greycells.backends.cuda import replay
-from greycells.backends.protocol import Changing
+from greycells.backends.protocol import RuntimeScalar
 from greycells.backends.sequences import Sequences
 
 GPU = torch.device("cuda", 0)
@@ -94,7 +94,7 @@ def test_each_stream_uploads_its_own_order(cuda, monkeypatch):
     assert first is again and first is not other
 
 
-def test_a_changing_number_of_numpys_keeps_its_fraction(cuda):
-    vector, number = cuda.empty(3), Changing(np.float32(0.5))
+def test_a_runtime_scalar_of_numpys_keeps_its_fraction(cuda):
+    vector, number = cuda.empty(3), RuntimeScalar(np.float32(0.5))
     cuda.repeatable(lambda: cuda.apply(fill, vector, number))(1)
     assert vector.tolist() == [0.5] * 3

@@ -11,7 +11,7 @@ from greycells.backends.cpu.matmul import matmul
 from greycells.backends.cpu.packing import Panels, pack
 from greycells.backends.cpu.scan import scan
 from greycells.backends.cpu.target import Target
-from greycells.backends.protocol import Array, Changing, Indices, Sampling, Scan
+from greycells.backends.protocol import Array, Indices, RuntimeScalar, Sampling, Scan
 from greycells.graph.formula import Formula
 from greycells.graph.program import Buffer
 
@@ -50,7 +50,7 @@ class CpuBackend(Launcher):
     def apply(self, formula: Formula, *arguments: Any, rows: Indices | None = None) -> None:
         kernel = self.function(elementwise.apply_formula, formula=formula, chosen=rows is not None)
         values = [
-            float(value) if is_number and type(value) is not Changing else value
+            float(value) if is_number and type(value) is not RuntimeScalar else value
             for value, is_number in zip(arguments, formula.numbers, strict=True)
         ]
         size = arguments[0].size if rows is None else len(rows) * arguments[0].shape[1]
@@ -95,7 +95,7 @@ class CpuBackend(Launcher):
         return sum(sums.tolist())
 
     def dropout(
-        self, values: Array, rate: float, seed: Changing, salt: int, first_row: int = 0
+        self, values: Array, rate: float, seed: RuntimeScalar, salt: int, first_row: int = 0
     ) -> Array:
         out, kernel = self.empty(*values.shape), self.function(elementwise.dropout)
         self.launch(kernel, self.parts(out.size), values, out, float(rate), seed, salt, first_row)

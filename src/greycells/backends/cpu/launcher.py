@@ -14,7 +14,7 @@ from greycells.backends.cpu.compiler import native_function
 from greycells.backends.cpu.memory import Recycler
 from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.threads import ARGUMENTS, pool, usable_cores
-from greycells.backends.protocol import Changing
+from greycells.backends.protocol import RuntimeScalar
 
 CYCLES_PER_PART = 12_000  # less work than this is not worth handing to another thread
 
@@ -23,7 +23,7 @@ _WORD: dict[type, Callable[[Any], int]] = {
     int: int,
     bool: int,
     float: lambda number: ctypes.c_int32.from_buffer(ctypes.c_float(number)).value,
-    Changing: lambda number: _WORD[type(number.value)](number.value),
+    RuntimeScalar: lambda number: _WORD[type(number.value)](number.value),
 }
 
 
@@ -103,11 +103,11 @@ class _Replay:
         self._words = np.frombuffer(bytearray(b"".join(job for job, _, _ in jobs)), np.int64)
         self._parts = max((parts for _, parts, _ in jobs), default=1)
         every_word = [word for _, _, arguments in jobs for word in (*[0] * ARGUMENTS, *arguments)]
-        self._changing = [
-            (at, word) for at, word in enumerate(every_word) if type(word) is Changing
+        self._scalars = [
+            (at, word) for at, word in enumerate(every_word) if type(word) is RuntimeScalar
         ]
 
     def __call__(self, times: int) -> None:
-        for place, number in self._changing:
-            self._words[place] = _WORD[Changing](number)
+        for place, number in self._scalars:
+            self._words[place] = _WORD[RuntimeScalar](number)
         pool().run(self._words.tobytes(), self._parts, times)

@@ -13,7 +13,7 @@ from greycells.backends.cuda.launcher import Launcher, launch
 from greycells.backends.cuda.products import matmul
 from greycells.backends.cuda.rounding import tiles_in
 from greycells.backends.cuda.scan import scan
-from greycells.backends.protocol import Array, Changing, Indices, Packed, Sampling, Scan
+from greycells.backends.protocol import Array, Indices, Packed, RuntimeScalar, Sampling, Scan
 from greycells.graph.formula import Formula
 from greycells.graph.program import Buffer
 
@@ -107,7 +107,7 @@ class CudaBackend(Launcher):
         return float(torch.linalg.vector_norm(self.tensor(values))) ** 2
 
     def dropout(
-        self, values: Array, rate: float, seed: Changing, salt: int, first_row: int = 0
+        self, values: Array, rate: float, seed: RuntimeScalar, salt: int, first_row: int = 0
     ) -> Array:
         source, out, number = self.rows(values), self.new(*values.shape), self.number(seed)
         scale = 1 / (1 - float(rate)) if rate < 1 else 0.0

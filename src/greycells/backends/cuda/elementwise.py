@@ -9,7 +9,7 @@ from greycells.backends.cuda.kernels import TILE, tile_for
 from greycells.backends.cuda.launcher import Launcher, launch
 from greycells.backends.cuda.rounding import tiles_in
 from greycells.backends.cuda.source import Source
-from greycells.backends.protocol import Changing, Indices
+from greycells.backends.protocol import Indices, RuntimeScalar
 from greycells.graph.formula import Formula
 from greycells.graph.node import Node, ordered
 
@@ -21,7 +21,9 @@ def apply(
     values: list[Any] = []
     for argument, is_number in zip(arguments, formula.numbers, strict=True):
         if is_number:
-            number = gpu.number(argument) if isinstance(argument, Changing) else float(argument)
+            number = (
+                gpu.number(argument) if isinstance(argument, RuntimeScalar) else float(argument)
+            )
             kinds.append("number in memory" if isinstance(number, Tensor) else "number")
             values.append(number)
         else:

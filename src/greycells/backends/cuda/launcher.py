@@ -17,7 +17,7 @@ from greycells.backends.cuda.device_array import DeviceArray, upload
 from greycells.backends.cuda.recording import Recording
 from greycells.backends.cuda.replay import Graphs, current, current_stream
 from greycells.backends.cuda.scan_plan import Chip
-from greycells.backends.protocol import Changing
+from greycells.backends.protocol import RuntimeScalar
 from greycells.backends.sequences import Sequences
 
 _compiled: set[str] = set()
@@ -86,7 +86,7 @@ class Launcher:
         else:
             array[...] = written.cpu().numpy()
 
-    def number(self, number: Changing) -> Any:
+    def number(self, number: RuntimeScalar) -> Any:
         """Its value; or, in work that will be repeated, a tensor to read it from."""
         recording = self._noting.recording
         return recording.number(number) if recording else number.value

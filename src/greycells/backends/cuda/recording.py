@@ -7,11 +7,11 @@ import torch
 
 from greycells.backends.cuda.device_array import upload
 from greycells.backends.cuda.replay import Graphs, Work, current
-from greycells.backends.protocol import Array, Changing
+from greycells.backends.protocol import Array, RuntimeScalar
 
 
 class Recording:
-    """A graph cannot read the host. So each host array and changing number has a twin on the
+    """A graph cannot read the host. So each host array and runtime scalar has a twin on the
     device, which is brought up to date before the repeats, and read back after if it was written.
     """
 
@@ -20,7 +20,7 @@ class Recording:
         self.operations: list[Work] = []  # which keep their tensors alive
         self._arrays: dict[int, tuple[Array, torch.Tensor]] = {}
         self._written: set[int] = set()
-        self._numbers: dict[int, tuple[Changing, torch.Tensor]] = {}
+        self._numbers: dict[int, tuple[RuntimeScalar, torch.Tensor]] = {}
         self._graphs = Graphs(device)
 
     def twin(self, array: Array) -> torch.Tensor:
@@ -35,7 +35,7 @@ class Recording:
     def note_written(self, array: Array) -> None:
         self._written.add(id(_whole(array)))
 
-    def number(self, number: Changing) -> torch.Tensor:
+    def number(self, number: RuntimeScalar) -> torch.Tensor:
         if id(number) not in self._numbers:
             dtype = torch.int32 if isinstance(number.value, Integral) else torch.float32
             self._numbers[id(number)] = number, torch.empty(1, dtype=dtype, device=self.device)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from greycells.backends.arrays import copy
-from greycells.backends.protocol import Array, Backend, Changing, Indices
+from greycells.backends.protocol import Array, Backend, Indices, RuntimeScalar
 from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.checks import whole_number
@@ -110,7 +110,7 @@ class Drill:
         tokens, targets = np.zeros((2, sequences.positions), np.int32)
         self._batch = Batch(tokens, targets, sequences)
         self._noise = Noise(
-            Changing(new_seed(np.random.default_rng(0))), dropout, first_row=first_row
+            RuntimeScalar(new_seed(np.random.default_rng(0))), dropout, first_row=first_row
         )
         parameters = network.parameters
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from greycells.backends.protocol import Array, Changing, Indices
+from greycells.backends.protocol import Array, Indices, RuntimeScalar
 from greycells.backends.randomness import new_seed
 from greycells.data.batches import (
     LONGEST_EXAMPLE,
@@ -138,7 +138,7 @@ class LanguageObjective:
         if candidates:
             places = candidates.tokens.searchsorted(batch.targets)
             batch = replace(batch, targets=places.astype(np.int32))
-        noise = Noise(Changing(new_seed(rng)), dropout, first_row=first_row)
+        noise = Noise(RuntimeScalar(new_seed(rng)), dropout, first_row=first_row)
         if batch.carries is None:
             return network.learn(batch, None, gradients, noise, candidates)[0]
         losses, self.state = network.learn(batch, self.state, gradients, noise, candidates)
