@@ -39,7 +39,7 @@ class Derivative:
     """A forward program that saves what it must, and the backward program that reads it.
 
     Products with the input, and the weights' gradients, need no time loop. They are left to the
-    caller, as big matrix products: a matrix's gradient is `results[bank].T @ operands[matrix]`.
+    caller, as big matrix products: a matrix's gradient is `results[fused].T @ operands[matrix]`.
     """
 
     forward: Program
@@ -72,18 +72,18 @@ class _Adjoints:
         self.shares: dict[Node, list[tuple[Node, int | None]]] = defaultdict(list)
 
     def stores(self) -> tuple[list[Store], dict[int, Buffer]]:
-        """The backward step's stores, and the buffer that gets each bank's gradient."""
+        """The backward step's stores, and the buffer that gets each fused linear's gradient."""
         stores: list[Store] = []
         results: dict[int, Buffer] = {}
         for slot, node in self.outputs:
             self.shares[node].append((gradient_of(slot.buffer).slot().load(), slot.buffer.width))
         for node in reversed(self.nodes):
             if node.op == "product":
-                bank = node.detail.matrices[0].bank
+                fused = node.detail.matrices[0].fused
                 width, slots = node.detail.width, node.detail.slots
-                results[bank] = Buffer(f"d bank {bank}", Rows.POSITION, width, slots)
+                results[fused] = Buffer(f"d fused {fused}", Rows.POSITION, width, slots)
                 gradients = [self.total(Node("slot", node, detail=i)) for i in range(slots)]
-                stores += [(results[bank].slot(i), g) for i, g in enumerate(gradients)]
+                stores += [(results[fused].slot(i), g) for i, g in enumerate(gradients)]
                 self.through_product(node, Node("join", *gradients))
             elif node.op == "sum":
                 self.shares[node.args[0]].append((self.total(node), node.detail))
@@ -108,7 +108,7 @@ class _Adjoints:
     def through_product(self, product: Node, gradient: Node) -> None:
         for arg, matrix in zip(product.args, product.detail.matrices, strict=True):
             if arg is not self.step.input.slot().load():
-                width = self.step.banks[matrix.bank].argument_widths[matrix.argument]
+                width = self.step.fused_linears[matrix.fused].argument_widths[matrix.argument]
                 back = Product((matrix._replace(transposed=True),), width, 1)
                 share = Node("slot", Node("product", gradient, detail=back), detail=0)
                 self.shares[arg].append((share, width))
@@ -136,7 +136,7 @@ def _tape(
             if arg is step.input.slot().load():
                 operands[matrix] = step.input
                 continue
-            width = step.banks[matrix.bank].argument_widths[matrix.argument]
+            width = step.fused_linears[matrix.fused].argument_widths[matrix.argument]
             operands[matrix] = Buffer(f"operand {len(operands)}", Rows.POSITION, width)
             if arg in tape and tape[arg].buffer.width == width:
                 operands[matrix] = tape[arg].buffer

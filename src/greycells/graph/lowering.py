@@ -24,7 +24,7 @@ class Extras:
 
 
 @dataclass(frozen=True)
-class Bank:
+class FusedLinear:
     """Linears that read the same values. Their weights are stacked, to be multiplied as one."""
 
     linears: tuple[Linear, ...]
@@ -51,11 +51,11 @@ class Step:
             for node in cell.nodes
             if node.op == "vector"
         }
-        self.banks = self._gather_banks()
+        self.fused_linears = self._fuse_linears()
         self.input_matrices = [
-            Matrix(index, bank.arguments.index(INPUT))
-            for index, bank in enumerate(self.banks)
-            if INPUT in bank.arguments
+            Matrix(index, fused.arguments.index(INPUT))
+            for index, fused in enumerate(self.fused_linears)
+            if INPUT in fused.arguments
         ]
 
         self.resets = Buffer("resets", Rows.POSITION, None)
@@ -65,18 +65,18 @@ class Step:
         shown |= {state.name: state.width or 0 for state in self.states}
         self.traces = {name: Buffer(f"{name} trace", Rows.POSITION, shown[name]) for name in shown}
 
-    def _gather_banks(self) -> list[Bank]:
+    def _fuse_linears(self) -> list[FusedLinear]:
         groups: dict[object, list[Node]] = {}
         for node in self.cell.nodes:
             if node.op == "linear":
                 key = (node.args, self.widths.of(node), node.detail.bias is None)
                 groups.setdefault(key, []).append(node)
-        banks = []
+        fused_linears = []
         for index, nodes in enumerate(groups.values()):
             first, width = nodes[0], self.widths.of(nodes[0])
             bias = Buffer(f"bias {index}", Rows.SHARED, width, len(nodes))
-            banks.append(
-                Bank(
+            fused_linears.append(
+                FusedLinear(
                     linears=tuple(node.detail for node in nodes),
                     arguments=first.args,
                     argument_widths=tuple(map(self.widths.of, first.args)),
@@ -84,7 +84,7 @@ class Step:
                     bias=None if first.detail.bias is None else bias,
                 )
             )
-        return banks
+        return fused_linears
 
     def program(self, extras: Extras) -> Program:
         """The step for a pass that no backward pass will follow."""
@@ -145,12 +145,12 @@ class Step:
         return rebuilt(node, args)
 
     def _linear(self, linear: Linear, args: list[Node]) -> Node:
-        index, bank = next((i, b) for i, b in enumerate(self.banks) if linear in b.linears)
-        place = bank.linears.index(linear)
+        index, fused = next((i, b) for i, b in enumerate(self.fused_linears) if linear in b.linears)
+        place = fused.linears.index(linear)
         matrices = tuple(Matrix(index, argument) for argument in range(len(args)))
-        product = Node("product", *args, detail=Product(matrices, bank.width, len(bank.linears)))
+        product = Node("product", *args, detail=Product(matrices, fused.width, len(fused.linears)))
         result = Node("slot", product, detail=place)
-        return result + bank.bias.slot(place).load() if bank.bias else result
+        return result + fused.bias.slot(place).load() if fused.bias else result
 
 
 def _layer_norm(values: list[Node], widths: list[int]) -> list[Node]:

@@ -62,9 +62,9 @@ class Slot(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """The columns of a bank's weights that meet one argument; `transposed` on the way back."""
+    """A fused linear's columns that meet one argument; `transposed` in the backward pass."""
 
-    bank: int
+    fused: int
     argument: int
     transposed: bool = False
 

@@ -69,19 +69,19 @@ class Direction:
         self.matrices: dict[Matrix, tuple[Parameter, slice]] = {}
 
         start = uniform(-(hidden_size**-0.5), hidden_size**-0.5)
-        for index, bank in enumerate(step.banks):
-            bounds = [0, *accumulate(sizes[width] for width in bank.argument_widths)]
-            weights = {f"{name}.{linear.name}.weight": start for linear in bank.linears}
-            weight = parameters.matrix(weights, sizes[bank.width], bounds[-1])
-            for argument in range(len(bank.arguments)):
+        for index, fused in enumerate(step.fused_linears):
+            bounds = [0, *accumulate(sizes[width] for width in fused.argument_widths)]
+            weights = {f"{name}.{linear.name}.weight": start for linear in fused.linears}
+            weight = parameters.matrix(weights, sizes[fused.width], bounds[-1])
+            for argument in range(len(fused.arguments)):
                 columns = slice(bounds[argument], bounds[argument + 1])
                 self.matrices[Matrix(index, argument)] = weight, columns
-            if bank.bias:
+            if fused.bias:
                 biases = {
                     f"{name}.{linear.name}.bias": uniform(linear.bias or 0, linear.bias or 0)
-                    for linear in bank.linears
+                    for linear in fused.linears
                 }
-                self.vectors[bank.bias] = parameters.vector(biases, sizes[bank.width])
+                self.vectors[fused.bias] = parameters.vector(biases, sizes[fused.width])
         for vector, buffer in step.vectors.items():
             pieces = {f"{name}.{vector.name}": uniform(vector.low, vector.high)}
             self.vectors[buffer] = parameters.vector(pieces, buffer.columns(sizes))
@@ -116,9 +116,9 @@ class Direction:
                     backend.add_rows(vector.of(gradients), totals)
 
             for matrix, operand in derivative.operands.items():
-                if matrix.bank not in derivative.results:
+                if matrix.fused not in derivative.results:
                     continue  # only a trace reads it
-                d_result = found[derivative.results[matrix.bank]]
+                d_result = found[derivative.results[matrix.fused]]
                 if operand is step.input:
                     d_result = self._by_input_row(d_result, run.x)
                 if matrix in to_input:
@@ -172,7 +172,7 @@ class Direction:
 
     def _pack(self, matrix: Matrix) -> Packed:
         def pack() -> Packed:
-            weight, columns = self.matrices[Matrix(matrix.bank, matrix.argument)]
+            weight, columns = self.matrices[Matrix(matrix.fused, matrix.argument)]
             block = weight.of(self.parameters.values)[:, columns]
             if matrix.transposed:
                 return self.parameters.backend.pack(block)

@@ -110,7 +110,7 @@ class TorchWeights(Network):
     ) -> None:
         self._rows = rows = len(blocks) * sizes.hidden_size
         self._starts = {n: i * sizes.hidden_size for i, names in enumerate(blocks) for n in names}
-        # A bank stacks its linears in the order of the cell's gates, so make that PyTorch's.
+        # Linears are fused in the order of the cell's gates, so make that PyTorch's.
         gates = sorted(cell.gates, key=lambda gate: self._starts[gate[0]])
         super().__init__(backend, replace(cell, gates=tuple(gates)), sizes)
         self._summed: list[tuple[str, str, slice]] = []  # where two biases act as one
@@ -131,23 +131,23 @@ class TorchWeights(Network):
                 self._redirect(direction)
 
     def _redirect(self, direction: Direction) -> None:
-        """Have the direction look for each bank in PyTorch's arrays."""
+        """Have the direction look for each fused linear in PyTorch's arrays."""
         at = direction.name
-        for index, bank in enumerate(direction.step.banks):
-            start = self._starts.get(bank.linears[0].name)
+        for index, fused in enumerate(direction.step.fused_linears):
+            start = self._starts.get(fused.linears[0].name)
             if start is None:  # the projection
                 halves = ["hr"]
             else:
-                halves = ["ih" if argument is INPUT else "hh" for argument in bank.arguments]
+                halves = ["ih" if argument is INPUT else "hh" for argument in fused.arguments]
             for argument, half in enumerate(halves):
                 whole, _ = direction.matrices[Matrix(index, argument)]
                 name = f"weight_{half}_{at}"
                 shape = whole.shape[0], self.shapes[name][1]
                 block = _Rows(start or 0, shape, whole.pieces, False, array=name)
                 direction.matrices[Matrix(index, argument)] = block, slice(None)
-            if bank.bias and start is not None:
-                whole, names = direction.vectors[bank.bias], [f"bias_{h}_{at}" for h in halves]
-                direction.vectors[bank.bias] = _Rows(
+            if fused.bias and start is not None:
+                whole, names = direction.vectors[fused.bias], [f"bias_{h}_{at}" for h in halves]
+                direction.vectors[fused.bias] = _Rows(
                     start, whole.shape, whole.pieces, True, array=names[0]
                 )
                 if len(names) == 2:
