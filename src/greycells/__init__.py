@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from greycells.interop.feeding import onnx_inputs
     from greycells.interop.importing import import_model, onnx_nodes
     from greycells.interop.pytorch import from_torch, to_torch
-    from greycells.layers.chain import Chain
     from greycells.models.network import Network
     from greycells.models.recurrent import Recurrent
     from greycells.networks.language import concat, dropout, pool, softmax
@@ -38,7 +37,6 @@ if TYPE_CHECKING:
     from greycells.tasks.translate.model import Translator
 
 __all__ = [
-    "Chain",
     "Classifier",
     "Forecaster",
     "InputError",
@@ -77,7 +75,6 @@ __all__ = [
 
 # Names are imported at first use, so that the command line starts without NumPy or LLVM.
 _HOMES = {
-    "Chain": "layers.chain",
     "Classifier": "tasks.classify.model",
     "Forecaster": "tasks.forecast.model",
     "LanguageModel": "tasks.language.model",

@@ -59,7 +59,7 @@ def with_member(archive, ending, change):
 
 
 def check_runs(chain):
-    x = np.zeros((2, 3), int) if chain.lookup else np.ones((2, 3, chain.input_size))
+    x = np.zeros((2, 3), int) if chain.tokens else np.ones((2, 3, chain.input_size))
     with np.errstate(all="ignore"):
         assert chain.with_precision("float64")(x, lengths=[3, 0])[0].shape[-1] == chain.output_size
 

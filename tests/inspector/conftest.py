@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from greycells.layers.chain import Chain
 
 from greycells import (
     Classifier,
@@ -19,8 +20,7 @@ from greycells import (
     Translator,
 )
 from greycells.cells import find_cell
-from greycells.layers.chain import Chain
-from greycells.layers.links import Affine, FinalOutput, Lookup, Recurrence
+from greycells.networks.sequential import Affine, FinalOutput, Lookup, Recurrence
 
 PHRASES = ["the grey cell", "a little brain", "one must rely", "on which it is"]
 TEXT = "the grey cell, a little brain, one must rely.\non which it is, the grey cell.\n" * 2

@@ -98,10 +98,10 @@ def test_agrees_with_keras(name, functional, agree, runtime, tmp_path):
 
 def test_activations(agree, tmp_path):
     stack = [layers.SimpleRNN(2, **ALL), *map(layers.Activation, ACTIVATIONS.split())]
-    links = import_model(saved(built(stack)[0], tmp_path)).links
+    graph = import_model(saved(built(stack)[0], tmp_path)).graph
     x = np.linspace(-8, 8, 33, dtype=np.float32)
-    for link, layer in zip(links[1:], stack[1:], strict=True):
-        result = link(Node("load"))
+    for vertex, layer in zip(graph.vertices[2:], stack[1:], strict=True):
+        result = vertex.operation.expression([Node("load")])
         agree(evaluate(ordered([result]), lambda _: x)[result], layer(x))
 
 

@@ -79,13 +79,13 @@ def test_a_chain_imports_whole(outline, free, agree, runtime, tmp_path):
     torch.manual_seed(0)
     net = CHAINS[outline]()
     chain = import_model(export(net, tmp_path / "net.onnx", example(net, 1, 6), free=free))
-    assert chain.info()["chain"] == outline
+    assert chain.info()["network"] == outline
     x = example(net, 3, 8)
     agree(chain(x.numpy())[0], net(x)[0].detach())
     chain.export(path := tmp_path / "again.onnx")
     lengths = np.array([8, 0, 3])
     agree(runtime(path)(x=x.numpy(), lengths=lengths)["outputs"], chain(x, lengths=lengths)[0])
-    assert import_model(path).links == chain.links
+    assert import_model(path).info() == chain.info()
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 3), (2, 2, 3), (5, 2, 3)])

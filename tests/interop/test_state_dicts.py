@@ -74,9 +74,9 @@ def test_a_chain_whose_modules_are_declared_in_any_order(suffix, imported, agree
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_a_dense_layer_that_would_fit_on_either_side(suffix, imported):
     net = nn.ModuleDict({"rec": nn.GRU(1, 4), "lin": nn.Linear(4, 1)})
-    assert imported(net, suffix, skip=True).info()["chain"] == "gru(4) -> dense(1) -> add input"
+    assert imported(net, suffix, skip=True).info()["network"] == "gru(4) -> dense(1) -> add input"
     turned = imported(net, suffix, order=["lin", "rec"], activation="linear")
-    assert turned.info()["chain"] == "dense(1) -> gru(4)"
+    assert turned.info()["network"] == "dense(1) -> gru(4)"
 
 
 def run_in_order(net, order, x):
@@ -156,7 +156,7 @@ def test_the_last_step_of_a_bidirectional_layer_is_asked(imported, agree):
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_an_embedding_is_told_from_a_dense_layer_without_bias(suffix, imported):
     net = nn.ModuleDict({"rnn": nn.GRU(4, 4), "decoder": nn.Linear(4, 9, bias=False)})
-    assert imported(net, suffix).info()["chain"] == "gru(4) -> dense(9)"
+    assert imported(net, suffix).info()["network"] == "gru(4) -> dense(9)"
     net["encoder"] = nn.Embedding(9, 4)
     table = imported(net, suffix).state_dict()["embedding.weight"]
     np.testing.assert_array_equal(table, net.encoder.weight.detach())
@@ -167,7 +167,7 @@ def test_a_tied_embedding(imported):
         {"encoder": nn.Embedding(9, 4), "rnn": nn.GRU(4, 4), "decoder": nn.Linear(4, 9)}
     )
     net.decoder.weight = net.encoder.weight
-    assert imported(net).info()["chain"] == "embedding(9 x 4) -> gru(4) -> dense(9)"
+    assert imported(net).info()["network"] == "embedding(9 x 4) -> gru(4) -> dense(9)"
 
 
 def test_a_tied_weight_that_safetensors_stores_once(agree, tmp_path):
@@ -185,7 +185,7 @@ def test_an_activation_after_each_dense_layer(imported, agree):
     chain = imported(net, activation=["leaky_relu", "elu", "softmax"])
     hidden = net[2](net[1](nn.functional.leaky_relu(net[0](x)))[0])
     agree(chain(x[None])[0][0], net[3](nn.functional.elu(hidden)).softmax(1).detach())
-    assert imported(net[1:3], activation="sigmoid").info()["chain"].endswith("(6) -> sigmoid")
+    assert imported(net[1:3], activation="sigmoid").info()["network"].endswith("(6) -> sigmoid")
     with pytest.raises(InputError, match=r"2 name.*'0', '2', '3'"):
         imported(net, activation=["relu", "relu"])
 

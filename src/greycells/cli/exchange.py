@@ -32,7 +32,7 @@ def import_(
     node: Annotated[str | None, option("Take only this ONNX node.", "NAME")] = None,
     force: options.Force = False,
 ) -> None:
-    """Make a model from a PyTorch, Keras or ONNX file, and print the chain that was built."""
+    """Make a model from a PyTorch, Keras or ONNX file, and print the network that was built."""
     from greycells.interop.importing import import_model, onnx_nodes
     from greycells.storage.atomic import check_output
 
@@ -51,7 +51,7 @@ def import_(
             f"Cannot write {output}: an import is a greycells model. End its name with "
             ".safetensors; `greycells export` then makes ONNX of it."
         )
-    chain = import_model(
+    network = import_model(
         path,
         cell=cell,
         skip=skip,
@@ -61,8 +61,8 @@ def import_(
         readout=readout,
         node=node,
     )
-    chain.save(output)
-    print_fields(chain.info())
+    network.save(output)
+    print_fields(network.info())
 
 
 def _names(listed: str | None) -> list[str] | None:

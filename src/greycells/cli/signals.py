@@ -1,46 +1,57 @@
-"""`greycells predict` for an imported network or a bare layer: sound, a table or a .ts file."""
+"""`greycells predict` for a bare network: sound, a table or a .ts file."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from greycells.errors import InputError
 from greycells.terminal.output import as_json
+from greycells.terminal.requests import PredictRequest
+
+if TYPE_CHECKING:
+    from greycells.models.network import Network
 
 MOST_CHANNELS = 64
 
 
-def predict(model: Any, request: Any) -> Iterator[str] | None:
+def predict(model: Network, request: PredictRequest) -> Iterator[str] | None:
     from greycells.readers.audio import is_audio
 
+    if isinstance(model.input_size, tuple) or isinstance(model.output_size, tuple):
+        raise InputError(
+            "This network has several inputs or outputs, and a file has one of each. Call it from "
+            "Python, or join them with concat."
+        )
     if not (request.output and is_audio(request.output)):
         return numbers(model, request)
     sound(model, request)
     return None
 
 
-def sound(model: Any, request: Any) -> None:
+def sound(model: Network, request: PredictRequest) -> None:
     """Write the outputs as sound, at the input's rate."""
     from greycells.readers.audio import sound_blocks, write_wav
 
-    if request.json or request.output.suffix.lower() != ".wav":
+    if request.json or not request.output or request.output.suffix.lower() != ".wav":
         raise InputError("Sound is written as .wav, and without --json. Choose such a name.")
-    if model.output_size > MOST_CHANNELS or getattr(model, "last_step_only", False):
+    if model.output_size > MOST_CHANNELS or model.is_pooled:
         raise InputError("This network's outputs are not sound. Write them to a .csv file.")
     with sound_blocks(request.source) as (rate, blocks):
         inputs = (_by_channel(model, block, request.source) for block in blocks)
         write_wav(request.output, _outputs(model, inputs), rate)
 
 
-def numbers(model: Any, request: Any) -> Iterator[str]:
+def numbers(model: Network, request: PredictRequest) -> Iterator[str]:
     """Each step gives a line. A file is one sequence, unless it is a .ts file of many."""
     for blocks in _sequences(model, request):
         yield from _lines(model, blocks, request.json)
 
 
-def _sequences(model: Any, request: Any) -> Iterator[Iterator[Any]]:
+def _sequences(model: Network, request: PredictRequest) -> Iterator[Iterator[Any]]:
     """Each as (batch, time, features) blocks."""
     from greycells.readers.audio import is_audio, sound_blocks
 
@@ -69,18 +80,20 @@ def _sequences(model: Any, request: Any) -> Iterator[Iterator[Any]]:
         yield (_steps(model, table) for table in delimited_pieces(lines))
 
 
-def _lines(model: Any, inputs: Iterator[Any], json: bool) -> Iterator[str]:
+def _lines(model: Network, inputs: Iterator[Any], json: bool) -> Iterator[str]:
     for row in chain.from_iterable(_outputs(model, inputs)):
         plain = ",".join(map(str, row))
         yield (as_json({"value": row.tolist()}) if json else plain) + "\n"
 
 
-def _outputs(model: Any, inputs: Iterator[Any]) -> Iterator[Any]:
+def _outputs(model: Network, inputs: Iterator[Any]) -> Iterator[Any]:
     """From (batch, time, features) blocks to (time, batch * outputs) ones."""
     import numpy as np
 
+    from greycells.networks.operations import Stride
+
     first, stream = next(inputs), None
-    if not getattr(model, "last_step_only", False):
+    if not model.is_pooled and not model.graph.all(Stride):  # whose stream repeats its outputs
         with suppress(InputError):  # if it reads from the end too, it needs the whole
             stream = model.stream(batch=len(first))
     inputs = chain([first], inputs)
@@ -89,10 +102,10 @@ def _outputs(model: Any, inputs: Iterator[Any]) -> Iterator[Any]:
         yield steps.reshape(len(steps), -1)
 
 
-def _by_channel(model: Any, samples: Any, path: Path) -> Any:
+def _by_channel(model: Network, samples: Any, path: Path) -> Any:
     """(batch, time, features). A network of one input takes each channel by itself."""
-    if getattr(model, "lookup", None) or model.input_size not in (1, samples.shape[1]):
-        reads = "tokens" if getattr(model, "lookup", None) else f"{model.input_size} features"
+    if model.tokens or model.input_size not in (1, samples.shape[1]):
+        reads = "tokens" if model.tokens else f"{model.input_size} features"
         raise InputError(
             f"{path} has {samples.shape[1]} channel(s), but this network reads {reads}. "
             "Give a file with a channel or a column for each."
@@ -100,7 +113,7 @@ def _by_channel(model: Any, samples: Any, path: Path) -> Any:
     return samples.T[..., None] if model.input_size == 1 else samples[None]
 
 
-def _case(model: Any, case: Any, path: Path) -> Any:
+def _case(model: Network, case: Any, path: Path) -> Any:
     import numpy as np
 
     if np.isnan(case.sequence).any():
@@ -108,23 +121,23 @@ def _case(model: Any, case: Any, path: Path) -> Any:
     return _by_channel(model, case.sequence.astype(np.float32), path)
 
 
-def _steps(model: Any, table: Any) -> Any:
+def _steps(model: Network, table: Any) -> Any:
     """A table as a batch of one."""
     import numpy as np
 
-    lookup = getattr(model, "lookup", None)
-    if len(table.columns) != (wanted := 1 if lookup else model.input_size):
+    tokens = model.tokens
+    if len(table.columns) != (wanted := 1 if tokens else model.input_size):
         raise InputError(
             f"{table.name} has {len(table.columns)} column(s), but this network reads {wanted} "
             "number(s) at each step. Give a row for each step, and no other column."
         )
     values = np.column_stack([table.numbers(column) for column in table.columns])
     fine = np.abs(values) <= np.finfo(np.float32).max
-    if lookup:
-        fine &= (values % 1 == 0) & (values >= 0) & (values < lookup.tokens)
+    if tokens:
+        fine &= (values % 1 == 0) & (values >= 0) & (values < tokens)
     if not fine.all():
         row, column = np.argwhere(~fine)[0]
-        what = f"a token id below {lookup.tokens}" if lookup else "a number that float32 can hold"
+        what = f"a token id below {tokens}" if tokens else "a number that float32 can hold"
         fix = " Fill it in, or remove the row." if np.isnan(values[row, column]) else ""
         raise InputError(f"{table.place(row, table.columns[column])}: expected {what}.{fix}")
-    return values.T.astype(np.int64) if lookup else values[None].astype(np.float32)
+    return values.T.astype(np.int64) if tokens else values[None].astype(np.float32)

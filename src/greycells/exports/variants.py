@@ -7,7 +7,7 @@ from greycells.exports.blocks import Order
 from greycells.graph.cell import Cell
 from greycells.graph.node import Node
 from greycells.graph.tracing import CellParameters, cell
-from greycells.layers.activations import Activation
+from greycells.networks.activations import Activation
 
 SIGMOID, TANH = Activation("sigmoid"), Activation("tanh")
 

@@ -1,4 +1,4 @@
-"""A chain in the making, to which every importer adds the layers that it finds."""
+"""A sequential network in the making, to which every importer adds the layers that it finds."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,10 +12,17 @@ from greycells.errors import InputError
 from greycells.exports.blocks import Weights, side_suffixes
 from greycells.exports.limits import check_count
 from greycells.graph.cell import Cell
-from greycells.layers.activations import Activation
-from greycells.layers.chain import MAX_LINKS, Chain
-from greycells.layers.links import Affine, Link, Lookup, Recurrence, prefixes
-from greycells.models.recurrent import Recurrent
+from greycells.models.network import Network
+from greycells.networks.activations import Activation
+from greycells.networks.sequential import (
+    MAX_LINKS,
+    Affine,
+    Link,
+    Lookup,
+    Recurrence,
+    graph_of,
+    prefixes,
+)
 
 WIDEST_SCALING = 2_048  # features; scaling that has no dense layer to join becomes a matrix
 
@@ -27,15 +34,6 @@ def at(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"In {place}: {error}") from error
-
-
-def links_of(layer: Recurrent | Chain) -> Sequence[Link]:
-    """A `Recurrent` is a chain of one link, down to the names of its weights."""
-    if isinstance(layer, Chain):
-        return layer.links
-    cell = layer.cell.projected(layer.projection_size) if layer.projection_size else layer.cell
-    direction = "both" if layer.bidirectional else "forward"
-    return [Recurrence(cell, layer.hidden_size, layer.layers, direction)]
 
 
 class Draft:
@@ -93,10 +91,10 @@ class Draft:
             raise InputError(f"It reads {inputs} features, but the layer before has {self.width}.")
         self.input_size, self.width = self.input_size or inputs, outputs
 
-    def chain(self, **options: Any) -> Chain:
+    def network(self, **options: Any) -> Network:
         named = zip(prefixes(self.links), self.weights, strict=True)
         weights = {prefix + name: array for prefix, own in named for name, array in own.items()}
         for name, array in weights.items():
             if not (np.abs(array) <= np.finfo(np.float32).max).all():
                 raise InputError(f"The weight {name} is not finite. Save the model again.")
-        return Chain(self.input_size, self.links, weights, **options)
+        return Network(graph_of(self.links, self.input_size), weights=weights, **options)

@@ -1,4 +1,4 @@
-"""Open another library's file as a `Chain`."""
+"""Open another library's file as a `Network`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from greycells.exports.limits import MAX_BYTES, check_count
 from greycells.interop import state_dicts, tensor_files
 from greycells.interop.draft import Draft
 from greycells.interop.state_dicts import Answers
-from greycells.layers.chain import Chain
+from greycells.models.network import Network
 
 _STATE_DICTS = {
     **dict.fromkeys((".pt", ".pth", ".ckpt", ".bin"), tensor_files.read_pickle),
@@ -35,7 +35,7 @@ def import_model(
     node: str | None = None,
     threads: int | None = None,
     precision: str = "float32",
-) -> Chain:
+) -> Network:
     """The network in a PyTorch state dict, a .keras file or an ONNX file. Nothing in it is run.
 
     For a state dict, which does not say:
@@ -50,7 +50,7 @@ def import_model(
     """
     path, answers = Path(path), Answers(cell, skip, activation, order, last_step, readout)
     with _reading(path):
-        return _draft(path, answers, node).chain(threads=threads, precision=precision)
+        return _draft(path, answers, node).network(threads=threads, precision=precision)
 
 
 def onnx_nodes(path: str | Path) -> list[dict[str, Any]]:

@@ -10,10 +10,10 @@ from greycells.exports.blocks import Blocks, Order, Weights, side_suffixes, stac
 from greycells.exports.extras import require
 from greycells.exports.variants import stock_name
 from greycells.graph.cell import Cell
-from greycells.interop.draft import links_of
-from greycells.layers.chain import Chain
-from greycells.layers.links import Recurrence, outline
+from greycells.models.network import Network
 from greycells.models.recurrent import Recurrent
+from greycells.networks.operations import Recurrence
+from greycells.networks.outline import outline
 
 # For each of PyTorch's modes, our cell and the order of its gates.
 LAYOUTS: dict[str, tuple[str, Order]] = {
@@ -73,26 +73,27 @@ def from_torch(module: Any, **options: Any) -> Recurrent:
     )
 
 
-def to_torch(layer: Recurrent | Chain) -> Any:
+def to_torch(layer: Network) -> Any:
     """The stock torch.nn module with a copy of the weights: batch first, and in evaluation mode."""
-    link, weights = _only_link(layer), layer.state_dict()
+    recurrence = _only_recurrence(layer)
+    weights = {k.removeprefix(f"{recurrence.name}."): a for k, a in layer.state_dict().items()}
     projection = len(weights.get("l0.projection.weight", ()))
-    cell = _torch_cell(link.cell, projection, link.hidden_size)
-    torch, both = require("torch", "torch"), link.direction == "both"
+    cell = _torch_cell(recurrence.projected_cell, projection, recurrence.size)
+    torch, both = require("torch", "torch"), recurrence.direction == "both"
     options: dict[str, Any] = {"proj_size": projection} if projection else {}
     options |= {"nonlinearity": "relu"} if cell == "rnn_relu" else {}
     module = getattr(torch.nn, cell.removesuffix("_relu").upper())(
         layer.input_size,
-        link.hidden_size,
-        link.layers,
+        recurrence.size,
+        recurrence.layers,
         batch_first=True,
         bidirectional=both,
-        dropout=getattr(layer, "dropout", 0.0) if link.layers > 1 else 0.0,
+        dropout=recurrence.dropout if recurrence.layers > 1 else 0.0,
         dtype=torch.float64 if layer.precision == "float64" else torch.float32,
         **options,
     )
     tensors: dict[str, Any] = {}
-    for at in _directions(link.layers, both):
+    for at in _directions(recurrence.layers, both):
         blocks = stacked(ORDERS[cell], weights, at, getattr(module, f"weight_ih_{at}").shape[1])
         tensors |= {f"{name}_{at}": a for name, a in zip(BLOCK_NAMES, blocks, strict=True)}
         if projection:
@@ -101,12 +102,14 @@ def to_torch(layer: Recurrent | Chain) -> Any:
     return module.eval()
 
 
-def _only_link(layer: Any) -> Recurrence:
-    links = links_of(layer) if isinstance(layer, Recurrent | Chain) else ()
-    if len(links) == 1 and isinstance(links[0], Recurrence) and links[0].direction != "reverse":
-        return links[0]
+def _only_recurrence(layer: object) -> Recurrence:
+    if isinstance(layer, Network):
+        match [vertex.operation for vertex in layer.graph.vertices]:
+            case [_, Recurrence(direction="forward" | "both") as recurrence]:
+                return recurrence
+    given = outline(layer.graph) if isinstance(layer, Network) else f"a {type(layer).__name__}"
     raise InputError(
-        f"torch.nn has no one module for {outline(links) or 'a ' + type(layer).__name__}. "
+        f"torch.nn has no one module for {given}. "
         "Give to_torch a Recurrent, or export the whole network as ONNX."
     )
 

@@ -14,8 +14,8 @@ from greycells.interop.module_order import in_order
 from greycells.interop.pytorch import direction_weights
 from greycells.interop.tensor_files import StateDict
 from greycells.interop.torch_modules import Module, modules_of
-from greycells.layers.activations import Activation
-from greycells.layers.links import AddInput, FinalOutput, LastStep, Link, Softmax
+from greycells.networks.activations import Activation
+from greycells.networks.sequential import AddInput, FinalOutput, LastStep, Link, Softmax
 
 ACTIVATIONS: dict[str, Link] = {
     **{name: Activation(name) for name in ("linear", "relu", "tanh", "sigmoid")},

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from greycells.errors import InputError
 from greycells.exports.blocks import Weights, side_suffixes
 from greycells.exports.limits import check_count
-from greycells.layers.chain import MAX_LINKS
 from greycells.layers.stack import MAX_LAYERS
+from greycells.networks.sequential import MAX_LINKS
 
 _RECURRENT_KEY = re.compile(r"(weight_ih|weight_hh|weight_hr|bias_ih|bias_hh)(_l\d+(_reverse)?)?")
 _BIASES = {"bias_ih", "bias_hh"}

@@ -29,6 +29,8 @@ def open_model(path: str | Path) -> ModelFile:
 
 
 def _from_version_1(old: ModelFile) -> ModelFile:
+    if old.kind == "chain":
+        return import_module(f"{__name__}.chain").upgraded(old)
     file = ModelFile(old.kind, old.description, old.tensors)
     if file.kind in _TASKS:
         for module in ("training", file.kind):

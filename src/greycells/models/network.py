@@ -86,6 +86,17 @@ class Network(Model):
         self.input_size = _one_or_all([graph.types[value].width for value in self._entries])
         self.output_size = _one_or_all([found.width for found in self._output_types])
 
+    @property
+    def tokens(self) -> int | None:
+        """How many tokens there are, if the first input is their ids."""
+        first = self.graph.types[self.graph.inputs[0]]
+        return first.width if first.kind in ("tokens", "bags") else None
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether an output is one value for each sequence."""
+        return not all(found.axis.is_time for found in self._output_types)
+
     def __call__(
         self,
         x: Any,
@@ -257,8 +268,7 @@ class Network(Model):
         return type(self).from_file, (self.to_file(), self.threads), {"_rng": self._rng}
 
     def __repr__(self) -> str:
-        reads_tokens = self.graph.types[self.graph.inputs[0]].kind in ("tokens", "bags")
-        return f"Network({'tokens' if reads_tokens else self.input_size} -> {outline(self.graph)})"
+        return f"Network({'tokens' if self.tokens else self.input_size} -> {outline(self.graph)})"
 
 
 def _traced(network: NetworkLike, input_size: Any, hidden_size: int | None) -> Graph:

@@ -9,7 +9,6 @@ from greycells.migration import open_model
 from greycells.tasks.registry import TASKS
 
 _LAYERS = {
-    "chain": "greycells.layers.chain:Chain",
     "network": "greycells.models.network:Network",
     "recurrent": "greycells.models.recurrent:Recurrent",
 }

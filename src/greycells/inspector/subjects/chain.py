@@ -14,10 +14,10 @@ from greycells.inspector.strand import Strand, Text
 from greycells.inspector.subject import Subject
 from greycells.inspector.subjects.inputs import numeric_sequences
 from greycells.inspector.subjects.sequences import MOST_LINES, beginnings, output_lines
-from greycells.layers.activations import Activation
 from greycells.layers.chain_pass import ChainPass
-from greycells.layers.links import Affine, Flip, Recurrence, Softmax
 from greycells.layers.tape import Flow, Tape
+from greycells.networks.activations import Activation
+from greycells.networks.sequential import Affine, Flip, Recurrence, Softmax
 
 
 class Imported(Subject):

@@ -9,7 +9,7 @@ from greycells.interop.draft import Draft
 from greycells.interop.from_keras.archive import read_archive
 from greycells.interop.from_keras.layers import Importer
 from greycells.interop.from_keras.settings import check_stock
-from greycells.layers.links import FinalOutput, Link, Lookup, Recurrence
+from greycells.networks.sequential import FinalOutput, Link, Lookup, Recurrence
 
 
 def draft_of(path: Path) -> Draft:

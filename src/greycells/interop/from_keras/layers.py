@@ -14,7 +14,7 @@ from greycells.exports.variants import GRU_ORDERS, Variant
 from greycells.interop.draft import WIDEST_SCALING, Draft, at
 from greycells.interop.from_keras.settings import ACTIVATION_LAYERS, Settings, check_stock
 from greycells.interop.pytorch import ORDERS
-from greycells.layers.links import FinalOutput, Flip, Lookup
+from greycells.networks.sequential import FinalOutput, Flip, Lookup
 
 _FAMILIES = {"SimpleRNN": "rnn", "GRU": "gru", "LSTM": "lstm"}
 _OF_TRAINING = ["Dropout", "SpatialDropout1D", "GaussianDropout", "GaussianNoise", "AlphaDropout"]

@@ -3,8 +3,8 @@
 from typing import Any
 
 from greycells.errors import InputError
-from greycells.layers.activations import Activation
-from greycells.layers.links import Softmax
+from greycells.networks.activations import Activation
+from greycells.networks.sequential import Softmax
 
 # These change how a layer trains or is compiled, but not what it gives.
 _HARMLESS = {"name", "trainable", "seed", "dropout", "recurrent_dropout", "unit_forget_bias"}

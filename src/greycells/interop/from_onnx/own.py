@@ -10,8 +10,7 @@ from greycells.exports.variants import stock_name
 from greycells.interop.draft import Draft
 from greycells.interop.from_onnx.file import OnnxFile
 from greycells.interop.to_onnx.chains import chain_graph
-from greycells.layers.chain import MAX_LINKS
-from greycells.layers.links import Link, Recurrence, link_from_json, prefixes
+from greycells.networks.sequential import MAX_LINKS, Link, Recurrence, link_from_json, prefixes
 
 
 def own_export(file: OnnxFile) -> Draft | None:

@@ -11,7 +11,7 @@ from greycells.exports.onnx_layout import from_operands
 from greycells.exports.variants import Variant
 from greycells.interop.draft import Draft
 from greycells.interop.from_onnx.file import Attributes
-from greycells.layers.activations import Activation
+from greycells.networks.activations import Activation
 
 # Each operator's usual activations, and the parts that they play.
 OPERATORS = {

@@ -10,8 +10,8 @@ from greycells.errors import InputError
 from greycells.interop.draft import Draft
 from greycells.interop.from_onnx.file import Attributes
 from greycells.interop.from_onnx.recurrent import ACTIVATIONS
-from greycells.layers.activations import Activation
-from greycells.layers.links import Softmax
+from greycells.networks.activations import Activation
+from greycells.networks.sequential import Softmax
 
 _LARGEST = float(np.finfo(np.float32).max)
 _ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {

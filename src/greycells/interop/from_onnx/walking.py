@@ -17,7 +17,7 @@ from greycells.interop.from_onnx.file import Attributes, OnnxFile, called, decla
 from greycells.interop.from_onnx.plumbing import FOLDS, MOVES, Constants, slices
 from greycells.interop.from_onnx.recurrent import OPERATORS, RecurrentNode, check_start
 from greycells.interop.from_onnx.rowwise import ROWWISE, add_rowwise
-from greycells.layers.links import AddInput, FinalOutput, LastStep, Link
+from greycells.networks.sequential import AddInput, FinalOutput, LastStep, Link
 
 _TO_THE_END = 2**31 - 1
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)

@@ -9,9 +9,9 @@ from greycells.interop.to_onnx import stacks
 from greycells.interop.to_onnx.graph import Graph
 from greycells.interop.to_onnx.padding import Steps
 from greycells.interop.to_onnx.scan import elementwise
-from greycells.layers.activations import Activation
 from greycells.layers.chain import Chain
-from greycells.layers.links import (
+from greycells.networks.activations import Activation
+from greycells.networks.sequential import (
     AddInput,
     Affine,
     FinalOutput,

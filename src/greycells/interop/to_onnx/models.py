@@ -15,8 +15,8 @@ from greycells.interop.to_onnx import supervised, translating
 from greycells.interop.to_onnx.chains import chain_graph
 from greycells.interop.to_onnx.graph import Export
 from greycells.layers.chain import Chain
-from greycells.layers.links import Affine, Lookup, Recurrence, link_to_json
 from greycells.models.recurrent import Recurrent
+from greycells.networks.sequential import Affine, Lookup, Recurrence, link_to_json
 
 OPSET, IR_VERSION = 17, 8  # of 2022, so that older runtimes open the file too
 

@@ -1,17 +1,27 @@
-"""What a chain is made of. A link is only a description: it has sizes, but no weights."""
+"""A network whose layers come one after the other, as importers list them.
+
+A link is only a description: it has sizes, but no weights.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from greycells.checks import one_of, whole_number
 from greycells.errors import InputError
 from greycells.graph.cell import MAX_SIZE, Cell
-from greycells.graph.serialising import cell_from_json, cell_to_json
-from greycells.layers.activations import Activation
+from greycells.graph.node import Node
 from greycells.layers.stack import MAX_LAYERS
+from greycells.networks import operations as ops
+from greycells.networks.activations import Activation
+from greycells.networks.builder import applied
+from greycells.networks.graph import Graph
+from greycells.networks.language import NetworkParameters
+from greycells.networks.operations.elementwise import argument
+from greycells.networks.operations.embedding import MOST_IN_TABLE
+from greycells.networks.tracing import trace
 
+MAX_LINKS = 256
 MAX_TOKENS = 2**24
 
 
@@ -99,7 +109,7 @@ class FinalOutput:
 
 @dataclass(frozen=True)
 class AddInput:
-    """Add the chain's input; of a wider input, the first features."""
+    """Add the network's input; of a wider input, the first features."""
 
     def __str__(self) -> str:
         return "add input"
@@ -138,7 +148,7 @@ def prefixes(links: Sequence[Link]) -> list[str]:
     return found
 
 
-def check_order(links: Sequence[Link]) -> None:
+def _check_order(links: Sequence[Link]) -> None:
     """Refuse a link that cannot stand where it does."""
     has_time = True
     for before, link in zip([None, *links], links, strict=False):
@@ -164,14 +174,54 @@ def outline(links: Sequence[Link]) -> str:
     return " -> ".join(map(str, links))
 
 
-def link_to_json(link: Link) -> dict[str, Any]:
-    cell = {"cell": cell_to_json(link.cell)} if isinstance(link, Recurrence) else {}
-    return {"kind": _KINDS[type(link)], **vars(link), **cell}
+def graph_of(links: Sequence[Link], input_size: int) -> Graph:
+    """After an embedding, `input_size` is left unused."""
+    whole_number("The number of layers", len(links), 0, MAX_LINKS)
+    _check_order(links)
+
+    def layers(p: NetworkParameters, x: Node) -> Node:
+        y = x
+        for before, link, prefix in zip([None, *links], links, prefixes(links), strict=False):
+            y = _through(p, link, prefix.removesuffix("."), before, x, y)
+        return y
+
+    if isinstance(links[0], Lookup):
+        return trace(layers, {"x": ops.Input(links[0].tokens, "tokens")})
+    return trace(layers, {"x": ops.Input(whole_number("input_size", input_size, most=MAX_SIZE))})
 
 
-def link_from_json(data: dict[str, Any]) -> Link:
-    fields = {**data}
-    if "cell" in fields:
-        fields["cell"] = cell_from_json(fields["cell"])
-    classes = {name: kind for kind, name in _KINDS.items()}
-    return classes[fields.pop("kind")](**fields)
+def _through(
+    p: NetworkParameters, link: Link, name: str, before: Link | None, x: Node, y: Node
+) -> Node:
+    """`x` is the network's input, and `y` the result of the link before."""
+    match link:
+        case Lookup(tokens, size, skips_zero):
+            table = ops.Embedding(name, tokens, size, sparse=tokens > MOST_IN_TABLE)
+            return p.layer(table, applied(ops.SkipZeros(), y) if skips_zero else y)
+        case Recurrence(cell, size, layers, direction):
+            return p.layer(
+                ops.Recurrence.of(name, cell, size, layers=layers, direction=direction), y
+            )
+        case Affine(size):
+            return p.layer(ops.Linear(name, size), y)
+        case Activation():
+            return applied(ops.Elementwise.of(link(argument(0)), [argument(0)], str(link)), y)
+        case Softmax(log):
+            return applied(ops.Softmax(bool(log)), y)
+        case Flip():
+            return applied(ops.Flip(), y)
+        case LastStep():
+            return applied(ops.Last(), y)
+        case FinalOutput():
+            assert isinstance(before, Recurrence)
+            halves = {"forward": 0, "both": 1, "reverse": 2}[before.direction]
+            return applied(ops.Last(reversed=halves * p.width(y) // 2), y)
+        case AddInput():
+            if p.width(y) > p.width(x):
+                raise InputError(
+                    f"The input cannot be added to the output: it has {p.width(x)} features, "
+                    f"and the output {p.width(y)}. Leave the skip connection out."
+                )
+            terms = argument(0), argument(1)
+            total = ops.Elementwise.of(terms[0] + terms[1], terms, str(link))
+            return applied(total, y, x if p.width(x) == p.width(y) else x[: p.width(y)])

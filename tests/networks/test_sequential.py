@@ -1,15 +1,14 @@
-"""Chains: gradients against finite differences, rows against themselves alone, and the file."""
+"""Sequential networks: gradients against finite differences, padding, streams and the file."""
 
 import pickle
 
 import numpy as np
 import pytest
 
-from greycells import InputError, Recurrent, load
+from greycells import InputError, Network, Recurrent, load
 from greycells.cells import CELLS
-from greycells.layers.activations import Activation
-from greycells.layers.chain import Chain
-from greycells.layers.links import (
+from greycells.networks.activations import Activation
+from greycells.networks.sequential import (
     AddInput,
     Affine,
     FinalOutput,
@@ -18,7 +17,7 @@ from greycells.layers.links import (
     Lookup,
     Recurrence,
     Softmax,
-    prefixes,
+    graph_of,
 )
 
 GRU, LSTM = CELLS["gru"], CELLS["lstm"]
@@ -32,21 +31,8 @@ LENGTHS = [4, 0, 2]
 
 
 def random_chain(links, **options):
-    rng, shapes, width = np.random.default_rng(0), {}, 3
-    for link, prefix in zip(links, prefixes(links), strict=True):
-        if isinstance(link, Lookup):
-            shapes["embedding.weight"] = link.tokens, link.size
-        elif isinstance(link, Affine):
-            shapes |= {f"{prefix}weight": (link.size, width), f"{prefix}bias": (link.size,)}
-            width = link.size
-        elif isinstance(link, Recurrence):
-            both = link.direction == "both"
-            layer = Recurrent(link.cell, width, link.hidden_size, link.layers, both)
-            shapes |= {prefix + name: array.shape for name, array in layer.state_dict().items()}
-            width = layer.output_size
-    weights = {name: rng.uniform(-0.7, 0.7, shape) for name, shape in shapes.items()}
-    chain = Chain(3, links, weights, **options)
-    return chain, rng.integers(7, size=(3, 4)) if chain.lookup else rng.normal(size=(3, 4, 3))
+    rng, chain = np.random.default_rng(0), Network(graph_of(links, 3), seed=0, **options)
+    return chain, rng.integers(7, size=(3, 4)) if chain.tokens else rng.normal(size=(3, 4, 3))
 
 
 @pytest.mark.parametrize("name", CHAINS)
@@ -67,7 +53,7 @@ def test_gradients_match_finite_differences(name):
         return sum(np.vdot(a, b) for a, b in zip((outputs, *final), seeds, strict=True))
 
     pairs = [*zip(state, d_state, strict=True), *((weights[k], gradients[k]) for k in weights)]
-    for array, gradient in pairs if chain.lookup else [(x, d_x), *pairs]:
+    for array, gradient in pairs if chain.tokens else [(x, d_x), *pairs]:
         before, step = loss(), 1e-7 * rng.normal(size=array.shape)
         array += step
         assert loss() - before == pytest.approx(np.vdot(gradient, step), rel=1e-3, abs=1e-12)
@@ -88,13 +74,13 @@ def test_survives_a_file_and_a_pickle(name, tmp_path):
     chain, x = random_chain(CHAINS[name])
     chain.save(tmp_path / "chain")
     for twin in load(tmp_path / "chain"), pickle.loads(pickle.dumps(chain)):
-        assert twin.links == chain.links
+        assert twin.info() == chain.info()
         np.testing.assert_array_equal(twin(x)[0], chain(x)[0])
 
 
 def test_a_plain_stack_is_a_layer_in_all_but_name():
     layer = Recurrent("lstm", 3, 4, 2, True, seed=0)
-    chain = Chain(3, [Recurrence(LSTM, 4, 2, "both")], layer.state_dict())
+    chain = Network(graph_of([Recurrence(LSTM, 4, 2, "both")], 3), weights=layer.state_dict())
     x = np.random.default_rng(0).normal(size=(3, 4, 3))
     np.testing.assert_equal(chain.trace(x, lengths=LENGTHS), layer.trace(x, lengths=LENGTHS))
 
@@ -137,15 +123,15 @@ def test_impossible_chains_are_refused(links):
 )
 def test_a_stream_gives_what_a_call_does(links):
     chain, x = random_chain(links)
-    x, stream = x if chain.lookup else x.astype(np.float32), chain.stream(batch=3)
+    x, stream = x if chain.tokens else x.astype(np.float32), chain.stream(batch=3)
     found = np.hstack([stream.process(x[:, :1]), stream.process(x[:, 1:])])
     outputs, final = chain(x)
-    np.testing.assert_allclose(found[:, -1] if chain.last_step_only else found, outputs, atol=1e-5)
+    np.testing.assert_allclose(found[:, -1] if chain.is_pooled else found, outputs, atol=1e-5)
     for ours, theirs in zip(stream.state, final, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["tagger", "mixed"])
 def test_a_chain_that_reads_backwards_cannot_stream(name):
-    with pytest.raises(InputError, match=r"cannot stream: '(flip time|.*bidirectional\))'"):
+    with pytest.raises(InputError, match=r"cannot stream: .*(flip time|bidirectional)"):
         random_chain(CHAINS[name])[0].stream()
