@@ -61,17 +61,22 @@ class Words:
         taken = self.sentences.take(which)
         steps = Sequences.end_to_end(self.sequences.lengths[which])
         positions = _steps_of_words(taken.sequences, steps)
-        shares = np.reciprocal(np.bincount(positions), dtype=np.float32)[positions]
+        shares = np.reciprocal(np.bincount(positions), dtype=np.float32)  # of a word in its step
         ids, pairs = taken.values.T
+        pair_positions, pairs = positions[pairs >= 0], pairs[pairs >= 0]
+        weights = shares
+        if steps.positions < len(ids):  # a word that a step holds several times is listed once
+            keys, repeats = np.unique(positions * len(self.vocabulary) + ids, return_counts=True)
+            positions, ids = np.divmod(keys, len(self.vocabulary))
+            weights = shares[positions] * repeats.astype(np.float32)
         counts = self.vocabulary.sequences.lengths[ids]
         entries = Sequences.end_to_end(counts).gathered(self.vocabulary.sequences.starts[ids])
-        paired = np.flatnonzero(pairs >= 0)
         return Bags(
             steps,
-            np.concatenate([positions.repeat(counts), positions[paired]], dtype=np.int32),
-            np.concatenate([self.vocabulary.values[entries], pairs[paired]], dtype=np.int32),
-            np.concatenate([self.scales[entries] * shares.repeat(counts), shares[paired]]),
-            np.concatenate([self.is_identity[entries], np.ones(len(paired), bool)]),
+            np.concatenate([positions.repeat(counts), pair_positions], dtype=np.int32),
+            np.concatenate([self.vocabulary.values[entries], pairs], dtype=np.int32),
+            np.concatenate([self.scales[entries] * weights.repeat(counts), shares[pair_positions]]),
+            np.concatenate([self.is_identity[entries], np.ones(len(pairs), bool)]),
         )
 
 
