@@ -22,8 +22,9 @@ from greycells.backends.protocol import RuntimeScalar, Sampling
 
 SCANS = [
     "lstm,256,64,tf32",  # the weights stay in the blocks, which wait for each other
-    "gru_norm,16,20,float32",  # one block has whole rows, and takes sums
-    "rnn,1024,64,float32",  # the weights come from the cache at every step
+    "gru_norm,50,20,float32",  # a block has a sequence in its registers, and takes sums
+    "gru,16,600,float32",  # a block has whole rows
+    "gru,1024,64,tf32",  # the weights come from the cache at every step
     "rnn_relu,2048,256,bfloat16",  # a launch for each step
     "mingru,40,8,float32",  # a parallel scan
 ]
@@ -36,10 +37,10 @@ def test_every_kernel_compiles_for_sm_90(tmp_path):
         [sys.executable, __file__], env=environment, stdout=subprocess.PIPE, text=True, check=True
     )
     names = [line.split()[0] for line in done.stdout.splitlines()]
-    assert names.count("scan") + names.count("parallel_scan") == 2 * len(SCANS)
+    assert sum(name.endswith("scan") for name in names) == 2 * len(SCANS)
     assert set(names) == {
-        *("scan", "parallel_scan", "apply", "take_rows", "add_runs", "dot_rows"),
-        *("dropout", "uniform", "cross_entropy"),
+        *("scan", "parallel_scan", "register_scan", "apply", "take_rows", "add_runs", "dot_rows"),
+        *("dropout", "uniform", "cross_entropy", "round_to_tf32"),
     }
 
 

@@ -6,14 +6,14 @@ import triton
 from numpy.testing import assert_allclose, assert_array_equal
 
 from greycells import Recurrent, cell, exp, log, relu, sigmoid, softplus, tanh
-from greycells.backends.cuda.scan_plan import Chip, Plan, plans
+from greycells.backends.cuda.scan_plan import STEPWISE, Chip, Plan, Weights, plans
 from greycells.cells import CELLS
 from greycells.graph.formula import formula
 
 PLANS = {
     "resident": Plan(16, 16, warps=8, resident=True, split=True),
     "streamed": Plan(32, 16, warps=8, split=True, longest_piece=32),
-    "stepwise": Plan(16, 16, warps=4, whole=False, longest_piece=16),
+    "stepwise": Plan(16, 16, warps=4, whole=False),
 }
 
 
@@ -52,7 +52,14 @@ def launched(cuda, monkeypatch):
 @pytest.mark.parametrize("name", CELLS)
 def test_built_in_cells_take_one_launch_each_way(launched, name):
     check(name, 7, [2, 0, 1])
-    assert launched == ["scan", "scan"]
+    kernel = "scan" if name in ("mingru", "indrnn") else "register_scan"  # they have no product
+    assert launched == [kernel, kernel]
+
+
+def test_a_block_for_each_sequence_takes_every_extra(launched):
+    options = {"recurrent_dropout": 0.3, "zoneout": 0.2, "projection_size": 3, "resets": True}
+    check("lstm_peephole", 19, [3, 0, 2], bidirectional=True, **options)
+    assert launched == ["register_scan"] * 4
 
 
 @pytest.mark.parametrize(
@@ -63,19 +70,71 @@ def test_blocks_that_share_rows(cuda, monkeypatch, name, plan):
     check(name, 19, [5, 0, *[1] * 15, 2])
 
 
-def test_a_kernel_that_does_not_fit_gives_way_to_the_next(cuda, monkeypatch):
+@pytest.mark.parametrize("hidden", [5, 130])
+def test_a_batch_with_no_steps_keeps_its_states(cuda, hidden):
+    state = np.random.default_rng(0).random((1, 2, hidden), np.float32)
+    layer = Recurrent("gru", 3, hidden, device="cuda")
+    assert_array_equal(layer(np.ones((2, 4, 3)), [state], lengths=[0, 0])[1], [state])
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        triton.OutOfResources(2, 1, "shared memory"),
+        RuntimeError("Triton Error [CUDA]: too many blocks in cooperative launch"),
+    ],
+)
+def test_a_kernel_that_is_refused_gives_way_to_the_next(cuda, monkeypatch, error):
     from greycells.backends.cuda import scan
 
     def launch(*arguments, run=scan.launch, **options):
-        if options["num_warps"] == 8:
-            raise triton.OutOfResources(2, 1, "shared memory")
+        if options["launch_cooperative_grid"]:
+            refusals.append(error)
+            raise error
         run(*arguments, **options)
 
+    refusals = []
     monkeypatch.setattr(scan, "launch", launch)
-    monkeypatch.setattr(scan, "_too_large", set())
+    monkeypatch.setattr(scan, "_refused", set())
     monkeypatch.setattr(scan, "_plans", lambda *_: list(PLANS.values()))
-    check("rnn", 7, [2, 3])
-    assert len(scan._too_large) == 4
+    for _ in range(2):
+        check("rnn", 19, [2, 1])
+    assert len(refusals) == 4  # two plans, each way, once
+
+
+def test_more_blocks_than_the_driver_runs_at_once(cuda, interpreted, monkeypatch):
+    if interpreted:
+        pytest.skip("needs a GPU: only its driver refuses a launch")
+    monkeypatch.setattr("greycells.backends.cuda.scan._refused", refused := set())
+    choices = [PLANS["resident"], STEPWISE]
+    monkeypatch.setattr("greycells.backends.cuda.scan._plans", lambda *_: choices)
+    check("rnn", 256, [2] * 16 * cuda.chip.processors)
+    assert len(refused) == 2
+
+
+@pytest.mark.parametrize("plan", ["resident", "streamed"])
+def test_tf32_factors_are_rounded_to_the_nearest(cuda, monkeypatch, plan):
+    from triton.runtime.interpreter import interpreter_builder
+
+    def as_tensor_cores_do(a, b, *rest, dot=interpreter_builder.create_dot):
+        cut = (type(f)((f.data.view("i4") & -(2**13)).view("f4"), f.dtype) for f in (a, b))
+        return dot(*cut, *rest)
+
+    monkeypatch.setattr(interpreter_builder, "create_dot", as_tensor_cores_do)
+    monkeypatch.setattr("greycells.backends.cuda.scan._plans", lambda *_: [PLANS[plan]])
+    unit = 2.0**-10  # in TF32's last place
+    given = np.float32([1 + 0.75 * unit, -1 - 0.75 * unit, 1 + 0.25 * unit, 2 - 0.25 * unit])
+    rounded = np.float32([1 + unit, -1 - unit, 1, 2])
+    layer = Recurrent(product_only, 1, 4, precision="tf32", device="cuda")
+    layer.load_state_dict({"l0.next.weight": np.diag(given)})
+    nan = np.full(4, 2**31 - 1, np.int32).view(np.float32)  # a GPU's, which a carry would end
+    outputs, _ = layer(np.zeros((2, 1, 1)), [np.array([[given, nan]])])
+    assert_array_equal(outputs[:, 0], [rounded * rounded, nan])
+
+
+@cell
+def product_only(p, x, h):
+    return p.linear("next", h, bias=None)
 
 
 @cell
@@ -118,16 +177,20 @@ def test_functions_are_exact_near_zero_and_pass_nan_on(cuda):
 def test_blocks_that_wait_for_each_other_all_fit_on_the_chip(precision):
     for batch in (1, 16, 33, 256, 5000):
         for hidden in (1, 64, 65, 256, 1000, 4096):
-            for plan in plans(Chip(), precision, batch, hidden, [(hidden, 4)], False):
+            for plan in plans(
+                Chip(), precision, batch, hidden, [Weights(None, hidden, 4, hidden, 1)], False
+            ):
                 tiles, groups = -(-hidden // plan.units), -(-batch // plan.rows)
                 assert not plan.whole or tiles == 1 or tiles * groups <= Chip().processors
-    assert next(plans(Chip(), precision, 64, 256, [(256, 4)], False)).resident
+    assert next(plans(Chip(), precision, 64, 256, [Weights(None, 256, 4, 256, 1)], False)).resident
 
 
 @pytest.mark.parametrize(
     ("name", "hidden", "batch", "precision", "tolerance"),
     [
-        ("lstm", 64, 300, "tf32", 2e-2),
+        ("lstm", 128, 300, "float32", 1e-4),
+        ("gru_norm", 50, 30, "float32", 2e-3),
+        ("lstm", 64, 1000, "tf32", 2e-2),
         ("lstm", 256, 128, "float32", 1e-4),
         ("gru", 256, 256, "bfloat16", 5e-2),
         ("gru_classic", 333, 67, "float32", 1e-4),

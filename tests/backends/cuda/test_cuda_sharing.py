@@ -44,7 +44,7 @@ def graph(monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", type("Graph", (Graph,), records))
     monkeypatch.setattr(torch.cuda, "Stream", lambda _: None)
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    monkeypatch.setattr(replay, "current_stream", lambda _: 0)
     replay._capturer.cache_clear()
     yield torch.cuda.CUDAGraph
     replay._capturer.cache_clear()
@@ -67,6 +67,37 @@ def test_threads_capture_in_turn(graph):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(repeat_three_times, range(3)))
     assert graph.events == ["begin", "end"] * 3
+
+
+def test_no_graph_runs_beside_the_default_stream(graph, monkeypatch):
+    monkeypatch.setattr(replay, "current_stream", lambda _: 7)
+    repeat_three_times()
+    assert not graph.events
+
+
+@pytest.mark.parametrize(("own", "later"), [("none", "ieee"), ("tf32", "tf32")])
+def test_pytorchs_precision_still_follows_the_general_setting(cuda, own, later):
+    general, settings, matrix = torch.backends, torch.backends.cuda.matmul, cuda.full(1.0, 2, 2)
+    try:
+        general.fp32_precision, settings.fp32_precision = "tf32" if own == "none" else "none", own
+        cuda.matmul(matrix, matrix)
+        general.fp32_precision = "ieee"
+        assert settings.fp32_precision == later
+    finally:
+        general.fp32_precision = settings.fp32_precision = "none"
+
+
+def test_assignments_and_copies_are_repeated(cuda):
+    source, out = cuda.full(1.0, 2, 3), cuda.full(0.0, 6)
+
+    def work():
+        out[:] = source.T.reshape(6).copy()
+
+    repeat = cuda.repeatable(work)
+    for turn in range(3):
+        source[0] = turn
+        repeat(1)
+        assert out.tolist() == [turn, 1] * 3
 
 
 def test_threads_leave_pytorchs_precision_as_it_was(cuda, monkeypatch):

@@ -10,6 +10,8 @@ import torch
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from greycells.backends.cuda.replay import run
+
 
 def upload(values: ArrayLike, device: torch.device, dtype: DTypeLike | None = None) -> torch.Tensor:
     """A copy, made without waiting for the work that the GPU has yet to do."""
@@ -46,13 +48,18 @@ class DeviceArray(NDArrayOperatorsMixin):
         return DeviceArray(self.tensor.t())
 
     def reshape(self, *shape: Any) -> DeviceArray:
-        return DeviceArray(self.tensor.reshape(*shape))
+        try:
+            return DeviceArray(self.tensor.view(*shape))
+        except RuntimeError:  # no strides describe it
+            return DeviceArray(self.copy().tensor.view(*shape))
 
     def transpose(self, axes: tuple[int, ...]) -> DeviceArray:
         return DeviceArray(self.tensor.permute(axes))
 
     def copy(self) -> DeviceArray:
-        return DeviceArray(self.tensor.clone(memory_format=torch.contiguous_format))
+        tensor = torch.empty_like(self.tensor, memory_format=torch.contiguous_format)
+        run(tensor.device, tensor.copy_, self.tensor)
+        return DeviceArray(tensor)
 
     def __len__(self) -> int:
         return self.tensor.shape[0]
@@ -72,7 +79,7 @@ class DeviceArray(NDArrayOperatorsMixin):
             values = values.tensor
         elif not isinstance(values, int | float):
             values = upload(values, self.tensor.device, np.float32)
-        self.tensor[self._index(index)] = values
+        run(self.tensor.device, self.tensor.__setitem__, self._index(index), values)
 
     def _index(self, index: Any) -> Any:
         if isinstance(index, tuple) and np.ndarray in map(type, index):

@@ -22,6 +22,59 @@ def softplus(a: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def to_tf32(a: tl.tensor) -> tl.tensor:
+    """Add half a unit in TF32's last place, so that tensor cores, which drop the rest, round.
+
+    It is added as a float: as an integer, its carry would turn a NaN into zero.
+    """
+    power = (a.to(tl.int32, bitcast=True) & -(2**23)).to(tl.float32, bitcast=True)
+    return a + power * 2.0**-11
+
+
+@triton.jit
+def shares_of_weights(
+    weights: tl.tensor,
+    stride: tl.tensor,
+    width: tl.constexpr,
+    depth: tl.constexpr,
+    units: tl.constexpr,
+    parts: tl.constexpr,
+) -> tl.tensor:
+    """A (width, depth) block, padded with zeros, as a tile with a column for each thread.
+
+    A unit has `parts` threads side by side, which take its weights in turn. Told that no address
+    is aligned, Triton loads them one by one, and so leaves each column with its own thread.
+    """
+    thread = tl.arange(0, units * parts)[None, :]
+    unit, k = thread // parts, parts * tl.arange(0, units // parts)[:, None] + thread % parts
+    offsets = tl.multiple_of(unit * stride + k, [1, 1])
+    return tl.load(weights + offsets, (unit < width) & (k < depth), 0.0)
+
+
+@triton.jit
+def shares_of_operand(row: tl.tensor, units: tl.constexpr, parts: tl.constexpr) -> tl.tensor:
+    """The tile that meets `shares_of_weights`, from a row with each thread's unit's value.
+
+    It passes through shared memory in an order in which a thread can read four values at once.
+    """
+    threads: tl.constexpr = units * parts
+    source = tl.permute(tl.reshape(row, [units // parts // 4, 4, parts, parts]), [3, 0, 2, 1])
+    index = tl.arange(0, units * units)
+    turn, part = index // threads, index % parts
+    places = (turn // 4 * parts + part) * 4 + turn % 4
+    return tl.reshape(
+        tl.gather(tl.reshape(source, [threads]), places, 0), [units // parts, threads]
+    )
+
+
+@triton.jit
+def sum_of_shares(shares: tl.tensor, units: tl.constexpr, parts: tl.constexpr) -> tl.tensor:
+    """Give each of a unit's threads the sum of their shares."""
+    sums = tl.sum(tl.reshape(shares, [units, parts]), 1)[:, None]
+    return tl.reshape(tl.broadcast_to(sums, [units, parts]), [1, units * parts])
+
+
+@triton.jit
 def compose(
     scale: tl.tensor,
     shift: tl.tensor,
@@ -39,13 +92,6 @@ def compose(
         next_scale_before * scale,
         next_scale_before * shift + next_shift_before,
     )
-
-
-@triton.jit
-def if_zero(count: tl.tensor, address: tl.tensor, otherwise: tl.tensor) -> tl.tensor:
-    """Choose by arithmetic: after `tl.where`, Triton forgets how the addresses are aligned."""
-    base = address.to(tl.int64)
-    return (base + tl.minimum(count, 1) * (otherwise.to(tl.int64) - base)).to(address.dtype)
 
 
 @triton.jit

@@ -5,6 +5,7 @@
 import triton
 import triton.language as tl
 
+from greycells.backends.cuda.functions import to_tf32
 from greycells.backends.cuda.rounding import power_of_two
 
 TILE = 2048  # elements
@@ -42,6 +43,12 @@ def take_rows(
     taken = tl.load(chosen + row, row < rows, -1).to(tl.int64)
     values = tl.load(source + taken * stride + column, inside & (taken >= 0), 0.0)
     tl.store(out + row * columns + column, values, inside)
+
+
+@triton.jit
+def round_to_tf32(values: tl.tensor, out: tl.tensor, count: tl.tensor, tile: tl.constexpr) -> None:
+    index = tl.program_id(0).to(tl.int64) * tile + tl.arange(0, tile)
+    tl.store(out + index, to_tf32(tl.load(values + index, index < count)), index < count)
 
 
 @triton.jit(do_not_specialize=["count"])

@@ -1,9 +1,8 @@
-"""Call kernels from Python: bring the arguments to the device, and run now or note for later."""
+"""Call kernels from Python: bring the arguments to the device, and run now or record them."""
 
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,9 +12,10 @@ import triton
 from torch import Tensor
 
 from greycells.backends.compile_time import durations
+from greycells.backends.cuda import replay
 from greycells.backends.cuda.device_array import DeviceArray, upload
 from greycells.backends.cuda.recording import Recording
-from greycells.backends.cuda.replay import Graphs, current, current_stream
+from greycells.backends.cuda.replay import Graphs, current_stream
 from greycells.backends.cuda.scan_plan import Chip
 from greycells.backends.protocol import RuntimeScalar
 from greycells.backends.sequences import Sequences
@@ -23,7 +23,7 @@ from greycells.backends.sequences import Sequences
 _compiled: set[str] = set()
 
 
-class _Noting(threading.local):
+class _Recorder(threading.local):
     recording: Recording | None = None
 
 
@@ -47,7 +47,7 @@ class Launcher:
                 gpu.multi_processor_count, gpu.shared_memory_per_block_optin, gpu.L2_cache_size
             )
         self.graphs = Graphs(self.device)
-        self._noting = _Noting()
+        self._recorder = _Recorder()
         self._orders: WeakKeyDictionary[Sequences, dict[object, Tensor]] = WeakKeyDictionary()
 
     def new(self, *shape: int) -> Tensor:
@@ -59,15 +59,13 @@ class Launcher:
         return tensor
 
     def copied(self, source: Tensor) -> Tensor:
-        tensor = torch.empty_like(source, memory_format=torch.contiguous_format)
-        self.run(tensor.copy_, source)
-        return tensor
+        return DeviceArray(source).copy().tensor
 
     def tensor(self, array: Any) -> Tensor:
         """An array of the device or of the host, as a tensor with any strides."""
         if isinstance(array, DeviceArray):
             return array.tensor
-        if recording := self._noting.recording:
+        if recording := self._recorder.recording:
             return recording.twin(array)
         return upload(array, self.device, np.float32 if array.dtype.kind == "f" else np.int32)
 
@@ -81,14 +79,14 @@ class Launcher:
         if isinstance(array, DeviceArray):
             if written is not array.tensor:
                 self.run(array.tensor.copy_, written)
-        elif recording := self._noting.recording:
+        elif recording := self._recorder.recording:
             recording.note_written(array)
         else:
             array[...] = written.cpu().numpy()
 
     def number(self, number: RuntimeScalar) -> Any:
         """Its value; or, in work that will be repeated, a tensor to read it from."""
-        recording = self._noting.recording
+        recording = self._recorder.recording
         return recording.number(number) if recording else number.value
 
     def longest_first(self, sequences: Sequences) -> Tensor:
@@ -98,20 +96,16 @@ class Launcher:
             copies[stream] = upload(sequences.longest_first, self.device)
         return copies[stream]
 
-    def run(self, operation: Callable[..., object], *arguments: Any, **options: Any) -> None:
-        """Every operation on the device goes through here. None may wait for the GPU."""
-        if recording := self._noting.recording:
-            recording.operations.append(partial(operation, *arguments, **options))
-        else:
-            with current(self.device):
-                operation(*arguments, **options)
+    def run(self, operation: Callable[..., object], *arguments: Any) -> None:
+        replay.run(self.device, operation, *arguments)
 
     def repeatable(self, work: Callable[[], object]) -> Callable[[int], None]:
-        recording = self._noting.recording = Recording(self.device)
+        recording = self._recorder.recording = Recording(self.device)
+        replay.deferred.operations = recording.operations
         try:
             work()
         finally:
-            self._noting.recording = None
+            self._recorder.recording = replay.deferred.operations = None
         return recording
 
 

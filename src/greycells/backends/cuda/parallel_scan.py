@@ -6,10 +6,10 @@ A block owns some units of one sequence, and the rows of its tile are steps.
 from functools import cache
 
 from greycells.backends.cuda.rounding import tiles_in
-from greycells.backends.cuda.scan_source import Columns, ScanKernel, ScanSource, widest
+from greycells.backends.cuda.scan_source import Columns, ScanKernel, SequenceSource, widest
 from greycells.graph.linearity import Recurrence, linear_recurrences
 from greycells.graph.node import Node, ordered
-from greycells.graph.program import Buffer, Program, Rows
+from greycells.graph.program import Program
 
 UNITS = 16
 MOST_STEPS = 64  # in a tile
@@ -27,7 +27,7 @@ def parallel_kernel(
     return _Parallel(program, sizes, has_tokens, steps).write()
 
 
-class _Parallel(ScanSource):
+class _Parallel(SequenceSource):
     def __init__(
         self, program: Program, sizes: tuple[int, ...], has_tokens: bool, steps: int
     ) -> None:
@@ -42,14 +42,10 @@ class _Parallel(ScanSource):
             f"group = tl.program_id(0) // {self.tiles}",
             f"units = tl.program_id(0) % {self.tiles} * {UNITS} + tl.arange(0, {UNITS})[None, :]",
             f"lane = tl.arange(0, {self.steps})[:, None]",
-            "entry = order + 3 * group.to(tl.int64)",
-            "index, start, length = tl.load(entry), tl.load(entry + 1), tl.load(entry + 2)",
-            "sequence = index + 0 * lane",
         )
-        carried = {
-            s: self.let("tl.load({}, {}, 0.0)".format(*self._state("given", s)))
-            for s in program.states
-        }
+        self.take_one_sequence()
+        self.line("sequence = index + 0 * lane")
+        carried = self.load_states()
         totals = self.start_totals(self.steps, UNITS)
         with self.block(
             f"for first in tl.range(0, length.to(tl.int32), {self.steps}, num_stages=1)"
@@ -58,14 +54,8 @@ class _Parallel(ScanSource):
             self.find_positions("(length - 1 - turn)" if program.backward else "turn")
             for recurrence in linear_recurrences(program) or ():
                 self._solve(recurrence, carried[recurrence.state])
-            for slot, node in program.stores:
-                if slot in totals:
-                    self.add_to_total(totals[slot], slot, self._value(node), self.own)
-                elif slot.buffer.rows is not Rows.STATE:
-                    self.store(slot, self._value(node), self.own)
-        for state, value in carried.items():
-            addresses, mask = self._state("result", state)
-            self.line(f"tl.store({addresses}, {value}, {mask})")
+            self.store_step(self._value, totals, self.own)
+        self.store_states(carried)
         self.finish_totals(totals, "units")
         return self.finished("parallel_scan", self.tiles)
 
@@ -89,9 +79,3 @@ class _Parallel(ScanSource):
         nodes = ordered([root], stop=lambda node: node.op == "slot")
         self.evaluate(nodes, self.known, lambda node: self.leaf(node, self.own))
         return self.known[root]
-
-    def _state(self, role: str, state: Buffer) -> tuple[str, str]:
-        return (
-            f"{self.row_of(role, state, 'index')} + units",
-            f"units < {state.columns(self.sizes)}",
-        )

@@ -1,6 +1,8 @@
 """The big matrix products, which cuBLAS does."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -18,21 +20,36 @@ def matmul(gpu: Launcher, left: Any, right: Any, add: Any = None, out: Any = Non
     term = None
     if add is not None:
         term = result if add is out else gpu.tensor(add)
-    # Even for bfloat16: rounding both factors first would cost more than it saves.
-    gpu.run(_multiply, a, b, term, result, "ieee" if gpu.precision == "float32" else "tf32")
+    gpu.run(multiply, a, b, term, result, gpu.precision)
     if out is not None:
         gpu.settle(out, result)
     return result
 
 
-def _multiply(a: Tensor, b: Tensor, term: Tensor | None, out: Tensor, precision: str) -> None:
+def multiply(a: Tensor, b: Tensor, term: Tensor | None, out: Tensor, precision: str) -> None:
+    """TF32 even for bfloat16: rounding both factors first would cost more than it saves."""
+    with _precision_lock, _matmul_precision("ieee" if precision == "float32" else "tf32"):
+        if term is None:
+            torch.mm(a, b, out=out)
+        else:
+            torch.addmm(term, a, b, out=out)
+
+
+@contextmanager
+def _matmul_precision(precision: str) -> Iterator[None]:
+    """While this setting is "none" it follows PyTorch's general one, and reads as that one does.
+
+    Writing back what was read would cut it off from the user's later changes to the general one.
+    """
     settings = torch.backends.cuda.matmul
-    with _precision_lock:
-        before, settings.fp32_precision = settings.fp32_precision, precision
-        try:
-            if term is None:
-                torch.mm(a, b, out=out)
-            else:
-                torch.addmm(term, a, b, out=out)
-        finally:
+    before = settings.fp32_precision
+    if before == precision:
+        yield
+        return
+    settings.fp32_precision = precision
+    try:
+        yield
+    finally:
+        settings.fp32_precision = "none"
+        if settings.fp32_precision != before:
             settings.fp32_precision = before

@@ -1,4 +1,4 @@
-"""Operations that are noted down once, and then repeated as one CUDA graph."""
+"""Operations that are recorded once, and then repeated as one CUDA graph."""
 
 from numbers import Integral
 

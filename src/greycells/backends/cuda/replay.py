@@ -4,7 +4,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,16 +15,41 @@ MOST_GRAPHS = 64
 Work = Callable[[], object]
 
 
+class _Deferred(threading.local):
+    operations: list[Work] | None = None  # while this thread's work is being recorded
+
+
+deferred = _Deferred()
+
+
+def run(device: torch.device, operation: Callable[..., object], *arguments: Any) -> None:
+    """Every operation on the device goes through here. None may wait for the GPU."""
+    if deferred.operations is not None:
+        deferred.operations.append(partial(operation, *arguments))
+    else:
+        with current(device):
+            operation(*arguments)
+
+
 def current(device: torch.device) -> AbstractContextManager[object]:
     """Triton launches on the current GPU, whichever one its tensors are on."""
     if device.type == "cuda":
-        is_current = torch.cuda.current_device() == device.index
+        is_current = torch._C._cuda_getDevice() == device.index
         return nullcontext() if is_current else torch.cuda.device(device)
     return np.errstate(all="ignore")  # the interpreter would warn of lanes that are masked out
 
 
-def current_stream(device: torch.device) -> Hashable:
-    return torch.cuda.current_stream(device) if device.type == "cuda" else None
+def current_stream(device: torch.device) -> int:
+    """Its handle, which is 0 for the default stream. `torch.cuda`'s own takes microseconds."""
+    return torch._C._cuda_getCurrentRawStream(device.index) if device.type == "cuda" else 0
+
+
+def may_replay(device: torch.device) -> bool:
+    """Graphs share their scratch memory, so all keep to the default stream, and take turns there.
+
+    That is never the stream of a capture, so no graph is replayed inside another.
+    """
+    return not current_stream(device)
 
 
 class Graphs:
@@ -37,7 +63,7 @@ class Graphs:
         self._graphs: OrderedDict[Hashable, torch.cuda.CUDAGraph | None] = OrderedDict()
 
     def run(self, key: Hashable, work: Work) -> None:
-        if self.device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+        if self.device.type != "cuda" or not may_replay(self.device):
             work()
         elif key not in self._graphs:
             work()

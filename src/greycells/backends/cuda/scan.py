@@ -1,35 +1,49 @@
 """Run a program over a batch: choose the kernel, gather its arrays, and launch it."""
 
 from collections.abc import Iterator
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from triton import OutOfResources
 
+from greycells.backends.cuda.kernels import TILE, round_to_tf32
 from greycells.backends.cuda.launcher import Launcher, launch
 from greycells.backends.cuda.parallel_scan import MOST_STEPS, UNITS, is_linear, parallel_kernel
-from greycells.backends.cuda.products import matmul
+from greycells.backends.cuda.products import matmul, multiply
+from greycells.backends.cuda.register_scan import register_kernel
 from greycells.backends.cuda.rounding import tiles_in
-from greycells.backends.cuda.scan_kernel import COUNTER_GAP, RING, stepping_kernel
+from greycells.backends.cuda.scan_kernel import (
+    AFTER_STEPS,
+    BEFORE_STEPS,
+    COUNTER_GAP,
+    RING,
+    stepping_kernel,
+)
 from greycells.backends.cuda.scan_plan import FEWEST_ROWS, Chip, Plan, plans
-from greycells.backends.cuda.scan_products import Weights
-from greycells.backends.cuda.scan_source import Argument, ScanKernel, in_the_loop, phases_of, widest
+from greycells.backends.cuda.scan_source import (
+    Argument,
+    Matrices,
+    ScanKernel,
+    phases_of,
+    weights_of,
+    widest,
+)
 from greycells.backends.protocol import Scan
 from greycells.errors import InputError
 from greycells.graph.program import Buffer, Program, Rows
 
 FEWEST_PARALLEL_STEPS = 8
+_SIDES = ("operand", "product")  # of a product that cuBLAS takes
 
-_too_large: set[Any] = set()  # the kernels that did not fit in a block's shared memory
+_refused: set[tuple[Any, ...]] = set()  # each a device, a kernel, and its number of blocks
 
 
 def scan(gpu: Launcher, job: Scan) -> dict[Buffer, Tensor]:
     """Returns what was written, and the states after the last step."""
     call = _Call(gpu, job)
-    if job.sequences.positions:
-        gpu.run(call.run)
+    gpu.run(call.run)
     for buffer, array in job.writes.items():
         gpu.settle(array, call.arrays[Argument("result", buffer)])
     written = (*job.program.written, *job.program.states)
@@ -42,29 +56,18 @@ def _choices(gpu: Launcher, job: Scan) -> Iterator[tuple[Plan, ScanKernel]]:
         steps = 16 if job.sequences.steps <= 32 else MOST_STEPS
         yield Plan(1, UNITS, warps=4), parallel_kernel(program, sizes, has_tokens, steps)
         return
-    weights = _weights(program, sizes)
     for plan in _plans(gpu.chip, gpu.precision, job.sequences.batch, program, sizes):
-        yield plan, stepping_kernel(program, sizes, has_tokens, weights, gpu.precision, plan)
-
-
-@cache
-def _weights(program: Program, sizes: tuple[int, ...]) -> tuple[Weights, ...]:
-    found = {}
-    for product in (product for phase in phases_of(program) for product in phase.products):
-        for operand, matrix in in_the_loop(product):
-            buffer = operand.detail.buffer
-            depth = buffer.columns(sizes) // (1 if matrix.transposed else buffer.slots)
-            found[matrix] = Weights(
-                matrix, depth, product.detail.slots, sizes[product.detail.width]
-            )
-    return tuple(found.values())
+        if plan.in_registers:
+            yield plan, register_kernel(program, sizes, has_tokens, plan)
+        else:
+            yield plan, stepping_kernel(program, sizes, has_tokens, gpu.precision, plan)
 
 
 @lru_cache(maxsize=1024)
 def _plans(
     chip: Chip, precision: str, batch: int, program: Program, sizes: tuple[int, ...]
 ) -> list[Plan]:
-    matrices = [(weights.depth, weights.slots) for weights in _weights(program, sizes)]
+    matrices = weights_of(program, sizes)
     has_sums = any(phase.sums for phase in phases_of(program))
     return list(plans(chip, precision, batch, widest(program, sizes), matrices, has_sums))
 
@@ -78,7 +81,9 @@ class _Call:
         self.order = gpu.longest_first(sequences)
         self.tokens = None if job.tokens is None else gpu.rows(job.tokens)
         plan, kernel = next(_choices(gpu, job))
-        wanted = [a for a in kernel.arguments if a.role in ("given", "table", "weights")]
+        self.weights = {weights.matrix: weights for weights in weights_of(program, job.sizes)}
+        wanted = [argument for argument in kernel.arguments if argument.role in ("given", "table")]
+        wanted += [Argument("weights", matrix) for matrix in self.weights]
         self.arrays = {argument: self._read(argument) for argument in wanted}
         for buffer in (*program.written, *program.states):
             columns = buffer.columns(job.sizes)
@@ -91,8 +96,6 @@ class _Call:
                 rows = sequences.batch if buffer.rows is Rows.STATE else sequences.positions
                 result = gpu.new(rows, columns)
             self.arrays[Argument("result", buffer)] = result
-        for state in program.states:
-            self._keep_apart(state)
 
     def _read(self, argument: Argument) -> Tensor:
         gpu, job, (role, of) = self.gpu, self.job, argument
@@ -105,37 +108,31 @@ class _Call:
         inputs = next(array for buffer, array in job.reads.items() if buffer.rows is Rows.INPUT)
         return matmul(gpu, inputs, job.matrices[of])
 
-    def _keep_apart(self, state: Buffer) -> None:
-        """A sequence with no steps keeps its state; and none may overwrite one still to be read."""
-        gpu, given = self.gpu, Argument("given", state)
-        initial, final = self.arrays.get(given), self.arrays[Argument("result", state)]
-        if self.job.sequences.has_empty:
-            gpu.run(final.copy_, gpu.tensor(self.job.reads[state]))
-        if initial is not None and initial.data_ptr() == final.data_ptr():
-            self.arrays[given] = gpu.copied(initial)
-
     def run(self) -> None:
-        """Only the compiler knows how much shared memory a kernel needs, so try the best first."""
+        """Try the best plan first. Only the compiler knows how much shared memory a kernel needs,
+        and only the driver how many blocks can run at once: it may lend a part of the chip.
+        """
         for plan, kernel in _choices(self.gpu, self.job):
-            if kernel.function in _too_large:
+            groups = tiles_in(self.job.sequences.batch, plan.rows)
+            attempt = self.gpu.device, kernel.function, groups if kernel.meets else 0
+            if attempt in _refused:
                 continue
             try:
-                return self._launch(plan, kernel)
-            except OutOfResources:
-                _too_large.add(kernel.function)
-        raise InputError(
-            "This cell has more linears than a GPU's shared memory can hold. Use the cpu."
-        )
+                return self._launch(plan, kernel, groups)
+            except (OutOfResources, RuntimeError) as error:
+                if not (isinstance(error, OutOfResources) or "cooperative launch" in str(error)):
+                    raise
+                _refused.add(attempt)
+        raise InputError("This cell is too large for the GPU's kernels. Use the cpu.")
 
-    def _launch(self, plan: Plan, kernel: ScanKernel) -> None:
+    def _launch(self, plan: Plan, kernel: ScanKernel, groups: int) -> None:
         gpu, sequences = self.gpu, self.job.sequences
-        groups = tiles_in(sequences.batch, plan.rows)
         arrivals = None
         if kernel.meets:
             arrivals = torch.zeros(groups * COUNTER_GAP, dtype=torch.int64, device=gpu.device)
-        tensors = [self._tensor(argument, plan) for argument in kernel.arguments]
+        tensors = {argument: self._tensor(argument, plan) for argument in kernel.arguments}
         arrays: list[Any] = [self.order, self.tokens, arrivals]
-        arrays += [part for tensor in tensors for part in (tensor, tensor.stride(0))]
+        arrays += [part for tensor in tensors.values() for part in (tensor, tensor.stride(0))]
         start = partial(
             launch, kernel.function, groups * kernel.tiles, sequences.batch, sequences.stride
         )
@@ -147,21 +144,45 @@ class _Call:
         if plan.whole:
             return start(0, 0, *arrays, **options)
 
+        weights = {m: self._stacked(m) for products in kernel.launches for m in products}
+
         def every_step() -> None:
+            start(0, BEFORE_STEPS, *arrays, **options)
             for step in self.job.program.in_order(sequences.steps):
-                for stage in range(kernel.stages):
+                for stage, products in enumerate(kernel.launches):
                     start(step, stage, *arrays, **options)
+                    for matrices in products:
+                        operand, out = (tensors[Argument(role, matrices)] for role in _SIDES)
+                        multiply(operand, weights[matrices], None, out, gpu.precision)
+            start(0, AFTER_STEPS, *arrays, **options)
 
         # PyTorch hands out the same addresses from one batch to the next, so graphs are used again.
-        addresses = [a.data_ptr() if isinstance(a, Tensor) else a for a in arrays]
+        addresses = [
+            a.data_ptr() if isinstance(a, Tensor) else a for a in (*arrays, *weights.values())
+        ]
         shape = sequences.batch, sequences.stride, sequences.steps
         return gpu.graphs.run((kernel.function, *shape, *addresses), every_step)
 
     def _tensor(self, argument: Argument, plan: Plan) -> Tensor:
-        if argument.role == "ring":
-            return self.gpu.new(
-                RING * self.job.sequences.batch, argument.of.columns(self.job.sizes)
-            )
-        if argument.role == "weights" and self.gpu.precision == "bfloat16" and not plan.resident:
-            return self.arrays[argument].bfloat16()  # half as much to read at every step
+        gpu, batch, (role, of) = self.gpu, self.job.sequences.batch, argument
+        if role == "ring":
+            return gpu.new(RING * batch, of.columns(self.job.sizes))
+        if role == "operand":
+            return gpu.new(batch, self.weights[of[0]].depth)
+        if role == "product":
+            return gpu.new(batch, sum(self.weights[m].slots * self.weights[m].width for m in of))
+        if role == "weights" and not (plan.resident or plan.in_registers):
+            return self._rounded(self.arrays[argument])
         return self.arrays[argument]
+
+    def _stacked(self, matrices: Matrices) -> Tensor:
+        parts = [self.arrays[Argument("weights", matrix)] for matrix in matrices]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).t()
+
+    def _rounded(self, weights: Tensor) -> Tensor:
+        """Weights that are read at every step are rounded once, beforehand."""
+        if self.gpu.precision != "tf32":
+            return weights.bfloat16() if self.gpu.precision == "bfloat16" else weights
+        rounded, count = torch.empty_like(weights), weights.numel()
+        launch(round_to_tf32, tiles_in(count, TILE), weights, rounded, count, TILE)
+        return rounded

@@ -3,31 +3,36 @@
 A block owns a tile: a group of rows, and the same units of every value. Phases hand their values
 on through memory. A product or a sum reads the whole row, so before one the group's blocks meet.
 The phases from one such meeting to the next are a *stage*. If the blocks cannot all run at once,
-each stage is a launch of its own.
+each stage is a launch of its own, and cuBLAS takes the products in between.
 
 States and temporaries lie in a ring of three steps. No block is ever more than a step ahead of
 another in its group, so none overwrites what a slower one is still reading.
 """
 
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import cache
+from itertools import pairwise
 
 from greycells.backends.cuda.rounding import power_of_two, tiles_in
 from greycells.backends.cuda.scan_plan import Plan
-from greycells.backends.cuda.scan_products import Multiplier, Weights
+from greycells.backends.cuda.scan_products import Multiplier, OutsideMultiplier
 from greycells.backends.cuda.scan_source import (
     Columns,
+    Matrices,
     ScanKernel,
     ScanSource,
     in_the_loop,
     phases_of,
+    weights_of,
     widest,
 )
-from greycells.graph.linearity import is_input
 from greycells.graph.node import Node
-from greycells.graph.program import Program, Rows, Slot
+from greycells.graph.program import Buffer, Matrix, Program, Rows, Slot
 from greycells.graph.scheduling import Phase
 
 RING = 3
+BEFORE_STEPS, AFTER_STEPS = -1, -2  # the stages of the first and last launch, if there are many
 COUNTER_GAP = 32  # so that each group's counter has a cache line to itself
 
 
@@ -36,15 +41,23 @@ def stepping_kernel(
     program: Program,
     sizes: tuple[int, ...],
     has_tokens: bool,
-    weights: tuple[Weights, ...],
     precision: str,
     plan: Plan,
 ) -> ScanKernel:
-    return _Stepping(program, sizes, has_tokens, plan).write(weights, precision)
+    return _Stepping(program, sizes, has_tokens, plan).write(precision)
 
 
 def _reads_rows(phase: Phase) -> bool:
     return phase.sums or any(map(in_the_loop, phase.products))
+
+
+def _operands(phase: Phase) -> dict[Matrices, Slot]:
+    """What the phase's products read. An operand is read once, for all of its matrices."""
+    matrices: dict[Slot, dict[Matrix, None]] = defaultdict(dict)
+    for product in phase.products:
+        for operand, matrix in in_the_loop(product):
+            matrices[operand.detail][matrix] = None
+    return {tuple(together): operand for operand, together in matrices.items()}
 
 
 def _stages(phases: list[Phase]) -> list[list[Phase]]:
@@ -67,7 +80,7 @@ class _Stepping(ScanSource):
         self.own = Columns("units", self.tiles * plan.units)
         self.meets = plan.whole and self.tiles > 1 and any(map(_reads_rows, phases_of(program)))
 
-    def write(self, weights: tuple[Weights, ...], precision: str) -> ScanKernel:
+    def write(self, precision: str) -> ScanKernel:
         plan = self.plan
         self.line(
             f"group = tl.program_id(0) // {self.tiles}",
@@ -83,23 +96,47 @@ class _Stepping(ScanSource):
             self.line(
                 f"counter = arrivals + {COUNTER_GAP} * group", "due = tl.full([], 0, tl.int64)"
             )
-        self.multipliers = {w.matrix: Multiplier(self, plan, precision, w) for w in weights}
         self.totals = self.start_totals(plan.rows, plan.units)
+        self.multipliers: Mapping[Matrices, Multiplier | OutsideMultiplier]
+        self.launches: list[list[Matrices]] = []
+        weights = {w.matrix: w for w in weights_of(self.program, self.sizes)}
+        found = (matrices for phase in phases_of(self.program) for matrices in _operands(phase))
+        sets = {matrices: [weights[m] for m in matrices] for matrices in found}
         if plan.whole:
+            self.multipliers = {m: Multiplier(self, plan, precision, w) for m, w in sets.items()}
+            self._move_states("given")
             self._every_step()
+            self.line("tl.debug_barrier()")
+            self._move_states("result")
+            self.finish_totals(self.totals, "units")
         else:
-            self._one_stage()
-        self.finish_totals(self.totals, "units")
-        return self.finished("scan", self.tiles, len(self.stages), self.meets)
+            self._one_stage({m: OutsideMultiplier(self, self.own, w) for m, w in sets.items()})
+        kernel = self.finished("scan", self.tiles)
+        return kernel._replace(launches=tuple(self.launches), meets=self.meets)
 
-    def _one_stage(self) -> None:
+    def _one_stage(self, multipliers: dict[Matrices, OutsideMultiplier]) -> None:
+        """A launch takes a stage, and lays out the operands of the next stage's products."""
+        self.multipliers = multipliers
+        for number, role in ((BEFORE_STEPS, "given"), (AFTER_STEPS, "result")):
+            with self.block(f"if stage == {number}"):
+                self._move_states(role)
         with self.block("if step < steps"):
             self._go_to("step")
-            for index, stage in enumerate(self.stages):
-                with self.block(f"if stage == {index}"):
+            for stage, following in pairwise([[], *self.stages, []]):
+                operands = {m: slot for phase in following for m, slot in _operands(phase).items()}
+                if not (stage or operands):
+                    continue
+                with self.block(f"if stage == {len(self.launches)}"):
                     for phase in stage:
-                        self.line("tl.debug_barrier()")
                         self._phase(phase, {}, meeting=False)
+                        self.line("tl.debug_barrier()")
+                    for matrices, operand in operands.items():
+                        multipliers[matrices].lay_out(operand)
+                    stored = {slot for phase in stage for slot, _ in phase.stores}
+                    self.finish_totals(
+                        {s: t for s, t in self.totals.items() if s in stored}, "units"
+                    )
+                self.launches.append(list(operands))
 
     def _every_step(self) -> None:
         """What the first phase reads of the inputs is fetched a step ahead, while blocks meet."""
@@ -107,7 +144,7 @@ class _Stepping(ScanSource):
         early = self.plan.has_spare_registers and not first.sums
         self._go_to("steps - 1" if backward else "tl.full([], 0, tl.int32)")
         ahead = {
-            n: self.let(self.leaf(n, self.own)) for n in first.nodes if early and self._streams(n)
+            n: self.let(self.leaf(n, self.own)) for n in first.nodes if early and self.streams(n)
         }
         now = "steps - 1 - turn" if backward else "turn"
         meetings = [stage[0] for stage in self.stages if self.meets and _reads_rows(stage[0])]
@@ -132,14 +169,6 @@ class _Stepping(ScanSource):
         self.line(f"t = {step}", "live = t.to(tl.uint32) < length.to(tl.uint32)")
         self.find_positions("t")
 
-    def _streams(self, node: Node) -> bool:
-        """Whether a value has a row for each step, which is there before the scan begins."""
-        if node.op == "slot":
-            return any(map(is_input, node.args[0].args))
-        if node.op != "load" or node.detail.buffer in self.program.written:
-            return False
-        return node.detail.buffer.rows in (Rows.INPUT, Rows.POSITION)
-
     def _phase(self, phase: Phase, fetched: dict[Node, str], meeting: bool) -> None:
         known = dict(fetched)
 
@@ -153,15 +182,16 @@ class _Stepping(ScanSource):
             self.line("wait_for(counter, due)")
         if phase.sums:
             return self._sums(phase)
-        products = [
-            (product, self.multipliers[matrix].multiply(operand.detail))
-            for product in phase.products
-            for operand, matrix in in_the_loop(product)
-        ]
+        owners = {matrix: p for p in phase.products for matrix in p.detail.matrices}
+        tiles: list[tuple[Node, str]] = []
+        for matrices, operand in _operands(phase).items():
+            products = [owners[matrix] for matrix in matrices]
+            slots = [Node("slot", p, detail=i) for p in products for i in range(p.detail.slots)]
+            tiles += zip(slots, self.multipliers[matrices].multiply(operand), strict=True)
         fetch()
-        for product, tiles in products:
-            for slot in (n for n in phase.nodes if n.op == "slot" and n.args[0] is product):
-                known[slot] = self.let(f"{known[slot]} + {tiles[slot.detail]}")
+        for slot, tile in tiles:
+            if slot in known:
+                known[slot] = self.let(f"{known[slot]} + {tile}")
         rest = (node for node in phase.nodes if node.op != "product")
         self.evaluate(rest, known, lambda node: self.leaf(node, self.own))
         for place, node in phase.stores:
@@ -198,9 +228,19 @@ class _Stepping(ScanSource):
             return super().rows(slot, storing)
         # A state lies between two steps: t before step t, and t + 1 after it.
         after = buffer.rows is Rows.STATE and storing != self.program.backward
-        ring = self.row_of("ring", buffer, f"((t + {int(after)}) % {RING} * batch + lane)")
-        if buffer.rows is Rows.TEMPORARY:
-            return ring
-        outside = self.row_of("result" if storing else "given", buffer, "sequence")
-        steps_beyond = "length - 1 - t" if after else "t"
-        return f"if_zero({steps_beyond}, {outside}, {ring})"
+        return self._in_ring(buffer, f"(t + {int(after)})")
+
+    def _in_ring(self, buffer: Buffer, time: str) -> str:
+        ring = self.array("ring", buffer)
+        turn = f"({time} % {RING} * batch).to(tl.int64) * {ring}_stride"
+        return f"{self.row_of('ring', buffer, 'lane')} + {turn}"
+
+    def _move_states(self, role: str) -> None:
+        """Bring the block's share of the "given" states into the ring, or of the "result" out."""
+        at_end = (role == "result") != self.program.backward
+        for state in self.program.states:
+            ring = self._in_ring(state, "length" if at_end else "(0 * length)")
+            outside = self.row_of(role, state, "sequence")
+            source, target = (ring, outside) if role == "result" else (outside, ring)
+            mask = self.let(f"(lane < batch) & (units < {state.columns(self.sizes)})")
+            self.line(f"tl.store({target} + units, tl.load({source} + units, {mask}), {mask})")

@@ -2,20 +2,25 @@
 
 A block takes some rows of the batch and some units. Blocks that share rows must meet before each
 product, and that takes longer than a small product does. So the best plan has one block for all
-of a row's units; the next has as many blocks as the chip can run at once.
+of a row's units; the next has as many blocks as the chip can run at once. The last, which suits
+any size and any chip, leaves the products to cuBLAS.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from greycells.backends.cuda.rounding import power_of_two, tiles_in
+from greycells.graph.program import Matrix
 
 # What a weight takes on chip. float32 is multiplied as a larger and a smaller TF32 part.
 _BYTES = {"bfloat16": 2, "tf32": 4, "float32": 8}
-_TILES = ((16, 16), (32, 16), (32, 32), (64, 32))
+# Rows and units. On an H100 the smallest tile that lets all blocks run at once is the fastest.
+_TILES = ((4, 8), (8, 8), (8, 16), (16, 8), (16, 16), (32, 8), (16, 32), (32, 16), (64, 16))
+_STREAMED_TILES = ((16, 8), (16, 16), (32, 16))  # beyond these, cuBLAS is faster
 _LONGEST_PIECE = 256
-FEWEST_ROWS = 16  # that tensor cores multiply
+_MOST_IN_REGISTERS = 6 * 128 * 128  # floats
+FEWEST_ROWS = 4  # in any plan that is a second choice
 
 
 class Chip(NamedTuple):
@@ -26,6 +31,16 @@ class Chip(NamedTuple):
     cache_bytes: int = 50 * 2**20
 
 
+class Weights(NamedTuple):
+    """A matrix that is multiplied inside the loop."""
+
+    matrix: Matrix
+    depth: int
+    slots: int
+    width: int
+    factors: int  # the values that lie side by side along its depth
+
+
 @dataclass(frozen=True)
 class Plan:
     rows: int
@@ -33,6 +48,7 @@ class Plan:
     warps: int
     whole: bool = True  # one launch takes every step; if not, there is one for each stage of each
     resident: bool = False  # a block reads its weights once, and holds them through all the steps
+    in_registers: bool = False  # and its states too, for a single row
     split: bool = False  # each warp takes a part of a product's depth, as the tile is small
     longest_piece: int = _LONGEST_PIECE  # of that depth, multiplied at once
 
@@ -41,8 +57,12 @@ class Plan:
         """Whether a thread has so few elements that it can fetch them early, and hold them."""
         return self.rows * self.units <= (4 if self.resident else 2) * 32 * self.warps
 
-    def piece(self, depth: int) -> int:
-        return min(self.longest_piece, max(16, power_of_two(depth)))
+
+def piece_of(depth: int, longest: int) -> int:
+    return min(longest, max(16, power_of_two(depth)))
+
+
+STEPWISE = Plan(16, 32, warps=4, whole=False)
 
 
 def plans(
@@ -50,42 +70,39 @@ def plans(
     precision: str,
     batch: int,
     widest: int,
-    matrices: Sequence[tuple[int, int]],
+    matrices: Sequence[Weights],
     has_sums: bool,
 ) -> Iterator[Plan]:
-    """Best first; the later ones need less shared memory. A matrix is its (depth, slots)."""
+    """Best first; the later ones need less shared memory, or fewer blocks at once."""
     all_units = max(16, power_of_two(widest))
+    square = max([all_units, *(power_of_two(m.depth // m.factors) for m in matrices)])
+    squares = sum(m.factors * (m.slots + 1) for m in matrices)  # an operand's share counts as one
+    few_rows = batch * max(square, 64) <= 256 * max(1, chip.processors)
+    if few_rows and 0 < squares * square**2 <= _MOST_IN_REGISTERS:
+        yield Plan(1, square, warps=min(8, square // 8), in_registers=True)
     if not matrices and (all_units <= 256 or not has_sums):
         yield Plan(4, all_units if has_sums else min(all_units, 64), warps=4)
         return
 
-    def holds(plan: Plan) -> bool:
-        padded = sum(tiles_in(d, plan.piece(d)) * plan.piece(d) * slots for d, slots in matrices)
-        return padded * plan.units * _BYTES[precision] <= 0.6 * chip.shared_bytes
+    pieces = ((m, piece_of(m.depth, _LONGEST_PIECE)) for m in matrices)
+    padded = sum(tiles_in(m.depth, piece) * piece * m.slots for m, piece in pieces)
+    unit_bytes, slots = padded * _BYTES[precision], sum(m.slots for m in matrices)
+    most_held = 0.6 * chip.shared_bytes / max(1, unit_bytes)  # units
+    if all_units <= min(64, most_held):
+        yield Plan(16, all_units, warps=min(8, max(4, all_units // 8)), resident=True)
 
-    alone = Plan(FEWEST_ROWS, all_units, warps=min(8, max(4, all_units // 8)), resident=True)
-    if all_units <= 64 and holds(alone):
-        yield alone
+    def fits(rows: int, units: int) -> bool:
+        few_sums = units <= 16 or units * slots <= 64
+        return few_sums and tiles_in(batch, rows) * tiles_in(widest, units) <= chip.processors
 
-    slots = max((slots for _, slots in matrices), default=1)
-    weight_bytes = 4 * widest * sum(depth * slots for depth, slots in matrices)
-    tiles = [(rows, units) for rows, units in _TILES if units * slots <= 256 or units == 16]
-    fitting = [
-        (rows, units)
-        for rows, units in tiles
-        if tiles_in(batch, rows) * tiles_in(widest, units) <= chip.processors
-    ]
-    if fitting and weight_bytes <= chip.cache_bytes / 2:
-        rows, units = fitting[0]
-        plan = Plan(rows, units, warps=8, split=units == 16)
-        if plan.split and holds(plan):
-            yield replace(plan, resident=True)
-    else:
-        rows = min(64, max(FEWEST_ROWS, power_of_two(batch)))
-        plan = Plan(rows, 32 if rows == 64 else 16, warps=8, whole=False, split=rows < 64)
+    for rows, units in [tile for tile in _TILES if fits(*tile) and tile[1] <= most_held][:1]:
+        is_small = rows * units <= 128 and units <= most_held / 2
+        yield Plan(rows, units, warps=4 if is_small else 8, resident=True, split=True)
 
-    # Three pieces of each factor are on their way at any time.
-    room = 0.7 * chip.shared_bytes / (3 * 4 * (plan.rows + slots * plan.units))
-    piece = min(_LONGEST_PIECE, max(16, power_of_two(int(room) + 1) // 2))
-    yield replace(plan, longest_piece=piece)
-    yield Plan(FEWEST_ROWS, 16, warps=4, whole=False, longest_piece=16)
+    if 4 * sum(m.width * m.depth * m.slots for m in matrices) <= chip.cache_bytes / 2:
+        for rows, units in [tile for tile in _STREAMED_TILES if fits(*tile)][:1]:
+            # Three pieces of each factor are on their way at any time.
+            room = 0.7 * chip.shared_bytes / (3 * 4 * (rows + slots * units))
+            piece = min(_LONGEST_PIECE, max(16, power_of_two(int(room) + 1) // 2))
+            yield Plan(rows, units, warps=8, split=True, longest_piece=piece)
+    yield STEPWISE

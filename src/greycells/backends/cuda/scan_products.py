@@ -1,47 +1,41 @@
-"""The products inside a scan's time loop, on tensor cores.
+"""The products inside a scan's time loop: on tensor cores, or by cuBLAS between launches.
 
 A product is taken a piece of its depth at a time. Where the plan splits it, the tiles get a leading
 axis with a part of the piece for each warp, and the warps' sums are added at the end.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import accumulate
 
 import triton
 
-from greycells.backends.cuda.scan_plan import Plan
-from greycells.backends.cuda.scan_source import ScanSource
-from greycells.graph.program import Matrix, Slot
+from greycells.backends.cuda.scan_plan import Plan, Weights, piece_of
+from greycells.backends.cuda.scan_source import Columns, ScanSource
+from greycells.graph.program import Slot
 
 _OPERANDS_AT_ONCE = 64  # floats for each thread: the loads overlap, and still fit in registers
 
 
-class Weights(NamedTuple):
-    """A matrix that is multiplied inside the loop."""
-
-    matrix: Matrix
-    depth: int
-    slots: int
-    width: int
-
-
 class Multiplier:
-    """Writes the products with one matrix. Make it before the time loop."""
+    """Writes the products of one operand with its matrices. Make it before the time loop."""
 
-    def __init__(self, source: ScanSource, plan: Plan, precision: str, weights: Weights) -> None:
-        self.source, self.plan, self.precision, self.weights = source, plan, precision, weights
-        self.piece = plan.piece(weights.depth)
+    def __init__(
+        self, source: ScanSource, plan: Plan, precision: str, matrices: Sequence[Weights]
+    ) -> None:
+        self.source, self.plan, self.precision, self.matrices = source, plan, precision, matrices
+        self.depth = matrices[0].depth
+        self.piece = piece_of(self.depth, plan.longest_piece)
         self.parts = min(plan.warps, self.piece // 16) if plan.split else 1
-        self.starts = range(0, weights.depth, self.piece)
+        self.starts = range(0, self.depth, self.piece)
         self.held = {k: self._weights(str(k)) for k in self.starts} if plan.resident else {}
 
     def multiply(self, operand: Slot) -> list[str]:
-        """The operand's rows times the matrix: a tile for each slot."""
+        """The operand's rows times the matrices: a tile for each slot of each."""
         source, plan = self.source, self.plan
-        rows = source.let(
-            f"{source.rows(operand, False)} + {operand.place * source.width(operand)}"
-        )
+        rows = source.let(source.start_of(operand))
         shape = [self.parts, plan.rows, plan.units] if self.parts > 1 else [plan.rows, plan.units]
-        sums = [source.let(f"tl.full({shape}, 0.0, tl.float32)") for _ in range(self.weights.slots)]
+        slots = sum(weights.slots for weights in self.matrices)
+        sums = [source.let(f"tl.full({shape}, 0.0, tl.float32)") for _ in range(slots)]
         if self.held:
             together = max(1, _OPERANDS_AT_ONCE * 32 * plan.warps // (plan.rows * self.piece))
             for first in range(0, len(self.starts), together):
@@ -50,9 +44,7 @@ class Multiplier:
                 for k, piece in zip(starts, operands, strict=True):
                     self._add(sums, piece, self.held[k])
         else:
-            with source.block(
-                f"for k in tl.range(0, {self.weights.depth}, {self.piece}, num_stages=3)"
-            ):
+            with source.block(f"for k in tl.range(0, {self.depth}, {self.piece}, num_stages=3)"):
                 self._add(sums, self._operand(rows, "k"), self._weights("k"))
         return list(map(self._spread, sums))
 
@@ -85,16 +77,13 @@ class Multiplier:
         return self._factor(f"tl.load({rows}{lead} + {depth}, {mask}, 0.0, cache_modifier='.cg')")
 
     def _weights(self, first: str) -> list[str]:
-        matrix, _, slots, width = self.weights
-        depth, units = self._depths(first, ":, None"), f"units{self._lead}"
-        mask = f"({units} < {width}){self._within(depth)}"
-        columns = (f"({slot * width} + {units}).to(tl.int64)" for slot in range(slots))
-        return [
-            self._factor(
-                f"tl.load({self.source.row_of('weights', matrix, c)} + {depth}, {mask}, 0.0)"
-            )
-            for c in columns
-        ]
+        depth, units, loads = self._depths(first, ":, None"), f"units{self._lead}", []
+        for matrix, _, slots, width, _ in self.matrices:
+            mask = f"({units} < {width}){self._within(depth)}"
+            columns = (f"({slot * width} + {units}).to(tl.int64)" for slot in range(slots))
+            starts = (self.source.row_of("weights", matrix, column) for column in columns)
+            loads += [f"tl.load({start} + {depth}, {mask}, 0.0)" for start in starts]
+        return [self._factor(load, is_rounded=not self.plan.resident) for load in loads]
 
     @property
     def _lead(self) -> str:
@@ -108,11 +97,47 @@ class Multiplier:
         return self.source.let(depths)
 
     def _within(self, depths: str) -> str:
-        return f" & ({depths} < {self.weights.depth})" if self.weights.depth % self.piece else ""
+        return f" & ({depths} < {self.depth})" if self.depth % self.piece else ""
 
-    def _factor(self, load: str) -> str:
+    def _factor(self, load: str, is_rounded: bool = False) -> str:
         if self.precision == "bfloat16":
             load += ".to(tl.bfloat16)"
             if triton.knobs.runtime.interpret:  # whose product of bfloat16 is wrong
                 load += ".to(tl.float32)"
+        elif self.precision == "tf32" and not is_rounded:
+            load = f"to_tf32({load})"
         return self.source.let(load)
+
+
+class OutsideMultiplier:
+    """Writes a kernel's part in a product that cuBLAS takes: it lays the operand out in one
+    launch, with a row for each lane, and reads the result in the next.
+    """
+
+    def __init__(self, source: ScanSource, own: Columns, matrices: Sequence[Weights]) -> None:
+        self.source, self.own, self.matrices = source, own, matrices
+        self.key = tuple(weights.matrix for weights in matrices)
+
+    def lay_out(self, operand: Slot) -> None:
+        """A block copies its own units, so this may follow the stage that stores them."""
+        source, (_, depth, _, _, factors) = self.source, self.matrices[0]
+        width, row = depth // factors, source.row_of("operand", self.key, "lane")
+        for first in range(0, width, self.own.end):
+            units = source.let(f"{first} + {self.own.units}")
+            mask = Columns(units, first + self.own.end).mask(width)
+            columns = [f"{factor * width} + {units}" for factor in range(factors)]
+            loads = [
+                source.let(f"tl.load({source.start_of(operand)} + {c}, {mask})") for c in columns
+            ]
+            for column, values in zip(columns, loads, strict=True):
+                source.line(f"tl.store({row} + {column}, {values}, {mask})")
+
+    def multiply(self, operand: Slot) -> list[str]:
+        start = self.source.let(
+            f"{self.source.row_of('product', self.key, 'lane')} + {self.own.units}"
+        )
+        widths = [weights.width for weights in self.matrices for _ in range(weights.slots)]
+        return [
+            self.source.let(f"tl.load({start} + {offset}, {self.own.mask(width)}, 0.0)")
+            for offset, width in zip(accumulate(widths, initial=0), widths, strict=False)
+        ]

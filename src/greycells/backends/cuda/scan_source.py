@@ -1,4 +1,4 @@
-"""What both kinds of scan kernel share: their arguments, and where a slot's values lie.
+"""What all kinds of scan kernel share: their arguments, and where a slot's values lie.
 
 A kernel works on tiles, whose rows it describes in these variables, each of the shape (rows, 1):
 
@@ -8,18 +8,21 @@ A kernel works on tiles, whose rows it describes in these variables, each of the
     token      the input's row
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, NamedTuple
 
+from greycells.backends.cuda.scan_plan import Weights
 from greycells.backends.cuda.source import Source, constant
 from greycells.graph.linearity import is_input
 from greycells.graph.node import Node
-from greycells.graph.program import Matrix, Program, Rows, Slot
+from greycells.graph.program import Buffer, Matrix, Program, Rows, Slot
 from greycells.graph.scheduling import schedule
 
 _ROW = {Rows.INPUT: "token", Rows.POSITION: "position", Rows.SEQUENCE: "sequence"}
 _NUMBERS = ("batch", "stride", "step", "stage")
+
+Matrices = tuple[Matrix, ...]  # that multiply the same operand
 
 
 class Argument(NamedTuple):
@@ -33,7 +36,7 @@ class ScanKernel(NamedTuple):
     function: Any
     arguments: list[Argument]
     tiles: int  # across the widest value
-    stages: int = 1  # of a step
+    launches: tuple[list[Matrices], ...] = ()  # of one step, each with the products that follow it
     meets: bool = False  # whether blocks wait for each other, and so must all run at once
 
 
@@ -75,9 +78,13 @@ class ScanSource(Source):
         role = "result" if buffer in self.program.written else "given"
         return self.row_of(role, buffer, _ROW.get(buffer.rows, "0 * sequence"))
 
+    def start_of(self, slot: Slot, storing: bool = False) -> str:
+        """The addresses of the slot's first unit."""
+        return f"{self.rows(slot, storing)} + {slot.place * self.width(slot)}"
+
     def place(self, slot: Slot, columns: Columns, storing: bool = False) -> tuple[str, str]:
         """The addresses of a tile of a slot, and which of them to touch."""
-        start = f"{self.rows(slot, storing)} + {slot.place * self.width(slot)}"
+        start = self.start_of(slot, storing)
         if slot.buffer.width is None:
             return start, "live"
         return f"{start} + {columns.units}", columns.mask(self.width(slot))
@@ -93,6 +100,14 @@ class ScanSource(Source):
             start = f"{self.array('given', slot.buffer)} + {slot.place * self.width(slot)}"
             return f"tl.load({start} + {columns.units}, {columns.units} < {self.width(slot)}, 0.0)"
         return "tl.load({}, {}, 0.0)".format(*self.place(slot, columns))
+
+    def streams(self, node: Node) -> bool:
+        """Whether a value has a row for each step, which is there before the scan begins."""
+        if node.op == "slot":
+            return any(map(is_input, node.args[0].args))
+        if node.op != "load" or node.detail.buffer in self.program.written:
+            return False
+        return node.detail.buffer.rows in (Rows.INPUT, Rows.POSITION)
 
     def store(self, slot: Slot, value: str, columns: Columns) -> None:
         addresses, mask = self.place(slot, columns, storing=True)
@@ -127,11 +142,61 @@ class ScanSource(Source):
                 f"tl.store({at}, tl.load({at}, {mask}) + tl.sum({total}, 0)[None, :], {mask})"
             )
 
-    def finished(self, name: str, tiles: int, stages: int = 1, meets: bool = False) -> ScanKernel:
+    def finished(self, name: str, tiles: int) -> ScanKernel:
         arrays = [part for a in self._arguments.values() for part in (a, f"{a}_stride")]
         parameters = [*_NUMBERS, "order", "tokens", "arrivals", *arrays]
         function = self.kernel(name, parameters, varying=_NUMBERS)
-        return ScanKernel(function, list(self._arguments), tiles, stages, meets)
+        return ScanKernel(function, list(self._arguments), tiles)
+
+
+class SequenceSource(ScanSource):
+    """A kernel in which a block has one sequence, number `group`, and carries its states."""
+
+    def take_one_sequence(self) -> None:
+        self.line(
+            "entry = order + 3 * group.to(tl.int64)",
+            "index, start, length = tl.load(entry), tl.load(entry + 1), tl.load(entry + 2)",
+        )
+
+    def load_states(self) -> dict[Buffer, str]:
+        return {
+            state: self.let("tl.load({}, {}, 0.0)".format(*self._state("given", state)))
+            for state in self.program.states
+        }
+
+    def store_step(
+        self, value: Callable[[Node], str], totals: dict[Slot, str], columns: Columns
+    ) -> None:
+        """All of a step's stores but the states'."""
+        for slot, node in self.program.stores:
+            if slot in totals:
+                self.add_to_total(totals[slot], slot, value(node), columns)
+            elif slot.buffer.rows is not Rows.STATE:
+                self.store(slot, value(node), columns)
+
+    def store_states(self, carried: dict[Buffer, str]) -> None:
+        for state, value in carried.items():
+            addresses, mask = self._state("result", state)
+            self.line(f"tl.store({addresses}, {value}, {mask})")
+
+    def _state(self, role: str, state: Buffer) -> tuple[str, str]:
+        return (
+            f"{self.row_of(role, state, 'index')} + units",
+            f"units < {state.columns(self.sizes)}",
+        )
+
+
+@cache
+def weights_of(program: Program, sizes: tuple[int, ...]) -> tuple[Weights, ...]:
+    found = {}
+    for product in (product for phase in phases_of(program) for product in phase.products):
+        slots, width = product.detail.slots, sizes[product.detail.width]
+        for operand, matrix in in_the_loop(product):
+            buffer = operand.detail.buffer
+            factors = buffer.slots if matrix.transposed else 1
+            depth = factors * buffer.columns(sizes) // buffer.slots
+            found[matrix] = Weights(matrix, depth, slots, width, factors)
+    return tuple(found.values())
 
 
 def widest(program: Program, sizes: tuple[int, ...]) -> int:

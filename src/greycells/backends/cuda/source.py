@@ -15,7 +15,7 @@ from greycells.graph.node import Node
 _PRELUDE = """\
 import triton
 import triton.language as tl
-from greycells.backends.cuda.functions import arrive, compose, if_zero, softplus, tanh, wait_for
+from greycells.backends.cuda.functions import *
 from greycells.backends.cuda.kernels import place
 
 """
