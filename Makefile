@@ -18,8 +18,10 @@ lint: .venv/installed-dev
 	$(BIOME) check --error-on-warnings
 
 # On a machine with an NVIDIA GPU: the CUDA backend's tests, then its speed beside cuDNN.
+# Most of the tests' time is Triton compiling, which takes one core for each process.
 gpu: .venv/installed-dev
-	$(BIN)/pytest -rs -k cuda tests/backends tests/nn
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -rs \
+		-k cuda tests/backends tests/nn
 	$(BIN)/python benchmarks/gpu.py
 
 # For the tests of the inspector's page: the system's own, or else Playwright's.

@@ -1,6 +1,7 @@
 """`greycells.nn` on a GPU: GRU and LSTM beside cuDNN, and other cells beside a PyTorch loop.
 
-Both sides get one precision: "tf32" is the default for cuDNN, and "bfloat16" is autocast.
+Both sides get one precision: "tf32" is the default for cuDNN, and "bfloat16" is autocast. Shapes
+repeat here, so most of our calls are replayed as CUDA graphs, unless that is turned off.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from measuring import seconds, table
 from torch.nn.functional import layer_norm
 
 from greycells import nn
+from greycells.nn import replay
 
 DEVICE = "cuda"
 SHAPES = [  # batch, time, input, hidden
@@ -102,7 +104,10 @@ def main():
     choices = ["tf32", "float32", "bfloat16"]
     parser.add_argument("--precision", default="tf32", choices=choices)
     parser.add_argument("--budget", type=float, default=0.2, help="seconds for each measurement")
+    parser.add_argument("--no-replay", action="store_true", help="as with shapes that vary")
     options = parser.parse_args()
+    if options.no_replay:
+        replay.SHARE_OF_MEMORY = 0
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs an NVIDIA GPU, and PyTorch finds none.")
     torch.backends.cudnn.allow_tf32 = options.precision != "float32"
@@ -116,6 +121,8 @@ def main():
         batch, steps, inputs, _ = shape
         x = torch.randn(steps, batch, inputs, device=DEVICE)
         ours, peer = (passes(module.to(DEVICE), x, options.precision) for module in modules)
+        for run in [*ours.values()] * (replay.PATIENCE + 2):
+            run()
         error = ""
         if not isinstance(modules[1], Loop):  # which has weights of its own
             error = f"{(ours['forward']() - peer['forward']()).abs().max():.0e}"

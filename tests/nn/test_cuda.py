@@ -4,6 +4,7 @@ The interpreter must be chosen before Triton is imported, so the checks run as a
 """
 
 import copy
+import gc
 import os
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils._pytree import tree_leaves
 
 from greycells import InputError, nn
-from greycells.nn import checked, devices
+from greycells.nn import checked, devices, replay
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -57,11 +58,41 @@ def compare(ours, oracle, *h, lengths=None, autocast=False):
     torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance)
 
 
-def pair(kind, **options):
-    ours, theirs = (getattr(home, kind)(5, 7, **options) for home in (nn, torch.nn))
+def pair(kind, hidden=7, **options):
+    ours, theirs = (getattr(home, kind)(5, hidden, **options) for home in (nn, torch.nn))
     theirs.load_state_dict(ours.state_dict())
     ours.__class__._plain_class = None  # so that nothing can fall back on PyTorch
     return ours, theirs
+
+
+def compare_replays(ours, oracle):
+    """New inputs and weights at every call, with passes that overlap and results that are kept."""
+    ours.to(DEVICE)
+
+    def answers(module, x, passes):
+        devices.on_gpu = lambda tensor: module is ours
+        x = x.to(DEVICE if module is ours else "cpu", copy=True).requires_grad_()
+        with torch.inference_mode():
+            results = tree_leaves(module(x))
+        with torch.no_grad():
+            results += tree_leaves(module(2 * x))
+        trained = [tree_leaves(module(x * (1 + i))) for i in range(passes)]
+        loss = sum(result.sin().sum() for each in trained for result in each[:passes])
+        gradients = torch.autograd.grad(loss, [x, *module.parameters()])
+        return [*results, *tree_leaves(trained), *gradients]
+
+    found, expected = [], []
+    for passes in (1, 1, 1, 2, 2) if DEVICE == "cuda" else (1, 2, 1):
+        for weight in oracle.parameters():
+            weight.data.mul_(1.1)
+        ours.load_state_dict(oracle.state_dict())
+        x = torch.randn(2, 1, 5)
+        found.append(answers(ours, x, passes))
+        expected.append(answers(oracle, x, passes))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, check_device=False)
+    (network,) = checked._networks[ours].values()
+    histories = replay._histories[network]
+    assert histories[False].replay and len(histories[True].replay.backward) == 2
 
 
 if __name__ == "__main__":
@@ -74,3 +105,15 @@ if __name__ == "__main__":
     compare(*pair("RNN"), autocast=True)
     custom = nn.Recurrent("indrnn", 5, 7)
     compare(custom, copy.deepcopy(custom))
+
+    replay.PATIENCE = 1
+    replay._histories.clear()
+    compare_replays(*pair("LSTM"))
+    if DEVICE == "cuda":  # blocks that wait for each other, and cuBLAS between launches
+        compare_replays(*pair("GRU", 200, num_layers=2))
+        compare_replays(*pair("RNN", 2700))
+    custom = nn.Recurrent("rnn", 5, 7, bidirectional=True)
+    compare_replays(custom, copy.deepcopy(custom))
+    del custom, devices.on_gpu
+    gc.collect()
+    assert not replay._histories

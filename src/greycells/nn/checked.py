@@ -15,6 +15,7 @@ from greycells.errors import InputError
 from greycells.nn.batches import Batch, batch_of
 from greycells.nn.devices import is_captured, placement_of
 from greycells.nn.function import Call, Rates, Twin
+from greycells.nn.replay import ReplayedCall
 from greycells.nn.weights import Network
 
 Sequential = Tensor | PackedSequence
@@ -50,6 +51,7 @@ class Checked:
         if placement not in networks:
             networks[placement] = build(placement.backend())
         self.network = networks[placement]
+        self._call = Call if placement.device == "cpu" else ReplayedCall
 
         if x.shape[-1] != module.input_size:
             raise InputError(
@@ -67,7 +69,7 @@ class Checked:
         """The outputs and final state, as `dtype`. `rates` are the kinds of dropout in force."""
         # From PyTorch's generator, so that manual_seed and activation checkpointing repeat it.
         seed = int(torch.randint(2**62, (), device="cpu")) if any(rates) else None
-        call = Call(self.network, self.batch, len(self.initial), rates, seed, twin)
+        call = self._call(self.network, self.batch, len(self.initial), rates, seed, twin)
         working = torch.float64 if self.x.dtype is torch.float64 else torch.float32
         results = call(*_cast([self.x, *self.initial, *self.weights], working))
         first, *rest = _cast(results, dtype)
