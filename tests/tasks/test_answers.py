@@ -10,8 +10,8 @@ import pytest
 
 from greycells import Classifier, InputError, LanguageModel, Regressor
 from greycells.tasks.classify.metrics import confusion
-from greycells.tasks.digest import digest_of
 from greycells.tasks.supervised.scaling import Scaling
+from greycells.training.digest import digest_of
 
 TINY = {"steps": 2, "seed": 0, "members": 1, "hidden_size": 4}
 RNG = np.random.default_rng(0)

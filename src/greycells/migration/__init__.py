@@ -35,4 +35,5 @@ def _from_version_1(old: ModelFile) -> ModelFile:
     if file.kind in _TASKS:
         for module in ("training", file.kind):
             import_module(f"{__name__}.{module}").upgrade(file)
+        file.description.pop("cell", None)  # which is in the graph now
     return file

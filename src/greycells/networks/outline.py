@@ -1,12 +1,15 @@
 """A graph in one line of words."""
 
+from collections.abc import Sequence
+
 from greycells.networks import operations as ops
 from greycells.networks.graph import Graph
 
 
-def outline(graph: Graph) -> str:
+def outline(graph: Graph, wanted: Sequence[int] | None = None) -> str:
     """Its layers in the order in which they run, such as "gru(8) -> dense(1) -> add input"."""
-    return " -> ".join(filter(None, (described(graph, v) for v in graph.needed(graph.outputs))))
+    values = graph.needed(wanted or graph.outputs)
+    return " -> ".join(filter(None, (described(graph, value) for value in values)))
 
 
 def described(graph: Graph, value: int) -> str:

@@ -1,14 +1,9 @@
-"""What training tells its user: the data before the first step, and the outcome after the last."""
+"""The words in which training describes the data to its user, before the first step."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
-from greycells.training.records import TrainingRecord
-
 MOST_LISTED, LONGEST_EXCERPT = 10, 70
-
-logger = logging.getLogger("greycells")
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -30,23 +25,3 @@ def listed_counts(counts: Mapping[Any, int]) -> str:
     listed = ", ".join(f"{shown(name)} ({counts[name]:,})" for name in names[:MOST_LISTED])
     rest = len(names) - MOST_LISTED
     return f"{listed} and {rest:,} more" if rest > 0 else listed
-
-
-def report_outcome(record: TrainingRecord) -> None:
-    """The score beside the baseline's, and what it was measured on."""
-    if record.is_held_out is False:
-        logger.info(
-            "Nothing was held out for validation, since there is too little data. "
-            "The scores are of the training data, and say nothing about new data."
-        )
-    if (found := record.comparison) is None:
-        return
-    logger.info(
-        f"{'Validation' if record.is_held_out else 'Training'} {found.metric}: {found.score:#.4g}, "
-        f"against {found.baseline_score:#.4g} for the baseline ({found.baseline})."
-    )
-    if not found.beats_baseline:
-        logger.warning(
-            f"The model has not beaten the baseline ({found.baseline}) by more than chance could. "
-            "Check that the data was read as you meant, or give it more data or more steps."
-        )

@@ -34,7 +34,7 @@ from greycells.tasks.supervised.reading import (
     study_inputs,
 )
 from greycells.tasks.supervised.task import Supervised, read_valid
-from greycells.tasks.task import RunOptions
+from greycells.training.estimator import RunOptions
 from greycells.training.validation import Validation
 
 UNBALANCED = 3  # times as many in the commonest class as in the median one, or in the other

@@ -24,10 +24,19 @@ Model = TypeVar("Model", bound="Task")
 class Training:
     output: Annotated[Path, option("Where to save the model.", "MODEL", "-o", "--output")]
     cell: Annotated[str | None, option("gru, lstm, rnn, ... or file.py:function.", "NAME")] = None
+    network: Annotated[
+        str | None, option("Your own layers, in place of the recurrent ones.", "FILE.py:FUNCTION")
+    ] = None
     hidden_size: Annotated[int | None, option("Units in each layer.", "N")] = None
     embedding_size: Annotated[int | None, option("Numbers for each token.", "N")] = None
     layers: Annotated[int | None, option("Recurrent layers.", "N")] = None
     dropout: Annotated[float | None, option("The share of values to drop.", "P")] = None
+    recurrent_dropout: Annotated[float | None, option("Dropout of the hidden state.", "P")] = None
+    zoneout: Annotated[float | None, option("The share of units left unchanged.", "P")] = None
+    projection_size: Annotated[int | None, option("Project each layer's output.", "N")] = None
+    recompute_every: Annotated[
+        int | None, option("Save memory: hold so many steps, and recompute the rest.", "N")
+    ] = None
     batch_size: Annotated[int | None, option("Sequences in each step.", "N")] = None
     learning_rate: Annotated[float | None, option("Its peak, after the warmup.", "RATE")] = None
     valid: Annotated[Path | None, option("Validate on this, and hold nothing out.", "FILE")] = None
@@ -83,8 +92,8 @@ class Training:
         resume = ranks.leaders(self.resume or goes_on)
         outputs = Outputs(self.output, self.log, self.force, resume)
         if ranks.leads:
-            cell_file = (self.cell or "").rpartition(":")[0]
-            names = *inputs, self.valid, self.init, cell_file
+            code = ((given or "").rpartition(":")[0] for given in (self.cell, self.network))
+            names = *inputs, self.valid, self.init, *code
             outputs.check([Path(name) for name in names if name])
 
         def save_best() -> None:

@@ -24,7 +24,6 @@ from greycells.readers.series_summary import summary
 from greycells.readers.series_times import step_at
 from greycells.readers.tables import Table
 from greycells.storage.atomic import write_atomically
-from greycells.tasks.digest import digest_of
 from greycells.tasks.finite import require_finite
 from greycells.tasks.forecast import network, validation
 from greycells.tasks.forecast.backtest import backtest, later_windows
@@ -49,7 +48,8 @@ from greycells.tasks.supervised.ensemble import (
     Hyperparameters,
 )
 from greycells.tasks.supervised.task import Supervised
-from greycells.tasks.task import RunOptions
+from greycells.training.digest import digest_of
+from greycells.training.estimator import RunOptions
 from greycells.training.validation import Validation
 
 QUANTILES = (0.1, 0.9)

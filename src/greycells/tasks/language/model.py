@@ -31,7 +31,8 @@ from greycells.tasks.language.stream import TextStream
 from greycells.tasks.language.text import Encoded, Source, Text
 from greycells.tasks.language.writing import Options, Writer
 from greycells.tasks.summary import counted
-from greycells.tasks.task import RunOptions, Task
+from greycells.tasks.task import Task
+from greycells.training.estimator import RunOptions
 from greycells.training.ranks import current_ranks
 from greycells.training.schedule import Schedule
 

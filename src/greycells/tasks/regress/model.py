@@ -33,7 +33,7 @@ from greycells.tasks.supervised.reading import (
 )
 from greycells.tasks.supervised.scaling import Scaling, is_constant
 from greycells.tasks.supervised.task import Supervised, read_valid
-from greycells.tasks.task import RunOptions
+from greycells.training.estimator import RunOptions
 from greycells.training.validation import Comparison, Validation
 
 

@@ -7,28 +7,34 @@ each member holds out another tenth, so that between them they learn from it all
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Protocol
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
 from greycells.backends.protocol import Array, Backend
+from greycells.backends.sequences import Sequences
 from greycells.data.ragged import Ragged
 from greycells.data.shuffling import shuffled
-from greycells.layers.parameters import Parameter, Parameters, uniform
-from greycells.layers.tape import Before, Flow, Tape
+from greycells.graph.node import Node
+from greycells.layers.parameters import Parameter, Parameters
+from greycells.networks.executor import Executor, Key
+from greycells.networks.operations import Input
+from greycells.networks.tape import Steps, Tape, Tensor
 from greycells.storage.structs import Rate, Size, Struct
 from greycells.tasks.hyperparameters import Layers, Seed, Width
 from greycells.training.objective import StepOutput
-from greycells.training.ranks import ALONE, current_ranks
+from greycells.training.ranks import ALONE, Ranks, current_ranks
 from greycells.training.schedule import Amount
 from greycells.training.validation import Validation
 
 FOLDS = 10
 MOST_HELD_OUT = 2_000  # examples, for each member
 POSITIONS = 8_192  # at a time, when predicting
+CHUNK = 16_384  # steps of one sequence at a time, where the network is causal
+CALIBRATION = "calibration"
 
 Which = NDArray[np.int64]
 
@@ -85,51 +91,112 @@ class Examples:
         yield from np.split(which, np.flatnonzero(np.diff(piece)) + 1)
 
 
-class Member(Protocol):
-    def __call__(self, tape: Tape, inputs: Any, /) -> Flow:
-        """The raw outputs."""
+@dataclass(frozen=True)
+class Batch:
+    """Some examples, to be turned into tensors.
 
-    def loss(self, tape: Tape, inputs: Any, answers: Any, /) -> float:
-        """The mean loss, which starts the tape's backward pass."""
+    earlier: the examples of the same step that earlier ranks hold
+    rng:     for augmentation, in training only; what is drawn must not depend on the examples
+    """
+
+    examples: Examples
+    which: Which
+    backend: Backend
+    earlier: Which = field(default_factory=lambda: np.empty(0, np.int64))
+    rng: np.random.Generator | None = None
+
+    def steps(self, sequences: Sequences) -> Steps:
+        """For the inputs that were taken, which have these `sequences`."""
+        return Steps(sequences, self.examples.lengths(self.earlier))
+
+
+Feed = Callable[[Batch], dict[str, Tensor]]  # by the names of the graph's values
+
+
+class Loss(NamedTuple):
+    """How to append a loss to a member's outputs. `feed` gives the inputs that it adds."""
+
+    function: Callable[..., Node]  # (p, outputs, *inputs), which ends in a loss operation
+    inputs: Mapping[str, Input]
+    feed: Feed
 
 
 class Ensemble:
-    """`calibration` holds what validation settles, so that it is kept with the best weights."""
+    """Runs the members of one graph, or the whole of it, on examples.
+
+    A member is known by what its names begin with, such as "m0.", and has a value `outputs`.
+    """
 
     def __init__(
         self,
-        backend: Backend,
-        build: Callable[[Parameters, str], Member],
-        members: int,
-        calibration: int,
+        executor: Executor,
+        scopes: Sequence[str],
+        feed: Feed,
+        loss: Loss,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.backend, self.parameters = backend, Parameters(backend)
-        self.members: list[Member] = []
-        self.owned: list[list[Parameter]] = []  # by each member
-        for index in range(members):
-            first = len(self.parameters.declared)
-            self.members.append(build(self.parameters, f"m{index}"))
-            self.owned.append(self.parameters.declared[first:])
-        self.ranks = ALONE  # who share the work of `outputs`; several only while they validate
-        self._calibration = self.parameters.vector({"calibration": uniform(0, 0)}, calibration)
+        self.executor, self.scopes, self.feed, self.loss = executor, scopes, feed, loss
+        self.backend, self.parameters = executor.backend, executor.parameters
+        self.ranks = ranks  # who share the work of `values`
+        self._with_loss: dict[str, Executor] = {}
 
-    @property
-    def calibration(self) -> Array:
-        return self._calibration.of(self.parameters.values)[0]
-
-    def outputs(
-        self, examples: Examples, which: Which | None = None, members: slice = slice(None)
+    def values(
+        self, examples: Examples, wanted: Sequence[Key] | None = None, which: Which | None = None
     ) -> Array:
-        """The mean of the members' raw outputs."""
-        chosen, results = self.members[members], []
-        which = np.arange(len(examples)) if which is None else which
+        """Values of the graph, by default its outputs, side by side."""
+        which, results = np.arange(len(examples)) if which is None else which, []
         share = self.ranks.share(examples.lengths(which))
         for piece in examples.pieces(which[share.rows]):
-            inputs = examples.inputs.take(piece)
-            each = [member(Tape(self.backend), inputs).value for member in chosen]
-            results.append(each[0] if len(each) == 1 else np.mean(each, axis=0))
+            given = self.feed(Batch(examples, piece, self.backend))
+            results.append(predicted(self.executor, wanted, given))
         own = np.concatenate(results)
         return self.ranks.concatenated(own if share.counts else own[:0])
+
+    def mean_loss(self, tape: Tape, scope: str, batch: Batch) -> float:
+        """One member's, which starts the tape's backward pass."""
+        given = self.feed(batch) | self.loss.feed(batch)
+        terms = self.with_loss(scope).plan(None, tuple(given))(tape, *given.values()).outputs[0]
+        return float(np.asarray(terms.value).mean())
+
+    def with_loss(self, scope: str) -> Executor:
+        if scope not in self._with_loss:
+            function, inputs, _ = self.loss
+            self._with_loss[scope] = self.executor.extended(function, [f"{scope}outputs"], inputs)
+        return self._with_loss[scope]
+
+    def calibrate(self, **values: Any) -> None:
+        """Set vectors of the scope `calibration`. As weights, they are kept with the best ones."""
+        named = self.parameters.named(self.parameters.values)
+        for name, value in values.items():
+            named[f"{CALIBRATION}.{name}"][...] = value
+
+
+def within(scope: str, parameters: Parameters) -> list[Parameter]:
+    """Those whose names begin so."""
+    return [p for p in parameters.declared if next(iter(p.pieces)).startswith(scope)]
+
+
+def predicted(executor: Executor, wanted: Sequence[Key] | None, given: dict[str, Tensor]) -> Array:
+    """A causal network reads long sequences a chunk at a time, so that its memory is bounded."""
+    plan, graph, backend = executor.plan(wanted, tuple(given)), executor.graph, executor.backend
+    x, *others = given.values()
+    is_long = not others and x.steps.sequences.steps > CHUNK and isinstance(x.value, np.ndarray)
+    axes = {graph.types[value].axis for value in (*plan.given, *plan.wanted)}
+    if not is_long or len(axes) > 1 or graph.looks_ahead(plan.values):
+        return _side_by_side(plan(Tape(backend), *given.values()).outputs)
+    state: list[Tensor] = []
+    for first in range(0, x.steps.sequences.steps, CHUNK):
+        sequences, places = x.steps.sequences.between(first, first + CHUNK)
+        outputs, state = plan(Tape(backend), Tensor(x.value[places], Steps(sequences)), state=state)
+        chunk = _side_by_side(outputs)
+        if not first:
+            result = np.empty((len(x.value), chunk.shape[1]), chunk.dtype)
+        result[places] = chunk
+    return result
+
+
+def _side_by_side(tensors: Sequence[Tensor]) -> Array:
+    return np.hstack([tensor.value for tensor in tensors])
 
 
 def batch_size_for(examples: Examples, least: int, most: int) -> int:
@@ -172,8 +239,8 @@ class HeldOut:
 
     def outputs(self, ensemble: Ensemble) -> Array:
         each = (
-            ensemble.outputs(self.examples, own, slice(i, i + 1))
-            for i, own in enumerate(self.which)
+            ensemble.values(self.examples, [f"{scope}outputs"], own)
+            for scope, own in zip(ensemble.scopes, self.which, strict=True)
         )
         return np.concatenate(list(each))
 
@@ -182,8 +249,8 @@ class HeldOut:
         examples, which, total = self.examples, self.which[0], 0.0
         share = ensemble.ranks.share(examples.lengths(which))
         for piece in examples.pieces(which[share.rows]):
-            batch = examples.inputs.take(piece), examples.answers_of(piece)
-            loss = ensemble.members[0].loss(Tape(ensemble.backend), *batch)
+            batch = Batch(examples, piece, ensemble.backend)
+            loss = ensemble.mean_loss(Tape(ensemble.backend), ensemble.scopes[0], batch)
             total += share.counts * loss * int(examples.answer_counts(piece).sum())
         return ensemble.ranks.total(total) / int(examples.answer_counts(which).sum())
 
@@ -202,14 +269,9 @@ class ExamplesObjective:
         hparams: Hyperparameters,
         validate: Callable[[], Validation],
     ) -> None:
-        self.ensemble, self.examples, self.shares, self.seed = (
-            ensemble,
-            examples,
-            shares,
-            hparams.seed,
-        )
+        self.ensemble, self.examples, self.shares = ensemble, examples, shares
         self.parameters, self.validate = ensemble.parameters, validate
-        self.ranks = current_ranks.get()
+        self.ranks, self.seed = current_ranks.get(), hparams.seed
         self.batch_size = min(hparams.batch_size, *map(len, shares))
         self.steps_per_epoch = len(shares[0]) / self.batch_size
         self.positions = self.batch_size * examples.inputs.sequences.positions / len(examples)
@@ -218,26 +280,17 @@ class ExamplesObjective:
         tape, total = Tape(self.ensemble.backend, gradients, rng), 0.0
         draws = step * self.batch_size + np.arange(self.batch_size)
         weights: dict[Parameter, float] = {}
-        for index, (member, share) in enumerate(
-            zip(self.ensemble.members, self.shares, strict=True)
-        ):
+        for index, (scope, share) in enumerate(zip(self.ensemble.scopes, self.shares, strict=True)):
             which, weight = share[shuffled(draws, len(share), self.seed + index)], 1.0
+            rows = slice(0, None)
             if self.ranks.link:
-                which, weight = self._own_part(which, tape)
-                weights |= dict.fromkeys(self.ensemble.owned[index], weight)
-            total += weight * member.loss(
-                tape, self.examples.inputs.take(which), self.examples.answers_of(which)
-            )
+                own = self.ranks.share(self.examples.lengths(which))
+                rows, weight = own.rows, own.weight(self.examples.answer_counts(which))
+                weights |= dict.fromkeys(within(scope, self.parameters), weight)
+            batch = Batch(self.examples, which[rows], tape.backend, which[: rows.start], rng)
+            total += weight * self.ensemble.mean_loss(tape, scope, batch)
             tape.backward()
-        return StepOutput(total / len(self.shares), self.batch_size, tape.rows, weights)
-
-    def _own_part(self, which: Which, tape: Tape) -> tuple[Which, float]:
-        """This rank's examples, and their weight. The tape learns where in the batch they lie."""
-        lengths, counts = self.examples.lengths(which), self.examples.answer_counts(which)
-        share = self.ranks.share(lengths)
-        tape.before = Before(share.rows.start, share.before(lengths), share.before(counts))
-        tape.first_row = tape.before.inputs
-        return which[share.rows], share.weight(counts)
+        return StepOutput(total / len(self.shares), self.batch_size, tape.sparse_rows(), weights)
 
     def carried(self) -> dict[str, Array]:
         return {}

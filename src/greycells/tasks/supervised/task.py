@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -13,26 +13,32 @@ import numpy as np
 from msgspec.structs import replace
 
 from greycells.backends import make_backend
-from greycells.backends.protocol import Array, Backend
+from greycells.backends.protocol import Array
 from greycells.checks import whole_number
 from greycells.data.ragged import Ragged
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
+from greycells.networks.executor import Executor, Key
+from greycells.networks.tape import Tensor
 from greycells.tasks.finite import first_not_finite, not_finite
 from greycells.tasks.summary import counted
 from greycells.tasks.supervised.ensemble import (
+    CALIBRATION,
     FOLDS,
+    Batch,
     Ensemble,
     Examples,
     ExamplesObjective,
     HeldOut,
     Hyperparameters,
-    Member,
+    Loss,
     Which,
     folds,
+    within,
 )
-from greycells.tasks.task import FLOPS_A_SECOND, Layout, Schema, Task
-from greycells.training.ranks import ALONE, current_ranks
+from greycells.tasks.task import FLOPS_A_SECOND, Task
+from greycells.training.estimator import Layout, Schema
+from greycells.training.ranks import ALONE, Ranks, current_ranks
 from greycells.training.schedule import Schedule, affordable_validations
 from greycells.training.validation import Validation
 
@@ -54,20 +60,25 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
     schema_: Schema = field(init=False)
     layout_: Layout | None = field(init=False, default=None)
     hyperparameters_: Hyperparameters = field(init=False)
-    network_: Ensemble = field(init=False)
 
     def check(self) -> None:
         super().check()
         whole_number("members", 1 if self.members is None else self.members, most=FOLDS)
 
     @property
-    def ensemble_(self) -> Ensemble:
-        return self.network_
+    def _scopes(self) -> list[str]:
+        """What each member's names begin with."""
+        return [f"m{index}." for index in range(self.hyperparameters_.members)]
 
-    def _forward(self, examples: Examples, which: Which | None = None) -> Array:
-        """The ensemble's outputs, to make answers of. All are finite."""
+    def _ensemble(self, executor: Executor | None = None, ranks: Ranks = ALONE) -> Ensemble:
+        return Ensemble(executor or self.executor_, self._scopes, self._feed, self._loss(), ranks)
+
+    def _forward(
+        self, examples: Examples, wanted: Sequence[Key] | None = None, which: Which | None = None
+    ) -> Array:
+        """The network's outputs or other values, to make answers of. All are finite."""
         which = np.arange(len(examples)) if which is None else which
-        outputs = self.network_.outputs(examples, which)
+        outputs = self._ensemble().values(examples, wanted, which)
         if (row := first_not_finite(outputs)) is None:
             return outputs
         lengths = examples.lengths(which)
@@ -86,7 +97,7 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
 
         def overflows(steps: int) -> bool:
             prefix = Examples(Ragged.of([one.values[:steps]]))
-            return first_not_finite(self.network_.outputs(prefix)) is not None
+            return first_not_finite(self._ensemble().values(prefix)) is not None
 
         return bisect_left(range(len(one.values)), True, 1, key=overflows)
 
@@ -103,22 +114,25 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
         if self.members:
             return hparams
         steps_per_epoch = len(examples) / hparams.batch_size
-        step = self._step_seconds(examples.inputs.sequences.positions / steps_per_epoch)
+        self.hyperparameters_ = replace(hparams, members=1)
+        parameters = Executor(self._graph(), make_backend()).parameters
+        step = self._step_seconds(parameters, examples.inputs.sequences.positions / steps_per_epoch)
         one_member = step * max(FEWEST_STEPS, hparams.passes * steps_per_epoch)
         affordable = (self.max_time or self.seconds) / one_member
         return replace(hparams, members=int(np.clip(affordable, 1, hparams.members)))
 
-    def _step_seconds(self, positions: float) -> float:
+    def _step_seconds(self, parameters: Parameters, positions: float) -> float:
         """An estimate for one member, from sizes alone, so that a run can be repeated."""
-        parameters = Parameters(make_backend())
-        self._member(parameters, "m")
-        weights = sum(math.prod(p.shape) for p in parameters.declared if not p.by_token)
+        first = within(self._scopes[0], parameters)
+        weights = sum(math.prod(p.shape) for p in first if not p.by_token)
         return 1.5e-3 + (positions + 500) * (6 * weights + self._other_flops()) / FLOPS_A_SECOND
 
     def _schedule(self, objective: Any) -> Schedule:
         hparams, steps = self.hyperparameters_, self._step_limit(objective.steps_per_epoch)
-        step_seconds = hparams.members * self._step_seconds(objective.positions)
-        affordable = (self.max_time or self.seconds) / step_seconds
+        step_seconds = hparams.members * self._step_seconds(
+            objective.parameters, objective.positions
+        )
+        affordable = (self.max_time or self.seconds) / (hparams.members * step_seconds)
         if steps is None:
             wanted = max(FEWEST_STEPS, hparams.passes * objective.steps_per_epoch)
             steps = math.ceil(
@@ -134,7 +148,7 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
             validations=affordable_validations(trained, self._validated, usual=12, most=12),
         )
 
-    def _objective(self, learner: Ensemble, examples: Examples, valid: Examples | None) -> Any:
+    def _objective(self, learner: Executor, examples: Examples, valid: Examples | None) -> Any:
         members = self.hyperparameters_.members
         if valid is None:
             shares, which = zip(*folds(examples, members, self.hyperparameters_.seed), strict=True)
@@ -142,28 +156,22 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
         else:
             shares = (np.arange(len(examples)),) * members
             held_out = HeldOut(valid, (np.arange(len(valid)),) * members, examples)
-        return ExamplesObjective(
-            learner, examples, shares, self.hyperparameters_, self._validator(learner, held_out)
-        )
+        ensemble, validate = self._ensemble(learner), self._validator(learner, held_out)
+        return ExamplesObjective(ensemble, examples, shares, self.hyperparameters_, validate)
 
-    def _validator(self, learner: Ensemble, held_out: HeldOut) -> Callable[[], Validation]:
+    def _validator(self, learner: Executor, held_out: HeldOut) -> Callable[[], Validation]:
         self._validated = int(held_out.examples.lengths(held_out.which[0]).sum())  # positions
 
+        ensemble = self._ensemble(ranks=current_ranks.get())
+
         def validate() -> Validation:
-            self.ensemble_.parameters.assign(learner.parameters.values)
-            self.ensemble_.ranks = current_ranks.get()
-            try:
-                found = self._validate(held_out)
-            finally:
-                self.ensemble_.ranks = ALONE
-            learner.calibration[...] = self.ensemble_.calibration  # on a GPU, it has its own
+            ensemble.parameters.assign(learner.parameters.values)
+            found = self._validate(ensemble, held_out)
+            for vector in within(CALIBRATION, learner.parameters):  # on a GPU, it has its own
+                vector.of(learner.parameters.values)[...] = vector.of(ensemble.parameters.values)
             return found._replace(is_held_out=not held_out.is_training_data)
 
         return validate
-
-    def _build(self, backend: Backend) -> Ensemble:
-        members = self.hyperparameters_.members
-        return Ensemble(backend, self._member, members, self._calibration_size())
 
     def _positions_at_once(self, examples: Examples) -> int:
         """The members take turns, so the activations of only one are kept."""
@@ -173,15 +181,13 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
     def _describe(self, data: Data, examples: Examples) -> list[str]:
         return [f"{counted(len(examples), 'example')}."]
 
-    def _describe_network(self, learner: Ensemble) -> str:
-        hparams = self.hyperparameters_
-        return (
-            f"{self.cell_.name}, {counted(hparams.members, 'network')} of {hparams.layers} x "
-            f"{hparams.hidden_size} units, {learner.parameters.count:,} parameters."
-        )
-
-    def _calibration_size(self) -> int:
-        return 1
+    def _describe_network(self, learner: Executor) -> str:
+        hparams, parameters = self.hyperparameters_, f"{learner.parameters.count:,} parameters"
+        networks = counted(hparams.members, "network")
+        if name := self._network_name:
+            return f"{name}, {networks}, {parameters}."
+        units = f"{hparams.layers} x {hparams.hidden_size} units"
+        return f"{self.cell_.name}, {networks} of {units}, {parameters}."
 
     def _other_flops(self) -> float:
         """For a position, beside the products with the dense and recurrent weights."""
@@ -198,11 +204,15 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
         """With the most members that are worth having."""
 
     @abstractmethod
-    def _member(self, parameters: Parameters, name: str) -> Member: ...
+    def _feed(self, batch: Batch) -> dict[str, Tensor]:
+        """What the members read, by the names of the graph's values."""
 
     @abstractmethod
-    def _validate(self, held_out: HeldOut) -> Validation:
-        """Settle `ensemble_.calibration`, and measure the loss and the score beside a baseline."""
+    def _loss(self) -> Loss: ...
+
+    @abstractmethod
+    def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
+        """Calibrate the ensemble, and measure the loss and the score beside a baseline."""
 
 
 def read_valid(valid: Any, read: Callable[[Any, Any], Any]) -> Any:

@@ -38,7 +38,7 @@ from greycells.tasks.supervised.ensemble import (
 from greycells.tasks.supervised.reading import WordFront, same_length
 from greycells.tasks.supervised.task import MOST_MEMBERS, Supervised, read_valid
 from greycells.tasks.tag.spans import Scheme
-from greycells.tasks.task import RunOptions
+from greycells.training.estimator import RunOptions
 from greycells.training.validation import Comparison, Validation
 
 Sentences = list[list[str]]

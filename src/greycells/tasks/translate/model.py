@@ -28,10 +28,10 @@ from greycells.tasks.summary import counted, excerpt
 from greycells.tasks.supervised.ensemble import Examples, HeldOut, Hyperparameters, groups_of
 from greycells.tasks.supervised.reading import as_items, same_length
 from greycells.tasks.supervised.task import Supervised, read_valid
-from greycells.tasks.task import RunOptions
 from greycells.tasks.translate.metrics import translation_scores
 from greycells.tasks.translate.network import TranslationNetwork
 from greycells.tasks.translate.search import translate
+from greycells.training.estimator import RunOptions
 from greycells.training.validation import Comparison, Validation
 
 LONGEST_SENTENCE = 5_000  # characters; attention's cost grows with the square of the length

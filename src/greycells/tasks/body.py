@@ -1,0 +1,117 @@
+"""The middle of a task's network, from steps to steps: recurrent layers, or the user's own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from greycells.graph.cell import Cell, located
+from greycells.graph.node import CellError, Node, lift
+from greycells.graph.tracing import at_the_users_line
+from greycells.networks import operations as ops
+from greycells.networks.builder import applied
+from greycells.networks.graph import Graph, Vertex
+from greycells.networks.language import NetworkParameters
+from greycells.networks.tracing import NetworkFunction, trace
+
+
+@dataclass(frozen=True)
+class Body:
+    """Without a `network`, it is recurrent layers with these `options` of `Recurrent`."""
+
+    network: NetworkFunction | None
+    cell: Cell
+    hidden_size: int
+    layers: int
+    options: Mapping[str, Any]
+
+    def __call__(
+        self,
+        p: NetworkParameters,
+        x: Node,
+        *,
+        causal: bool,
+        per_step: bool,
+        name: str = "recurrent",
+    ) -> Node:
+        """The user's network lies in the scope `body`, and the recurrent layers have this `name`.
+
+        causal:   whether a step must not see later ones; if it may, the layers are bidirectional
+        per_step: whether the task needs a value for every step of x, which rules out a stride
+        """
+        if self.network is None:
+            sizes = self.hidden_size, self.layers
+            return p.recurrent(name, x, self.cell, *sizes, not causal, **self.options)
+        with at_the_users_line(self.network.function):
+            if len(names := self.network.input_names) != 1:
+                raise CellError(
+                    f"A task gives its network one input, but {self.network.name} takes "
+                    f"{', '.join(names)}. Write it as {self.network.name}(p, x)."
+                )
+        result = self.network(p.scope("body"), p.name("body_input", x))
+        with at_the_users_line(self.network.function):
+            if isinstance(result, tuple | list):
+                raise CellError("A task's network returns one value. Join several with concat.")
+            result = lift(result)
+        alone = trace(self.network, {"x": ops.Input(p.width(x))}, self.hidden_size)
+        if misfit := _misfit(alone, causal, per_step):
+            value, message = misfit
+            culprit = p.names.get(f"{p.key('body')}.{alone.name_of(value)}", result)
+            raise located(message, culprit.origin)
+        return p.name("body_output", result)
+
+
+def _misfit(graph: Graph, causal: bool, per_step: bool) -> tuple[int, str] | None:
+    """The value that a task cannot have in its body, and why."""
+    (output,), values = graph.outputs, graph.needed(graph.outputs)
+    axis = graph.types[output].axis
+    if not axis.is_time:
+        return output, (
+            "A task's network returns a value for each step, but this is one for each sequence. "
+            "Leave out pool: the task adds its own head."
+        )
+    if per_step and axis != graph.type_of("x").axis:
+        strided = (v for v, layer in graph.all(ops.Convolution, values) if layer.stride > 1)
+        return next(strided, output), (
+            "This task needs a value for every step, but a stride leaves steps out. "
+            "Use stride=1, with a dilation to look further."
+        )
+    for value in values if causal else ():
+        if reason := graph.looks_ahead([value]):
+            return value, (
+                f"This task predicts each step from the steps up to it, but {reason}. "
+                "Use only layers that read forward."
+            )
+    return None
+
+
+def task_dropout(x: Node, rate: float) -> Node:
+    """Dropout that is in the graph even at a rate of 0, so that fine-tuning can raise it."""
+    return applied(ops.Dropout(rate), x)
+
+
+def own_recurrences(graph: Graph) -> list[ops.Recurrence]:
+    """The recurrent layers that are the task's, and not of a user's network."""
+    users = _users_values(graph)
+    return [layer for value, layer in graph.all(ops.Recurrence) if value not in users]
+
+
+def retuned(graph: Graph, dropout: float, options: Mapping[str, Any]) -> Graph:
+    """The same network, with another rate of dropout and other options in the task's own layers."""
+    users, vertices = _users_values(graph), list(graph.vertices)
+    for value, operation, args in graph:
+        if value not in users and isinstance(operation, ops.Dropout):
+            vertices[value] = Vertex(ops.Dropout(dropout), args)
+        elif value not in users and isinstance(operation, ops.Recurrence):
+            vertices[value] = Vertex(replace(operation, dropout=dropout, **options), args)
+    return Graph(tuple(vertices), graph.outputs, graph.names, graph.shown)
+
+
+def _users_values(graph: Graph) -> set[int]:
+    values: set[int] = set()
+    for name, output in graph.names.items():
+        scope = name.removesuffix("body_output")
+        if scope != name and (first := graph.names.get(f"{scope}body_input")) is not None:
+            values.update(graph.needed([output], [first]))
+    return values
