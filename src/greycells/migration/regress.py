@@ -1,7 +1,12 @@
 """A regressor, from version 1."""
 
+from greycells.graph.node import Node
 from greycells.migration.example_layout import upgraded_layout
+from greycells.migration.supervised import Ensemble, scaling
 from greycells.migration.words import text_features
+from greycells.networks import operations as ops
+from greycells.networks.builder import applied
+from greycells.networks.language import NetworkParameters
 from greycells.storage.model_file import ModelFile
 
 
@@ -13,3 +18,9 @@ def upgrade(file: ModelFile) -> None:
     file.description["layout"] = upgraded_layout(file.description["layout"])
     if "words" in (schema := file.description["schema"]):
         schema["words"] = text_features(schema["words"])
+
+    def rescaled(p: NetworkParameters, standardized: Node) -> Node:
+        return applied(ops.Rescale(*scaling(schema["targets"])), standardized)
+
+    ensemble = Ensemble(file, len(schema["targets"]["centre"]))
+    ensemble.write(ensemble.causal if schema["per_step"] else ensemble.pooled, rescaled)

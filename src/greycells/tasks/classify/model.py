@@ -14,16 +14,27 @@ from msgspec import Meta
 
 from greycells.backends.protocol import Array, Indices
 from greycells.errors import InputError
-from greycells.layers.losses import cross_entropy
-from greycells.layers.parameters import Parameters
+from greycells.networks.graph import Graph
+from greycells.networks.tape import Tensor
+from greycells.networks.types import SEQUENCE
 from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.names import note_near_duplicates
 from greycells.storage.structs import Finite, require
 from greycells.tasks.classify.metrics import compare_with_commonest, confusion, macro_f1
+from greycells.tasks.classify.network import classifier, require_classifier
 from greycells.tasks.summary import counted, listed_counts, shown
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
-from greycells.tasks.supervised.ensemble import Examples, HeldOut, Hyperparameters, Which
-from greycells.tasks.supervised.judge import Judge, judge_defaults
+from greycells.tasks.supervised.defaults import pooled_defaults
+from greycells.tasks.supervised.ensemble import (
+    Batch,
+    Ensemble,
+    Examples,
+    HeldOut,
+    Hyperparameters,
+    Loss,
+    Which,
+)
+from greycells.tasks.supervised.feeding import cross_entropy
 from greycells.tasks.supervised.reading import (
     InputSchema,
     Items,
@@ -116,10 +127,8 @@ class Classifier(Supervised[Labelled, ClassifySchema, ExampleLayout]):
         if not items:
             return
         examples = Examples(self.reader_.encode(items))
-        log_temperature, adjustment = self.ensemble_.calibration
         for which in filter(len, examples.pieces()):
-            logits = self._forward(examples, which).astype(np.float64)
-            yield which, logits * np.exp(-log_temperature) + adjustment * self._rarity
+            yield which, self._forward(examples, ["logits"], which).astype(np.float64)
 
     def _study(self, data: Labelled) -> ClassifySchema:
         items, labels = data
@@ -156,28 +165,26 @@ class Classifier(Supervised[Labelled, ClassifySchema, ExampleLayout]):
         return Examples(self.reader_.encode(items), classes, self.reader_.groups(items))
 
     def _defaults(self, examples: Examples) -> Hyperparameters:
-        return judge_defaults(examples, bool(self.reader_.words), noisy=True)
+        return pooled_defaults(examples, bool(self.reader_.words), noisy=True)
 
-    def _member(self, parameters: Parameters, name: str) -> Judge:
-        return Judge(
-            parameters,
-            name,
-            self.cell_,
-            self.hyperparameters_,
-            self.reader_,
-            len(self.classes_),
-            cross_entropy,
-        )
+    def _graph(self) -> Graph:
+        return classifier(self.reader_.source, self._body(), self.hyperparameters_, self._rarity)
 
-    def _calibration_size(self) -> int:
-        return 2
+    def _check_graph(self, graph: Graph) -> None:
+        require_classifier(graph, self.reader_.source, self._scopes, len(self.classes_))
 
-    def _validate(self, held_out: HeldOut) -> Validation:
+    def _feed(self, batch: Batch) -> dict[str, Tensor]:
+        return self.reader_.feed(batch, self.hyperparameters_.dropout)
+
+    def _loss(self) -> Loss:
+        return cross_entropy(len(self.classes_), SEQUENCE)
+
+    def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         """With unbalanced classes, the logits of rare ones are raised (Menon et al., 2021).
 
         The amount of this logit adjustment is chosen for the best sum of accuracy and macro F1.
         """
-        logits, wanted = held_out.outputs(self.ensemble_), held_out.answers()
+        logits, wanted = held_out.outputs(ensemble), held_out.answers()
         loss, temperature = best_temperature(logits, wanted)
 
         def predicted(adjustment: float) -> Indices:
@@ -189,7 +196,7 @@ class Classifier(Supervised[Labelled, ClassifySchema, ExampleLayout]):
 
         unbalanced = bool(np.sort(self._rarity)[len(self._rarity) // 2] > np.log(UNBALANCED))
         adjustment = max((0.0, 0.25, 0.5, 0.75, 1.0), key=quality) if unbalanced else 0.0
-        self.ensemble_.calibration[:] = np.log(temperature), adjustment
+        ensemble.calibrate(log_temperature=np.log(temperature), logit_adjustment=adjustment)
         trained_on, given = held_out.training.answers, predicted(adjustment)
         return Validation(loss, compare_with_commonest(wanted, given, trained_on, unbalanced))
 

@@ -11,18 +11,31 @@ from msgspec.structs import replace
 from greycells.backends.protocol import Array
 from greycells.data.ragged import Ragged
 from greycells.errors import InputError
-from greycells.layers.losses import squared_error
 from greycells.layers.model import bidirectional
-from greycells.layers.parameters import Parameters
+from greycells.networks.executor import Executor
+from greycells.networks.graph import Graph
+from greycells.networks.streaming.ports import open_stream
+from greycells.networks.streaming.stream import Stream
+from greycells.networks.tape import Tensor
+from greycells.networks.types import SEQUENCE, Axis, Type
 from greycells.readers.example_layout import ExampleLayout
 from greycells.storage.model_file import ModelFile
 from greycells.storage.structs import Size, from_plain, require
-from greycells.tasks.regress import following
+from greycells.tasks.regress import signals
+from greycells.tasks.regress.network import regressor
 from greycells.tasks.regress.schema import Paired, RegressSchema
-from greycells.tasks.regress.stream import SignalStream
 from greycells.tasks.summary import counted
-from greycells.tasks.supervised.ensemble import Ensemble, Examples, HeldOut, Hyperparameters, Member
-from greycells.tasks.supervised.judge import Judge, judge_defaults
+from greycells.tasks.supervised.defaults import pooled_defaults
+from greycells.tasks.supervised.ensemble import (
+    Batch,
+    Ensemble,
+    Examples,
+    HeldOut,
+    Hyperparameters,
+    Loss,
+)
+from greycells.tasks.supervised.feeding import squared_error
+from greycells.tasks.supervised.network import TIME, require_ensemble
 from greycells.tasks.supervised.reading import (
     Items,
     Reader,
@@ -76,13 +89,12 @@ class Regressor(Supervised[Paired, RegressSchema, ExampleLayout]):
         each = np.split(values, np.cumsum([len(item) for item in items])[:-1])
         return np.stack(each) if isinstance(X, np.ndarray) and X.dtype != object else each
 
-    def stream(self, **options: Any) -> SignalStream:
+    def stream(self, **options: Any) -> Stream:
         """From each step's features to its prediction, if y had a value for each step."""
         self._require_fitted()
         if not self.schema_.per_step:
             raise bidirectional("A Regressor with one answer for each sequence")
-        members: Any = self.ensemble_.members
-        return SignalStream(members, self.schema_, **options)
+        return open_stream(self.executor_, scalar=self.schema_.scalar, **options)
 
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
         """`mae`, `mse`, and `r2`, the share of y's variance that is explained."""
@@ -122,7 +134,7 @@ class Regressor(Supervised[Paired, RegressSchema, ExampleLayout]):
             self.sample_rate_ = from_plain(rate, Size)
 
     def _values(self, items: Items) -> Array:
-        return self.schema_.targets.restore(self._forward(Examples(self.reader_.encode(items))))
+        return self._forward(Examples(self.reader_.encode(items)))
 
     def _targets(self, data: Paired) -> Array:
         values = data.values(self.schema_.per_step)
@@ -153,51 +165,54 @@ class Regressor(Supervised[Paired, RegressSchema, ExampleLayout]):
         return Examples(inputs, answers, self.reader_.groups(data.items))
 
     def _is_signal(self, examples: Examples) -> bool:
-        return self.schema_.per_step and examples.inputs.sequences.steps > following.LONG
+        return self.schema_.per_step and examples.inputs.sequences.steps > signals.LONG
 
     def _defaults(self, examples: Examples) -> Hyperparameters:
-        hparams = judge_defaults(examples, bool(self.reader_.words), noisy=False)
+        hparams = pooled_defaults(examples, bool(self.reader_.words), noisy=False)
         if self._is_signal(examples):
             return replace(
                 hparams, hidden_size=32, batch_size=16, weight_decay=0.0, passes=100, members=1
             )
         return hparams
 
-    def _member(self, parameters: Parameters, name: str) -> Member:
-        if self.schema_.per_step:
-            sizes = self.reader_.facts()["features"], self._outputs
-            return following.Follower(parameters, name, self.cell_, self.hyperparameters_, *sizes)
-        return Judge(
-            parameters,
-            name,
-            self.cell_,
-            self.hyperparameters_,
-            self.reader_,
-            self._outputs,
-            squared_error,
-        )
+    @property
+    def _axis(self) -> Axis:
+        return TIME if self.schema_.per_step else SEQUENCE
+
+    def _graph(self) -> Graph:
+        return regressor(self.reader_.source, self._body(), self.hyperparameters_, self.schema_)
+
+    def _check_graph(self, graph: Graph) -> None:
+        output = Type(self._outputs, self._axis, "raw")
+        require_ensemble(graph, self.reader_.source, self._scopes, output)
+
+    def _feed(self, batch: Batch) -> dict[str, Tensor]:
+        augmentation = 0.0 if self.schema_.per_step else self.hyperparameters_.dropout
+        return self.reader_.feed(batch, augmentation)
+
+    def _loss(self) -> Loss:
+        return squared_error(self._outputs, self._axis)
 
     def _positions_at_once(self, examples: Examples) -> int:
         if not self._is_signal(examples):
             return super()._positions_at_once(examples)
-        return self.hyperparameters_.batch_size * following.WINDOW // self.hyperparameters_.members
+        return self.hyperparameters_.batch_size * signals.WINDOW // self.hyperparameters_.members
 
-    def _objective(self, learner: Ensemble, examples: Examples, valid: Examples | None) -> Any:
+    def _objective(self, learner: Executor, examples: Examples, valid: Examples | None) -> Any:
         if not self._is_signal(examples):
             return super()._objective(learner, examples, valid)
-        blocks = following.blocks_of(examples)
+        blocks = signals.blocks_of(examples)
         if valid is None:
             chosen = blocks.spread(min(blocks.tokens // 10, 100_000))
-            blocks, valid = blocks[~chosen], following.as_examples(examples, blocks[chosen])
+            blocks, valid = blocks[~chosen], signals.as_examples(examples, blocks[chosen])
         held_out = HeldOut(valid, [np.arange(len(valid))] * self.hyperparameters_.members, examples)
-        return following.SignalObjective(
-            learner, examples, blocks, self.hyperparameters_, self._validator(learner, held_out)
-        )
+        ensemble, validate = self._ensemble(learner), self._validator(learner, held_out)
+        return signals.signal_objective(ensemble, examples, blocks, self.hyperparameters_, validate)
 
-    def _validate(self, held_out: HeldOut) -> Validation:
+    def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         """The loss is of standardised targets, and the comparison in the targets' own units."""
         wanted, mean = _rows(held_out.answers()), _rows(held_out.training.answers).mean(axis=0)
-        squares = np.square(held_out.outputs(self.ensemble_) - wanted, dtype=np.float64)
+        squares = np.square(held_out.outputs(ensemble) - wanted, dtype=np.float64)
         variances = np.square(self.schema_.targets.spread)
         comparison = Comparison.of(
             "mean squared error",

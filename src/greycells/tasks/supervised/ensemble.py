@@ -18,9 +18,11 @@ from greycells.backends.protocol import Array, Backend
 from greycells.backends.sequences import Sequences
 from greycells.data.ragged import Ragged
 from greycells.data.shuffling import shuffled
+from greycells.forking import cached_property
 from greycells.graph.node import Node
 from greycells.layers.parameters import Parameter, Parameters
-from greycells.networks.executor import Executor, Key
+from greycells.networks.executor import Executor, Key, Plan
+from greycells.networks.language import NetworkParameters
 from greycells.networks.operations import Input
 from greycells.networks.tape import Steps, Tape, Tensor
 from greycells.storage.structs import Rate, Size, Struct
@@ -138,7 +140,6 @@ class Ensemble:
         self.executor, self.scopes, self.feed, self.loss = executor, scopes, feed, loss
         self.backend, self.parameters = executor.backend, executor.parameters
         self.ranks = ranks  # who share the work of `values`
-        self._with_loss: dict[str, Executor] = {}
 
     def values(
         self, examples: Examples, wanted: Sequence[Key] | None = None, which: Which | None = None
@@ -155,14 +156,22 @@ class Ensemble:
     def mean_loss(self, tape: Tape, scope: str, batch: Batch) -> float:
         """One member's, which starts the tape's backward pass."""
         given = self.feed(batch) | self.loss.feed(batch)
-        terms = self.with_loss(scope).plan(None, tuple(given))(tape, *given.values()).outputs[0]
+        terms = self.loss_plan(scope, tuple(given))(tape, *given.values()).outputs[0]
         return float(np.asarray(terms.value).mean())
 
-    def with_loss(self, scope: str) -> Executor:
-        if scope not in self._with_loss:
-            function, inputs, _ = self.loss
-            self._with_loss[scope] = self.executor.extended(function, [f"{scope}outputs"], inputs)
-        return self._with_loss[scope]
+    def loss_plan(self, scope: str, given: Sequence[str]) -> Plan:
+        losses = self.with_losses
+        return losses.plan([losses.graph.outputs[self.scopes.index(scope)]], given)
+
+    @cached_property
+    def with_losses(self) -> Executor:
+        """The same weights in a graph whose outputs are the members' losses."""
+        count, (function, inputs, _) = len(self.scopes), self.loss
+
+        def losses(p: NetworkParameters, *values: Node) -> list[Node]:
+            return [function(p, outputs, *values[count:]) for outputs in values[:count]]
+
+        return self.executor.extended(losses, [f"{scope}outputs" for scope in self.scopes], inputs)
 
     def calibrate(self, **values: Any) -> None:
         """Set vectors of the scope `calibration`. As weights, they are kept with the best ones."""

@@ -1,25 +1,25 @@
-"""The front of a network: from texts or numeric sequences to a vector for each position."""
+"""Check the texts or numeric sequences that a user gives, and encode them as a schema says."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.backends.randomness import new_seed, random_bits
 from greycells.data.ragged import Ragged
-from greycells.data.word_features import Bags, TextFeatures, Words
+from greycells.data.word_features import TextFeatures, Words
 from greycells.errors import InputError
-from greycells.layers.bags import BagEmbedding
-from greycells.layers.parameters import Parameters
-from greycells.layers.tape import Flow, Tape
+from greycells.networks.operations.inputs import WILDEST
+from greycells.networks.tape import Tensor
 from greycells.storage.structs import Struct, require
 from greycells.tasks.summary import counted, excerpt
-from greycells.tasks.supervised.ensemble import Hyperparameters, Which, groups_of
-from greycells.tasks.supervised.scaling import MOST_DEVIATIONS, Scaling
+from greycells.tasks.supervised.ensemble import Batch, Which, groups_of
+from greycells.tasks.supervised.feeding import feed_numbers, feed_words
+from greycells.tasks.supervised.network import Source
+from greycells.tasks.supervised.scaling import Scaling
 
 logger = logging.getLogger("greycells")
 
@@ -109,6 +109,10 @@ class Reader:
         self.numbers = schema.numbers
         self.channels = len(self.numbers.centre) if self.numbers else 0
 
+    @property
+    def source(self) -> Source:
+        return len(self.words.known) if self.words else cast(Scaling, self.numbers)
+
     def facts(self) -> dict[str, Any]:
         if self.words:
             return {"input": "text", "features": len(self.words.known)}
@@ -126,9 +130,9 @@ class Reader:
         if missing := int(np.isnan(steps.values).sum()):
             logger.warning("%d missing value(s) are read as their feature's mean.", missing)
         standard = self.numbers.apply(steps.values)
-        if wild := int(np.count_nonzero(np.abs(standard) == MOST_DEVIATIONS)):
+        if wild := int(np.count_nonzero(np.abs(standard) == WILDEST)):
             logger.warning(
-                f"{counted(wild, 'value')} lay over {MOST_DEVIATIONS:,.0f} standard deviations "
+                f"{counted(wild, 'value')} lay over {WILDEST:,.0f} standard deviations "
                 "from the training data's mean, and had to be clipped. Check the inputs' units."
             )
         return Ragged(standard, steps.sequences)
@@ -137,12 +141,8 @@ class Reader:
         """A repeated text must not be both learned from and validated on."""
         return groups_of(items) if self.words else None
 
-    def front(
-        self, parameters: Parameters, name: str, plan: Hyperparameters
-    ) -> WordFront | NumberFront:
-        if self.words:
-            return WordFront(parameters, name, len(self.words.known), plan)
-        return NumberFront(self.channels, plan.dropout)
+    def feed(self, batch: Batch, augmentation: float) -> dict[str, Tensor]:
+        return (feed_words if self.words else feed_numbers)(batch, augmentation)
 
 
 def _stacked(items: Sequence[Any], features: int) -> Ragged:
@@ -153,44 +153,3 @@ def _stacked(items: Sequence[Any], features: int) -> Ragged:
                 f"expects {features} feature(s) at each step."
             )
     return Ragged.of(items)
-
-
-class WordFront:
-    def __init__(
-        self, parameters: Parameters, name: str, features: int, plan: Hyperparameters
-    ) -> None:
-        self.output_size, self.dropout = plan.embedding_size, plan.dropout
-        self.embedding = BagEmbedding(
-            parameters, f"{name}.embedding", features, self.output_size, 0.05
-        )
-
-    def __call__(self, tape: Tape, bags: Bags) -> Flow:
-        count = bags.sequences.positions
-        positions, features, scales = bags.positions, bags.features, bags.scales
-        if tape.rng:
-            # Hiding what names a word teaches the network to read those that it has never seen.
-            rate = np.float32(self.dropout / 2)
-            # A draw follows from the position in the whole batch, whichever rank holds it.
-            seed = np.array([new_seed(tape.rng)], np.uint32)
-            places = np.arange(tape.first_row, tape.first_row + count, dtype=np.uint32)
-            hidden = random_bits(seed + 1, places, 0) < rate * 2**24
-            kept = random_bits(seed, places[positions], features.astype(np.uint32)) >= rate * 2**24
-            kept &= ~(bags.is_identity & hidden[positions])
-            positions, features, scales = positions[kept], features[kept], scales[kept] / (1 - rate)
-            self.embedding.note_rows(tape, features)
-        return tape.dropout(self.embedding(tape, count, positions, features, scales), self.dropout)
-
-
-class NumberFront:
-    """Noise does for measurements what dropout does for words."""
-
-    def __init__(self, features: int, noise: float) -> None:
-        self.output_size, self.noise = features, noise
-
-    def __call__(self, tape: Tape, steps: Ragged) -> Flow:
-        if tape.rng and self.noise:
-            # Earlier ranks' noise is drawn too, and dropped.
-            shape = tape.first_row + len(steps.values), self.output_size
-            noise = np.random.default_rng(new_seed(tape.rng)).standard_normal(shape, np.float32)
-            return Flow(steps.values + self.noise * noise[tape.first_row :])
-        return Flow(steps.values.astype(tape.backend.dtype, copy=False))

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from greycells.backends.protocol import Array
+from greycells.networks.operations.inputs import WILDEST
 from greycells.storage.structs import Finite, Positive, Struct, require
 
 ROUNDING = 1e-14  # of a column's magnitude; values that differ by less are one value
-MOST_DEVIATIONS = 1e4  # a value is clipped to so many, which float32 can square
 
 
 class Scaling(Struct, frozen=True):
@@ -29,12 +29,15 @@ class Scaling(Struct, frozen=True):
         centre = np.where(varies, known.mean(axis=0).filled(0), known.max(axis=0).filled(0))
         return cls(centre.tolist(), np.where(varies & (spread > 0), spread, 1.0).tolist())
 
+    def arrays(self) -> tuple[Array, Array]:
+        return np.array(self.centre, np.float64), np.array(self.spread, np.float64)
+
     def apply(self, values: Array) -> Array:
         """In float32. A missing value becomes 0, which is its column's mean."""
         with np.errstate(over="ignore"):
             standard = (values - self.centre) / self.spread
         standard[np.isnan(standard)] = 0
-        return np.clip(standard, -MOST_DEVIATIONS, MOST_DEVIATIONS).astype(np.float32)
+        return np.clip(standard, -WILDEST, WILDEST).astype(np.float32)
 
     def restore(self, standard: Array) -> Array:
         return standard * np.array(self.spread) + self.centre

@@ -1,4 +1,4 @@
-"""`Tagger`, and its network."""
+"""`Tagger`: one tag for each word of a sentence."""
 
 from __future__ import annotations
 
@@ -14,29 +14,30 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
 from greycells.data.ragged import Ragged
-from greycells.data.word_features import Bags, WordFeatures
+from greycells.data.word_features import WordFeatures
 from greycells.errors import InputError
-from greycells.graph.cell import Cell
-from greycells.layers.dense import Dense
-from greycells.layers.encoding import run_stack
-from greycells.layers.losses import cross_entropy
-from greycells.layers.parameters import Parameters
-from greycells.layers.stack import Stack
-from greycells.layers.tape import Flow, Tape
+from greycells.networks.graph import Graph
+from greycells.networks.tape import Tensor
 from greycells.readers.splitting import Segmentation
 from greycells.readers.tag_columns import TagLayout
 from greycells.storage.structs import Struct, require
 from greycells.tasks.summary import counted, excerpt, listed_counts
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
 from greycells.tasks.supervised.ensemble import (
+    Batch,
+    Ensemble,
     Examples,
     HeldOut,
     Hyperparameters,
+    Loss,
     batch_size_for,
     groups_of,
 )
-from greycells.tasks.supervised.reading import WordFront, same_length
+from greycells.tasks.supervised.feeding import cross_entropy, feed_words
+from greycells.tasks.supervised.network import TIME
+from greycells.tasks.supervised.reading import same_length
 from greycells.tasks.supervised.task import MOST_MEMBERS, Supervised, read_valid
+from greycells.tasks.tag.network import require_tagger, tagger
 from greycells.tasks.tag.spans import Scheme
 from greycells.training.estimator import RunOptions
 from greycells.training.validation import Comparison, Validation
@@ -45,30 +46,6 @@ Sentences = list[list[str]]
 Data = tuple[Sentences, Sentences]  # the words and their tags
 
 logger = logging.getLogger("greycells")
-
-
-class TagNetwork:
-    def __init__(
-        self,
-        parameters: Parameters,
-        name: str,
-        cell: Cell,
-        plan: Hyperparameters,
-        features: int,
-        tags: int,
-    ) -> None:
-        self.dropout, self.front = plan.dropout, WordFront(parameters, name, features, plan)
-        sizes = plan.embedding_size, plan.hidden_size, plan.layers
-        self.stack = Stack(parameters, cell, *sizes, bidirectional=True, prefix=f"{name}.")
-        self.output = Dense(parameters, f"{name}.output", self.stack.output_size + sizes[0], tags)
-
-    def __call__(self, tape: Tape, words: Bags) -> Flow:
-        x = self.front(tape, words)
-        context = run_stack(tape, self.stack, x, words.sequences, dropout=self.dropout)[0]
-        return self.output(tape, tape.join(x, tape.dropout(context, self.dropout)))
-
-    def loss(self, tape: Tape, words: Bags, tags: Ragged) -> float:
-        return cross_entropy(tape, self(tape, words), tags.values)
 
 
 class TagSchema(Struct, frozen=True):
@@ -115,8 +92,7 @@ class Tagger(Supervised[Data, TagSchema, TagLayout]):
         if not any(sentences):
             return [[] for _ in sentences]
         words = self.schema_.words.encode(sentences)
-        logits = self._forward(Examples(words))
-        return self._decode(logits, words.sequences, *self.ensemble_.calibration)
+        return self._decode(self._forward(Examples(words)), words.sequences)
 
     def evaluate(self, sentences: Any, tags: Any) -> dict[str, Any]:
         """`accuracy` over the words; and `span_f1`, where the tags mark spans in any scheme."""
@@ -137,13 +113,14 @@ class Tagger(Supervised[Data, TagSchema, TagLayout]):
         scheme = self.schema_.scheme
         return scheme if scheme and scheme.reads(set(chain(*tags))) else None
 
-    def _decode(
-        self, logits: Array, sequences: Sequences, log_temperature: float, outside_penalty: float
-    ) -> Sentences:
+    @property
+    def _is_outside(self) -> Array:
+        scheme = self.schema_.scheme
+        return np.array([bool(scheme and tag == scheme.outside) for tag in self.tags_])
+
+    def _decode(self, scores: Array, sequences: Sequences) -> Sentences:
         if (scheme := self.schema_.scheme) is None:
-            return self._names(Ragged(logits.argmax(axis=1), sequences))
-        is_outside = np.array(self.tags_) == scheme.outside
-        scores = log_softmax(logits * np.exp(-log_temperature)) - outside_penalty * is_outside
+            return self._names(Ragged(scores.argmax(axis=1), sequences))
         return self._names(Ragged(scheme.best_valid_tags(scores, sequences, self.tags_), sequences))
 
     def _names(self, tags: Ragged) -> Sentences:
@@ -194,26 +171,32 @@ class Tagger(Supervised[Data, TagSchema, TagLayout]):
             96, 64, 1, 0.5, batch_size, 0.008, 0.05, passes=12, members=MOST_MEMBERS
         )
 
-    def _member(self, parameters: Parameters, name: str) -> TagNetwork:
-        sizes = len(self.schema_.words.known), len(self.tags_)
-        return TagNetwork(parameters, name, self.cell_, self.hyperparameters_, *sizes)
+    def _graph(self) -> Graph:
+        features = len(self.schema_.words.known)
+        return tagger(features, self._body(), self.hyperparameters_, self._is_outside)
 
-    def _calibration_size(self) -> int:
-        return 2
+    def _check_graph(self, graph: Graph) -> None:
+        require_tagger(graph, len(self.schema_.words.known), self._scopes, len(self.tags_))
 
-    def _validate(self, held_out: HeldOut) -> Validation:
+    def _feed(self, batch: Batch) -> dict[str, Tensor]:
+        return feed_words(batch, self.hyperparameters_.dropout)
+
+    def _loss(self) -> Loss:
+        return cross_entropy(len(self.tags_), TIME)
+
+    def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         """F1 is highest if a span is opened at a chance of F1 / 2 (Lipton et al., 2014), not 1/2.
 
         So O is handicapped by those odds, which is steadier than a search on a few spans.
         """
-        logits, wanted = held_out.outputs(self.ensemble_), held_out.answers()
+        logits, wanted = held_out.outputs(ensemble), held_out.answers()
         loss, temperature = best_temperature(logits, wanted.values)
         outside_penalty = 0.0
         if (scheme := self.schema_.scheme) and np.isfinite(loss):
-            given = self._decode(logits, wanted.sequences, np.log(temperature), 0.0)
+            given = self._decode(log_softmax(logits / temperature), wanted.sequences)
             f1 = max(scheme.f1(self._names(wanted), given), 0.3)
             outside_penalty = np.log((2 - f1) / f1)
-        self.ensemble_.calibration[:] = np.log(temperature), outside_penalty
+        ensemble.calibrate(log_temperature=np.log(temperature), outside_penalty=outside_penalty)
         commonest = np.bincount(held_out.training.answers.values).argmax()
         comparison = Comparison.of(
             "accuracy",
