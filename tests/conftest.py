@@ -56,3 +56,10 @@ def shared_data():
 def random_networks():
     """A function that gives the strategy of `random_networks.py`."""
     return runpy.run_path(str(Path(__file__).with_name("random_networks.py")))["networks"]
+
+
+@pytest.fixture(scope="session")
+def random_network_parts():
+    """What that strategy draws from: the class of a case, its blocks' names and its endings'."""
+    names = runpy.run_path(str(Path(__file__).with_name("random_networks.py")))
+    return names["Case"], [*names["CAUSAL"], *names["LOOKING_AHEAD"]], [*names["ENDINGS"]]

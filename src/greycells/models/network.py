@@ -25,7 +25,7 @@ from greycells.networks.streaming.stream import Stream
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.tracing import NetworkLike, find_network, trace
 from greycells.storage.model_file import ModelFile, write_model
-from greycells.storage.structs import Struct, from_plain, to_plain
+from greycells.storage.structs import Struct, from_plain, require, to_plain
 
 State = tuple[Array, ...]
 Backward = Callable[..., tuple[Any, State, dict[str, Array]]]
@@ -83,6 +83,9 @@ class Network(Model):
         graph = executor.graph
         self._entries = [_entry(graph, value) for value in graph.inputs]
         self._output_types = [graph.types[value] for value in graph.outputs]
+        # Any other output may be a view of an input, a state or what a backward pass reads.
+        last = graph.vertices[graph.outputs[0]].operation
+        self._is_new = len(graph.outputs) == 1 and isinstance(last, ops.Recurrence | ops.Linear)
         self.input_size = _one_or_all([graph.types[value].width for value in self._entries])
         self.output_size = _one_or_all([found.width for found in self._output_types])
 
@@ -130,10 +133,14 @@ class Network(Model):
         """As a call, and then every gate and state as (batch, time, width): "l0.forget", "l0.c"."""
         graph, gates = self.graph, dict[str, Tensor]()
         batch = Batch(graph, self.executor.backend, x, lengths, resets)
-        results, _ = self._run(self._tape(training, traces=gates), batch, state, graph.shown)
+        results, _ = self._run(
+            self._tape(training, traces=gates), batch, state, [*graph.shown.values()]
+        )
         traces = {name: batch.padded(gate.value, gate.steps) for name, gate in gates.items()}
         for name, shown in zip(graph.shown, results.outputs[len(graph.outputs) :], strict=True):
-            traces[name] = batch.padded(shown.value, shown.steps, graph.type_of(name).axis)
+            traces[name] = batch.padded(
+                shown.value, shown.steps, graph.types[graph.shown[name]].axis
+            )
         return *self._returned(batch, results), traces
 
     def vjp(
@@ -154,6 +161,7 @@ class Network(Model):
         tape, count = self._tape(training, records=True), len(graph.outputs)
         results, initial = self._run(tape, batch, state, self._entries, needs_state=True)
         outputs, entries = results.outputs[:count], results.outputs[count:]
+        run_backward = tape.retained()
 
         def backward(d_outputs: Any, d_state: Any = None) -> tuple[Any, State, dict[str, Array]]:
             if count > 1 and not (isinstance(d_outputs, tuple | list) and len(d_outputs) == count):
@@ -172,12 +180,9 @@ class Network(Model):
                 strict=False,
             )
             tape.gradients = parameters.zeros()
-            tape.clear_gradients()
             for leaf in (*batch.inputs, *initial):
                 leaf.gradient = None
-            for tensor, gradient in seeds:
-                tape.send(tensor, gradient, borrowed=True)
-            tape.backward(retain=True)
+            run_backward(seeds)
             d_x = [
                 batch.padded(tape.gradient_of(entry), entry.steps, graph.types[value].axis)
                 for entry, value in zip(entries, self._entries, strict=True)
@@ -209,16 +214,9 @@ class Network(Model):
             batch.padded(output.value, output.steps, found.axis)
             for output, found in zip(results.outputs, self._output_types, strict=False)
         ]
-        if not self._returns_new_arrays:
+        if not self._is_new:
             outputs = list(map(np.array, outputs))
         return _one_or_all(outputs), tuple(np.asarray(part.value) for part in results.state)
-
-    @property
-    def _returns_new_arrays(self) -> bool:
-        """Or else an output may be a view of an input, a state or what a backward pass reads."""
-        graph = self.graph
-        last = graph.vertices[graph.outputs[0]].operation
-        return len(graph.outputs) == 1 and isinstance(last, ops.Recurrence | ops.Linear)
 
     def stream(self, **options: Any) -> Stream:
         """Today's weights, to be run a sample or a block at a time. `Stream` has the options.
@@ -292,7 +290,9 @@ def _traced(network: NetworkLike, input_size: Any, hidden_size: int | None) -> G
 def _entry(graph: Graph, value: int) -> int:
     """Where an input first is numbers: itself, or for tokens their first embedding."""
     while graph.types[value].kind in ("tokens", "bags"):
-        value = next(v for v, _, args in graph if args[:1] == (value,))
+        readers = [reader for reader, _, args in graph if args[:1] == (value,)]
+        require(readers, "The network never uses one of its inputs of tokens. Leave that out.")
+        value = readers[0]
     return value
 
 

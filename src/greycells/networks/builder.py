@@ -1,6 +1,6 @@
 """Turn traced nodes into a graph: find each one's type, and fuse the arithmetic between layers."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 
 from greycells.graph.cell import located
@@ -74,17 +74,17 @@ class Builder:
         return self._values[node]
 
     def graph(
-        self, outputs: Sequence[Node], names: Mapping[str, Node], shown: Iterable[str]
+        self, outputs: Sequence[Node], names: Mapping[str, Node], shown: Mapping[str, Node]
     ) -> Graph:
         """Of a new network, what no output reads is left out."""
-        results, shown = tuple(map(self.value, outputs)), tuple(shown)
-        values = {name: self.value(names[name]) for name in shown}
-        values |= {name: self._values[node] for name, node in names.items() if node in self._values}
+        results = tuple(map(self.value, outputs))
+        gates = {name: self.value(node) for name, node in shown.items()}
+        values = {name: self._values[node] for name, node in names.items() if node in self._values}
         if self._base:
             return Graph(
                 tuple(self._vertices), results, self._base.names | values, self._base.shown
             )
-        kept = {*results, *(values[name] for name in shown)}
+        kept = {*results, *gates.values()}
         for value in reversed(range(len(self._vertices))):
             kept.update(self._vertices[value].args if value in kept else ())
         inputs = [self._values[node] for node in self._inputs]  # first, in the arguments' order
@@ -94,7 +94,7 @@ class Builder:
             tuple(Vertex(v.operation, tuple(place[arg] for arg in v.args)) for v in vertices),
             tuple(place[value] for value in results),
             {name: place[value] for name, value in values.items() if value in place},
-            shown,
+            {name: place[value] for name, value in gates.items()},
         )
 
     def _add(self, node: Node) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, TypeVar
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from greycells.forking import cached_property
 from greycells.graph.node import CellError
@@ -32,15 +32,15 @@ class Graph(Struct, frozen=True, eq=False, dict=True):
     vertices: Annotated[tuple[Vertex, ...], Meta(max_length=MAX_OPERATIONS)]
     outputs: Annotated[tuple[Count, ...], Meta(min_length=1)]
     names: dict[Name, Count]
-    shown: tuple[Name, ...] = ()  # the names that a trace shows, beside the cells' gates
+    shown: dict[Name, Count] = field(default_factory=dict)  # in a trace, beside the cells' gates
 
     def __post_init__(self) -> None:
-        require(max((*self.outputs, *self.names.values())) < len(self.types), "A value is missing.")
-        require(self.names.keys() >= set(self.shown), "A value to show is missing.")
+        results = *self.outputs, *self.shown.values()
+        require(max((*results, *self.names.values())) < len(self.types), "A value is missing.")
         require(set(self.names.values()) >= set(self.inputs), "An input has no name.")
         layers = [v.operation.name for v in self.vertices if hasattr(v.operation, "name")]
         require(len(set(layers)) == len(layers), "Two layers have one name.")
-        for found in (self.types[value] for value in (*self.outputs, *map(self.value, self.shown))):
+        for found in (self.types[value] for value in results):
             if found.kind not in ("numbers", "raw") or found.axis == SHARED:
                 raise CellError("A network returns numbers that depend on its input.")
 

@@ -52,7 +52,7 @@ class NetworkParameters:
     def __init__(self, builder: Builder) -> None:
         self._builder, self._prefix = builder, ""
         self.names: dict[str, Node] = {}
-        self.shown: list[str] = []
+        self.shown: dict[str, Node] = {}
 
     def linear(
         self, name: str, *values: Node, size: int | None = None, bias: float | None = 0.0
@@ -125,8 +125,10 @@ class NetworkParameters:
 
     def gate(self, name: str, value: Node) -> Node:
         """Return the value, and show it under this name in traces."""
-        self.shown.append(self.key(name))
-        return self.name(name, value)
+        if (key := self.key(name)) in self.shown:
+            raise CellError(name_used_twice(key))
+        self.shown[key] = lift(value)
+        return value
 
     def width(self, value: Node) -> int:
         """How many features a value has."""

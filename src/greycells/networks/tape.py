@@ -6,7 +6,7 @@ function that gets the value's gradient and `send`s a share of it to each argume
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -66,7 +66,7 @@ class Tensor:
     """A (rows, width) value, and the gradient that has reached it. A state has three axes."""
 
     value: Array
-    steps: Steps = field(default_factory=lambda: SHARED_ROW)
+    steps: Steps = SHARED_ROW
     needs_gradient: bool = True
     gradient: Array | None = None
     owns_gradient: bool = False  # whether it may be added to in place
@@ -162,17 +162,28 @@ class Tape:
 
         return self.record(backend.take_rows(x.value, rows), steps, backward)
 
-    def backward(self, retain: bool = False) -> None:
-        """Run the backward pass, freeing each step's arrays unless it is to `retain` them."""
-        pending = list(self._backward) if retain else self._backward
-        while pending:
-            pending.pop()[1]()
+    def backward(self) -> None:
+        """Run the backward pass, freeing each step's arrays as it goes."""
+        while self._backward:
+            self._backward.pop()[1]()
 
-    def clear_gradients(self) -> None:
-        """Of every recorded result, so that a retained pass can be run again."""
-        for results, _ in self._backward:
-            for result in results:
-                result.gradient = None
+    def retained(self) -> Callable[[Iterable[tuple[Tensor, Array]]], None]:
+        """The backward pass as a function that can run many times, from tensors' gradients.
+
+        The tape lets go of it. They would form a cycle, whose arrays could not be used again soon.
+        """
+        steps, self._backward = self._backward, []
+
+        def backward(seeds: Iterable[tuple[Tensor, Array]]) -> None:
+            for results, _ in steps:
+                for result in results:
+                    result.gradient = None
+            for tensor, gradient in seeds:
+                self.send(tensor, gradient, borrowed=True)
+            for _, step in reversed(steps):
+                step()
+
+        return backward
 
     def use_rows(self, table: Parameter, rows: Indices | None) -> None:
         """Note which rows of a large table get a gradient; None is all of them."""

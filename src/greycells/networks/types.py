@@ -22,7 +22,7 @@ class Axis(NamedTuple):
 
     @property
     def is_time(self) -> bool:
-        return self not in (SEQUENCE, SHARED)
+        return self.name not in ("sequence", "shared")
 
     def __str__(self) -> str:
         return {SEQUENCE: "each sequence", SHARED: "all"}.get(self, f"each step of {self.name}")
