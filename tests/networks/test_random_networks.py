@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from greycells import load
@@ -32,7 +32,7 @@ def other_state(case):
     return case.network(seed=1, precision="float64")(case.inputs(len(LENGTHS), 5))[1]
 
 
-@settings(max_examples=25, phases=[Phase.generate])
+@settings(max_examples=25)
 @given(data=st.data())
 def test_kernels_agree_with_the_reference(random_networks, data):
     case = data.draw(random_networks())
@@ -50,7 +50,7 @@ def test_kernels_agree_with_the_reference(random_networks, data):
     close(tuple(found[2].values()), tuple(expected[2].values()))
 
 
-@settings(max_examples=60, phases=[Phase.generate])
+@settings(max_examples=60)
 @given(data=st.data())
 def test_gradients_agree_with_finite_differences(random_networks, data):
     case = data.draw(random_networks())
@@ -72,7 +72,7 @@ def test_gradients_agree_with_finite_differences(random_networks, data):
     assert (loss(1e-7) - loss(-1e-7)) / 2e-7 == pytest.approx(slope, rel=1e-4, abs=1e-5)
 
 
-@settings(max_examples=25, phases=[Phase.generate])
+@settings(max_examples=25)
 @given(data=st.data(), batch=st.sampled_from([None, 2]))
 def test_a_stream_gives_what_a_call_on_the_steps_so_far_gives(random_networks, data, batch):
     case = data.draw(random_networks(causal=True))
@@ -93,7 +93,7 @@ def test_a_stream_gives_what_a_call_on_the_steps_so_far_gives(random_networks, d
         close(found, np.stack([own[:, -1] if own.ndim == 3 else own for own in each], axis=1))
 
 
-@settings(max_examples=40, phases=[Phase.generate])
+@settings(max_examples=40)
 @given(data=st.data(), cut=st.integers(1, 9))
 def test_the_state_carries_a_call_on(random_networks, data, cut):
     case = data.draw(random_networks(causal=True))
@@ -105,10 +105,24 @@ def test_the_state_carries_a_call_on(random_networks, data, cut):
         close(a, b[:, b.shape[1] - a.shape[1] :] if a.ndim == 3 else b, 1e-9)
 
 
-@settings(max_examples=20, phases=[Phase.generate])
+@settings(max_examples=20)
 @given(data=st.data())
 def test_a_saved_network_opens_whole(random_networks, tmp_path_factory, data):
     case, path = data.draw(random_networks()), tmp_path_factory.mktemp("saved") / "network"
     net, x = case.network(precision="float64"), case.inputs(2, 6)
     net.save(path)
     close(load(path)(x)[0], net(x)[0], 0)
+
+
+@settings(max_examples=25)
+@given(data=st.data())
+def test_a_repeated_call_is_replayed_on_its_own_input_and_weights(random_networks, data):
+    case = data.draw(random_networks())
+    net, state, results = case.network(), None, []
+    for turn in range(7):
+        if turn == 5:
+            net.load_state_dict(case.network(seed=1).state_dict())
+        x = case.inputs(2, 5)
+        results.append((net(x, state), net(x, state, lengths=[5, 5])))
+        state = results[-1][0][1]
+    np.testing.assert_equal(*zip(*results, strict=True))

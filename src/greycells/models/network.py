@@ -17,6 +17,7 @@ from greycells.graph.cell import MAX_SIZE
 from greycells.layers.model import Model
 from greycells.networks import operations as ops
 from greycells.networks.calling import Batch
+from greycells.networks.capturing import CapturedCalls
 from greycells.networks.executor import Executor, Results
 from greycells.networks.graph import Graph
 from greycells.networks.outline import outline
@@ -81,6 +82,7 @@ class Network(Model):
         self.precision, self.device = executor.backend.precision, "cpu"
         self._rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
         graph = executor.graph
+        self._captured = CapturedCalls(executor)
         self._entries = [_entry(graph, value) for value in graph.inputs]
         self._output_types = [graph.types[value] for value in graph.outputs]
         # Any other output may be a view of an input, a state or what a backward pass reads.
@@ -118,6 +120,9 @@ class Network(Model):
 
         An output is (batch, time, size), with zeros past each length; or (batch, size) if pooled.
         """
+        is_plain = lengths is None and resets is None and not training
+        if is_plain and (replayed := self._captured(x, state)):
+            return _one_or_all(replayed[0]), replayed[1]
         batch = Batch(self.graph, self.executor.backend, x, lengths, resets)
         return self._returned(batch, self._run(self._tape(training), batch, state)[0])
 

@@ -37,7 +37,7 @@ def from_plain(plain: object, kind: type[T]) -> T:
     """The inverse of `to_plain`, for data that anyone may have written."""
     try:
         return msgspec.convert(plain, kind)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise InputError(f"Its description is not valid. {error}.") from None
 
 

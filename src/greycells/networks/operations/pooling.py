@@ -45,6 +45,10 @@ class Pool(Operation, frozen=True):
     window: Size | None = None
 
     @property
+    def recordable(self) -> bool:  # type: ignore[override]
+        return self.window is None
+
+    @property
     def cell(self) -> Cell:
         return running_mean if self.kind == "mean" else running_maximum
 

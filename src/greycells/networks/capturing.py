@@ -1,0 +1,75 @@
+"""A small call spends its time in Python. One whose shapes come again is captured and replayed."""
+
+from typing import Any
+
+import numpy as np
+
+from greycells.backends.protocol import Array
+from greycells.networks.calling import Batch
+from greycells.networks.executor import Executor
+from greycells.networks.tape import Tape, Tensor
+
+MOST_VALUES = 2**16  # of all the network's values together, which stay allocated
+MOST_SHAPES = 8
+
+
+class CapturedCalls:
+    """For a network that reads one array of numbers, on the CPU."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor, graph = executor, executor.graph
+        is_suited = (
+            executor.backend.dtype == np.float32
+            and [graph.types[value].kind for value in graph.inputs] == ["numbers"]
+            and isinstance(executor.backend.empty(0), np.ndarray)
+            and executor.plan().recordable
+        )
+        self._most_rows = is_suited * MOST_VALUES // sum(found.width for found in graph.types)
+
+    def __call__(self, x: Any, state: Any) -> tuple[list[Array], tuple[Array, ...]] | None:
+        """The outputs and the final state; None if the call must take the usual way."""
+        given = (x, *state) if type(state) is tuple else (x,) if state is None else ()
+        shapes = tuple([a.shape for a in given if type(a) is np.ndarray and a.dtype.kind == "f"])
+        if len(shapes) != len(given) or not shapes or x.ndim != 3:
+            return None
+        if not 0 < x.shape[0] * x.shape[1] <= self._most_rows:
+            return None
+        # Taken out while it runs, so that no two threads share its arrays.
+        calls: dict[object, _Call | bool] = self.executor.parameters.derived(self, dict)
+        call = calls.pop(shapes, False)
+        if call is True:
+            call = _Call(self.executor, x, state)
+        results = call(given) if call else None
+        if len(calls) >= MOST_SHAPES:
+            calls.clear()
+        calls[shapes] = call or True
+        return results
+
+
+class _Call:
+    def __init__(self, executor: Executor, x: Array, state: tuple[Array, ...] | None) -> None:
+        backend, graph, plan = executor.backend, executor.graph, executor.plan()
+        x = x.astype(np.float32, order="C")
+        batch = Batch(graph, backend, x)
+        initial = [part.copy() for part in batch.state("state", state, plan.states)]
+        plan(Tape(backend), *batch.inputs)  # so that packing the weights is not captured too
+        self._given = [x, *initial]
+
+        def work() -> None:
+            results = plan(Tape(backend), *batch.inputs, state=list(map(Tensor, initial)))
+            self._state = [part.value for part in results.state]
+            self._outputs = [
+                (output.value, (len(x), -1)[: 1 + found.axis.is_time] + (found.width,))
+                for output, found in zip(
+                    results.outputs, map(graph.type_of, plan.wanted), strict=True
+                )
+            ]
+
+        self._replay = backend.repeatable(work)
+
+    def __call__(self, given: tuple[Array, ...]) -> tuple[list[Array], tuple[Array, ...]]:
+        for own, array in zip(self._given, given, strict=True):
+            own[...] = array
+        self._replay(1)
+        outputs = [rows.copy().reshape(shape) for rows, shape in self._outputs]
+        return outputs, tuple([part.copy() for part in self._state])
