@@ -54,16 +54,15 @@ class _Call:
         initial = [part.copy() for part in batch.state("state", state, plan.states)]
         plan(Tape(backend), *batch.inputs)  # so that packing the weights is not captured too
         self._given = [x, *initial]
+        self._shapes = [
+            (len(x), -1, found.width) if found.axis.is_time else (len(x), found.width)
+            for found in map(graph.type_of, plan.wanted)
+        ]
 
         def work() -> None:
             results = plan(Tape(backend), *batch.inputs, state=list(map(Tensor, initial)))
             self._state = [part.value for part in results.state]
-            self._outputs = [
-                (output.value, (len(x), -1)[: 1 + found.axis.is_time] + (found.width,))
-                for output, found in zip(
-                    results.outputs, map(graph.type_of, plan.wanted), strict=True
-                )
-            ]
+            self._outputs = [output.value for output in results.outputs]
 
         self._replay = backend.repeatable(work)
 
@@ -71,5 +70,5 @@ class _Call:
         for own, array in zip(self._given, given, strict=True):
             own[...] = array
         self._replay(1)
-        outputs = [rows.copy().reshape(shape) for rows, shape in self._outputs]
+        outputs = [a.copy().reshape(s) for a, s in zip(self._outputs, self._shapes, strict=True)]
         return outputs, tuple([part.copy() for part in self._state])
