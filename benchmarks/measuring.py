@@ -13,14 +13,14 @@ from greycells.backends import make_backend
 from greycells.backends.cpu.code import Kernel
 from greycells.backends.cpu.tiles import multiply_add
 from greycells.backends.cpu.values import Array, Int, Lanes
-from greycells.backends.protocol import RuntimeScalar
-from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.cells import find_cell
-from greycells.data.batches import Batch
-from greycells.layers.embedding import MOST_IN_TABLE
-from greycells.layers.noise import Noise
-from greycells.tasks.language.network import Drill, Network
+from greycells.networks.executor import Executor
+from greycells.networks.operations.embedding import MOST_IN_TABLE
+from greycells.networks.tape import Steps, Tape, Tensor
+from greycells.tasks.body import Body
+from greycells.tasks.language.network import language_graph, with_loss
+from greycells.training.bptt import CapturedStep
 from greycells.training.optimiser import Soap
 
 THREADS = 2
@@ -72,20 +72,23 @@ def _multiply_adds(code: Kernel, data: Array, turns: Int, *, sums: int, bfloat16
 
 def our_step(cell, shape, tokens, targets):
     """A function that takes one training step on (time, batch) tokens, with plain AdamW."""
-    network = Network(find_cell(cell), shape, make_backend("float32", THREADS))
-    rng = np.random.default_rng(0)
-    network.parameters.initialise(rng)
-    optimiser = Soap(network.parameters, weight_decay=0.15)
-    flat = (np.ascontiguousarray(ids.T, np.int32).ravel() for ids in (tokens, targets))
-    batch = Batch(*flat, Sequences.equal(*tokens.T.shape))
-    state = network.stack.start(tokens.shape[1])
-    drill = Drill(network, batch.sequences, state, optimiser.gradients, dropout=0.0)
+    body = Body(None, find_cell(cell), shape.hidden_size, shape.layers, {})
+    executor = Executor(language_graph(shape, body, 0.0), make_backend("float32", THREADS))
+    executor.parameters.initialise(np.random.default_rng(0))
+    optimiser, plan = Soap(executor.parameters, weight_decay=0.15), with_loss(executor).plan()
+    steps = Steps(Sequences.equal(*tokens.T.shape))
+    inputs = [Tensor(ids.T.astype(np.int32).ravel(), steps) for ids in (tokens, targets)]
+
+    def learn(inputs):
+        tape = Tape(executor.backend, optimiser.gradients)
+        plan(tape, *inputs)
+        tape.backward()
+
+    is_captured = shape.vocabulary_size <= MOST_IN_TABLE  # as training chooses
+    run = CapturedStep(executor.parameters, learn, inputs) if is_captured else learn
 
     def step():
-        if shape.vocabulary_size <= MOST_IN_TABLE:  # as training chooses
-            drill(batch, rng)
-        else:
-            network.learn(batch, state, optimiser.gradients, Noise(RuntimeScalar(new_seed(rng))))
+        run(inputs)
         optimiser.step(1e-3)
 
     return step

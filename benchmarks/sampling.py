@@ -17,10 +17,11 @@ LENGTH = 1000
 CELLS = {"gru": torch.nn.GRUCell, "lstm": torch.nn.LSTMCell}  # quicker than the layers, for a step
 
 
-def torch_sampler(name, shape, threads):
-    embedding = torch.nn.Embedding(shape.vocabulary_size, shape.embedding_size)
+def torch_sampler(name, model, threads):
+    shape, tokens = model.hyperparameters_, model.tokenizer_.size
+    embedding = torch.nn.Embedding(tokens, shape.embedding_size)
     cell = CELLS[name](shape.embedding_size, shape.hidden_size)
-    output = torch.nn.Linear(shape.hidden_size, shape.vocabulary_size)
+    output = torch.nn.Linear(shape.hidden_size, tokens)
 
     @torch.inference_mode()
     def sample():
@@ -54,7 +55,7 @@ def main(folder):
     for cell in CELLS:
         for units in (128, 256, 512):
             model = LanguageModel(cell=cell, hidden_size=units, layers=1, steps=2).fit(text)
-            contestants = {n: torch_sampler(cell, model.network_.shape, n) for n in (1, THREADS)}
+            contestants = {n: torch_sampler(cell, model, n) for n in (1, THREADS)}
             contestants["ours"] = lambda model=model: model.generate("a", LENGTH, temperature=0.8)
             *theirs, ours = seconds(contestants).values()
             row(

@@ -66,9 +66,9 @@ def language(scale, length, **settings):
     Path("test.txt").write_text(test)
     if scale > 1:  # the usual text's network, or growth would be that of the network too
         usual = gc.LanguageModel(steps=1, **settings).fit("\n".join(inputs.lines(12_000, 12_000)))
-        shape = usual.network_.shape
+        shape = usual.hyperparameters_
         settings |= {"hidden_size": shape.hidden_size, "layers": shape.layers}
-        settings |= {"vocabulary_size": shape.vocabulary_size} if "tokens" in settings else {}
+        settings |= {"vocabulary_size": usual.tokenizer_.size} if "tokens" in settings else {}
     options = (f"--{name.replace('_', '-')} {value}" for name, value in settings.items())
     Path("options.txt").write_text(" ".join(options))
     model = gc.LanguageModel(**SETTINGS, **settings).fit(train)

@@ -20,10 +20,10 @@ def save(state, path):
 
 class Language:
     def __init__(self, model):
-        shape, self.plan = model.network_.shape, model.hyperparameters_
+        self.plan = shape = model.hyperparameters_
         self.encode, self.steps = model.tokenizer_.encode, model.steps
-        sizes = shape.vocabulary_size, shape.embedding_size, shape.hidden_size, shape.layers
-        self.network = torch_language.TorchModel(model.network_.cell.name, *sizes)
+        sizes = model.tokenizer_.size, shape.embedding_size, shape.hidden_size, shape.layers
+        self.network = torch_language.TorchModel(model.cell_.name, *sizes)
 
     def fit(self, text):
         ids, step = self.encode(text), torch_language.stepper(self.network)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from greycells.data.batches import BpttBatches, Examples, lines_of, whole, windows_of
+from greycells.data.batches import BpttBatches, Examples, lines_of, pairs_at, whole, windows_of
 from greycells.data.shuffling import shuffled
 from greycells.tasks.language.objective import hold_out
 
@@ -25,12 +25,12 @@ def test_rows_read_on_where_they_carry_and_never_touch_what_is_held_out():
 
     batches, seen, last, carried = BpttBatches(train, 8, 16, seed=0), [], None, []
     for step in range(round(4 * batches.steps_per_epoch)):
-        batch = batches[step]
-        assert (batch.targets == batch.tokens + 1).all()
-        tokens = batch.tokens.reshape(8, 16)
+        places, carries = batches.places(step)
+        tokens, targets = (ids.reshape(8, 16) for ids in pairs_at(IDS, places))
+        assert (targets == tokens + 1).all()
         if last is not None:
-            carried += (tokens[:, 0] == last + 1)[batch.carries].tolist()
-        seen.append(batch.targets)
+            carried += (tokens[:, 0] == last + 1)[carries].tolist()
+        seen.append(targets)
         last = tokens[:, -1]
     assert np.mean(carried) > 0.98  # all but where a row steps over a held-out block
     assert np.array_equal(np.unique(seen), np.setdiff1d(IDS[1:], held))

@@ -38,15 +38,15 @@ def torch_twin():
     def twin(model):
         w = {name: torch.tensor(a).double() for name, a in model.to_file().tensors.items()}
         size = w["embedding.weight"].shape[1]
-        gru = torch.nn.GRU(size, len(w["l0.keep.bias"])).double()
-        gates = torch.cat([w["l0.reset.weight"], w["l0.keep.weight"]])
-        biases = torch.cat([w["l0.reset.bias"], w["l0.keep.bias"]])
+        gru = torch.nn.GRU(size, len(w["recurrent.l0.keep.bias"])).double()
+        gates = torch.cat([w["recurrent.l0.reset.weight"], w["recurrent.l0.keep.weight"]])
+        biases = torch.cat([w["recurrent.l0.reset.bias"], w["recurrent.l0.keep.bias"]])
         gru.load_state_dict(
             {
-                "weight_ih_l0": torch.cat([gates[:, :size], w["l0.candidate.weight"]]),
-                "weight_hh_l0": torch.cat([gates[:, size:], w["l0.recall.weight"]]),
-                "bias_ih_l0": torch.cat([biases, w["l0.candidate.bias"]]),
-                "bias_hh_l0": torch.cat([0 * biases, w["l0.recall.bias"]]),
+                "weight_ih_l0": torch.cat([gates[:, :size], w["recurrent.l0.candidate.weight"]]),
+                "weight_hh_l0": torch.cat([gates[:, size:], w["recurrent.l0.recall.weight"]]),
+                "bias_ih_l0": torch.cat([biases, w["recurrent.l0.candidate.bias"]]),
+                "bias_hh_l0": torch.cat([0 * biases, w["recurrent.l0.recall.bias"]]),
             }
         )
 

@@ -9,16 +9,15 @@ import pytest
 
 from greycells import InputError, LanguageModel, load
 from greycells.backends import make_backend
-from greycells.backends.protocol import RuntimeScalar
-from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.cells import CELLS
-from greycells.data.batches import Batch
-from greycells.layers.noise import Noise
-from greycells.layers.softmax import Candidates
 from greycells.migration import open_model
+from greycells.networks.executor import Executor
+from greycells.networks.operations.losses import Candidates, SampledTargets
+from greycells.networks.tape import Steps, Tape, Tensor
 from greycells.storage.model_file import write_model
-from greycells.tasks.language.network import Drill, Network, Shape
+from greycells.tasks.body import Body
+from greycells.tasks.language.network import Shape, language_graph, with_loss
 from greycells.tasks.language.objective import CandidateSampler
 
 POIROT = "It is the brain, the little grey cells on which one must rely"
@@ -26,6 +25,18 @@ POIROT = "It is the brain, the little grey cells on which one must rely"
 
 def weights(model):
     return model.to_file().tensors
+
+
+def learner_of(cell, shape, precision="float32", dropout=0.0):
+    body = Body(None, CELLS[cell], shape.hidden_size, shape.layers, {"dropout": dropout})
+    return with_loss(Executor(language_graph(shape, body, dropout), make_backend(precision)))
+
+
+def losses_and_gradients(learner, *inputs):
+    tape = Tape(learner.backend, learner.parameters.zeros(), np.random.default_rng(1))
+    (losses,) = learner.plan()(tape, *inputs).outputs
+    tape.backward()
+    return losses.value, tape.gradients
 
 
 def test_poirots_sentence_is_learned_from_its_windows(capsys):
@@ -86,7 +97,7 @@ def test_bfloat16_learns_as_well_and_is_judged_in_float32(text, model):
         text
     )
     assert rounded.info()["precision"] == "bfloat16"
-    assert rounded.network_.backend.precision == "float32"
+    assert rounded.network_.precision == "float32"
     assert rounded.evaluate(text)["loss"] == pytest.approx(model.evaluate(text)["loss"], abs=0.01)
 
 
@@ -96,7 +107,7 @@ def test_the_seed_decides_the_model(text):
         for seed in (1, 1, 2)
     )
     assert all(np.array_equal(first[name], again[name]) for name in first)
-    assert not np.array_equal(first["l0.keep.weight"], other["l0.keep.weight"])
+    assert not np.array_equal(first["recurrent.l0.keep.weight"], other["recurrent.l0.keep.weight"])
 
 
 @pytest.mark.parametrize(
@@ -107,20 +118,17 @@ def test_gradients_agree_with_finite_differences_and_the_kernels_with_them(
 ):
     rng = np.random.default_rng(0)
     tokens, targets = rng.integers(9, size=(2, 12), dtype=np.int32)
-    batch = Batch(tokens, targets, Sequences.end_to_end([5, 0, 7]))
+    steps = Steps(Sequences.end_to_end([5, 0, 7]))
     chosen = Candidates(np.arange(0, 100, 9, dtype=np.int32), rng.random((12, 1), np.float32))
+    wanted = SampledTargets(targets, candidates=chosen) if sampled else Tensor(targets)
     networks = [
-        Network(CELLS["lstm"], Shape(vocabulary, 6, 6, 2, tied), make_backend(precision))
+        learner_of("lstm", Shape(vocabulary, 6, 6, 2, tied), precision, dropout=0.25)
         for precision in ("float64", "float32")
     ]
 
     def learn(network, values):
         network.parameters.assign(values.astype(network.backend.dtype))
-        gradients, noise = (
-            network.parameters.zeros(),
-            Noise(RuntimeScalar(new_seed(np.random.default_rng(1))), 0.25),
-        )
-        losses, _ = network.learn(batch, None, gradients, noise, chosen if sampled else None)
+        losses, gradients = losses_and_gradients(network, Tensor(tokens, steps), wanted)
         return losses.mean(), gradients
 
     values, direction = rng.normal(size=(2, networks[0].parameters.size)) / 2
@@ -128,26 +136,6 @@ def test_gradients_agree_with_finite_differences_and_the_kernels_with_them(
     above, below = (learn(networks[0], values + step * direction)[0] for step in (1e-6, -1e-6))
     assert exact @ direction == pytest.approx((above - below) / 2e-6, rel=1e-6)
     assert np.abs(fast - exact).max() < 1e-5 * np.abs(exact).max()
-
-
-def test_a_drill_does_what_the_network_would_step_after_step():
-    networks = [Network(CELLS["gru"], Shape(9, 5, 70, 2, False), make_backend()) for _ in range(2)]
-    states, sequences = [network.stack.start(4) for network in networks], Sequences.equal(4, 6)
-    gradients = [network.parameters.zeros() for network in networks]
-    for network in networks:
-        network.parameters.initialise(np.random.default_rng(0))
-    drill = Drill(networks[0], sequences, states[0], gradients[0], dropout=0.3)
-    for step in range(3):
-        batch = Batch(
-            *np.random.default_rng(step).integers(9, size=(2, 24), dtype=np.int32), sequences
-        )
-        noise = Noise(RuntimeScalar(new_seed(np.random.default_rng(step))), 0.3)
-        expected, states[1] = networks[1].learn(batch, states[1], gradients[1], noise)
-        assert np.array_equal(drill(batch, np.random.default_rng(step)), expected)
-        assert np.array_equal(*gradients)
-        for network in networks:
-            network.parameters.values -= 0.1 * gradients[0]
-            network.parameters.assign(network.parameters.values)
 
 
 def test_the_sampler_corrects_by_each_tokens_true_chance():
@@ -175,12 +163,11 @@ def test_a_sampled_softmax_comes_close_to_the_full_one():
 
 
 def test_the_loss_never_holds_all_the_logits():
-    network = Network(CELLS["gru"], Shape(50_000, 8, 8, 1, False), make_backend())
+    network = learner_of("gru", Shape(50_000, 8, 8, 1, False))
     network.parameters.initialise(np.random.default_rng(0))
-    tokens = np.zeros(4096, np.int32)
+    tokens = Tensor(np.zeros(4096, np.int32), Steps(Sequences.equal(32, 128)))
     tracemalloc.start()
-    batch, gradients = Batch(tokens, tokens, Sequences.equal(32, 128)), network.parameters.zeros()
-    network.learn(batch, None, gradients, Noise(RuntimeScalar(new_seed(np.random.default_rng(0)))))
+    losses_and_gradients(network, tokens, tokens)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4096 * 50_000 * 4 / 4
@@ -242,7 +229,7 @@ def test_a_model_with_a_users_cell_loads_without_its_file(text, tmp_path):
     ("key", "value"),
     [
         ("opening", 999),
-        ("shape", {}),
+        ("graph", {}),
         ("cell", []),
         ("plan", 1),
         ("settings", {"x": 1}),

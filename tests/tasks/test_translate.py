@@ -44,7 +44,8 @@ def test_a_short_source_may_have_a_long_translation(caplog):
 
 def test_a_translation_that_never_ends_is_named(caplog):
     model = Translator(hidden_size=8, steps=1, seed=0).fit(["a cat"], ["un chat"])
-    (network,) = model.ensemble_.members
-    network.softmax.bias.of(network.softmax.parameters.values)[:, network.start] = -1e6
+    weights = model.network_.state_dict()
+    weights["softmax.bias"][model.tokenizers_[1].newline] = -1e6
+    model.network_.load_state_dict(weights)
     assert model.predict(["a cat"]) != [""]
     assert "never ended 1 translation, such as that of 'a cat'" in caplog.text

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,25 +29,6 @@ class Batch:
     tokens: Indices
     targets: Indices
     sequences: Sequences
-    carries: NDArray[np.bool_] | None = None  # the rows that go on from the batch before
-
-    def rows(self, which: slice) -> Batch:
-        """A run of the rows, which lie end to end."""
-        lengths = self.sequences.lengths[which]
-        if len(lengths) == self.sequences.batch:
-            return self
-        first = self.sequences.starts[which.start]
-        own = slice(first, first + lengths.sum())
-        if self.carries is None:
-            return Batch(self.tokens[own], self.targets[own], Sequences.end_to_end(lengths))
-        sequences = Sequences.equal(len(lengths), self.sequences.steps)
-        return Batch(self.tokens[own], self.targets[own], sequences, self.carries[which])
-
-
-class Batches(Protocol):
-    steps_per_epoch: float
-
-    def __getitem__(self, step: int) -> Batch: ...
 
 
 @dataclass(frozen=True)
@@ -70,7 +51,7 @@ class Spans:
 
     def batch(self) -> Batch:
         sequences = Sequences.end_to_end(self.lengths.astype(np.int64))
-        return Batch(*_pairs(self.ids, sequences.gathered(self.starts)), sequences)
+        return Batch(*pairs_at(self.ids, sequences.gathered(self.starts)), sequences)
 
     def cut(self, longest: int) -> Spans:
         """The same tokens, in spans no longer than that."""
@@ -153,17 +134,13 @@ class BpttBatches:
     def __init__(
         self, spans: Spans, batch_size: int, window: int, seed: int, passage: int = PASSAGE
     ) -> None:
-        self.ids, self.seed, self.size = spans.ids, seed, spans.tokens
+        self.seed, self.size = seed, spans.tokens
         self.window, self.sequences = window, Sequences.equal(batch_size, window)
         self.steps_per_epoch = self.size / (batch_size * window)
         self._steps = max(1, min(passage, self.size) // window)  # in a passage
         # The spans are read as if they were one, and in a ring.
         self._ends = np.cumsum(spans.lengths, dtype=np.int64)
         self._shifts = spans.starts - (self._ends - spans.lengths)
-
-    def __getitem__(self, step: int) -> Batch:
-        places, carries = self.places(step)
-        return Batch(*_pairs(self.ids, places), self.sequences, carries)
 
     def places(self, step: int) -> tuple[Places, NDArray[np.bool_]]:
         """Where in the stream the step reads, and which rows go on from the step before."""
@@ -180,5 +157,6 @@ class BpttBatches:
         return places, done > 0
 
 
-def _pairs(ids: Ids, places: Places) -> tuple[Indices, Indices]:
+def pairs_at(ids: Ids, places: Places) -> tuple[Indices, Indices]:
+    """The tokens at these places, and those that follow them."""
     return np.asarray(ids[places], np.int32), np.asarray(ids[places + 1], np.int32)

@@ -56,12 +56,7 @@ class BpttObjective:
 
     def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> StepOutput:
         places, carries = self.batches.places(step)
-        first, steps = self._steps.first_row, self._steps
-        own = slice(first, first + steps.sequences.positions)
-        inputs = [
-            replace(x, value=x.value[own], steps=steps, needs_gradient=False)
-            for x in self.read(places, rng)
-        ]
+        inputs = own_rows(self.read(places, rng), self._steps)
         self._restart(~carries[self._share.rows])
         self._seed.value = new_seed(rng)
 
@@ -135,6 +130,12 @@ class CapturedStep:
         for own, x in zip(self._inputs, inputs, strict=True):
             own.value[...] = x.value
         self._replay(1)
+
+
+def own_rows(inputs: Sequence[Tensor], steps: Steps) -> list[Tensor]:
+    """Of a whole batch's inputs, the positions of the rank that has these steps."""
+    own = slice(steps.first_row, steps.first_row + steps.sequences.positions)
+    return [replace(x, value=x.value[own], steps=steps, needs_gradient=False) for x in inputs]
 
 
 def _is_worth_capturing(executor: Executor, plan: Plan) -> bool:

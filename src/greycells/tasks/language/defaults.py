@@ -8,8 +8,10 @@ from typing import Protocol
 import numpy as np
 
 from greycells.data.batches import LONGEST_EXAMPLE, Spans
-from greycells.layers.embedding import MOST_IN_TABLE
-from greycells.tasks.language.network import Network, Shape
+from greycells.networks.executor import Executor
+from greycells.networks.operations.embedding import MOST_IN_TABLE
+from greycells.networks.tracing import NetworkLike
+from greycells.tasks.language.network import Shape
 from greycells.tasks.language.objective import LanguageObjective
 from greycells.tasks.language.schema import LanguageHyperparameters
 from greycells.tasks.task import FLOPS_A_SECOND
@@ -23,6 +25,7 @@ MOST_EPOCHS, FEWEST_STEPS = 14, 300
 class Settings(Protocol):
     """What the user gave, with None for what is left to the data."""
 
+    network: NetworkLike | None
     hidden_size: int | None
     embedding_size: int | None
     layers: int | None
@@ -48,7 +51,8 @@ def choose_shape(given: Settings, vocabulary_size: int, tokens: int) -> Shape:
     flops = flops_to_spend(given, tokens)
     by_time = 400 * (flops / 1.2e13) ** 0.28
     # With time for many epochs, a second layer generalises better than a wider first one.
-    layers = given.layers or (2 if flops / (18 * by_time**2 * tokens) >= 8 else 1)
+    has_time = flops / (18 * by_time**2 * tokens) >= 8
+    layers = given.layers or (2 if has_time and not given.network else 1)
     by_text = 96 * (tokens / 5e4) ** 0.3 * math.sqrt(3)
     units = min(by_time, by_text, 1024) / math.sqrt(2 * layers - 1)
     multiple = 64 if units > 112 else 32
@@ -57,16 +61,21 @@ def choose_shape(given: Settings, vocabulary_size: int, tokens: int) -> Shape:
     tied = given.tied
     if tied is None:  # sharing helps where examples are scarce, and hinders where time is
         tied = large and tokens < 1e6 and given.embedding_size in (None, hidden_size)
-    embedding_size = given.embedding_size or (
-        hidden_size if tied or large else min(hidden_size, 64)
-    )
+    is_wide = tied or large or given.network  # whose residual connections need equal widths
+    embedding_size = given.embedding_size or (hidden_size if is_wide else min(hidden_size, 64))
     return Shape(vocabulary_size, int(embedding_size), int(hidden_size), int(layers), bool(tied))
 
 
 def choose_hyperparameters(
-    given: Settings, network: Network, spans: Spans, lines: bool, has_valid: bool, seed: int
+    given: Settings,
+    shape: Shape,
+    network: Executor,
+    spans: Spans,
+    lines: bool,
+    has_valid: bool,
+    seed: int,
 ) -> LanguageHyperparameters:
-    tokens, vocabulary_size = spans.tokens, network.shape.vocabulary_size
+    tokens, vocabulary_size = spans.tokens, shape.vocabulary_size
     window, stride = choose_windows(tokens, given.window, given.stride)
     if lines:
         window, stride = int(given.window or LONGEST_EXAMPLE), None
@@ -86,10 +95,10 @@ def choose_hyperparameters(
     epochs = given.epochs or flops / flops_per_token(network, sampled) / tokens
     dropout = float(np.clip(0.06 * math.log2(epochs / 1.5), 0, 0.12)) * (holds_out or has_valid)
     return LanguageHyperparameters(
-        embedding_size=network.shape.embedding_size,
-        hidden_size=network.shape.hidden_size,
-        layers=network.shape.layers,
-        tied=network.shape.tied,
+        embedding_size=shape.embedding_size,
+        hidden_size=shape.hidden_size,
+        layers=shape.layers,
+        tied=shape.tied,
         seed=seed,
         batch_size=int(given.batch_size or batch_size),
         window=window,
@@ -110,11 +119,8 @@ def choose_windows(tokens: int, window: int | None, stride: int | None) -> tuple
 
 def choose_schedule(given: Settings, objective: LanguageObjective, limit: int | None) -> Schedule:
     """`limit` is the number of steps that the user's `steps` and `epochs` allow, if any."""
-    network, hparams, steps_per_epoch = (
-        objective.network,
-        objective.hparams,
-        objective.steps_per_epoch,
-    )
+    network, hparams = objective.evaluator, objective.hparams
+    steps_per_epoch = objective.steps_per_epoch
     train, valid = objective.train, objective.valid
     per_step = (
         train.tokens / steps_per_epoch if objective.lines else hparams.batch_size * hparams.window
@@ -137,9 +143,8 @@ def choose_schedule(given: Settings, objective: LanguageObjective, limit: int | 
     )
 
 
-def flops_per_token(network: Network, sampled: int) -> float:
+def flops_per_token(network: Executor, sampled: int) -> float:
     """For training: each weight takes part in three products."""
-    shape, declared = network.shape, network.parameters.declared
-    recurrent = sum(math.prod(p.shape) for p in declared if not p.by_token)
-    scored = min(shape.vocabulary_size, 1.3 * sampled or math.inf)
-    return 6.0 * (recurrent + scored * network.stack.output_size)
+    tokens, width = (network.graph.type_of(name).width for name in ("outputs", "hidden"))
+    body = sum(math.prod(p.shape) for p in network.parameters.declared if not p.by_token)
+    return 6.0 * (body + min(tokens, 1.3 * sampled or math.inf) * width)

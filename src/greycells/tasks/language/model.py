@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self, Unpack
 import numpy as np
 
 from greycells.backends import make_backend
-from greycells.backends.protocol import Backend
 from greycells.checks import one_of, whole_number
 from greycells.data.tokenizers import (
     Tokenizer,
@@ -19,11 +18,14 @@ from greycells.data.tokenizers import (
     tokenizer_from_json,
 )
 from greycells.errors import InputError
+from greycells.networks.executor import Executor
+from greycells.networks.graph import Graph
 from greycells.readers.corpus import Corpus
 from greycells.storage.model_file import ModelFile
 from greycells.storage.structs import require
+from greycells.tasks.body import Body
 from greycells.tasks.language import defaults, queries
-from greycells.tasks.language.network import Network, Shape
+from greycells.tasks.language.network import Shape, check_graph, language_graph, with_vocabulary
 from greycells.tasks.language.objective import LanguageObjective, log_frequencies
 from greycells.tasks.language.schema import LanguageHyperparameters, LanguageSchema
 from greycells.tasks.language.scoring import UnknownCost
@@ -43,6 +45,7 @@ TOKENS_SHOWN = 24
 class LanguageModel(Task):
     """An embedding, recurrent layers and a softmax, which learn to predict the next token.
 
+    network:         a causal function `(p, x)`, in place of the recurrent layers
     tokens:          "char" (the default), "byte", "word" or "subword"
     tokenizer:       in place of `tokens`, a published tokeniser's name or file
     vocabulary_size: the most words or subwords to learn
@@ -70,7 +73,6 @@ class LanguageModel(Task):
 
     schema_: LanguageSchema = field(init=False)
     hyperparameters_: LanguageHyperparameters = field(init=False)
-    network_: Network = field(init=False)
 
     def check(self) -> None:
         super().check()
@@ -197,7 +199,7 @@ class LanguageModel(Task):
     def writer(self, *prompts: str) -> Writer:
         """What reads prompts and continues them. It names what these hold that is unknown."""
         self._require_fitted()
-        writer = Writer(self.network_, self.tokenizer_, self.schema_.lines, self.schema_.opening)
+        writer = Writer(self.executor_, self.tokenizer_, self.schema_.lines, self.schema_.opening)
         writer.name_unknown(prompts)
         return writer
 
@@ -245,44 +247,68 @@ class LanguageModel(Task):
     ) -> LanguageHyperparameters:
         if earlier:
             shape = self._shape(earlier.hyperparameters_)
+            graph = with_vocabulary(earlier.executor_.graph, shape.vocabulary_size)
         else:
-            shape = defaults.choose_shape(self, self._tokenizer.size, text.spans.tokens)
-        network = Network(self.cell_, shape, make_backend())  # only to count its weights
+            shape = self._tied_where_possible(
+                defaults.choose_shape(self, self._tokenizer.size, text.spans.tokens)
+            )
+            graph = self._graph_of(shape)
+        network, lines = Executor(graph, make_backend()), self.schema_.lines  # to count its weights
         return defaults.choose_hyperparameters(
-            self, network, text.spans, self.schema_.lines, valid is not None, self._seed()
+            self, shape, network, text.spans, lines, valid is not None, self._seed()
         )
+
+    def _tied_where_possible(self, shape: Shape) -> Shape:
+        """Tying needs an embedding as wide as the body's output, which only tracing it shows."""
+        if not shape.tied:
+            return shape
+        width = self._graph_of(shape._replace(tied=False)).type_of("hidden").width
+        if self.tied:
+            return shape._replace(embedding_size=int(self.embedding_size or width))
+        return shape._replace(tied=width == shape.embedding_size)
 
     def _shape(self, hparams: LanguageHyperparameters) -> Shape:
         sizes = hparams.embedding_size, hparams.hidden_size, hparams.layers
         return Shape(self._tokenizer.size, *sizes, hparams.tied)
 
-    def _build(self, backend: Backend) -> Network:
-        return Network(self.cell_, self._shape(self.hyperparameters_), backend)
+    def _graph(self) -> Graph:
+        return self._graph_of(self._shape(self.hyperparameters_), self.hyperparameters_.dropout)
+
+    def _graph_of(self, shape: Shape, dropout: float = 0.0) -> Graph:
+        options = {"dropout": dropout, **self._given_options()}
+        body = Body(self._function, self.cell_, shape.hidden_size, shape.layers, options)
+        return language_graph(shape, body, dropout)
+
+    def _adapted_graph(self, earlier: Self) -> Graph:
+        return with_vocabulary(super()._adapted_graph(earlier), self._tokenizer.size)
+
+    def _check_graph(self, graph: Graph) -> None:
+        check_graph(graph, self._tokenizer.size)
 
     def _positions_at_once(self, text: Encoded) -> int:
         hparams, spans = self.hyperparameters_, text.spans
         return hparams.batch_size * min(hparams.window, spans.tokens // len(spans))
 
     def _initialise(
-        self, learner: Network, rng: np.random.Generator, text: Encoded, earlier: Self | None
+        self, learner: Executor, rng: np.random.Generator, text: Encoded, earlier: Self | None
     ) -> None:
         parameters, counts = learner.parameters, text.stream.counts
         parameters.initialise(rng)
+        views = parameters.named(parameters.values)
         # Knowing how common each token is from the start spares the first steps from learning it.
-        learner.softmax.bias.of(parameters.values)[...] = log_frequencies(counts) + np.log(
-            len(counts)
-        )
+        views["softmax.bias"][...] = log_frequencies(counts) + np.log(len(counts))
         if earlier:
-            views, known = parameters.named(parameters.values), earlier.network_.parameters
+            known = earlier.executor_.parameters
             for name, weights in known.named(known.values).items():
                 views[name][: len(weights)] = weights  # new tokens come last
 
     def _objective(
-        self, learner: Network, text: Encoded, valid: Encoded | None
+        self, learner: Executor, text: Encoded, valid: Encoded | None
     ) -> LanguageObjective:
+        on_cpu = self.device == "cpu"
         return LanguageObjective(
             learner,
-            self.network_ if self.device == "cpu" else self._build(self._backend("float32")),
+            self.executor_ if on_cpu else Executor(learner.graph, self._backend("float32")),
             text.spans,
             None if valid is None else valid.spans,
             self.hyperparameters_,
@@ -307,12 +333,12 @@ class LanguageModel(Task):
             f"The text begins: {first}" + " ..." * (len(ids) > TOKENS_SHOWN),
         ]
 
-    def _describe_network(self, learner: Network) -> str:
+    def _describe_network(self, learner: Executor) -> str:
         hparams, backend, ranks = self.hyperparameters_, learner.backend, current_ranks.get().size
         where = counted(backend.threads, "thread") if self.device == "cpu" else self.device
+        layers = f"{self.cell_.name}, {hparams.layers} x {hparams.hidden_size} units"
         return (
-            f"{self.cell_.name}, {hparams.layers} x {hparams.hidden_size} units, "
-            f"{learner.parameters.count:,} parameters; "
+            f"{self._network_name or layers}, {learner.parameters.count:,} parameters; "
             f"{backend.precision} on {where}{f' in each of {ranks} ranks' * (ranks > 1)}."
         )
 

@@ -1,129 +1,80 @@
-"""Embedding, recurrent layers and softmax."""
+"""The language model's graph: an embedding, a causal body, and a layer that gives the logits.
 
-from dataclasses import dataclass
+Its input is `x`. `features` is the embedding, `hidden` is what the last layer reads, and
+`outputs` and `logits` are what that gives.
+"""
 
-import numpy as np
+from typing import NamedTuple
 
-from greycells.backends.arrays import copy
-from greycells.backends.protocol import Array, Backend, Indices, RuntimeScalar
-from greycells.backends.randomness import new_seed
-from greycells.backends.sequences import Sequences
-from greycells.checks import whole_number
-from greycells.data.batches import Batch
-from greycells.errors import InputError
-from greycells.graph.cell import MAX_SIZE, Cell
-from greycells.layers.embedding import Embedding
-from greycells.layers.noise import Noise
-from greycells.layers.parameters import Parameters
-from greycells.layers.softmax import Candidates, Softmax
-from greycells.layers.stack import MAX_LAYERS, Stack, StackState
+from msgspec.structs import replace
+
+from greycells.graph.node import Node
+from greycells.networks import operations as ops
+from greycells.networks.builder import applied
+from greycells.networks.executor import Executor
+from greycells.networks.graph import Graph, Vertex
+from greycells.networks.language import NetworkParameters
+from greycells.networks.operations.embedding import MOST_IN_TABLE
+from greycells.networks.operations.losses import CrossEntropy
+from greycells.networks.tracing import trace
+from greycells.storage.structs import require
+from greycells.tasks.body import Body, task_dropout
+from greycells.tasks.interface import require_interface
 
 
-@dataclass(frozen=True)
-class Shape:
-    """All that decides which weights a network has, beside its cell."""
-
+class Shape(NamedTuple):
     vocabulary_size: int
     embedding_size: int
     hidden_size: int
     layers: int
     tied: bool  # whether the softmax uses the embedding's weights
 
-    def __post_init__(self) -> None:
-        whole_number("vocabulary_size", self.vocabulary_size, most=2**24)
-        whole_number("embedding_size", self.embedding_size, most=MAX_SIZE)
-        whole_number("hidden_size", self.hidden_size, most=MAX_SIZE)
-        whole_number("layers", self.layers, most=MAX_LAYERS)
+
+def language_graph(shape: Shape, body: Body, dropout: float) -> Graph:
+    tokens, size = shape.vocabulary_size, shape.embedding_size
+    is_large, deviation = tokens > MOST_IN_TABLE, 2 * size**-0.5 if shape.tied else 1.0
+    embedding = ops.Embedding("embedding", tokens, size, deviation, sparse=is_large)
+    softmax = ops.Linear("softmax", tokens, by_token=True, tied="embedding" if shape.tied else None)
+
+    def network(p: NetworkParameters, x: Node) -> Node:
+        x = p.name("features", p.layer(embedding, x))
+        if is_large:  # a small table goes to the first layer whole, which dropout would prevent
+            x = task_dropout(x, dropout)
+        hidden = p.name("hidden", task_dropout(body(p, x, causal=True, per_step=True), dropout))
+        return p.name("logits", p.name("outputs", p.layer(softmax, hidden)))
+
+    return trace(network, {"x": ops.Input(tokens, "tokens")}, shape.hidden_size)
 
 
-class Network:
-    def __init__(self, cell: Cell, shape: Shape, backend: Backend) -> None:
-        self.cell, self.shape, self.backend = cell, shape, backend
-        self.parameters = parameters = Parameters(backend)
-        size = shape.embedding_size
-        self.stack = Stack(parameters, cell, size, shape.hidden_size, shape.layers)
-        if shape.tied and size != self.stack.output_size:
-            raise InputError(
-                f"Tied weights need an embedding as wide as the cell's output, "
-                f"{self.stack.output_size}, but embedding_size is {size}. Make them equal."
-            )
-        deviation = 2 * size**-0.5 if shape.tied else 1.0
-        self.embedding = Embedding(parameters, "embedding", shape.vocabulary_size, size, deviation)
-        tied = self.embedding.weight if shape.tied else None
-        self.softmax = Softmax(
-            parameters, "softmax", self.stack.output_size, shape.vocabulary_size, tied
-        )
-
-    def read(
-        self, tokens: Indices, sequences: Sequences, state: StackState | None
-    ) -> tuple[Array, StackState]:
-        """The top layer's output at each position, and the state after the last."""
-        result = self.stack(self.embedding(tokens)[0], sequences, state)
-        return result.outputs, result.final
-
-    def carry(self, state: StackState, final: StackState) -> None:
-        """Make the final state the next initial one, in place."""
-        for old, new in zip(state, final, strict=True):
-            self.backend.apply(copy, old.reshape(-1), new.reshape(-1))
-
-    def losses(self, batch: Batch, state: StackState | None = None) -> tuple[Array, StackState]:
-        """Each position's exact loss in nats, and the state after the last."""
-        outputs, state = self.read(batch.tokens, batch.sequences, state)
-        return self.softmax.losses(outputs, batch.targets), state
-
-    def learn(
-        self,
-        batch: Batch,
-        state: StackState | None,
-        gradients: Array,
-        noise: Noise,
-        candidates: Candidates | None = None,
-    ) -> tuple[Array, StackState]:
-        """Add the gradients of the batch's mean loss. Returns each loss, and the final state."""
-        x, embedding_backward = self.embedding(batch.tokens)
-        drop_input = noise.mask(self.backend, noise.dropout if x.tokens is None else 0)
-        drop_output = noise.mask(self.backend, noise.dropout)
-        x = x._replace(rows=drop_input(x.rows))
-        result = self.stack(x, batch.sequences, state, saving=True, noise=noise)
-        outputs = drop_output(result.outputs)
-        losses, d_outputs = self.softmax.learn(outputs, batch.targets, gradients, candidates)
-        d_x, _ = result.backward(drop_output(d_outputs), None, gradients)
-        embedding_backward(drop_input(d_x), gradients)
-        return losses, result.final
+def with_vocabulary(graph: Graph, tokens: int) -> Graph:
+    """The same network, with so many rows in its tables."""
+    vertices, sparse = list(graph.vertices), tokens > MOST_IN_TABLE
+    for name, sizes in (
+        ("x", {"width": tokens}),
+        ("features", {"tokens": tokens, "sparse": sparse}),
+        ("outputs", {"size": tokens}),
+    ):
+        old = vertices[value := graph.value(name)]
+        vertices[value] = Vertex(replace(old.operation, **sizes), old.args)
+    return Graph(tuple(vertices), graph.outputs, graph.names, graph.shown)
 
 
-class Drill:
-    """`Network.learn` for batches of one shape, noted down once and then run without Python.
+def with_loss(executor: Executor) -> Executor:
+    """From each position's token and the one after it, to its cross-entropy."""
+    targets = {"targets": ops.Input(executor.graph.type_of("x").width, "tokens")}
+    return executor.extended(lambda p, *args: applied(CrossEntropy(), *args), ["outputs"], targets)
 
-    `state` is carried from batch to batch, in place.
-    """
 
-    def __init__(
-        self,
-        network: Network,
-        sequences: Sequences,
-        state: StackState,
-        gradients: Array,
-        dropout: float,
-        first_row: int = 0,
-    ) -> None:
-        tokens, targets = np.zeros((2, sequences.positions), np.int32)
-        self._batch = Batch(tokens, targets, sequences)
-        self._noise = Noise(
-            RuntimeScalar(new_seed(np.random.default_rng(0))), dropout, first_row=first_row
-        )
-        parameters = network.parameters
-
-        def work() -> None:
-            self._losses, final = network.learn(self._batch, state, gradients, self._noise)
-            network.carry(state, final)
-
-        parameters.assign(parameters.values)  # so that packing the weights is noted down too
-        self._repeat = network.backend.repeatable(work)
-        parameters.assign(parameters.values)
-
-    def __call__(self, batch: Batch, rng: np.random.Generator) -> Array:
-        self._batch.tokens[:], self._batch.targets[:] = batch.tokens, batch.targets
-        self._noise.seed.value = new_seed(rng)
-        self._repeat(1)
-        return self._losses
+def check_graph(graph: Graph, tokens: int) -> None:
+    """Refuse a file's graph unless it is a language model's, with so many tokens."""
+    ids = ops.Input(tokens, "tokens").type()
+    require_interface(graph, {"x": ids}, [ids._replace(kind="numbers")])
+    require(graph.outputs == (graph.value("outputs"),), "Its network's outputs are misnamed.")
+    first, last = (graph.vertices[graph.value(name)] for name in ("features", "outputs"))
+    match first.operation, last.operation:
+        case ops.Embedding(name="embedding") as table, ops.Linear(name="softmax", bias=float()):
+            fits = table.tokens == tokens and last.args == (graph.value("hidden"),)
+        case _:
+            fits = False
+    require(fits, "Its network must begin with the embedding, and end with the softmax layer.")
+    require(not graph.looks_ahead(), "Its network reads the tokens that it is to predict.")

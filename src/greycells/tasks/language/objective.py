@@ -1,30 +1,27 @@
 """The language model's side of training: what is held out, the batches, and one step."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
-from greycells.backends.protocol import Array, Indices, RuntimeScalar
-from greycells.backends.randomness import new_seed
+from greycells.backends.protocol import Array, Indices
+from greycells.backends.sequences import Sequences
 from greycells.data.batches import (
     LONGEST_EXAMPLE,
-    Batch,
-    Batches,
     BpttBatches,
     Examples,
+    Places,
     Spans,
+    pairs_at,
     windows_of,
 )
-from greycells.layers.embedding import MOST_IN_TABLE
-from greycells.layers.encoding import restart
-from greycells.layers.noise import Noise
-from greycells.layers.parameters import Parameter
-from greycells.layers.softmax import Candidates
-from greycells.tasks.language.network import Drill, Network
+from greycells.networks.executor import Executor
+from greycells.networks.operations.losses import Candidates, SampledTargets
+from greycells.networks.tape import Steps, Tape, Tensor
+from greycells.tasks.language.network import with_loss
 from greycells.tasks.language.schema import LanguageHyperparameters
 from greycells.tasks.language.scoring import span_losses
-from greycells.training.carrying import OwnRows
+from greycells.training.bptt import BpttObjective, own_rows
 from greycells.training.objective import StepOutput
 from greycells.training.ranks import current_ranks
 from greycells.training.validation import Comparison, Validation
@@ -58,16 +55,6 @@ def hold_out(
     )
 
 
-def batches_of(spans: Spans, hparams: LanguageHyperparameters, lines: bool) -> Batches:
-    if lines:
-        return Examples(spans.cut(hparams.window), hparams.batch_size, hparams.seed)
-    if hparams.stride:
-        return Examples(
-            windows_of(spans, hparams.window, hparams.stride), hparams.batch_size, hparams.seed
-        )
-    return BpttBatches(spans, hparams.batch_size, hparams.window, hparams.seed)
-
-
 def log_frequencies(counts: Array) -> Array:
     """Smoothed a little, so that a token which never came has one too."""
     return np.log((counts + 0.1) / (counts + 0.1).sum())
@@ -79,77 +66,67 @@ def _unigram_loss(spans: Spans, counts: Array) -> float:
 
 
 class LanguageObjective:
-    """`network` learns, perhaps in bfloat16; `evaluator` is the same network in float32."""
+    """`learner` may compute in bfloat16; `evaluator` is the same network in float32.
+
+    Lines and overlapping windows are each read from a fresh state. Other text carries its state.
+    """
 
     def __init__(
         self,
-        network: Network,
-        evaluator: Network,
+        learner: Executor,
+        evaluator: Executor,
         spans: Spans,
         valid: Spans | None,
         hparams: LanguageHyperparameters,
         lines: bool,
         counts: Array,
     ) -> None:
-        self.network, self.evaluator, self.hparams, self.lines = network, evaluator, hparams, lines
+        self.learner, self.parameters = with_loss(learner), learner.parameters
+        self.evaluator, self.hparams, self.lines = evaluator, hparams, lines
         self.train, self.valid = hold_out(spans, valid, hparams, lines)
         self.is_held_out = bool(hparams.held_out) or valid is not None
         self.baseline_loss = _unigram_loss(self.valid, counts)
-        self.parameters = network.parameters
-        self.batches = batches_of(self.train, hparams, lines)
-        self.steps_per_epoch = self.batches.steps_per_epoch
         self.ranks = current_ranks.get()
-        self.own = OwnRows(self.ranks, hparams.batch_size)
-        self.state = network.stack.start(self.own.count * isinstance(self.batches, BpttBatches))
         self.sampler = CandidateSampler(counts, hparams.sampled) if hparams.sampled else None
-        self._drill: Drill | None = None
+
+        self.bptt: BpttObjective | None = None
+        train, window, stride = self.train, hparams.window, hparams.stride
+        if lines or stride:
+            pieces = windows_of(train, window, stride) if stride else train.cut(window)
+            self.examples = Examples(pieces, hparams.batch_size, hparams.seed)
+        else:
+            batches = BpttBatches(train, hparams.batch_size, window, hparams.seed)
+            plans = [self.learner.plan()]
+            self.bptt = BpttObjective(self.learner, plans, batches, self._read, self.validate)
+        self.steps_per_epoch = (self.bptt or self.examples).steps_per_epoch
 
     def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> StepOutput:
-        whole = self.batches[step]
-        lengths = whole.sequences.lengths
-        share = self.ranks.share(lengths) if whole.carries is None else self.own.share
-        candidates = self.sampler.draw(whole.targets, rng) if self.sampler else None
-        batch, weight = whole.rows(share.rows), share.weight(lengths)
-        losses = self._learn(batch, share.before(lengths), candidates, rng, gradients)
+        if self.bptt:
+            return self.bptt.learn(step, rng, gradients)
+        batch = self.examples[step]
+        lengths = batch.sequences.lengths
+        share = self.ranks.share(lengths)
+        steps = Steps(Sequences.end_to_end(lengths[share.rows]), lengths[: share.rows.start])
+        inputs = own_rows(self._inputs(batch.tokens, batch.targets, rng), steps)
+        tape, weight = Tape(self.learner.backend, gradients, rng), share.weight(lengths)
+        (losses,) = self.learner.plan()(tape, *inputs).outputs
+        tape.backward()
         return StepOutput(
-            weight * float(losses.mean()),
-            len(whole.tokens),
-            self._rows_used(batch, candidates),
+            weight * float(np.asarray(losses.value).mean()),
+            len(batch.tokens),
+            tape.sparse_rows(),
             dict.fromkeys(self.parameters.declared, weight),
         )
 
-    def _learn(
-        self,
-        batch: Batch,
-        first_row: int,
-        candidates: Candidates | None,
-        rng: np.random.Generator,
-        gradients: Array,
-    ) -> Array:
-        network, dropout = self.network, self.hparams.dropout
-        if batch.carries is not None:
-            restart(network.stack, self.state, ~batch.carries)
-            if network.shape.vocabulary_size <= MOST_IN_TABLE and not candidates:
-                self._drill = self._drill or Drill(
-                    network, batch.sequences, self.state, gradients, dropout, first_row
-                )
-                return self._drill(batch, rng)
+    def _read(self, places: Places, rng: np.random.Generator) -> list[Tensor]:
+        return self._inputs(*pairs_at(self.train.ids, places), rng)
 
-        if candidates:
-            places = candidates.tokens.searchsorted(batch.targets)
-            batch = replace(batch, targets=places.astype(np.int32))
-        noise = Noise(RuntimeScalar(new_seed(rng)), dropout, first_row=first_row)
-        if batch.carries is None:
-            return network.learn(batch, None, gradients, noise, candidates)[0]
-        losses, self.state = network.learn(batch, self.state, gradients, noise, candidates)
-        return losses
-
-    def _rows_used(self, batch: Batch, candidates: Candidates | None) -> dict[Parameter, Indices]:
-        embedding, softmax = self.network.embedding.weight, self.network.softmax.weight
-        rows = {softmax: candidates.tokens} if candidates else {}
-        if embedding.shape[0] > MOST_IN_TABLE and (embedding is not softmax or candidates):
-            rows[embedding] = np.union1d(batch.tokens, rows.get(embedding, batch.tokens[:0]))
-        return rows
+    def _inputs(self, tokens: Indices, targets: Indices, rng: np.random.Generator) -> list[Tensor]:
+        if not self.sampler:
+            return [Tensor(tokens), Tensor(targets)]
+        candidates = self.sampler.draw(targets, rng)
+        places = candidates.tokens.searchsorted(targets).astype(np.int32)
+        return [Tensor(tokens), SampledTargets(places, candidates=candidates)]
 
     def validate(self) -> Validation:
         self.evaluator.parameters.assign(self.parameters.values)
@@ -161,17 +138,15 @@ class LanguageObjective:
         return Validation(loss, comparison, self.is_held_out)
 
     def carried(self) -> dict[str, Array]:
-        return self.own.whole(self._named_state())
+        return self.bptt.carried() if self.bptt else {}
 
     def carry(self, arrays: Mapping[str, Array]) -> None:
-        self.own.fill(self._named_state(), arrays)
-
-    def _named_state(self) -> dict[str, Array]:
-        names = (state.name for state in self.network.cell.states)
-        return {name: a for name, a in zip(names, self.state, strict=True) if a.size}
+        if self.bptt:
+            self.bptt.carry(arrays)
 
     def forget(self) -> None:
-        restart(self.network.stack, self.state, slice(None))
+        if self.bptt:
+            self.bptt.forget()
 
 
 class CandidateSampler:

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from greycells.backends.sequences import Sequences
 from greycells.data.batches import Spans
 from greycells.data.tokenizers import Tokenizer
 from greycells.data.tokens import TokenStream
 from greycells.errors import InputError
+from greycells.networks.tape import Steps, Tensor
 from greycells.tasks.finite import require_finite
 from greycells.tasks.language.scoring import (
     UnknownCost,
@@ -26,11 +28,14 @@ def likeliest(
     writer: Writer, prompts: Sequence[str], count: int
 ) -> Iterator[list[tuple[str, float]]]:
     """For each prompt, the likeliest next tokens and their probabilities."""
-    network, tokenizer = writer.network, writer.tokenizer
+    executor, tokenizer = writer.executor, writer.tokenizer
     count = min(count, tokenizer.size - len(tokenizer.unsampleable))
     for first in range(0, len(prompts), 64):
         contexts = [writer.context(prompt) for prompt in prompts[first : first + 64]]
-        rows = log_probabilities(network, states_after(network, contexts))
+        state = states_after(executor, [context[:-1] for context in contexts])
+        latest = np.array([context[-1] for context in contexts], np.int32)
+        steps = Steps(Sequences.equal(len(contexts), 1))
+        rows, _ = log_probabilities(executor, Tensor(latest, steps), state)
         rows[:, list(tokenizer.unsampleable)] = -np.inf
         for row in rows:
             best = sorted(np.argpartition(-row, count - 1)[:count].tolist(), key=lambda t: -row[t])
@@ -42,7 +47,7 @@ def text_scores(
 ) -> dict[str, Any]:
     """The loss per token, and what follows from it."""
     tokenizer, (spans, stream) = writer.tokenizer, text
-    losses = span_losses(writer.network, spans.cut(context or len(stream.ids)), cost.floors)
+    losses = span_losses(writer.executor, spans.cut(context or len(stream.ids)), cost.floors)
     require_finite(losses)
     nats, tokens = float(losses.sum()) + stream.dropped * cost.nats, spans.tokens + stream.dropped
     unknown = int(stream.counts[list(tokenizer.unsampleable)].sum())
@@ -83,7 +88,7 @@ def line_scores(
         ids = [np.concatenate([[writer.opening], line, end]).astype(np.int32) for line in encoded]
         lengths = np.array(list(map(len, ids)))
         spans = Spans(np.concatenate(ids), np.cumsum(lengths) - lengths, lengths - 1)
-        require_finite(losses := span_losses(writer.network, spans, cost.floors))
+        require_finite(losses := span_losses(writer.executor, spans, cost.floors))
         for line, own, nats, tokens in zip(
             batch, encoded, losses.tolist(), spans.lengths.tolist(), strict=True
         ):
@@ -98,14 +103,14 @@ def line_scores(
 
 def neighbours(writer: Writer, word: str, count: int, metric: str) -> list[tuple[str, float]]:
     """The tokens whose embeddings are nearest to the word's, and how far they are."""
-    network, tokenizer = writer.network, writer.tokenizer
+    executor, tokenizer = writer.executor, writer.tokenizer
     token = tokenizer.find(word)
     if token is None:
         raise InputError(
             f"{word!r} is not one token of this model, whose tokens are of the kind "
             f"{tokenizer.kind!r}. `greycells tokens TEXT --model MODEL` shows how it cuts a text."
         )
-    table = network.embedding.weight.of(network.parameters.values)
+    table = executor.parameters.named(executor.parameters.values)["embedding.weight"]
     if metric == "cosine":
         lengths = np.linalg.norm(table, axis=1)
         distances = 1 - table @ table[token] / np.maximum(lengths * lengths[token], 1e-30)

@@ -9,9 +9,10 @@ from greycells.backends.protocol import Array, Indices
 from greycells.backends.sequences import Sequences
 from greycells.data.batches import Batch, Spans
 from greycells.data.tokenizers import Tokenizer
-from greycells.layers.stack import StackState
+from greycells.networks.executor import Executor
+from greycells.networks.tape import Steps, Tape, Tensor
 from greycells.tasks.finite import require_finite
-from greycells.tasks.language.network import Network
+from greycells.tasks.language.network import with_loss
 
 POSITIONS = 4096  # at a time, which bounds the memory whatever the length of the text
 
@@ -29,13 +30,18 @@ class UnknownCost:
         self.floors[list(tokenizer.unsampleable)] = self.nats
 
 
-def span_losses(network: Network, spans: Spans, floors: Array | None = None) -> Array:
+def span_losses(executor: Executor, spans: Spans, floors: Array | None = None) -> Array:
     """Each span's summed loss in nats, read from a fresh state. No token costs below its floor."""
+    plan, tape = with_loss(executor).plan(), Tape(executor.backend)
 
-    def losses_of(batch: Batch, state: StackState | None = None) -> tuple[Array, StackState]:
-        losses, state = network.losses(batch, state)
+    def losses_of(batch: Batch, state: Sequence[Tensor] = ()) -> tuple[Array, Sequence[Tensor]]:
+        steps = Steps(batch.sequences)
+        inputs = Tensor(batch.tokens, steps), Tensor(batch.targets, steps)
+        (terms,), state = plan(tape, *inputs, state=state)
+        losses = np.asarray(terms.value)[:, 0]
         return losses if floors is None else np.maximum(losses, floors[batch.targets]), state
 
+    state: Sequence[Tensor]
     totals = np.zeros(len(spans))
     ends, first = np.cumsum(spans.lengths, dtype=np.int64), 0
     while first < len(spans):
@@ -45,7 +51,7 @@ def span_losses(network: Network, spans: Spans, floors: Array | None = None) -> 
             owners = np.repeat(np.arange(last - first), batch.sequences.lengths)
             totals[first:last] = np.bincount(owners, losses_of(batch)[0], last - first)
         else:
-            last, state = first + 1, None
+            last, state = first + 1, ()
             pieces = spans[first:last].cut(POSITIONS)
             for piece in range(len(pieces)):
                 losses, state = losses_of(pieces[piece : piece + 1].batch(), state)
@@ -54,20 +60,22 @@ def span_losses(network: Network, spans: Spans, floors: Array | None = None) -> 
     return totals
 
 
-def states_after(network: Network, contexts: Sequence[Indices]) -> StackState:
+def states_after(executor: Executor, contexts: Sequence[Indices]) -> list[Tensor]:
     """The state after each context, as one batch."""
-    state, steps = network.stack.start(len(contexts)), max(1, POSITIONS // len(contexts))
+    plan, tape = executor.plan(["hidden"]), Tape(executor.backend)
+    state, steps = list(map(Tensor, plan.start(len(contexts)))), max(1, POSITIONS // len(contexts))
     for first in range(0, max(map(len, contexts)), steps):
         pieces = [context[first : first + steps] for context in contexts]
         sequences = Sequences.end_to_end([len(piece) for piece in pieces])
-        _, state = network.read(np.concatenate(pieces), sequences, state)
+        state = plan(tape, Tensor(np.concatenate(pieces), Steps(sequences)), state=state).state
     return state
 
 
-def log_probabilities(network: Network, state: StackState) -> Array:
-    """(batch, vocabulary), of the token that comes next."""
-    logits = network.softmax.logits(state[0][-1])
-    require_finite(logits)
-    logits -= logits.max(axis=1, keepdims=True)
-    logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
-    return logits
+def log_probabilities(
+    executor: Executor, latest: Tensor, state: Sequence[Tensor]
+) -> tuple[Array, list[Tensor]]:
+    """(batch, vocabulary), of what follows each sequence's one latest token; and the next state."""
+    (logits,), state = executor.plan()(Tape(executor.backend), latest, state=state)
+    require_finite(logits.value)
+    executor.backend.softmax(logits.value, logarithms=True)
+    return logits.value, state

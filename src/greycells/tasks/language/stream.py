@@ -6,8 +6,9 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
-from greycells.layers.stream import Stream
-from greycells.tasks.language.decoding import route_to_logits
+from greycells.networks.language import softmax
+from greycells.networks.streaming.lowering import lowered
+from greycells.networks.streaming.stream import Stream
 from greycells.tasks.language.scoring import states_after
 from greycells.tasks.language.writing import Writer
 
@@ -16,10 +17,10 @@ class TextStream(Stream):
     """It takes text as well as ids. For a model of lines, the start is the start of a line."""
 
     def __init__(self, writer: Writer, **options: Any) -> None:
-        route, self._writer = route_to_logits(writer.network), writer
-        route.softmax()
-        opening = np.array([writer.opening] * writer.lines, np.int32)
-        super().__init__(route, **options, start=states_after(writer.network, [opening]))
+        executor, self._writer = writer.executor, writer
+        chances = executor.extended(lambda p, logits: softmax(logits), ["outputs"])
+        start = states_after(executor, [np.array([writer.opening] * writer.lines, np.int32)])
+        super().__init__(lowered(chances), **options, start=[part.value for part in start])
 
     def _advance(self, given: Any, out: Array | None, timed: bool) -> Array:
         if isinstance(given, str):

@@ -13,8 +13,8 @@ from greycells.checks import number, one_of, whole_number
 from greycells.data.batches import LONGEST_EXAMPLE
 from greycells.data.tokenizers import Tokenizer
 from greycells.errors import InputError
-from greycells.tasks.language.decoding import beam_search, drawn
-from greycells.tasks.language.network import Network
+from greycells.networks.executor import Executor
+from greycells.tasks.language.decoding import drawn, searched
 
 LENGTH = 300  # tokens, unless the model writes lines, which end by themselves
 SAMPLES_AT_ONCE = 256
@@ -108,7 +108,7 @@ class _Sample:
 class Writer:
     """`opening` is the token that a text starts from when there is no prompt."""
 
-    network: Network
+    executor: Executor
     tokenizer: Tokenizer
     lines: bool
     opening: int
@@ -189,17 +189,17 @@ class Writer:
     ) -> Iterator[Indices]:
         banned, length = self.tokenizer.unsampleable, self._length(options)
         return drawn(
-            self.network, context, count, options.sampling, banned, rng, length, options.weights
+            self.executor, context, count, options.sampling, banned, rng, length, options.weights
         )
 
     def _beams(self, context: Indices, options: Options) -> list[list[int]]:
         recent = 4 * max(map(len, options.stops), default=0) + 1  # tokens that may hold a stop
 
-        def has_ended(beam: list[int]) -> bool:
-            before = np.array(beam[:-recent][-16:], np.int32) if len(beam) > recent else context
+        def has_ended(beam: Indices) -> bool:
+            before = beam[:-recent][-16:] if len(beam) > recent else context
             sample = _Sample(self, before, options.stops)
-            sample.extend(beam[-recent:])
+            sample.extend(beam[-recent:].tolist())
             return sample.ended
 
         banned, length = self.tokenizer.unsampleable, self._length(options)
-        return beam_search(self.network, context, options.beam_size or 1, banned, length, has_ended)
+        return searched(self.executor, context, options.beam_size or 1, banned, length, has_ended)

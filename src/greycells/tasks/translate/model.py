@@ -20,16 +20,27 @@ from greycells.data.tokenizers import Tokenizer
 from greycells.data.tokenizers.base import without_surrogates
 from greycells.data.tokenizers.subword import SubwordTokenizer
 from greycells.errors import InputError
-from greycells.layers.parameters import Parameters
+from greycells.networks.builder import applied
+from greycells.networks.graph import Graph
+from greycells.networks.operations.losses import CrossEntropy
+from greycells.networks.tape import Steps, Tensor
 from greycells.readers.corpus import Corpus
 from greycells.readers.pair_columns import PairLayout
 from greycells.storage.structs import Struct, require_array
 from greycells.tasks.summary import counted, excerpt
-from greycells.tasks.supervised.ensemble import Examples, HeldOut, Hyperparameters, groups_of
+from greycells.tasks.supervised.ensemble import (
+    Batch,
+    Ensemble,
+    Examples,
+    HeldOut,
+    Hyperparameters,
+    Loss,
+    groups_of,
+)
 from greycells.tasks.supervised.reading import as_items, same_length
 from greycells.tasks.supervised.task import Supervised, read_valid
 from greycells.tasks.translate.metrics import translation_scores
-from greycells.tasks.translate.network import TranslationNetwork
+from greycells.tasks.translate.network import check_graph, inputs_of, translation_graph
 from greycells.tasks.translate.search import translate
 from greycells.training.estimator import RunOptions
 from greycells.training.validation import Comparison, Validation
@@ -69,12 +80,16 @@ class TranslationSchema(Struct, frozen=True):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
-    """Sources and targets are lists of strings. Runs of white space count as one space."""
+    """Sources and targets are lists of strings. Runs of white space count as one space.
+
+    A `network` is the encoder. The settings of recurrent layers then apply to the decoder alone.
+    """
 
     kind: ClassVar[str] = "translate"
     schema_type: ClassVar[Any] = TranslationSchema
     layout_type: ClassVar[Any] = PairLayout
     seconds: ClassVar[float] = 150.0
+    replaced_by_network: ClassVar[tuple[str, ...]] = ()
 
     def check(self) -> None:
         super().check()
@@ -101,7 +116,7 @@ class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
         for first in range(0, len(distinct), SENTENCES_AT_ONCE):
             batch = distinct[first : first + SENTENCES_AT_ONCE]
             ids = encoded(reading, batch)
-            found, limits = self._search(ids, beam_size), self.schema_.most_tokens(ids)
+            found, limits = self.search(ids, beam_size), self.schema_.most_tokens(ids)
             for source, tokens, limit in zip(batch, found, limits, strict=True):
                 done[source] = _CONTROL.sub("", writing.decode(tokens)).strip()
                 unfinished += [source] * bool(len(tokens) >= limit)
@@ -121,11 +136,17 @@ class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
     def score(self, sources: Any, targets: Any) -> float:
         return self.evaluate(sources, targets)["chrf"]
 
-    def _search(self, sources: Ragged, beam_size: int = BEAM_SIZE) -> list[list[int]]:
-        network, banned = self.ensemble_.members[0], self._tokenizers[1].unsampleable
-        assert isinstance(network, TranslationNetwork)
-        longest = self.schema_.most_tokens(sources)
-        return translate(self.ensemble_.backend, network, sources, beam_size, longest, banned)
+    @property
+    def tokenizers_(self) -> list[SubwordTokenizer]:
+        """The source's and the target's."""
+        self._require_fitted()
+        return self._tokenizers
+
+    def search(self, sources: Ragged, beam_size: int = BEAM_SIZE) -> list[list[int]]:
+        """From sentences as `encoded` gives them, to their translations' token ids."""
+        writing, longest = self._tokenizers[1], self.schema_.most_tokens(sources)
+        end, banned = writing.newline or 0, writing.unsampleable
+        return translate(self.executor_, sources, end, beam_size, longest, banned)
 
     def _study(self, data: Pairs) -> TranslationSchema:
         """The margin leaves room for all but the most lopsided of the pairs."""
@@ -164,20 +185,44 @@ class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
         batch_size = int(np.clip(min(1024, tokens / 100) * len(examples) / tokens, 8, 256))
         return Hyperparameters(units, units, 1, 0.2, batch_size, 0.004, 0.1, passes=15)
 
-    def _member(self, parameters: Parameters, name: str) -> TranslationNetwork:
-        reading, writing = self._tokenizers
-        sizes = reading.size, writing.size
-        return TranslationNetwork(
-            parameters, name, self.cell_, self.hyperparameters_, sizes, writing.newline or 0
-        )
+    @property
+    def _scopes(self) -> list[str]:
+        return [""]
+
+    @property
+    def _vocabularies(self) -> tuple[int, int]:
+        return self._tokenizers[0].size, self._tokenizers[1].size
+
+    def _graph(self) -> Graph:
+        size, dropout = self.hyperparameters_.embedding_size, self.hyperparameters_.dropout
+        return translation_graph(*self._vocabularies, size, self._body(), dropout)
+
+    def _check_graph(self, graph: Graph) -> None:
+        check_graph(graph, *self._vocabularies)
+
+    def _feed(self, batch: Batch) -> dict[str, Tensor]:
+        """Teacher forcing: the decoder reads the right translation, one token behind."""
+        examples = batch.examples
+        sources, targets = examples.inputs.take(batch.which), examples.answers_of(batch.which)
+        steps = Steps(targets.sequences, examples.answer_counts(batch.earlier))
+        return {
+            "x": Tensor(sources.values, batch.steps(sources.sequences)),
+            # Each sentence ends with the token that starts the next.
+            "written": Tensor(np.roll(targets.values, 1), steps),
+            "targets": Tensor(targets.values, steps),
+        }
+
+    def _loss(self) -> Loss:
+        targets = {"targets": inputs_of(*self._vocabularies)["written"]}
+        return Loss(lambda p, *args: applied(CrossEntropy(), *args), targets, lambda batch: {})
 
     def _other_flops(self) -> float:
         softmax = self._tokenizers[1].size * self.hyperparameters_.embedding_size
         return 6.0 * softmax * self.schema_.growth
 
-    def _validate(self, held_out: HeldOut) -> Validation:
+    def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         """The baseline is a unigram model of the targets, with add-one smoothing."""
-        loss = held_out.mean_loss(self.ensemble_)
+        loss = held_out.mean_loss(ensemble)
         counts = 1 + np.bincount(held_out.training.answers.values, None, self._tokenizers[1].size)
         unigram = float(-np.log(counts / counts.sum())[held_out.answers().values].mean())
         baseline = "guessing each subword by its frequency"

@@ -1,111 +1,83 @@
-"""Encoder, decoder and attention.
+"""The translator's graph: an encoder, and a decoder with attention.
 
-Attention sits between two decoder stacks and feeds nothing back into the first. So in training
-each stack still runs over whole sentences in one scan.
+Attention sits between two recurrent decoders and feeds nothing back into the lower one. So in
+training each still runs over whole sentences in one scan.
 """
 
-from typing import NamedTuple
+from dataclasses import replace
 
-import numpy as np
+from greycells.graph.node import Node
+from greycells.networks import operations as ops
+from greycells.networks.builder import applied
+from greycells.networks.graph import Graph
+from greycells.networks.language import NetworkParameters, concat, pool
+from greycells.networks.tracing import trace
+from greycells.networks.types import SEQUENCE, SHARED
+from greycells.storage.structs import require
+from greycells.tasks.body import Body, task_dropout
+from greycells.tasks.interface import require_interface
 
-from greycells.backends.protocol import Indices
-from greycells.backends.sequences import Sequences
-from greycells.data.ragged import Ragged
-from greycells.graph.cell import Cell
-from greycells.layers.attention import attend
-from greycells.layers.bags import BagEmbedding
-from greycells.layers.dense import Dense
-from greycells.layers.encoding import run_stack
-from greycells.layers.parameters import Parameters
-from greycells.layers.softmax import Softmax
-from greycells.layers.stack import Stack, StackState
-from greycells.layers.tape import Flow, Tape
-from greycells.tasks.supervised.ensemble import Hyperparameters
-
-DecoderState = tuple[StackState | None, StackState | None]
+MEMORY = ("keys", "values", "encoder_summary")  # all that the decoder reads of the source
 
 
-class Memory(NamedTuple):
-    """What the decoder can look at."""
-
-    sequences: Sequences
-    keys: Flow
-    values: Flow
-    gist: Flow  # one row for each sentence
+def inputs_of(sources: int, targets: int) -> dict[str, ops.Input]:
+    """For vocabularies of these sizes. `written` is the end token, and the translation so far."""
+    return {"x": ops.Input(sources, "tokens"), "written": ops.Input(targets, "tokens", "written")}
 
 
-class TranslationNetwork:
-    def __init__(
-        self,
-        parameters: Parameters,
-        name: str,
-        cell: Cell,
-        plan: Hyperparameters,
-        vocabularies: tuple[int, int],
-        start: int,
-    ) -> None:
-        size = plan.embedding_size
-        units = plan.hidden_size
-        self.dropout = plan.dropout
-        self.start = start
-        self.source = BagEmbedding(parameters, f"{name}.source", vocabularies[0], size, size**-0.5)
-        self.target = BagEmbedding(parameters, f"{name}.target", vocabularies[1], size, size**-0.5)
-        self.encoder = Stack(
-            parameters, cell, size, -(-units // 2), plan.layers, True, f"{name}.encoder."
+def translation_graph(sources: int, targets: int, size: int, body: Body, dropout: float) -> Graph:
+    """`size` is the embeddings'. The body is the encoder, and its settings are the decoders'."""
+    cell, units, options = body.cell, body.hidden_size, body.options
+
+    def embedded(p: NetworkParameters, name: str, ids: Node, tokens: int) -> Node:
+        return p.layer(ops.Embedding(name, tokens, size, size**-0.5), ids) * (size**0.5 / 2)
+
+    def encoded(p: NetworkParameters, x: Node) -> tuple[Node, Node]:
+        """A value for each token, and one for the sentence."""
+        encoder = body if body.network else replace(body, hidden_size=-(-units // 2))
+        values = p.name("values", encoder(p, x, causal=False, per_step=True, name="encoder"))
+        if body.network:
+            return values, pool(values, "mean")
+        return values, applied(ops.Last(reversed=p.width(values) // 2), values)
+
+    def network(p: NetworkParameters, x: Node, written: Node) -> Node:
+        x = p.name("features", embedded(p, "source_embedding", x, sources))
+        values, whole = encoded(p, task_dropout(x, dropout))
+        summary = p.linear("encoder_summary", whole, size=size)
+
+        y = task_dropout(embedded(p, "target_embedding", written, targets), dropout) + summary
+        queries = p.recurrent("lower_decoder", y, cell, units, body.layers, **options)
+        keys = p.layer(ops.Linear("keys", p.width(queries), gain=0.5), values)
+        context = p.name("context", applied(ops.Attention(), queries, keys, values))
+        upper = p.recurrent("upper_decoder", context, cell, units, **options)
+        joined = task_dropout(concat(queries, context, upper), dropout)
+        softmax = ops.Linear("softmax", targets, by_token=True, tied="target_embedding")
+        logits = p.layer(softmax, p.linear("projection", joined, size=size))
+        return p.name("logits", p.name("outputs", logits))
+
+    return trace(network, inputs_of(sources, targets), units)
+
+
+def check_graph(graph: Graph, sources: int, targets: int) -> None:
+    """Refuse a file's graph unless it is a translator's, with vocabularies of these sizes."""
+    inputs = {name: given.type() for name, given in inputs_of(sources, targets).items()}
+    source, written = inputs["x"].axis, inputs["written"].axis
+    require_interface(graph, inputs, [inputs["written"]._replace(kind="numbers")])
+    require(graph.outputs == (graph.value("outputs"),), "Its network's outputs are misnamed.")
+
+    memory = list(map(graph.value, MEMORY))
+    require(
+        [graph.types[value].axis for value in memory] == [source, source, SEQUENCE]
+        and graph.value("written") not in graph.needed(memory),
+        "Its network's encoder must read the source alone.",
+    )
+    for value in graph.needed(graph.outputs, memory):
+        vertex = graph.vertices[value]
+        reads_memory = isinstance(vertex.operation, ops.Attention | ops.Broadcast) and any(
+            arg in memory for arg in vertex.args
         )
-        self.asking = Stack(parameters, cell, size, units, plan.layers, prefix=f"{name}.asking.")
-        read, asked = self.encoder.output_size, self.asking.output_size
-        self.answering = Stack(parameters, cell, read, units, prefix=f"{name}.answering.")
-        self.gist = Dense(parameters, f"{name}.gist", read, size)
-        self.keys = Dense(parameters, f"{name}.keys", read, asked, gain=0.5)
-        self.output = Dense(parameters, f"{name}.output", 2 * asked + read, size)
-        self.softmax = Softmax(
-            parameters, f"{name}.softmax", size, vocabularies[1], self.target.weight
+        require(
+            graph.types[value].axis in (written, SHARED)
+            and (reads_memory or not graph.looks_ahead([value])),
+            "Its network's decoder cannot run a token at a time.",
         )
-
-    def encode(self, tape: Tape, sources: Ragged) -> Memory:
-        x = self._embed(tape, self.source, sources.values)
-        values, ends, _ = run_stack(tape, self.encoder, x, sources.sequences, dropout=self.dropout)
-        return Memory(sources.sequences, self.keys(tape, values), values, self.gist(tape, ends))
-
-    def decode(
-        self,
-        tape: Tape,
-        memory: Memory,
-        before: Ragged,
-        source_of: Indices,
-        state: DecoderState = (None, None),
-    ) -> tuple[Flow, DecoderState]:
-        """What the softmax reads after each token of `before`, whose sentence is in `source_of`."""
-        x = tape.sum(
-            self._embed(tape, self.target, before.values), tape.take(memory.gist, source_of)
-        )
-        queries, _, first = run_stack(
-            tape, self.asking, x, before.sequences, state[0], self.dropout
-        )
-        seen = attend(tape, queries, memory.keys, memory.values, memory.sequences, source_of)
-        answers, _, second = run_stack(tape, self.answering, seen, before.sequences, state[1])
-        joined = tape.dropout(tape.join(queries, seen, answers), self.dropout)
-        return self.output(tape, joined), (first, second)
-
-    def __call__(self, tape: Tape, sources: Ragged) -> Flow:
-        return self.encode(tape, sources).values
-
-    def loss(self, tape: Tape, sources: Ragged, targets: Ragged) -> float:
-        # Each sentence ends with the token that starts the next.
-        before = np.roll(targets.values, 1)
-        memory = self.encode(tape, sources)
-        tape.first_row = tape.before.answers
-        x, _ = self.decode(
-            tape, memory, Ragged(before, targets.sequences), targets.sequences.owners
-        )
-        if not tape.learns:
-            return float(self.softmax.losses(x.value, targets.values).mean())
-        losses, gradient = self.softmax.learn(x.value, targets.values, tape.gradients)
-        tape.send(x, gradient)
-        return float(losses.mean())
-
-    def _embed(self, tape: Tape, embedding: BagEmbedding, tokens: Indices) -> Flow:
-        positions = np.arange(len(tokens), dtype=np.int32)
-        scales = np.full(len(tokens), embedding.weight.shape[1] ** 0.5 / 2, tape.backend.dtype)
-        return tape.dropout(embedding(tape, len(tokens), positions, tokens, scales), self.dropout)
