@@ -20,7 +20,6 @@ if TYPE_CHECKING:
         tanh,
     )
     from greycells.graph.tracing import cell
-    from greycells.interop.feeding import onnx_inputs
     from greycells.interop.importing import import_model, onnx_nodes
     from greycells.interop.pytorch import from_torch, to_torch
     from greycells.models.network import Network
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from greycells.networks.streaming.stream import Stream
     from greycells.networks.tracing import network
     from greycells.tasks.classify.model import Classifier
+    from greycells.tasks.exporting import onnx_inputs
     from greycells.tasks.forecast.model import Forecaster
     from greycells.tasks.language.model import LanguageModel
     from greycells.tasks.loading import load
@@ -90,7 +90,7 @@ _HOMES = {
     "from_torch": "interop.pytorch",
     "import_model": "interop.importing",
     "load": "tasks.loading",
-    "onnx_inputs": "interop.feeding",
+    "onnx_inputs": "tasks.exporting",
     "onnx_nodes": "interop.importing",
     "to_torch": "interop.pytorch",
 }

@@ -72,13 +72,14 @@ def _names(listed: str | None) -> list[str] | None:
 def export(
     model: options.Model,
     output: Annotated[Path, option("The file to write.", "FILE.onnx", "-o", "--output")],
+    stateful: Annotated[
+        bool, option("Make the states required inputs, for onnxruntime-web.", None, "--stateful")
+    ] = False,
     force: options.Force = False,
 ) -> None:
     """Write a model's network as ONNX, with its vocabulary, scaling and labels as metadata."""
     from greycells.storage.atomic import check_output
     from greycells.tasks.loading import load
 
-    if output.suffix.lower() != ".onnx":
-        raise InputError(f"Cannot write {output}: an export is ONNX. End its name with .onnx.")
     check_output(output, inputs=[model], force=force)
-    load(model).export(output)
+    load(model).export(output, stateful=stateful)

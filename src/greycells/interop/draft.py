@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from greycells.exports.limits import check_count
 from greycells.graph.cell import Cell
 from greycells.models.network import Network
 from greycells.networks.activations import Activation
+from greycells.networks.graph import Graph
 from greycells.networks.sequential import (
     MAX_LINKS,
     Affine,
@@ -34,6 +35,12 @@ def at(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"In {place}: {error}") from error
+
+
+class Imported(Protocol):
+    """What an importer has read."""
+
+    def network(self, **options: Any) -> Network: ...
 
 
 class Draft:
@@ -94,7 +101,11 @@ class Draft:
     def network(self, **options: Any) -> Network:
         named = zip(prefixes(self.links), self.weights, strict=True)
         weights = {prefix + name: array for prefix, own in named for name, array in own.items()}
-        for name, array in weights.items():
-            if not (np.abs(array) <= np.finfo(np.float32).max).all():
-                raise InputError(f"The weight {name} is not finite. Save the model again.")
-        return Network(graph_of(self.links, self.input_size), weights=weights, **options)
+        return checked_network(graph_of(self.links, self.input_size), weights, **options)
+
+
+def checked_network(graph: Graph, weights: Weights, **options: Any) -> Network:
+    for name, array in weights.items():
+        if not (np.abs(array) <= np.finfo(np.float32).max).all():
+            raise InputError(f"The weight {name} is not finite. Save the model again.")
+    return Network(graph, weights=weights, **options)

@@ -11,7 +11,7 @@ from greycells.errors import InputError, spelled
 from greycells.exports.extras import require
 from greycells.exports.limits import MAX_BYTES, check_count
 from greycells.interop import state_dicts, tensor_files
-from greycells.interop.draft import Draft
+from greycells.interop.draft import Imported
 from greycells.interop.state_dicts import Answers
 from greycells.models.network import Network
 
@@ -64,7 +64,7 @@ def onnx_nodes(path: str | Path) -> list[dict[str, Any]]:
         return listed(path)
 
 
-def _draft(path: Path, answers: Answers, node: str | None) -> Draft:
+def _draft(path: Path, answers: Answers, node: str | None) -> Imported:
     suffix = path.suffix.lower()
     if node is not None and suffix != ".onnx":
         raise InputError(f"Only an .onnx file has nodes. Leave out {spelled('node')}.")

@@ -13,6 +13,8 @@ from greycells.backends import make_backend
 from greycells.backends.protocol import Array
 from greycells.checks import whole_number
 from greycells.errors import InputError
+from greycells.exports.exportable import Exportable
+from greycells.exports.formats import export
 from greycells.graph.cell import MAX_SIZE
 from greycells.layers.model import Model
 from greycells.networks import operations as ops
@@ -256,6 +258,14 @@ class Network(Model):
     def save(self, path: str | Path) -> None:
         file = self.to_file()
         write_model(path, file.kind, file.description, file.tensors)
+
+    def export(self, path: str | Path, *, stateful: bool = False) -> None:
+        """Write the network for another runtime. The suffix chooses the format: ".onnx".
+
+        With `stateful`, the states are required inputs, as onnxruntime-web needs.
+        """
+        model = Exportable(self.kind, self.executor, importable=True, every_state=True)
+        export(model, path, stateful)
 
     def to_file(self) -> ModelFile:
         description = to_plain(_Description(self.graph, self.precision))  # type: ignore[arg-type]

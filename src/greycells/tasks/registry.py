@@ -1,6 +1,7 @@
 """Every task. They are listed by name, so that using one imports nothing that another needs."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import NamedTuple
 
@@ -20,6 +21,11 @@ class Entry(NamedTuple):
     def commands(self) -> ModuleType:
         """It has `train`, `predict`, `evaluate` and `read_inspected`."""
         return import_module(f"greycells.tasks.{self.kind}.commands")
+
+    def optional(self, name: str) -> ModuleType | None:
+        """A module that the folder may lack. `exporting` has `exportable` and `feed`."""
+        module = f"greycells.tasks.{self.kind}.{name}"
+        return import_module(module) if find_spec(module) else None
 
 
 TASKS = {

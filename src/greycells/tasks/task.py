@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Self
 from greycells.cells import CELLS, CellLike, find_cell
 from greycells.checks import rate, whole_number
 from greycells.errors import InputError, spelled
+from greycells.exports.exportable import Exportable
+from greycells.exports.formats import export
 from greycells.graph.cell import MAX_SIZE, Cell
 from greycells.layers.model import Model
 from greycells.layers.stack import MAX_LAYERS
@@ -18,6 +20,7 @@ from greycells.networks.outline import outline
 from greycells.networks.tracing import NetworkLike, find_network
 from greycells.storage.model_file import ModelFile, write_model
 from greycells.tasks.body import Body, own_recurrences, retuned
+from greycells.tasks.registry import TASKS
 from greycells.training.estimator import Estimator
 
 DEFAULT_CELL = "gru"
@@ -81,6 +84,13 @@ class Task(Model, Estimator):
     def save(self, path: str | Path) -> None:
         file = self.to_file()
         write_model(path, file.kind, file.description, file.tensors)
+
+    def export(self, path: str | Path, *, stateful: bool = False) -> None:
+        """As `Network.export`, with the vocabulary, scaling and labels as metadata."""
+        self._require_fitted()
+        own = TASKS[self.kind].optional("exporting")
+        model = own.exportable(self) if own else Exportable(self.kind, self.executor_)
+        export(model, path, stateful)
 
     @classmethod
     def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from greycells.errors import InputError
-from greycells.interop.draft import Draft
+from greycells.interop.draft import Imported
 from greycells.interop.from_onnx.file import OnnxFile
 from greycells.interop.from_onnx.nodes import one_node, recurrent_nodes
 from greycells.interop.from_onnx.own import own_export
 from greycells.interop.from_onnx.whole import whole_chain
 
 
-def draft_of(path: Path, name: str | None) -> Draft:
+def draft_of(path: Path, name: str | None) -> Imported:
     file = OnnxFile(path)
     if name is not None:
         return one_node(file, name)

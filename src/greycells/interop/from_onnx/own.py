@@ -1,64 +1,88 @@
-"""Read back a chain that greycells exported, whose `Scan` nodes no other exporter would write."""
+"""Read back a network that greycells exported, from its metadata and its named weights."""
 
 import json
+import re
+from typing import Any, NamedTuple
 
+import onnx
+
+from greycells.backends import make_backend
 from greycells.errors import InputError
-from greycells.exports.blocks import Weights, side_suffixes
+from greycells.exports.blocks import Weights
 from greycells.exports.limits import Budget, check_count
+from greycells.exports.onnx.description import KEY, described_graph
+from greycells.exports.onnx.rules import VECTOR
 from greycells.exports.onnx_layout import NATIVE, from_operands
 from greycells.exports.variants import stock_name
-from greycells.interop.draft import Draft
+from greycells.interop.draft import checked_network
 from greycells.interop.from_onnx.file import OnnxFile
-from greycells.interop.to_onnx.chains import chain_graph
-from greycells.networks.sequential import MAX_LINKS, Link, Recurrence, link_from_json, prefixes
+from greycells.migration.chain import links_of
+from greycells.models.network import Network
+from greycells.networks.executor import Executor
+from greycells.networks.graph import Graph
+from greycells.networks.operations import Recurrence
+from greycells.networks.sequential import graph_of
 
 
-def own_export(file: OnnxFile) -> Draft | None:
-    """The chain that the metadata describes, if exporting that gives this very graph."""
-    facts = {entry.key: entry.value for entry in file.model.metadata_props}
-    if file.model.producer_name != "greycells" or "kind" not in facts:
+class OwnExport(NamedTuple):
+    graph: Graph
+    weights: Weights
+
+    def network(self, **options: Any) -> Network:
+        return checked_network(self.graph, self.weights, **options)
+
+
+def own_export(file: OnnxFile) -> OwnExport | None:
+    """The network that the metadata describes, unless the file has been edited since."""
+    metadata = {entry.key: entry.value for entry in file.model.metadata_props}
+    if file.model.producer_name != "greycells" or "kind" not in metadata:
         return None
-    if "chain" not in facts:
+    if KEY not in metadata:
         raise InputError(
-            f"It is the export of a {facts['kind']:.20} model, which is no chain. "
+            f"It is the export of a {metadata['kind']:.20} model, which is more than a network. "
             "Use the file that it was exported from."
         )
-    described, draft, budget = json.loads(facts["chain"]), Draft(), Budget(file.size)
-    check_count("layers", len(described["links"]), MAX_LINKS)
-    links = list(map(link_from_json, described["links"]))
     bodies = [a.g for node in file.nodes for a in node.attribute if a.name == "body"]
-    stored = [tensor for graph in (file.model.graph, *bodies) for tensor in graph.initializer]
-    check_count("tensors", len(stored))
-    tensors = {tensor.name: file.array(tensor, budget) for tensor in stored}
-    try:
-        for link, prefix in zip(links, prefixes(links), strict=True):
-            draft.links.append(link)
-            draft.weights.append(_weights(link, prefix, tensors))
-        draft.input_size = described["input_size"]
-        again, graph = chain_graph(draft.chain()).finished(), file.model.graph
-    except (KeyError, ValueError):
+    parts, described = [file.model.graph, *bodies], json.loads(metadata[KEY])
+    if "links" not in described:
+        graph = described_graph(described, file.model.graph)
+    elif _is_numbered_in_full(parts):
+        graph = graph_of(links_of(described["links"]), described["input_size"])
+    else:
+        graph = None
+    if graph is None:
         return None
-    parts = ("node", "initializer", "input", "output")
-    same = all(list(getattr(again, part)) == list(getattr(graph, part)) for part in parts)
-    return draft if same else None
+    stored, budget = [tensor for part in parts for tensor in part.initializer], Budget(file.size)
+    check_count("tensors", len(stored))
+    tensors = {tensor.name.removesuffix(VECTOR): file.array(tensor, budget) for tensor in stored}
+    return OwnExport(graph, _weights(graph, tensors))
 
 
-def _weights(link: Link, prefix: str, tensors: Weights) -> Weights:
-    if not isinstance(link, Recurrence):
-        return {
-            name: tensors[prefix + name] for name in ("weight", "bias") if prefix + name in tensors
-        }
-    weights: Weights = {}
-    for layer in range(link.layers):
-        names = [f"l{layer}{side}." for side in side_suffixes(link.direction == "both")]
-        sides = [_starting(prefix + name, tensors) for name in names]
-        if native := NATIVE.get(stock_name(link.cell)):
-            sides = from_operands(native[0], sides[0], len(names))
-        weights |= {
-            at + k: a for at, side in zip(names, sides, strict=True) for k, a in side.items()
-        }
-    return weights
+def _is_numbered_in_full(parts: list[onnx.GraphProto]) -> bool:
+    """Version 1 wrote no digest, but it numbered everything, and named a node by its operator.
+
+    So this finds a node that was added, removed or replaced.
+    """
+    nodes = [node for part in parts for node in part.node]
+    names = [node.name for node in nodes]
+    names += [t.name for part in parts for t in part.initializer if t.name.startswith("constant_")]
+    names += [port.name for body in parts[1:] for port in (*body.input, *body.output)]
+    numbers = sorted(name.rpartition("_")[2] for name in names)
+    is_named = all(re.fullmatch(rf"{re.escape(node.op_type)}_\d+", node.name) for node in nodes)
+    return is_named and numbers == sorted(map(str, range(len(names))))
 
 
-def _starting(start: str, tensors: Weights) -> Weights:
-    return {name.removeprefix(start): a for name, a in tensors.items() if name.startswith(start)}
+def _weights(graph: Graph, tensors: Weights) -> Weights:
+    """Only ONNX's recurrent operators hold them otherwise than a state dict does."""
+    executor, found = Executor(graph, make_backend()), dict(tensors)
+    for value, recurrence in graph.all(Recurrence):
+        if native := NATIVE.get(stock_name(recurrence.projected_cell)):
+            for level in executor.weights[value].layers:
+                keys = {role: f"{level[0].name}.{role}" for role in "WRBP"}
+                operands = {role: tensors[key] for role, key in keys.items() if key in tensors}
+                for side, own in zip(
+                    level, from_operands(native[0], operands, len(level)), strict=True
+                ):
+                    found |= {f"{side.name}.{name}": array for name, array in own.items()}
+    declared = executor.parameters.declared
+    return {name: found[name] for parameter in declared for name in parameter.pieces}

@@ -1,7 +1,6 @@
-"""Exported graphs in ONNX Runtime against the library itself, at sizes that export never saw."""
+"""Each task's export in ONNX Runtime against the library itself, at sizes that export never saw."""
 
 import base64
-import json
 import re
 import zlib
 
@@ -12,81 +11,10 @@ import pytest
 import sentencepiece
 
 import greycells
-from greycells import InputError, Recurrent, cell, import_model, onnx_inputs
-from greycells.cells import CELLS
-from greycells.graph.operations import exp, layer_norm, log, minimum, softplus, sqrt, tanh
+from greycells import InputError, import_model, onnx_inputs
 
-NATIVE = {"rnn": "RNN", "rnn_relu": "RNN", "gru": "GRU", "gru_classic": "GRU"}
-NATIVE |= {"lstm": "LSTM", "lstm_peephole": "LSTM"}
 BRIEFLY = {"steps": 25, "hidden_size": 8, "seed": 0, "threads": 1, "precision": "float32"}
 TEXTS = ["a good film", "a very bad plot", "good", "Bad, bad acting in 2 films", "fine and good"]
-
-
-@cell
-def odd(p, x, h, narrow=0.5, fixed=0.0):
-    """Every operation, two widths, a state that is a constant, and a linear of a vector."""
-    a, b = layer_norm(p.linear("a", x, h), p.linear("b", narrow, size=3, bias=None))
-    c = p.linear("c", p.vector("v", init=(0.0, 1.0)), b, fixed)
-    h = tanh(minimum(a, c) / sqrt(1 + abs(h)) - log(1 + softplus(c)))
-    return h, exp(-abs(b)), 2.0
-
-
-@pytest.fixture
-def exported(runtime, tmp_path):
-    def export(model):
-        model.export(path := tmp_path / "model.onnx")
-        onnx.checker.check_model(proto := onnx.load(path), full_check=True)
-        return runtime(path), {e.key: json.loads(e.value) for e in proto.metadata_props}, path
-
-    return export
-
-
-def random_layer(*arguments, **options):
-    layer, rng = Recurrent(*arguments, **options), np.random.default_rng(0)
-    layer.load_state_dict(
-        {k: rng.uniform(-0.6, 0.6, a.shape) for k, a in layer.state_dict().items()}
-    )
-    return layer
-
-
-@pytest.mark.parametrize("both", [False, True])
-@pytest.mark.parametrize("name", [*CELLS, "projected", "odd"])
-def test_a_layer(name, both, exported, agree):
-    chosen = {"projected": "lstm", "odd": odd}.get(name, name)
-    projection = 2 if name == "projected" else None
-    layer = random_layer(chosen, 3, 5, 2, both, projection_size=projection, precision="float64")
-    run, _, path = exported(layer)
-    operators = {node.op_type for node in onnx.load(path).graph.node}
-    assert operators & {"RNN", "GRU", "LSTM", "Scan"} == {NATIVE.get(name, "Scan")}
-
-    rng, names = np.random.default_rng(1), [state.name for state in layer.cell.states]
-    for shape in (1, 1, 3), (4, 9, 3):
-        x = rng.standard_normal(shape, np.float32)
-        outputs, final = layer(x)
-        for ours, theirs in zip([outputs, *final], run(x=x).values(), strict=True):
-            agree(ours, theirs)
-    lengths, state = np.array([9, 0, 4, 1]), [part.astype(np.float32) for part in final]
-    x[2, 4:] = np.nan
-    outputs, final = layer(x, state, lengths)
-    results = run(
-        x=x, lengths=lengths, **{f"initial_{n}": s for n, s in zip(names, state, strict=True)}
-    )
-    for key, ours in zip(
-        ["outputs", *(f"final_{n}" for n in names)], [outputs, *final], strict=True
-    ):
-        agree(ours, results[key])
-    agree(import_model(path, precision="float64")(x, state, lengths)[0], outputs)
-
-
-def test_an_edited_export_is_not_taken_at_its_word(exported):
-    path = exported(random_layer("mingru", 3, 5))[2]
-    model = onnx.load(path)
-    (scan,) = [node for node in model.graph.node if node.op_type == "Scan"]
-    body = onnx.helper.get_node_attr_value(scan, "body")
-    next(node for node in body.node if node.op_type == "Sigmoid").op_type = "Tanh"
-    onnx.save(model, path)
-    with pytest.raises(InputError, match="no RNN, GRU or LSTM"):
-        import_model(path)
 
 
 @pytest.mark.parametrize("options", [{"cell": "lstm"}, {"tied": True, "embedding_size": 8}])

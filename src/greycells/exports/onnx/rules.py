@@ -1,0 +1,281 @@
+"""What each operation becomes in ONNX."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from greycells.exports.blocks import Weights
+from greycells.exports.onnx.arithmetic import affine, elementwise, normalised
+from greycells.exports.onnx.builder import Builder
+from greycells.exports.onnx.stacks import run_stack
+from greycells.exports.onnx.steps import Steps
+from greycells.exports.scaling import OuterScaling
+from greycells.graph.node import ordered
+from greycells.networks import operations as ops
+from greycells.networks.operations.elementwise import argument
+from greycells.networks.operations.inputs import WILDEST
+from greycells.networks.types import SEQUENCE, Axis, Type
+
+VECTOR = ":vector"  # ends the name of a network's learned vector, which an input may have too
+
+
+class Bags(NamedTuple):
+    ids: str  # (time, batch, features)
+    scales: str
+
+
+class Raw(NamedTuple):
+    x: str
+    outer: OuterScaling  # what the caller has done to it
+
+
+@dataclass
+class Site:
+    """Where a rule is applied. It sets `final` if it has states, and `axes` if it makes one."""
+
+    onnx: Builder
+    weights: Weights  # the whole network's
+    declared: Any  # what the operation declared
+    arguments: list[Type]
+    result: Type
+    axes: dict[Axis, Steps]
+    raw_dtype: type
+    initial: list[str]  # each (depth, batch, width)
+    final: list[str] = field(default_factory=list)
+
+    @property
+    def steps(self) -> Steps:
+        """Of the first argument."""
+        return self.axes[self.arguments[0].axis]
+
+    @property
+    def width(self) -> int:
+        return self.arguments[0].width
+
+    def weight(self, name: str) -> str:
+        return self.onnx.constant(self.weights[name], name)
+
+
+def _standardize(at: Site, op: ops.Standardize, raw: Raw) -> str:
+    onnx, (x, outer) = at.onnx, raw
+    centred = onnx("Sub", x, outer.apply(op.centre))
+    standard = onnx("Div", centred, (op.spread / outer.spread).astype(np.float32))
+    return onnx("Where", onnx("IsNaN", x), 0.0, onnx("Clip", standard, -WILDEST, WILDEST))
+
+
+def _rescale(at: Site, op: ops.Rescale, x: str) -> str:
+    spread, centre = op.spread.astype(at.raw_dtype), op.centre.astype(at.raw_dtype)
+    return at.onnx("Add", at.onnx("Mul", at.onnx.cast(x, at.raw_dtype), spread), centre)
+
+
+def _vector(at: Site, op: ops.Vector) -> str:
+    return at.onnx("Unsqueeze", at.onnx.constant(at.weights[op.name], op.name + VECTOR), [0])
+
+
+def _constant(at: Site, op: ops.Constant) -> str:
+    return at.onnx.constant(op.values[None])
+
+
+def _embedding(at: Site, op: ops.Embedding, ids: str | Bags) -> str:
+    onnx, table = at.onnx, at.weight(f"{op.name}.weight")
+    if isinstance(ids, str):
+        return onnx("Gather", table, ids)
+    sums = onnx("MatMul", onnx("Unsqueeze", ids.scales, [2]), onnx("Gather", table, ids.ids))
+    return onnx("Squeeze", sums, [2])
+
+
+def _skip_zeros(at: Site, op: ops.SkipZeros, ids: str) -> str:
+    """TopK is a stable sort, which moves the zeros to the end. The padding is zeros already."""
+    onnx, steps = at.onnx, at.steps
+    kept = onnx.cast(onnx("Greater", ids, 0), np.int64)
+    lengths = onnx("ReduceSum", kept, [0], keepdims=0)
+    at.axes[at.result.axis] = Steps(onnx, steps.batch, steps.time, lengths, steps.carried)
+    return onnx("GatherElements", ids, onnx.several(2, "TopK", kept, steps.time, axis=0)[1])
+
+
+def _linear(at: Site, op: ops.Linear, x: str) -> str:
+    return affine(at.onnx, at.weights, x, op.name, op.tied)
+
+
+def _stride(at: Site, op: ops.Stride, x: str) -> str:
+    """Its value is the first step of each row that it keeps."""
+    onnx, steps = at.onnx, at.steps
+    lags = onnx.cast(onnx("Reshape", at.initial[0], [-1]), np.int64)
+    passed = onnx("Add", steps.lengths, lags)
+    shown = onnx("Div", onnx("Add", steps.shown, onnx("ReduceMax", lags)), op.stride)
+    time = onnx("Max", shown, 1)  # Conv and the recurrent operators refuse a sequence of no steps
+    lengths = onnx("Div", passed, op.stride)
+    at.axes[at.result.axis] = Steps(onnx, steps.batch, time, lengths, steps.carried, shown)
+    at.final = [onnx("Unsqueeze", onnx.cast(onnx("Mod", passed, op.stride), np.float32), [0, 2])]
+    return onnx("Sub", op.stride - 1, lags)
+
+
+def _convolution(at: Site, op: ops.Convolution, x: str, firsts: str | None = None) -> str:
+    onnx, steps = at.onnx, at.steps
+    if op.causal:
+        history = onnx.concat([at.initial[0], x], 0)
+        at.final = [steps.latest(history, op.history)]
+        x = onnx.part(history, 0, op.history - op.reach)
+    else:
+        x = onnx("Pad", steps.masked(x), [op.reach // 2, 0, 0, op.reach - op.reach // 2, 0, 0])
+    if firsts:
+        span = onnx("Mul", at.axes[at.result.axis].time, op.stride)
+        x = steps.stretch(x, firsts, onnx("Add", span, op.reach + 1 - op.stride))
+    y = onnx(
+        "Conv",
+        onnx("Transpose", x, perm=[1, 2, 0]),
+        at.weight(f"{op.name}.weight"),
+        *([] if op.bias is None else [at.weight(f"{op.name}.bias")]),
+        strides=[op.stride],
+        dilations=[op.dilation],
+        group=op.groups,
+    )
+    return onnx("Transpose", y, perm=[2, 0, 1])
+
+
+def _recurrence(at: Site, op: ops.Recurrence, x: str) -> str:
+    reverse = op.direction == "reverse"
+    outputs, at.final = run_stack(at.steps, at.declared, at.weights, x, at.initial, reverse)
+    return outputs
+
+
+def _attention(at: Site, op: ops.Attention, queries: str, keys: str, values: str) -> str:
+    onnx, source = at.onnx, at.axes[at.arguments[1].axis]
+    keys, values = (onnx.swap(source.masked(each)) for each in (keys, values))
+    scores = onnx("MatMul", onnx.swap(queries), onnx("Transpose", keys, perm=[0, 2, 1]))
+    shares = onnx("Softmax", onnx("Add", scores, source.attention_mask))
+    return onnx.swap(onnx("MatMul", shares, values))
+
+
+def _elementwise(at: Site, op: ops.Elementwise, *args: str) -> str:
+    values = {argument(place): arg for place, arg in enumerate(args)}
+    for node in ordered([result := op.expression(list(values))]):
+        if node not in values:
+            values[node] = elementwise(at.onnx, node, [values[arg] for arg in node.args])
+    return values[result]
+
+
+def _norm(at: Site, op: ops.Norm, x: str) -> str:
+    return normalised(at.onnx, op.kind, x)
+
+
+def _softmax(at: Site, op: ops.Softmax, x: str) -> str:
+    return at.onnx("LogSoftmax" if op.log else "Softmax", x)
+
+
+def _dropout(at: Site, op: ops.Dropout, x: str) -> str:
+    return x
+
+
+def _slice(at: Site, op: ops.Slice, x: str) -> str:
+    return at.onnx.part(x, -1, op.start, op.stop)
+
+
+def _concat(at: Site, op: ops.Concat, *parts: str) -> str:
+    return at.onnx.concat(parts, -1)
+
+
+def _repeat(at: Site, op: ops.Repeat, x: str) -> str:
+    copies = at.onnx("Expand", at.onnx("Unsqueeze", x, [-1]), [op.times])
+    return at.onnx("Reshape", copies, [0] * (1 + at.result.axis.is_time) + [at.result.width])
+
+
+def _pool(at: Site, op: ops.Pool, x: str) -> str:
+    rule = _pool_window if op.window else _pool_mean if op.kind == "mean" else _pool_max
+    return at.onnx("Squeeze", rule(at, op, x), [0])
+
+
+def _pool_mean(at: Site, op: ops.Pool, x: str) -> str:
+    onnx, (mean, count) = at.onnx, at.initial
+    count = onnx("Add", count, at.steps.counts)
+    excess = onnx("ReduceSum", at.steps.masked(onnx("Sub", x, mean)), [0])
+    at.final = [onnx("Add", mean, onnx("Div", excess, onnx("Max", count, 1.0))), count]
+    return at.final[0]
+
+
+def _pool_max(at: Site, op: ops.Pool, x: str) -> str:
+    onnx, lowest = at.onnx, op.cell.states[0].start
+    largest = onnx("Max", at.initial[0], onnx("ReduceMax", at.steps.masked(x, lowest), axes=[0]))
+    at.final = [largest]
+    return onnx("Where", onnx("Equal", largest, lowest), 0.0, largest)
+
+
+def _pool_window(at: Site, op: ops.Pool, x: str) -> str:
+    assert op.window
+    onnx, (past, count) = at.onnx, at.initial
+    past = at.steps.latest(onnx.concat([past, x], 0), op.window)
+    count = onnx("Min", onnx("Add", count, at.steps.counts), float(op.window))
+    at.final = [past, count]
+    is_real = onnx("Greater", count, np.arange(op.window, dtype=np.float32)[::-1, None, None])
+    if op.kind == "mean":
+        total = onnx("ReduceSum", onnx("Where", is_real, past, 0.0), [0])
+        return onnx("Div", total, onnx("Max", count, 1.0))
+    largest = onnx("ReduceMax", onnx("Where", is_real, past, -np.inf), axes=[0])
+    return onnx("Where", onnx("Greater", count, 0.0), largest, 0.0)
+
+
+def _last(at: Site, op: ops.Last, x: str) -> str:
+    onnx, last, middle = at.onnx, at.steps.last(x), at.width - op.reversed
+    if not op.reversed:
+        return last
+    return onnx(
+        "Where",
+        np.arange(at.width) < middle,
+        last,
+        at.steps.unless_empty(onnx("Gather", x, 0), 0.0),
+    )
+
+
+def _tail(at: Site, op: ops.Tail, x: str) -> str:
+    onnx, steps = at.onnx, at.steps
+    at.axes[at.result.axis] = Steps(
+        onnx, steps.batch, onnx.constant([op.steps]), None, steps.carried
+    )
+    return steps.latest(onnx("Pad", x, [op.steps, 0, 0, 0, 0, 0]), op.steps)
+
+
+def _flatten(at: Site, op: ops.Flatten, x: str) -> str:
+    return at.onnx("Flatten", at.onnx.swap(x))
+
+
+def _flip(at: Site, op: ops.Flip, x: str) -> str:
+    return at.onnx("ReverseSequence", x, at.steps.lengths)
+
+
+def _broadcast(at: Site, op: ops.Broadcast, x: str, like: object) -> str:
+    if (axis := at.result.axis) not in at.axes:
+        return x
+    steps = at.axes[axis]
+    sizes = [steps.batch] if axis == SEQUENCE else [steps.time, steps.batch]
+    return at.onnx("Expand", x, at.onnx.concat([*sizes, [1]], 0))
+
+
+# An input needs no rule: the writer declares it.
+RULES: dict[type, Callable[..., Any]] = {
+    ops.Standardize: _standardize,
+    ops.Rescale: _rescale,
+    ops.Vector: _vector,
+    ops.Constant: _constant,
+    ops.Embedding: _embedding,
+    ops.SkipZeros: _skip_zeros,
+    ops.Linear: _linear,
+    ops.Stride: _stride,
+    ops.Convolution: _convolution,
+    ops.Recurrence: _recurrence,
+    ops.Attention: _attention,
+    ops.Elementwise: _elementwise,
+    ops.Norm: _norm,
+    ops.Softmax: _softmax,
+    ops.Dropout: _dropout,
+    ops.Slice: _slice,
+    ops.Concat: _concat,
+    ops.Repeat: _repeat,
+    ops.Pool: _pool,
+    ops.Last: _last,
+    ops.Tail: _tail,
+    ops.Flatten: _flatten,
+    ops.Flip: _flip,
+    ops.Broadcast: _broadcast,
+}

@@ -1,1 +1,0 @@
-"""Write networks as ONNX graphs. Within a graph, sequences are (time, batch, features)."""
