@@ -50,5 +50,5 @@ def _needed_part(graph: Graph) -> Graph:
         tuple(Vertex(v.operation, tuple(place[arg] for arg in v.args)) for v in vertices),
         tuple(place[value] for value in graph.outputs),
         {name: place[value] for name, value in graph.names.items() if value in place},
-        tuple(name for name in graph.shown if graph.names[name] in place),
+        {name: place[value] for name, value in graph.shown.items() if value in place},
     )
