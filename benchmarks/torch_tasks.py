@@ -159,7 +159,7 @@ def untrained(model, *data):
     runs = []
     model._train = lambda run, *_: runs.append(run)
     model.fit(*data)
-    model.ensemble_.parameters.assign(runs[0].parameters.values)
+    model.executor_.parameters.assign(runs[0].parameters.values)
     return runs[0]
 
 
