@@ -135,7 +135,7 @@ def test_a_graph_that_does_not_fit_the_schema_is_refused(forge, tmp_path):
     file = Classifier(**TINY).fit(X, LABELS).to_file()
     forge(description := copy.deepcopy(file.description))
     write_model(tmp_path / "model", file.kind, description, file.tensors)
-    with pytest.raises(InputError, match=r"does? not fit its schema|no value named"):
+    with pytest.raises(InputError, match=r"not fit its schema|no value named"):
         load(tmp_path / "model")
 
 

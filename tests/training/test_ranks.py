@@ -16,6 +16,7 @@ from greycells import (
     Tagger,
     TrainingError,
     Translator,
+    dropout,
     load,
 )
 from greycells.tasks.language.objective import LanguageObjective
@@ -33,6 +34,12 @@ SIGNAL = RNG.normal(size=12_000)
 LOAD = np.sin(np.arange(400) / 3) ** 3 + RNG.normal(size=400) / 20
 LOAD[RNG.random(400) < 0.2] = np.nan
 
+
+def strided(p, x):
+    x = dropout(p.conv("front", x, stride=2), 0.2)
+    return p.recurrent("context", x, zoneout=0.2, recurrent_dropout=0.2)
+
+
 CASES = {
     "text": (LanguageModel, {"cell": "lstm", "layers": 2}, [TEXT]),
     "lines": (LanguageModel, {}, [LINES]),
@@ -40,6 +47,7 @@ CASES = {
     "sampled": (LanguageModel, {"tokens": "word", "softmax": "sampled"}, [MANY_WORDS]),
     "texts": (Classifier, {"members": 2, "seed": 4}, [LINES, ["grey" in line for line in LINES]]),
     "numbers": (Classifier, {"members": 1, "layers": 2}, [STEPS, [s.sum() > 0 for s in STEPS]]),
+    "own network": (Classifier, {"network": strided}, [STEPS, [s.sum() > 0 for s in STEPS]]),
     "per step": (Regressor, {"members": 2}, [STEPS, [s.cumsum(axis=0) for s in STEPS]]),
     "signal": (Regressor, {}, [[SIGNAL], [np.tanh(SIGNAL + np.roll(SIGNAL, 1))]]),
     "tags": (Tagger, {"members": 2}, [SENTENCES, [[f"t{len(w)}" for w in s] for s in SENTENCES]]),
@@ -99,7 +107,7 @@ def fitted(case, settings=None, **options):
     model, latest = task(**SMALL | own | (settings or {})), {}
 
     def keep(progress):
-        latest["weights"] = model.network_.parameters.values.copy()
+        latest["weights"] = model.executor_.parameters.values.copy()
         return progress.step == pause
 
     pause = options.pop("pause", None)

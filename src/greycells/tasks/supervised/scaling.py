@@ -39,9 +39,6 @@ class Scaling(Struct, frozen=True):
         standard[np.isnan(standard)] = 0
         return np.clip(standard, -WILDEST, WILDEST).astype(np.float32)
 
-    def restore(self, standard: Array) -> Array:
-        return standard * np.array(self.spread) + self.centre
-
 
 def is_constant(values: Array) -> NDArray[np.bool_]:
     """For each column of (rows, columns), whether its known values differ by rounding at most."""
