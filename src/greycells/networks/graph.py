@@ -9,7 +9,7 @@ from msgspec import Meta, field
 
 from greycells.forking import cached_property
 from greycells.graph.node import CellError
-from greycells.networks.operations import Input, Operation, Stored
+from greycells.networks.operations import Input, Operation, Stored, Tail
 from greycells.networks.operations.base import Name
 from greycells.networks.types import MAX_WIDTH, SHARED, State, Type
 from greycells.storage.structs import Count, Struct, require
@@ -52,9 +52,11 @@ class Graph(Struct, frozen=True, eq=False, dict=True):
             require(all(arg < len(types) for arg in vertex.args), "A value is read too early.")
             args = [types[arg] for arg in vertex.args]
             types.append(found := result_type(vertex.operation, args))
-            # One axis is one set of lengths, so only one operation may decide them.
+            # One axis is one set of lengths, so only one operation may decide them, but for
+            # a tail, whose lengths are always the same.
             is_new = args and found.axis.is_time and all(x.axis != found.axis for x in args)
-            require(not (is_new and found.axis in axes), f"{found.axis.name} is made twice.")
+            is_clash = is_new and found.axis in axes and not isinstance(vertex.operation, Tail)
+            require(not is_clash, f"{found.axis.name} is made twice.")
             axes.add(found.axis)
         return types
 
