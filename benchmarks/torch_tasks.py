@@ -149,8 +149,7 @@ def twin_of(model):
         case "tag":
             return Reader(plan, facts["features"], len(facts["tags"]), True, per_word=True)
         case "forecast":
-            stack = model.ensemble_.members[0].stack
-            return Corrector(plan, model.panel_.framing, stack.layers[0][0].sizes[0])
+            return Corrector(plan, model.panel_.framing, model.panel_.features)
     return Translation(plan, *facts.values(), model._tokenizers[1].newline)
 
 

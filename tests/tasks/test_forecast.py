@@ -91,7 +91,8 @@ def test_a_backtest_is_the_forecasts_from_each_past_alone():
     frame = daily(autoregression(260), other=autoregression(260, seed=1))
     frame.loc[[210, 211, 240], "y"] = np.nan
     model = Forecaster(horizon=6, target="y", **QUICK).fit(frame[:245])
-    model.ensemble_.calibration[0] = 1  # so that a leak through the network would show too
+    trusted = model.network_.state_dict() | {"calibration.trust": [1]}
+    model.network_.load_state_dict(trusted)  # so that a leak through the network would show too
     errors = [
         model.predict(frame[:t])["y"] - frame["y"][t : t + 6].to_numpy() for t in range(245, 255)
     ]

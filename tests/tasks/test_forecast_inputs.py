@@ -30,9 +30,9 @@ def ahead(values, horizon=7):
 
 def trusting(model):
     """With a network that has a say, so that whatever reaches it shows in the forecast."""
-    weights = model.ensemble_.parameters
+    weights = model.executor_.parameters
     weights.assign(weights.values + 0.1 * noise(weights.size).astype(np.float32))
-    model.ensemble_.calibration[0] = 1
+    weights.named(weights.values)["calibration.trust"][...] = 1
     return model
 
 
@@ -164,9 +164,9 @@ def test_a_row_with_a_blank_known_value_is_neither_fitted_nor_scored(caplog):
 
 def test_weights_that_overflow_give_an_error_and_no_forecast():
     model = Forecaster(horizon=2, **QUICK).fit(daily(noise(40)))
-    weights = model.ensemble_.parameters
+    weights = model.executor_.parameters
     weights.assign(np.full_like(weights.values, np.nan))
-    model.ensemble_.calibration[...] = 0
+    weights.named(weights.values)["calibration.trust"][...] = 0
     with pytest.raises(InputError, match="finite"):
         model.predict()
 

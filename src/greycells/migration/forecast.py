@@ -1,12 +1,29 @@
 """A forecaster, from version 1."""
 
 import sys
-from typing import Any
+from functools import reduce
+from operator import add
+from statistics import NormalDist
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
+from greycells.graph.node import Node
+from greycells.graph.operations import maximum, minimum
+from greycells.graph.serialising import cell_from_json
 from greycells.migration.series_layout import upgraded_layout
+from greycells.migration.tensors import rename_tensors
+from greycells.networks import operations as ops
+from greycells.networks.builder import applied
+from greycells.networks.graph import Graph
+from greycells.networks.language import NetworkParameters, concat
+from greycells.networks.tracing import trace
 from greycells.storage.model_file import ModelFile
+from greycells.storage.structs import from_plain, to_plain
+
+_Length = Annotated[int, Meta(ge=1, le=10_000)]
+_NORMAL = [NormalDist().inv_cdf(level) for level in np.linspace(0.01, 0.99, 99)]
 
 
 def upgrade(file: ModelFile) -> None:
@@ -19,6 +36,59 @@ def upgrade(file: ModelFile) -> None:
         **{key: old[key] for key in ("seasons", "rows", "structures")},
     }
     file.description["schema"] = {"design": design, "records": _records(old["series"])}
+    members = from_plain(
+        file.description["hyperparameters"]["members"], Annotated[int, Meta(ge=1, le=10)]
+    )
+    file.description["graph"] = to_plain(_graph(file.description, members))
+
+    names = {"doubt.": "log_scale.", "l": "recurrent.l"}
+    rename_tensors(file, {f"m{i}.{a}": f"m{i}.{names[a]}" for i in range(members) for a in names})
+    for key in [key for key in file.tensors if key.rpartition("/")[2] == "calibration"]:
+        vector = file.tensors.pop(key)
+        file.tensors.update({f"{key}.trust": vector[:1], f"{key}.departures": vector[1:]})
+
+
+def _graph(description: dict[str, Any], members: int) -> Graph:
+    """Version 1's network, which its files did not hold."""
+    design, sizes = description["schema"]["design"], description["hyperparameters"]
+    horizon, segment, past = (
+        from_plain(design["framing"][name], _Length) for name in ("horizon", "segment", "past")
+    )
+    cell, future, rate = (
+        cell_from_json(description["cell"]),
+        -(-horizon // segment),
+        sizes["dropout"],
+    )
+
+    def member(p: NetworkParameters, x: Node, line: Node) -> Node:
+        def head(name: str, values: Node, size: int) -> Node:
+            return p.layer(ops.Linear(p.key(name), size, gain=0), values)
+
+        x = applied(ops.Dropout(rate / 2), p.name("features", x))
+        x = p.recurrent("recurrent", x, cell, sizes["hidden_size"], sizes["layers"], dropout=rate)
+        x = applied(ops.Dropout(rate), applied(ops.Tail(future), x))
+        corrections = applied(ops.Flatten(), head("correction", x, segment))[:horizon]
+        log_scales = applied(ops.Repeat(segment), applied(ops.Flatten(), head("log_scale", x, 1)))
+        skip = head("skip", line / (past * segment) ** 0.5, horizon)
+        return p.name("outputs", concat(corrections + skip, log_scales[:horizon]))
+
+    def network(p: NetworkParameters, x: Node, line: Node) -> tuple[Node, Node, Node]:
+        outputs = [member(p.scope(f"m{index}"), x, line) for index in range(members)]
+        mean = p.name("mean", reduce(add, outputs) / members if members > 1 else outputs[0])
+        trust = p.layer(ops.Vector("calibration.trust", 1))
+        departures = p.layer(ops.Vector("calibration.departures", len(_NORMAL)))
+        quantiles = applied(ops.Constant(np.array(_NORMAL, np.float32))) + departures
+        return (
+            p.name("corrections", trust * mean[:horizon]),
+            p.name("log_scales", trust * minimum(maximum(mean[horizon:], -3), 3)),
+            p.name("quantiles", applied(ops.Broadcast(shared=True), quantiles, mean)),
+        )
+
+    targets, inputs, known = (len(design["layout"][k]) for k in ("targets", "inputs", "known"))
+    others = targets + inputs if targets + inputs > 1 else 0
+    features = segment * (1 + known) + 2 + 2 * len(design["seasons"]) + 2 * others + targets
+    line = ops.Input((past + future) * segment, axis="sequence")
+    return trace(network, {"x": ops.Input(features), "line": line})
 
 
 def _records(series: list[dict[str, Any]]) -> dict[str, Any]:

@@ -17,7 +17,9 @@ from msgspec.structs import replace
 from greycells.backends.protocol import Array
 from greycells.checks import number, whole_number
 from greycells.errors import InputError, spelled
-from greycells.layers.parameters import Parameters
+from greycells.networks.executor import Executor
+from greycells.networks.graph import Graph
+from greycells.networks.tape import Tensor
 from greycells.readers.series import Series, read_series, reread_series
 from greycells.readers.series_layout import Layout, SeriesOptions
 from greycells.readers.series_summary import summary
@@ -27,6 +29,7 @@ from greycells.storage.atomic import write_atomically
 from greycells.tasks.finite import require_finite
 from greycells.tasks.forecast import network, validation
 from greycells.tasks.forecast.backtest import backtest, later_windows
+from greycells.tasks.forecast.calibration import Calibration, calibrate, offsets
 from greycells.tasks.forecast.columns import (
     constant_columns,
     observed,
@@ -41,11 +44,13 @@ from greycells.tasks.forecast.stream import ForecastStream
 from greycells.tasks.forecast.windows import LONGEST_HORIZON, Which, Windows
 from greycells.tasks.summary import counted
 from greycells.tasks.supervised.ensemble import (
+    Batch,
     Ensemble,
     Examples,
     ExamplesObjective,
     HeldOut,
     Hyperparameters,
+    Loss,
 )
 from greycells.tasks.supervised.task import Supervised
 from greycells.training.digest import digest_of
@@ -175,6 +180,11 @@ class Forecaster(Supervised[_Data, Schema, None]):
         self._require_fitted()
         return self.panel_.layout
 
+    @property
+    def calibration_(self) -> Calibration:
+        """What validation settled: the trust in the network, and the errors' quantiles."""
+        return network.calibration_in(self.executor_.parameters)
+
     def coming_windows(self, history: Any = None) -> tuple[list[Series], Windows]:
         """Each series, and what the network reads to forecast each of its targets from its end."""
         layout, chosen = self.layout, []
@@ -212,15 +222,14 @@ class Forecaster(Supervised[_Data, Schema, None]):
 
     def _forecasts(self, windows: Windows, levels: Array, which: Which) -> Array:
         """(forecasts, horizon, 1 + levels): each forecast, then its quantiles."""
-        values = self._decode(windows, levels, which, self._forward(Examples(windows), which))
+        outputs = self._forward(Examples(windows), network.ANSWERS, which)
+        values = self._decode(windows, levels, which, outputs)
         require_finite(values)
         return values
 
     def _decode(self, windows: Windows, levels: Array, which: Which, outputs: Array) -> Array:
-        offsets = network.offsets(
-            outputs, windows.spreads(which), self.ensemble_.calibration, levels
-        )
-        return windows.restored(which, offsets)
+        departures = self.calibration_.departures
+        return windows.restored(which, offsets(outputs, windows.spreads(which), departures, levels))
 
     def _study(self, data: _Data) -> Schema:
         layout = without_constants(*data.settle(), named=bool(_names(self.target)))
@@ -252,7 +261,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
         note_blank_known(panel, all_series)
         if data.options is None:
             windows = later_windows(panel, list(map(panel.placed, all_series)))
-            return Examples(windows, _Spreads(windows))
+            return Examples(windows)
         for series in all_series:
             if series.name not in panel.records:
                 raise InputError(f"The checkpoint lacks the series {series.name!r}. Train afresh.")
@@ -261,7 +270,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
             origins = np.arange(first, rows - panel.framing.horizon + 1)
             chosen.append((series, panel.records[series.name], origins))
         windows = panel.windows(chosen)
-        return Examples(windows, _Spreads(windows))
+        return Examples(windows)
 
     def _describe(self, data: _Data, examples: Examples) -> list[str]:
         panel, records = self.panel_, self.panel_.records.values()
@@ -284,13 +293,26 @@ class Forecaster(Supervised[_Data, Schema, None]):
         passes = max(1, 8 / self.panel_.framing.horizon**0.5)
         return Hyperparameters(units, 1, 1, 0.4, batch_size, 0.002, 0.1, passes, members=3)
 
-    def _member(self, parameters: Parameters, name: str) -> network.Corrector:
-        framing, features = self.panel_.framing, self.panel_.features
-        return network.Corrector(
-            parameters, name, self.cell_, self.hyperparameters_, framing, features
+    def _graph(self) -> Graph:
+        panel = self.panel_
+        return network.forecaster(
+            panel.framing, panel.features, self._body(), self.hyperparameters_
         )
 
-    def _objective(self, learner: Ensemble, examples: Examples, valid: Examples | None) -> Any:
+    def _adapted_graph(self, earlier: Self) -> Graph:
+        graph = super()._adapted_graph(earlier)
+        return network.with_input_dropout(graph, self.hyperparameters_.dropout)
+
+    def _check_graph(self, graph: Graph) -> None:
+        network.require_forecaster(graph, self.panel_.framing, self.panel_.features, self._scopes)
+
+    def _feed(self, batch: Batch) -> dict[str, Tensor]:
+        return network.feed(batch)
+
+    def _loss(self) -> Loss:
+        return network.loss(self.panel_.framing.horizon)
+
+    def _objective(self, learner: Executor, examples: Examples, valid: Examples | None) -> Any:
         panel, horizon = self.panel_, self.panel_.framing.horizon
         if valid is None:
             (share, later), valid = validation.split(examples.inputs), examples
@@ -302,28 +324,24 @@ class Forecaster(Supervised[_Data, Schema, None]):
         self._independent = 1 + len(later) / horizon
         held_out = HeldOut(valid, [validation.sample(later, horizon)], examples)
         shares = [share] * self.hyperparameters_.members
-        return ExamplesObjective(
-            learner, examples, shares, self.hyperparameters_, self._validator(learner, held_out)
-        )
+        ensemble, validate = self._ensemble(learner), self._validator(learner, held_out)
+        return ExamplesObjective(ensemble, examples, shares, self.hyperparameters_, validate)
 
-    def _calibration_size(self) -> int:
-        return 1 + len(network.LEVELS)
-
-    def _validate(self, held_out: HeldOut) -> Validation:
+    def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         examples, (which,) = held_out.examples, held_out.which
         residuals = np.concatenate(
             [examples.inputs.take(piece).residuals for piece in examples.pieces(which)]
         )
         if np.isnan(residuals).all():
             return Validation(0.0)
-        outputs, spreads = self.ensemble_.outputs(examples, which), examples.answers_of(which)
-        loss = network.calibrate(
-            outputs, residuals, spreads, self._independent, self.ensemble_.calibration
-        )
+        outputs = ensemble.values(examples, [network.MEAN], which)
+        spreads = examples.inputs.spreads(which)
+        calibration, loss = calibrate(outputs, residuals, spreads, self._independent)
+        ensemble.calibrate(**calibration._asdict())
         if self._naive is None:
             return Validation(loss)
         windows, which = self._naive.windows, self._naive.which
-        outputs = self.ensemble_.outputs(Examples(windows), which)
+        outputs = ensemble.values(Examples(windows), network.ANSWERS, which)
         forecasts = self._decode(windows, np.empty(0), which, outputs)[..., 0]
         return Validation(loss, self._naive.of(forecasts))
 
@@ -340,18 +358,8 @@ class Forecaster(Supervised[_Data, Schema, None]):
             "history_read": panel.framing.lookback,
             "holds_data": f"the last {kept:,} rows of each series, to continue it",
             "allow_negative": panel.rules.allow_negative,
-            "trust_in_network": float(self.ensemble_.calibration[0]),
+            "trust_in_network": self.calibration_.trust,
         }
-
-
-@dataclass(frozen=True)
-class _Spreads:
-    """The baseline's relative error at each distance, for each forecast."""
-
-    windows: Windows
-
-    def take(self, which: Which) -> Array:
-        return self.windows.spreads(which).astype(np.float32)
 
 
 def _like(model: Layout, layout: Layout, all_series: list[Series]) -> Layout:

@@ -1,126 +1,156 @@
-"""The network that corrects the baseline, and says how sure it is."""
+"""The forecaster's graph, which corrects the baseline and says how sure it is, and its loss."""
 
-from statistics import NormalDist
+from collections.abc import Sequence
 
 import numpy as np
 
-from greycells.backends.protocol import Array
-from greycells.graph.cell import Cell
-from greycells.layers.dense import Dense
-from greycells.layers.encoding import run_stack
+from greycells.graph.node import Node
+from greycells.graph.operations import exp, maximum, minimum, stop_gradient
 from greycells.layers.parameters import Parameters
-from greycells.layers.stack import Stack
-from greycells.layers.tape import Flow, Tape
-from greycells.tasks.forecast.windows import Batch, Framing
-from greycells.tasks.supervised.ensemble import Hyperparameters
+from greycells.networks import operations as ops
+from greycells.networks.builder import applied
+from greycells.networks.graph import Graph, Vertex
+from greycells.networks.language import NetworkParameters, concat
+from greycells.networks.operations.losses import MeanLoss
+from greycells.networks.tape import Tensor
+from greycells.networks.tracing import trace
+from greycells.networks.types import SEQUENCE, SHARED, Type
+from greycells.storage.structs import require
+from greycells.tasks.body import Body, task_dropout
+from greycells.tasks.forecast.calibration import LARGEST_LOG_SCALE, LEVELS, NORMAL, Calibration
+from greycells.tasks.forecast.windows import Framing
+from greycells.tasks.interface import require_interface
+from greycells.tasks.supervised import network as shared
+from greycells.tasks.supervised.ensemble import CALIBRATION, Batch, Hyperparameters, Loss
 
-LEVELS = np.linspace(0.01, 0.99, 99)  # at which the errors' quantiles are kept
-NORMAL = np.array([NormalDist().inv_cdf(level) for level in LEVELS])
+MEAN = "mean"  # of the members' outputs, before calibration
+ANSWERS = ("corrections", "log_scales")  # the first two outputs, each (forecasts, horizon)
+INPUT_DROPOUT = 0.5  # of the rate elsewhere
+
+_CALIBRATION_SIZES = {f"{CALIBRATION}.trust": 1, f"{CALIBRATION}.departures": len(LEVELS)}
 
 
-class Corrector:
+def forecaster(framing: Framing, features: int, body: Body, hparams: Hyperparameters) -> Graph:
+    """At each of the `LEVELS`, a step's quantile lies so far from the baseline, in its units:
+
+    corrections + spreads * exp(log_scales) * quantiles
+    """
+
+    def network(p: NetworkParameters, x: Node, line: Node) -> tuple[Node, Node, Node]:
+        scopes = (p.scope(f"m{index}") for index in range(hparams.members))
+        outputs = [_member(own, x, line, framing, body, hparams.dropout) for own in scopes]
+        mean = p.name(MEAN, shared.mean(outputs))
+        trust, departures = (p.layer(ops.Vector(*each)) for each in _CALIBRATION_SIZES.items())
+        corrections, log_scales = mean[: framing.horizon], mean[framing.horizon :]
+        quantiles = applied(ops.Broadcast(shared=True), shared.constant(NORMAL) + departures, mean)
+        return (
+            p.name("corrections", trust * corrections),
+            p.name("log_scales", trust * _clip(log_scales, LARGEST_LOG_SCALE)),
+            p.name("quantiles", quantiles),
+        )
+
+    return trace(network, _inputs(framing, features), hparams.hidden_size)
+
+
+def _member(
+    p: NetworkParameters, x: Node, line: Node, framing: Framing, body: Body, dropout: float
+) -> Node:
     """It runs on through the horizon, reading the baseline's forecast and what is known ahead.
 
-    Its outputs start at zero, so an untrained model is exactly the baseline.
+    Its outputs are each step's correction, and then the log scale of its error. They start at
+    zero, so an untrained model is exactly the baseline.
     """
 
-    def __init__(
-        self,
-        parameters: Parameters,
-        name: str,
-        cell: Cell,
-        plan: Hyperparameters,
-        framing: Framing,
-        features: int,
-    ) -> None:
-        self.framing, self.dropout = framing, plan.dropout
-        self.stack = Stack(
-            parameters, cell, features, plan.hidden_size, plan.layers, prefix=f"{name}."
-        )
-        self.correction = Dense(
-            parameters, f"{name}.correction", self.stack.output_size, framing.segment, gain=0
-        )
-        self.doubt = Dense(parameters, f"{name}.doubt", self.stack.output_size, 1, gain=0)
-        self.skip = None
-        if framing.skip:
-            steps = framing.lookback + framing.ahead
-            self.skip = Dense(parameters, f"{name}.skip", steps, framing.horizon, gain=0)
+    def head(name: str, values: Node, size: int) -> Node:
+        return p.layer(ops.Linear(p.key(name), size, gain=0), values)
 
-    def __call__(self, tape: Tape, batch: Batch) -> Flow:
-        """(forecasts, 2 * horizon): each step's correction, then the log scale of its error."""
-        f, count = self.framing, batch.sequences.batch
-        x = tape.dropout(Flow(batch.segments), self.dropout / 2)
-        outputs = run_stack(tape, self.stack, x, batch.sequences, dropout=self.dropout)[0]
-        future = (batch.sequences.starts[:, None] + f.past + np.arange(f.future)).astype(np.int32)
-        tape.first_row = tape.before.sequences * f.future
-        states = tape.dropout(tape.take(outputs, future.ravel()), self.dropout)
-        correction, doubt = self.correction(tape, states), self.doubt(tape, states)
-        skip = self.skip and self.skip(tape, Flow(batch.line / np.float32(f.lookback**0.5)))
-
-        def backward(gradient: Array) -> None:
-            padded = np.zeros((2, count, f.ahead), gradient.dtype)
-            padded[..., : f.horizon] = np.hsplit(gradient, 2)
-            tape.send(correction, padded[0].reshape(-1, f.segment))
-            tape.send(doubt, padded[1].reshape(-1, f.segment).sum(axis=1, keepdims=True))
-            if skip:
-                tape.send(skip, gradient[:, : f.horizon])
-
-        corrections = correction.value.reshape(count, -1)[:, : f.horizon]
-        if skip:
-            corrections = corrections + skip.value
-        log_scales = np.repeat(doubt.value.reshape(count, -1), f.segment, axis=1)[:, : f.horizon]
-        return tape.result(np.hstack([corrections, log_scales]), backward)
-
-    def loss(self, tape: Tape, batch: Batch, spreads: Array) -> float:
-        """Huber's loss for the correction; for the log scale, how well it foretells the error."""
-        output = self(tape, batch)
-        corrections, log_scales = np.hsplit(output.value, 2)
-        present = ~np.isnan(batch.residuals)
-        errors, count = (
-            np.where(present, corrections - batch.residuals, 0),
-            max(int(present.sum()), 1),
-        )
-        bounded = np.clip(errors, -1, 1)
-        surprise = np.minimum(
-            np.abs(errors) * 1.25 / spreads * np.exp(-np.clip(log_scales, -9, 9)), 10
-        )
-        gradient = np.hstack([2 * bounded, 0.2 * present * (1 - surprise)]) / count
-        tape.send(output, gradient.astype(output.value.dtype))
-        return float((bounded * (2 * errors - bounded)).sum()) / count
+    x = task_dropout(p.name("features", x), dropout * INPUT_DROPOUT)
+    # A window holds nothing that is unknown at its origin, so a user's body may look both ways.
+    steps = body(p, x, causal=body.network is None, per_step=True)
+    future = task_dropout(applied(ops.Tail(framing.future), steps), dropout)
+    corrections = applied(ops.Flatten(), head("correction", future, framing.segment))
+    corrections = corrections[: framing.horizon]
+    log_scales = applied(ops.Flatten(), head("log_scale", future, 1))
+    log_scales = applied(ops.Repeat(framing.segment), log_scales)[: framing.horizon]
+    if framing.skip:
+        corrections += head("skip", line / framing.lookback**0.5, framing.horizon)
+    return p.name("outputs", concat(corrections, log_scales))
 
 
-def calibrate(
-    outputs: Array, residuals: Array, spreads: Array, independent: float, out: Array
-) -> float:
-    """Settle how far to trust the network, and the errors' quantiles. Returns the squared error.
+def _inputs(framing: Framing, features: int) -> dict[str, ops.Input]:
+    line = ops.Input(framing.lookback + framing.ahead, axis=SEQUENCE.name)
+    return {"x": ops.Input(features), "line": line}
 
-    `independent` is how many of the forecasts do not overlap. The fewer, the more is left to the
-    baseline and the normal distribution. `out` gets the trust, and the quantiles' departures.
+
+def _clip(value: Node, limit: float) -> Node:
+    return minimum(maximum(value, -limit), limit)
+
+
+def with_input_dropout(graph: Graph, dropout: float) -> Graph:
+    """The same network, with the rate at its input that goes with this one elsewhere."""
+    x, vertices = graph.value("x"), list(graph.vertices)
+    for value, _ in graph.all(ops.Dropout):
+        if vertices[value].args == (x,):
+            vertices[value] = Vertex(ops.Dropout(dropout * INPUT_DROPOUT), (x,))
+    return Graph(tuple(vertices), graph.outputs, graph.names, graph.shown)
+
+
+def require_forecaster(
+    graph: Graph, framing: Framing, features: int, scopes: Sequence[str]
+) -> None:
+    """Refuse a graph that does not have the inputs, outputs and names that `forecaster` gives."""
+    inputs = {name: given.type() for name, given in _inputs(framing, features).items()}
+    answer, both = Type(framing.horizon, SEQUENCE), Type(2 * framing.horizon, SEQUENCE)
+    named = {MEAN: both} | dict.fromkeys(ANSWERS, answer)
+    for scope in scopes:
+        named |= {f"{scope}features": inputs["x"], f"{scope}outputs": both}
+    require_interface(graph, inputs, [answer, answer, Type(len(LEVELS), SEQUENCE)], named)
+    vectors = {vector.name: vector.type() for _, vector in graph.all(ops.Vector)}
+    for name, size in _CALIBRATION_SIZES.items():
+        require(vectors.get(name) == Type(size, SHARED), f"Its network has no {name!r}.")
+
+
+def calibration_in(parameters: Parameters) -> Calibration:
+    weights = parameters.named(parameters.values)
+    trust, departures = (weights[name] for name in _CALIBRATION_SIZES)
+    return Calibration(float(trust[0]), departures)
+
+
+def feed(batch: Batch) -> dict[str, Tensor]:
+    """In training it gives the loss's inputs too, since the same cut of the windows has them."""
+    windows = batch.examples.inputs
+    taken = windows.take(batch.which)
+    rows = {"line": taken.line}
+    if batch.rng:
+        present = ~np.isnan(taken.residuals)
+        rows["residuals"] = np.where(present, taken.residuals, 0)
+        rows["spreads"] = windows.spreads(batch.which)
+        rows["weights"] = present * np.float32(present.size / max(present.sum(), 1))
+    steps, dtype = batch.steps(taken.sequences), batch.backend.dtype
+    each = steps.each()
+    tensors = {name: Tensor(a.astype(dtype, copy=False), each, False) for name, a in rows.items()}
+    return {"x": Tensor(taken.segments.astype(dtype, copy=False), steps, False), **tensors}
+
+
+def loss(horizon: int) -> Loss:
+    """Huber's loss for the corrections; for the log scales, how well they foretell the errors.
+
+    The second part adds to the gradient alone, so the loss that is reported is the first.
+    `weights` are zero where the truth is missing, and their mean is 1.
     """
-    present = ~np.isnan(residuals)
-    corrections, log_scales = (part[present].astype(np.float64) for part in np.hsplit(outputs, 2))
-    residuals, evidence = residuals[present], independent / (independent + 10)
-    best = float(corrections @ residuals) / max(float(corrections @ corrections), 1e-30)
-    out[0] = trust = np.clip(min(best, 1.0) * evidence, 0, 1)
-    errors = residuals - trust * corrections
-    relative = errors / spreads[present] / np.exp(trust * np.clip(log_scales, -3, 3))
-    # Widths are taken from the data, but not a bias: that is more likely luck than lasting.
-    widths = np.quantile(np.abs(relative), np.abs(2 * LEVELS - 1)) * np.sign(LEVELS - 0.5)
-    out[1:] = evidence * (widths - NORMAL)
-    return float(np.mean(errors**2))
 
+    def terms(
+        p: NetworkParameters, outputs: Node, residuals: Node, spreads: Node, weights: Node
+    ) -> Node:
+        errors, log_scales = outputs[:horizon] - residuals, outputs[horizon:]
+        bounded = _clip(errors, 1)
+        huber = bounded * (2 * errors - bounded)
+        # The slope of Laplace's negative log likelihood, s + |error| / exp(s), short of outliers.
+        # A normal error's standard deviation is 1.25 times its mean size.
+        relative = 1.25 * abs(errors) / spreads * exp(-_clip(log_scales, 9))
+        slope = stop_gradient(1 - minimum(relative, 10))
+        likelihood = slope * (log_scales - stop_gradient(log_scales))
+        return applied(MeanLoss(), weights * (huber + 0.2 * likelihood))
 
-def offsets(outputs: Array, spreads: Array, calibration: Array, levels: Array) -> Array:
-    """(forecasts, horizon, 1 + levels): from the baseline to the forecast, and to each quantile."""
-    corrections, log_scales = np.hsplit(outputs.astype(np.float64), 2)
-    trust = calibration[0]
-    distances = np.append(0, _quantiles(levels, calibration[1:]))
-    widths = spreads * np.exp(trust * np.clip(log_scales, -3, 3))
-    return trust * corrections[..., None] + widths[..., None] * distances
-
-
-def _quantiles(levels: Array, departures: Array) -> Array:
-    """Of the errors. Beyond the outermost that is kept, they grow as a normal distribution's do."""
-    normal = np.array([NormalDist().inv_cdf(level) for level in levels])
-    beyond = np.maximum(np.abs(normal) / NORMAL[-1], 1)
-    return np.interp(levels, LEVELS, NORMAL + departures) * beyond
+    row = ops.Input(horizon, axis=SEQUENCE.name)
+    return Loss(terms, dict.fromkeys(("residuals", "spreads", "weights"), row), lambda batch: {})
