@@ -20,7 +20,10 @@ TEXTS = ["a good film", "a very bad plot", "good", "Bad, bad acting in 2 films",
 @pytest.mark.parametrize("options", [{"cell": "lstm"}, {"tied": True, "embedding_size": 8}])
 def test_a_language_model(options, exported, agree):
     model = greycells.LanguageModel(**BRIEFLY, **options).fit(" ".join(TEXTS) * 5)
-    run, facts, _ = exported(model)
+    run, facts, path = exported(model)
+    ids = np.array([[3, 1, 4]])
+    agree(import_model(path)(ids)[0], run(x=ids)["outputs"])
+    assert (facts["states"][0]["input"], facts["states"][0]["output"]) == ("initial_h", "final_h")
     for prompts in ["a"], ["a go", "very bad p", "f"]:
         feed = onnx_inputs(model, prompts)
         assert feed["x"][0].tolist()[: len(prompts[0])] == [
@@ -54,7 +57,8 @@ def test_a_regressor_keeps_small_differences_between_large_targets(exported):
 def test_a_classifier_of_texts(exported, agree):
     labels = ["+", "-", "+", "?", "+"] + ["+"] * 5
     model = greycells.Classifier(members=2, **BRIEFLY).fit(TEXTS * 2, labels)
-    model.ensemble_.calibration[:] = 0.3, 0.5
+    calibration = {"calibration.log_temperature": [0.3], "calibration.logit_adjustment": [0.5]}
+    model.network_.load_state_dict(model.network_.state_dict() | calibration)
     run, facts, _ = exported(model)
     assert facts["labels"] == model.classes_.tolist()
     for texts in ["good"], ["", "an unheard-of good plot", *TEXTS]:
@@ -101,11 +105,27 @@ def test_a_regressor(per_step, name, exported, agree):
     outputs = run(**onnx_inputs(model, X))["outputs"]
     for found, expected, x in zip(outputs, model.predict(X), X, strict=True):
         agree(found[: len(x)] if per_step else found[0], expected)
-    x = ((X[1] - facts["scaling"]["centre"]) / facts["scaling"]["spread"]).astype(np.float32)[None]
+    assert facts["scaling"] == {"centre": [0, 0], "spread": [1, 1]}
+    x = X[1].astype(np.float32)[None]
     agree(run(x=x)["outputs"][0], outputs[1])
     if per_step:
         state = {k.replace("final", "initial"): v for k, v in run(x=x[:, :3]).items() if "." in k}
+        assert {"m0.initial_h", "m1.initial_h"} <= state.keys()
         agree(run(x=x[:, 3:], **state)["outputs"][0], outputs[1, 3:])
+
+
+def test_a_feature_far_from_zero_and_a_missing_value(exported, agree):
+    X = np.random.default_rng(0).normal([1e9, 40], 2, (8, 5, 2))
+    model = greycells.Classifier(members=1, **BRIEFLY).fit(X, [0, 1] * 4)
+    run, facts, path = exported(model)
+    X[0, 1], X[2, 3, 1] = np.nan, np.nan
+    centre, spread = facts["scaling"]["centre"], facts["scaling"]["spread"]
+    assert centre == pytest.approx([1e9, 0])
+    for feed in onnx_inputs(model, X), {"x": np.float32((X - centre) / spread)}:
+        (probabilities,) = run(**feed).values()
+        agree(probabilities, model.predict_proba(X))
+    with pytest.raises(InputError, match="no state to carry"):
+        model.export(path, stateful=True)
 
 
 def test_a_forecaster(exported):
@@ -116,9 +136,10 @@ def test_a_forecaster(exported):
         pd.date_range("2020-01-01", periods=150),
     )
     model = greycells.Forecaster(horizon=7, members=2, **BRIEFLY).fit(frame)
-    weights = model.ensemble_.parameters
-    weights.assign(weights.values + rng.normal(0, 0.1, weights.size).astype(np.float32))
-    model.ensemble_.calibration[0] = 0.7
+    weights = {k: rng.normal(a, 0.1) for k, a in model.network_.state_dict().items()}
+    departures = np.sort(weights["calibration.departures"])
+    calibration = {"calibration.trust": [0.7], "calibration.departures": departures}
+    model.network_.load_state_dict(weights | calibration)
     run, facts, _ = exported(model)
     assert len({own["structure"]["power"] for own in facts["series"][0]["baselines"]}) == 2
     assert "last" not in facts["series"][0]
@@ -145,6 +166,7 @@ def test_a_translator_cut_into_encoder_and_decoder(name, exported, runtime):
     memory, whole = ["keys", "values", "mask", "gist"], onnx.load(path)
     finals = [output.name for output in whole.graph.output if "final" in output.name]
     initials = [final.replace("final", "initial") for final in finals]
+    assert {"asking.initial_h", "answering.initial_h"} <= set(initials)
     cutter = onnx.utils.Extractor(whole)
     encoder = runtime(cutter.extract_model(["x", "lengths"], memory))
     decoder = runtime(cutter.extract_model([*memory, "written", *initials], ["outputs", *finals]))
@@ -161,6 +183,48 @@ def test_a_translator_cut_into_encoder_and_decoder(name, exported, runtime):
     texts = ["".join(facts["target_vocabulary"][token] for token in row[1:]) for row in written]
     assert [text.split("\n")[0].strip() for text in texts] == model.predict(TEXTS, beam_size=1)
     assert len(set(texts)) > 1
+
+
+def body(p, x):
+    x = greycells.relu(p.conv("front", x, size=6, kernel=3))
+    return x + p.recurrent("block", greycells.rms_norm(x), cell="mingru", size=6)
+
+
+NUMBERS = np.random.default_rng(0).normal(3, 2, (5, 6, 2))
+SENTENCES = [text.split() for text in TEXTS]
+SERIES = pd.DataFrame({"y": 5 + np.sin(range(60))}, pd.date_range("2020-01-01", periods=60))
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "data"),
+    [
+        ("LanguageModel", {}, [TEXTS * 5]),
+        ("Classifier", {"members": 2}, [TEXTS, list("+-+-+")]),
+        ("Regressor", {"members": 2}, [NUMBERS, NUMBERS.cumsum(axis=1)]),
+        ("Tagger", {"members": 1}, [SENTENCES, [[str(len(w)) for w in s] for s in SENTENCES]]),
+        ("Translator", {}, [TEXTS, TEXTS[::-1]]),
+        ("Forecaster", {"members": 1, "horizon": 3}, [SERIES]),
+    ],
+)
+def test_a_users_network_as_the_body(task, options, data, exported, agree):
+    model = getattr(greycells, task)(network=body, **options, **BRIEFLY | {"steps": 3}).fit(*data)
+    feed = onnx_inputs(model, data[0])
+    outputs = exported(model)[0](**feed)["outputs"]
+    if task == "Forecaster":
+        agree(outputs[0], model.predict()["y"])
+        return
+    x, lengths = feed["x"], feed["lengths"]
+    if task == "Translator":
+        x, lengths = (x, feed["written"]), (lengths, None)
+    agree(outputs, model.network_((x, feed["scales"]) if "scales" in feed else x, None, lengths)[0])
+
+
+def test_a_task_with_no_module_for_its_export_still_exports(exported, agree, monkeypatch):
+    model = greycells.Regressor(members=1, **BRIEFLY).fit(NUMBERS, NUMBERS.cumsum(axis=1))
+    monkeypatch.setattr("greycells.tasks.registry.find_spec", lambda name: None)
+    results = exported(model)[0](x=np.float32(NUMBERS))
+    assert list(results) == ["outputs", "m0.recurrent.final_h"]
+    agree(results["outputs"], np.array(model.predict(NUMBERS)))
 
 
 def test_a_model_that_is_not_fitted_is_refused(tmp_path):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sized
 from typing import Any
 
+from greycells.data.tokenizers import Tokenizer
 from greycells.errors import InputError
 from greycells.exports.feeding import Feed
 from greycells.models.network import Network
@@ -30,3 +31,12 @@ def listed_examples(inputs: Any) -> Any:
     if not (is_many and len(inputs)):
         raise InputError("inputs must be a list of examples, at least one. For one, pass [item].")
     return inputs
+
+
+def tokenizer_metadata(tokenizer: Tokenizer, prefix: str = "") -> dict[str, Any]:
+    vocabulary = [tokenizer.decode([i]) or tokenizer.label(i) for i in range(tokenizer.size)]
+    return {
+        f"{prefix}vocabulary": vocabulary,
+        f"{prefix}tokenizer": tokenizer.to_json(),
+        f"{prefix}banned": list(map(int, tokenizer.unsampleable)),
+    }
