@@ -20,6 +20,7 @@ from greycells.backends.sequences import Sequences
 from greycells.layers.noise import Noise
 from greycells.layers.parameters import Parameter
 
+_ALL = slice(None)
 _NO_LENGTHS = np.empty(0, np.int64)
 
 
@@ -146,21 +147,21 @@ class Tape:
         tensor.owns_gradient = True
         return tensor.gradient
 
-    def take(self, x: Tensor, rows: Indices, steps: Steps) -> Tensor:
+    def take(self, x: Tensor, rows: Indices, steps: Steps, columns: slice = _ALL) -> Tensor:
         """Rows of a tensor, or zeros for -1."""
         backend = self.backend
 
         def backward(gradient: Array) -> None:
             if not x.needs_gradient:
                 return
-            real = np.flatnonzero(rows >= 0).astype(np.int32)
+            d_x, real = self.gradient_of(x)[:, columns], np.flatnonzero(rows >= 0).astype(np.int32)
             if len(real) == len(rows):
-                backend.add_rows(self.gradient_of(x), gradient, rows)
+                backend.add_rows(d_x, gradient, rows)
             else:
                 ones = np.ones(len(real), backend.dtype)
-                backend.add_scaled_rows(self.gradient_of(x), rows[real], gradient, real, ones)
+                backend.add_scaled_rows(d_x, rows[real], gradient, real, ones)
 
-        return self.record(backend.take_rows(x.value, rows), steps, backward)
+        return self.record(backend.take_rows(x.value[:, columns], rows), steps, backward)
 
     def backward(self) -> None:
         """Run the backward pass, freeing each step's arrays as it goes."""

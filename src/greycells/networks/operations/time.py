@@ -4,7 +4,7 @@ import numpy as np
 
 from greycells.networks.history import History, check_history, reshaped
 from greycells.networks.operations.base import Operation
-from greycells.networks.operations.features import columns_of, side_by_side
+from greycells.networks.operations.features import side_by_side
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.types import SEQUENCE, SHARED, Axis, Type, require_kind, require_steps
 from greycells.storage.structs import Count, Size, require
@@ -68,7 +68,7 @@ class Last(Operation, frozen=True):
         for start, stop, order in ((0, middle, sequences.reversed), (middle, width, sequences)):
             if start < stop:
                 rows = np.where(sequences.lengths > 0, order.starts, -1).astype(np.int32)
-                parts.append(columns_of(tape, tape.take(x, rows, steps), start, stop))
+                parts.append(tape.take(x, rows, steps, slice(start, stop)))
         return side_by_side(tape, parts)
 
 
