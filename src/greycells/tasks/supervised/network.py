@@ -56,7 +56,8 @@ def pooled_encoder(p: NetworkParameters, x: Node, body: Body, dropout: float, si
     """One row for a sequence, from each unit's largest value and each direction's last output."""
     steps = body(p, x, causal=False, per_step=False)
     is_bidirectional = isinstance(steps.detail, ops.Recurrence) and steps.detail.direction == "both"
-    last = applied(ops.Last(p.width(steps) // 2 if is_bidirectional else 0), steps)
+    # Naming it puts it first, so that its few gradients are added to the pool's in place.
+    last = p.name("last", applied(ops.Last(p.width(steps) // 2 if is_bidirectional else 0), steps))
     return p.linear("output", task_dropout(concat(pool(steps, "max"), last), dropout), size=size)
 
 

@@ -129,9 +129,7 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
 
     def _schedule(self, objective: Any) -> Schedule:
         hparams, steps = self.hyperparameters_, self._step_limit(objective.steps_per_epoch)
-        step_seconds = hparams.members * self._step_seconds(
-            objective.parameters, objective.positions
-        )
+        step_seconds = self._step_seconds(objective.parameters, objective.positions)
         affordable = (self.max_time or self.seconds) / (hparams.members * step_seconds)
         if steps is None:
             wanted = max(FEWEST_STEPS, hparams.passes * objective.steps_per_epoch)
