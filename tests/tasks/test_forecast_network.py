@@ -27,7 +27,7 @@ def model():
     model = Forecaster(horizon=HORIZON, **QUICK | {"members": 2, "dropout": 0}).fit(table())
     rng, weights = np.random.default_rng(1), model.network_.state_dict()
     weights = {name: rng.normal(0, 0.7, weight.shape) for name, weight in weights.items()}
-    near_the_limits = {"m0.log_scale.bias": [-4.0], "m1.log_scale.bias": [-1.5]}
+    near_the_limits = {"m0.log_scale.bias": [-4.5], "m1.log_scale.bias": [-1.5]}
     model.network_.load_state_dict(weights | near_the_limits)
     return model
 
