@@ -1,8 +1,13 @@
+import numpy as np
 import pytest
 import sacrebleu
+from msgspec.structs import replace
 
-from greycells import Translator
+from greycells import InputError, Translator, load, relu
+from greycells.storage.model_file import write_model
+from greycells.storage.structs import to_plain
 from greycells.tasks.translate.metrics import translation_scores
+from greycells.tasks.translate.model import encoded
 
 
 @pytest.mark.parametrize(
@@ -49,3 +54,51 @@ def test_a_translation_that_never_ends_is_named(caplog):
     model.network_.load_state_dict(weights)
     assert model.predict(["a cat"]) != [""]
     assert "never ended 1 translation, such as that of 'a cat'" in caplog.text
+
+
+def encoder(p, x):
+    x = x + relu(p.conv("front", x, size=p.width(x), causal=False))
+    return p.recurrent("block", x, size=10, bidirectional=True)
+
+
+@pytest.fixture(scope="module")
+def reverser():
+    """With an encoder of the user's, it has learned to turn three words around."""
+    words = np.random.default_rng(0).choice(["one", "two", "six", "ten"], (200, 3))
+    sources, targets = ([" ".join(row) for row in side] for side in (words, words[:, ::-1]))
+    sizes = {"hidden_size": 24, "embedding_size": 16, "layers": 2, "cell": "lstm"}
+    model = Translator(network=encoder, steps=300, learning_rate=0.02, dropout=0, seed=0, **sizes)
+    return model.fit(sources, targets)
+
+
+def test_a_users_network_is_the_encoder_and_is_saved(reverser, tmp_path):
+    reverser.save(tmp_path / "m")
+    model = load(tmp_path / "m")
+    assert {"body.front.weight", "lower_decoder.l1.forget.weight"} <= {*model.network_.state_dict()}
+    assert model.predict(["one two six", "ten ten one"]) == ["six two one", "one ten ten"]
+
+
+def test_decoding_a_token_at_a_time_follows_the_whole_networks_logits(reverser):
+    reading, writing = reverser.tokenizers_
+    sentences = ["one", "two six ten one two", "ten six"]
+    together = reverser.search(encoded(reading, sentences), beam_size=1)
+    for sentence, tokens in zip(sentences, together, strict=True):
+        source, written = encoded(reading, [sentence]).values, [writing.newline, *tokens]
+        logits, _ = reverser.network_((source[None], np.array([written])))
+        assert logits[0].argmax(axis=1).tolist() == [*tokens, writing.newline]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fault"),
+    [
+        ("keys", "context", "encoder must read the source alone"),
+        ("values", "features", "decoder cannot run a token at a time"),
+        ("outputs", "projection", "outputs are misnamed"),
+    ],
+)
+def test_a_graph_that_is_no_translators_is_refused(reverser, tmp_path, name, value, fault):
+    file, graph = reverser.to_file(), reverser.network_.graph
+    forged = to_plain(replace(graph, names=graph.names | {name: graph.value(value)}))
+    write_model(tmp_path / "m", file.kind, file.description | {"graph": forged}, file.tensors)
+    with pytest.raises(InputError, match=fault):
+        load(tmp_path / "m")

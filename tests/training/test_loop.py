@@ -41,7 +41,7 @@ def test_a_resumed_run_ends_on_the_same_bits(tmp_path, text, settings):
     def fit(model, name, **options):
         def keep(progress):
             if progress.done == 1:
-                latest[name] = model.network_.parameters.values.copy()
+                latest[name] = model.executor_.parameters.values.copy()
 
         return model.fit(text, callback=keep, log=tmp_path / name, **options)
 
@@ -94,7 +94,8 @@ def poison(monkeypatch, steps):
     def poisoned(self, step, rng, gradients):
         output = learn(self, step, rng, gradients)
         if step in steps:
-            gradients[3] = self.state[0][0, 0, 0] = np.nan
+            gradients[3] = np.nan
+            self.carry({name: np.nan * state for name, state in self.carried().items()})
         return output
 
     monkeypatch.setattr(LanguageObjective, "learn", poisoned)

@@ -40,7 +40,12 @@ def strided(p, x):
     return p.recurrent("context", x, zoneout=0.2, recurrent_dropout=0.2)
 
 
+def convolutional(p, x):
+    return x + p.recurrent("block", p.conv("front", x, dilation=2))
+
+
 CASES = {
+    "convolutional": (LanguageModel, {"network": convolutional}, [TEXT]),
     "text": (LanguageModel, {"cell": "lstm", "layers": 2}, [TEXT]),
     "lines": (LanguageModel, {}, [LINES]),
     "words": (LanguageModel, {"tokens": "word", "tied": False}, [MANY_WORDS]),
@@ -141,7 +146,7 @@ def test_more_ranks_than_rows(case):
         np.testing.assert_allclose(theirs, weights, atol=2e-4)
 
 
-@pytest.mark.parametrize("case", ["text", "signal"])
+@pytest.mark.parametrize("case", ["text", "convolutional", "signal"])
 def test_the_first_ranks_checkpoint_resumes_them_all_or_any_other_number(tmp_path, case):
     def run(rank, **options):
         return fitted(case, checkpoint=tmp_path / f"c{rank}", **options)
