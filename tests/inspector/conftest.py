@@ -8,22 +8,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from greycells.layers.chain import Chain
 
 from greycells import (
     Classifier,
     Forecaster,
     LanguageModel,
+    Network,
     Recurrent,
     Regressor,
     Tagger,
     Translator,
+    concat,
+    pool,
+    sigmoid,
+    tanh,
 )
 from greycells.cells import find_cell
-from greycells.networks.sequential import Affine, FinalOutput, Lookup, Recurrence
+from greycells.networks.sequential import Affine, FinalOutput, Lookup, Recurrence, graph_of
 
 PHRASES = ["the grey cell", "a little brain", "one must rely", "on which it is"]
 TEXT = "the grey cell, a little brain, one must rely.\non which it is, the grey cell.\n" * 2
+IDS = np.array([3, 1, 4, 0, 5, 2, 6])
 SMALL = {"hidden_size": 12, "steps": 20, "seed": 0}
 
 
@@ -42,16 +47,36 @@ def history():
     return pd.DataFrame({"day": days, "load": 5 * np.sin(np.arange(200) / 3) ** 3 + noise})
 
 
-def chain(*links, lookup=None):
-    """Recurrent links of 4 units that read 4 numbers, and then a dense layer of 3."""
-    rng, weights = np.random.default_rng(0), {"dense.weight": (3, 4), "dense.bias": (3,)}
-    for link, prefix in zip(links, ["", "recurrent_1."], strict=False):
-        if isinstance(link, Recurrence):
-            own = Recurrent(link.cell, 4, 4).state_dict()
-            weights |= {prefix + name: array.shape for name, array in own.items()}
-    weights |= {"embedding.weight": (lookup, 4)} if lookup else {}
-    links = [*([Lookup(lookup, 4)] if lookup else []), *links, Affine(3)]
-    return Chain(4, links, {name: rng.uniform(-1, 1, shape) for name, shape in weights.items()})
+def imported(*links):
+    """As an importer lists a network: these links, which read 4 numbers, and a dense layer."""
+    return Network(graph_of([*links, Affine(3)], 4), seed=0)
+
+
+def strided(p, x):
+    """Its layers have half of the input's steps, and it has two outputs."""
+    x = p.conv("front", x, kernel=3, stride=2)
+    x = x + p.recurrent("block", x, "gru") * p.gate("share", sigmoid(p.linear("share", x)))
+    x = p.recurrent("top", x, "lstm")
+    return p.linear("out", x, size=2), p.gate("mean", pool(x, "mean"))
+
+
+def body(p, x):
+    return p.gate("mixed", p.recurrent("slow", p.conv("front", x, stride=2), "gru"))
+
+
+def residual(p, x):
+    x = p.linear("front", x)
+    for name in "first", "second":
+        x = x + p.recurrent(name, tanh(x), "gru")
+    return x
+
+
+def two_inputs(p, x, ids):
+    return p.recurrent("both", concat(x, p.embedding("words", ids, 7)), "gru")
+
+
+def convolutions(p, x):
+    return p.linear("out", pool(tanh(p.conv("front", x, causal=False)), "max"), size=2)
 
 
 def _language():
@@ -83,6 +108,20 @@ def _forecast():
     return Forecaster(horizon=8, members=1, **SMALL).fit(history()), history()
 
 
+def _baseline():
+    """An autoregression, on which no network can improve."""
+    noise = np.random.default_rng(0).normal(size=200)
+    frame = history().assign(load=np.convolve(noise, 0.8 ** np.arange(50))[:200])
+    model = Forecaster(horizon=8, members=1, **SMALL | {"steps": 1, "learning_rate": 1e-30})
+    return model.fit(frame), frame
+
+
+def _own_body():
+    labels = ["grey" in text for text in sentences()]
+    model = Classifier(network=f"{__file__}:body", members=2, **SMALL).fit(sentences(), labels)
+    return model, "the grey cell one must rely on"
+
+
 def _translate():
     targets = [text.upper() for text in sentences()]
     return Translator(embedding_size=12, **SMALL).fit(sentences(), targets), sentences()[0]
@@ -99,8 +138,14 @@ CASES = {
     "translate": _translate,
     "layer": lambda: (Recurrent("lstm", 2, 5, layers=2, seed=0), signals()[0]),
     "both ways": lambda: (Recurrent("gru", 2, 5, 2, bidirectional=True, seed=0), signals()[0]),
-    "chain": lambda: (chain(LSTM, GRU, FinalOutput()), signals()[:2].reshape(9, 4) / 3),
-    "chain of tokens": lambda: (chain(GRU, lookup=7), np.array([3, 1, 4, 0, 5, 2, 6])),
+    "imported": lambda: (imported(LSTM, GRU, FinalOutput()), signals()[:2].reshape(9, 4) / 3),
+    "tokens": lambda: (imported(Lookup(7, 4), GRU), IDS),
+    "strided": lambda: (Network(strided, 2, 5, seed=0), signals()[0]),
+    "residual": lambda: (Network(residual, 2, 5, seed=0), signals()[0]),
+    "two inputs": lambda: (Network(two_inputs, (2, None), 5, seed=0), (signals()[0, :7], IDS)),
+    "convolutions": lambda: (Network(convolutions, 2, 5, seed=0), signals()[0] / 4),
+    "own body": _own_body,
+    "baseline": _baseline,
 }
 
 
@@ -140,12 +185,12 @@ def browser():
 @pytest.fixture
 def show(browser, tmp_path):
     """Opens HTML as a file. The test fails on any script error, and on any other request."""
-    context, faults = browser.new_context(offline=True), []
+    pages, faults = [], []
 
-    def show(html, ready=True):
-        path = Path(tmp_path, f"{len(context.pages)}.html")
+    def show(html, ready=True, touch=False):
+        path = Path(tmp_path, f"{len(pages)}.html")
         path.write_text(html, "utf-8")
-        page = context.new_page()
+        pages.append(page := browser.new_page(offline=True, has_touch=touch))
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda message: faults.append(message.text))
         page.on(
@@ -157,5 +202,6 @@ def show(browser, tmp_path):
         return page
 
     yield show
-    context.close()
+    for page in pages:
+        page.close()
     assert not faults

@@ -8,12 +8,14 @@ import soundfile
 import typer
 from typer.testing import CliRunner
 
-from greycells import LanguageModel, Recurrent, cell, load, sigmoid
+from greycells import LanguageModel, Recurrent, cell, load, rms_norm, sigmoid
 from greycells.cells import CELLS
 from greycells.cli.inspect import inspect
 from greycells.errors import InputError
+from greycells.graph.operations import stop_gradient
 from greycells.inspector.diagram import diagram
 from greycells.inspector.equations import equations
+from greycells.tasks.registry import Entry
 
 TS = "@problemName two\n@classLabel false\n@data\n1,3:2,4\n"
 
@@ -68,6 +70,33 @@ def test_the_diagram_wires_the_gates_to_what_they_act_on():
     }
 
 
+def test_norms_and_stopped_gradients_are_written_and_drawn():
+    @cell
+    def guarded(p, x, h):
+        keep = p.gate("keep", sigmoid(p.linear("keep", rms_norm(x))))
+        return stop_gradient(keep) * h + rms_norm(keep)
+
+    assert written(guarded) == [
+        "keep = σ(W_keep[rms_norm(x_t)] + b_keep)",
+        "h_t = stop_gradient(keep) ⊙ h_t−1 + rms_norm(keep)",
+    ]
+    assert [shape["symbol"] for shape in diagram(guarded)][-4:] == ["σ", "stop", "×", "+"]
+
+
+def test_a_task_without_a_report_of_its_own_gets_the_generic_one(case, monkeypatch):
+    model, x, _ = case("regress")
+    monkeypatch.setattr(Entry, "optional", lambda entry, name: None)
+    data = model.inspect(x).data
+    np.testing.assert_allclose(data["predictions"]["values"][-1], model.predict([x])[0], 1e-4)
+    assert data["role"] == "network" and data["training"] == model.info()["history"]
+
+
+def test_a_body_is_shown_under_its_own_names(case):
+    data = case("own body")[2].data
+    assert [strand["name"] for strand in data["strands"]] == ["slow", "mixed"]
+    assert data["strands"][0]["tokens"] == ["the", "cell", "must", "on"]
+
+
 def test_a_language_model_without_an_input_reads_its_own_sample(case):
     model = case("language")[0]
     report = model.inspect(seed=3)
@@ -120,8 +149,10 @@ def test_inputs_come_in_the_forms_that_people_try(case, tmp_path):
         ("layer", [{"x": 1}], {}, "numbers of the shape"),
         ("layer", [[]], {}, "numbers of the shape"),
         ("layer", [[[1, np.nan]]], {}, "missing"),
-        ("chain of tokens", [[1, 7]], {}, "from 0 to 6"),
-        ("chain of tokens", [[1.5]], {}, "whole token ids"),
+        ("tokens", [[1, 7]], {}, "from 0 to 6"),
+        ("two inputs", [([[1, 2]],)], {}, "has 2 inputs"),
+        ("two inputs", [([[1, 2]], [1, 2])], {}, "2 steps"),
+        ("tokens", [[1.5]], {}, "whole token ids"),
     ],
 )
 def test_bad_input_is_refused(case, kind, inputs, options, message):
@@ -170,7 +201,8 @@ def run(*arguments):
         ("forecast", "a.csv", None, None),
         ("translate", "a.txt", "the grey cell\n", "the grey cell"),
         ("layer", "a.npy", None, None),
-        ("chain of tokens", "a.txt", "3 1 4", [3, 1, 4]),
+        ("two inputs", "a.csv", "a,b,id\n1,2,3\n3,4,6\n", ([[1, 2], [3, 4]], [3, 6])),
+        ("tokens", "a.txt", "3 1 4", [3, 1, 4]),
     ],
 )
 def test_the_command_writes_the_page_that_python_does(case, tmp_path, kind, name, content, given):

@@ -1,7 +1,7 @@
 """One page that shows what a network does with an input: its gates, memory and gradients.
 
-A module in `subjects/` runs one kind of model and says what it read and answered. The rest knows
-only stacks and cells: it measures them, and `page/` draws the numbers.
+Everything is read from the network's graph, so any network can be inspected. A task adds labels
+for its steps and its own kind of predictions, with a `Subject` in its folder's `report.py`.
 """
 
 from greycells.inspector.report import Report, inspect

@@ -9,6 +9,7 @@ from greycells.inspector.equations import FUNCTIONS, OPERATORS
 
 MOST_OPERATIONS = 24
 _SYMBOLS = OPERATORS | FUNCTIONS | {"multiply": "×", "linear": "W", "vector": "v", "constant": ""}
+_SYMBOLS |= {"rms_norm": "rms", "stop_gradient": "stop"}  # so as to fit in a circle
 
 Sources = dict[int, bool]  # shapes that a value comes from, and whether through learned weights
 
@@ -54,11 +55,11 @@ def _shapes(cell: Cell, operations: bool) -> list[dict[str, Any]]:
 
 
 def _is_telling(node: Node, sources: dict[Node, Sources]) -> bool:
-    """Whether it combines values, or bends one."""
-    if node.op in ("linear", "layer_norm"):
+    """Whether it combines values, bends one, or stops its gradient."""
+    if node.op in ("linear", "layer_norm", "rms_norm"):
         return False
     varying = sum(bool(sources[arg]) for arg in node.args)
-    return varying > 1 or node.op in ACTIVATIONS or _symbol(node) == "1−"
+    return varying > 1 or node.op in ACTIVATIONS or _symbol(node) in ("1−", "stop")
 
 
 def _symbol(node: Node) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.inspector.strand import lengths
+from greycells.inspector.taps import lengths
 
 MOST_TOKENS, NEIGHBOURS = 3_000, 8
 MOST_PAIRS = 12_000_000

@@ -1,4 +1,4 @@
-"""Change one input, run the stack again, and see how long each unit still knows it."""
+"""Change one input, run a recurrent layer again, and see how long each unit still knows it."""
 
 from typing import Any
 
@@ -6,35 +6,36 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
-from greycells.inspector.strand import Strand, flops, lengths, spread
+from greycells.inspector.taps import lengths, spread
+from greycells.inspector.traces import LayerTrace
 
 WORK = 3e10  # floating-point operations
 REACH, MOST_PLACES = 100, 120
 FORGOTTEN = 0.1  # of a unit's largest change
 
 
-def fading(strand: Strand) -> dict[str, Any]:
+def fading(trace: LayerTrace) -> dict[str, Any]:
     """The input at each of `places` gives way to that at `donors`, or if none differs, gains 1.
 
     For each layer, `effects` is (places, distance): the length of the change in its output, and
     NaN past the end. `spans` has, for each state, the steps until each unit has forgotten.
     """
-    x, steps = strand.x, len(strand.x)
+    x, steps = trace.x, len(trace.x)
     reach = min(steps, REACH)
-    rerun = reach if strand.is_one_way else steps
-    affordable = min(WORK / flops(strand.stack), 40_000) / rerun
+    rerun = reach if trace.is_causal else steps
+    affordable = min(WORK / trace.flops, 40_000) / rerun
     places = steps - 1 - spread(steps, min(affordable, MOST_PLACES))[::-1]
     donors = np.array([_donor(x, place) for place in places])
 
-    # A one-way stack need only go on from its state before the change.
-    firsts = places if strand.is_one_way else np.zeros_like(places)
+    # A causal layer need only go on from its state before the change.
+    firsts = places if trace.is_causal else np.zeros_like(places)
     sequences = Sequences.end_to_end(np.minimum(steps - firsts, rerun))
     rows, changes = x[sequences.gathered(firsts)], sequences.starts + places - firsts
     rows[changes] = x[donors] + (donors == places)[:, None]
-    changed = strand.trace(rows, sequences, strand.states_before(firsts))
+    changed = trace.rerun(rows, sequences, trace.states_before(firsts)).layers
 
     layers = []
-    for before, after in zip(strand.layers, changed, strict=True):
+    for before, after in zip(trace.layers, changed, strict=True):
         offsets = np.arange(reach) * (-1 if before.reverse else 1)
         times = places[:, None] + offsets
         inside = (times >= 0) & (times < steps)
@@ -44,7 +45,7 @@ def fading(strand: Strand) -> dict[str, Any]:
                 after.signals[state.name].take(changes[:, None] + offsets, axis=0, mode="clip")
                 - before.signals[state.name].take(times, axis=0, mode="clip")
             )
-            for state in strand.stack.cell.states
+            for state in trace.stack.cell.states
         }
         effects = np.where(inside, lengths(next(iter(differences.values()))), np.nan)
         spans = {name: _spans(each, inside) for name, each in differences.items()}

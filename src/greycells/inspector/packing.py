@@ -23,7 +23,7 @@ def packed(data: dict[str, Any]) -> Packed:
     strands = [
         strand
         | {
-            "x": _rounded(strand["x"], bits),
+            "x": _rounded(strand["x"], bits) if strand["cell"] else None,
             "layers": [
                 layer
                 | {"signals": [[name, _rounded(a, bits)] for name, a in layer["signals"].items()]}
@@ -42,7 +42,7 @@ def packed(data: dict[str, Any]) -> Packed:
 
 def _bits(strands: list[dict[str, Any]]) -> int:
     signals = [a for s in strands for layer in s["layers"] for a in layer["signals"].values()]
-    count = sum(array.size for array in signals + [strand["x"] for strand in strands])
+    count = sum(array.size for array in signals + [s["x"] for s in strands if s["cell"]])
     return 16 if count <= FEW_VALUES else int(np.clip(8 * ROOM // count, 4, 8))
 
 

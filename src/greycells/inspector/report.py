@@ -5,7 +5,6 @@ from functools import cached_property
 from html import escape
 from itertools import islice
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -17,25 +16,14 @@ from greycells.inspector.equations import equations
 from greycells.inspector.fading import fading
 from greycells.inspector.gradients import by_distance
 from greycells.inspector.rendering import render
-from greycells.inspector.strand import Strand
-from greycells.inspector.subject import Request, Subject
-from greycells.layers.model import Model
+from greycells.inspector.subject import Inspectable, Request, Subject
+from greycells.inspector.traces import LayerTrace, by_steps
+from greycells.networks.outline import described
 from greycells.storage.atomic import write_atomically
 
 MORE_EXAMPLES = 5_000  # are read from a stream, to put their words on the map
 
-# By name, so that inspecting one kind of model imports nothing that only another needs.
-_SUBJECTS = {
-    "language": "language:Reading",
-    "classify": "sequences:Classifying",
-    "regress": "sequences:Regressing",
-    "tag": "tags:Tagging",
-    "forecast": "forecast:Forecasting",
-    "translate": "translation:Translating",
-    "recurrent": "layers:Layer",
-    "chain": "chain:Imported",
-}
-_FACTS = ("cell", "chain", "layers", "hidden_size", "members", "parameters", "steps", "valid_loss")
+_FACTS = ("cell", "layers", "hidden_size", "members", "parameters", "steps", "valid_loss")
 
 
 class Report:
@@ -63,7 +51,7 @@ class Report:
 
 
 def inspect(
-    model: Any,
+    model: Inspectable,
     *inputs: Any,
     prompt: str | None = None,
     path: str | Path | None = None,
@@ -82,9 +70,12 @@ def inspect(
     example:      which of several inputs to read
     member:       which network of an ensemble to look inside
     """
-    given = [item for item in (*inputs, prompt) if not (item is None or isinstance(item, Model))]
+    given = [x for x in (*inputs, prompt) if not (x is None or isinstance(x, Inspectable))]
     if len(given) > 1:
-        raise InputError(f"inspect reads one input, but got {len(given)}. Pass only one.")
+        raise InputError(
+            f"inspect reads one input, but got {len(given)}. Pass only one; for a network with "
+            "several inputs, pass them as a tuple."
+        )
     example, source = whole_number("example", example, least=0), given[0] if given else None
     request = Request(
         list(islice(source, example + MORE_EXAMPLES)) if isinstance(source, Iterator) else source,
@@ -92,44 +83,42 @@ def inspect(
         member=whole_number("member", member, least=0),
         seed=whole_number("seed", seed, least=0),
     )
-    others = _named([item for item in inputs if isinstance(item, Model)]) + _named(compare)
+    others = _named([item for item in inputs if isinstance(item, Inspectable)]) + _named(compare)
     with np.errstate(all="ignore"):  # a network that overflows is just what people come to see
-        subject = _subject(model, request)
+        subject = model.subject(request)
         name = name or _name(model)
-        compared = [(title, _subject(other, subject.for_others())) for title, other in others]
-        report = Report(_measured(model, name, subject, compared))
+        compared = [(title, other.subject(subject.for_others())) for title, other in others]
+        report = Report(_measured(name, subject, compared))
     for place in filter(None, (path, output)):
         report.save(place)
     return report
 
 
-def _subject(model: Any, request: Request) -> Subject:
-    return resolve_name(f"greycells.inspector.subjects.{_SUBJECTS[model.kind]}")(model, request)
-
-
-def _named(models: Any) -> list[tuple[str, Any]]:
+def _named(models: Any) -> list[tuple[str, Inspectable]]:
     if isinstance(models, Mapping):
         models = models.items()
     elif isinstance(models, str) or not isinstance(models, Iterable):
         models = [models]
     pairs = [item if isinstance(item, tuple) else (None, item) for item in models]
     for _, model in pairs:
-        if not isinstance(model, Model):
+        if not isinstance(model, Inspectable):
             raise InputError(f"compare takes models, but got {model!r:.60}. A file needs load.")
     return [(str(name or _name(model)), model) for name, model in pairs]
 
 
-def _name(model: Any) -> str:
+def _name(model: Inspectable) -> str:
     cell = model.info().get("cell")
     return type(model).__name__ + (f" ({cell})" if cell else "")
 
 
 def _measured(
-    model: Any, name: str, subject: Subject, compared: list[tuple[str, Subject]]
+    name: str, subject: Subject[Any], compared: list[tuple[str, Subject[Any]]]
 ) -> dict[str, Any]:
-    info = model.info()
-    layers = [layer for strand in subject.strands for layer in strand.layers]
-    if not all(np.isfinite(values).all() for layer in layers for values in layer.signals.values()):
+    info = subject.model.info()
+    strands = [_recurrent(subject, trace) for trace in subject.traces]
+    strands += [_named_values(subject, group) for group in by_steps(subject.taps, subject.named)]
+    signals = [a for each in strands for layer in each["layers"] for a in layer["signals"].values()]
+    if not all(np.isfinite(values).all() for values in signals):
         subject.notes.append(
             "Some gates or states are not finite in float32, and the page cannot show them: "
             "NaN is drawn as 0, and infinity as 1e38."
@@ -137,38 +126,68 @@ def _measured(
     return {
         "name": name,
         "role": subject.role,
+        "answer": subject.answer(),
         "facts": {fact: info[fact] for fact in _FACTS if info.get(fact) is not None},
-        "strands": [_described(strand) for strand in subject.strands],
-        "influence": subject.influence(),
+        "outline": _outline(subject),
+        "inputs": [labels._asdict() for labels in subject.labels],
+        "strands": strands,
+        "saliency": subject.saliency(),
         "gradients": [
-            {"name": f"{title}: {strand.name}" if len(each.strands) > 1 else title}
-            | by_distance(strand)
+            _gradients(title, each, trace)
             for title, each in [(name, subject), *compared]
-            for strand in each.strands
+            for trace in each.traces
         ],
         "predictions": subject.predictions(),
         "embeddings": subject.embeddings(),
-        "training": getattr(model, "training_", {}).get("history", []),
+        "training": info.get("history", []),
         "notes": subject.notes,
     }
 
 
-def _described(strand: Strand) -> dict[str, Any]:
-    cell = strand.stack.cell
-    return {
-        "name": strand.name,
-        "tokens": strand.text.tokens,
-        "style": strand.text.style,
+def _outline(subject: Subject[Any]) -> list[dict[str, str]]:
+    """The layers, in the order in which they run."""
+    graph = subject.graph
+    return [
+        {"name": subject.short(graph.name_of(value) or ""), "layer": words}
+        for value in graph.needed(subject.outputs)
+        if (words := described(graph, value))
+    ]
+
+
+def _gradients(title: str, subject: Subject[Any], trace: LayerTrace) -> dict[str, Any]:
+    windows, read = subject.gradient_windows(trace)
+    name = f"{title}: {subject.title(trace)}" if len(subject.traces) > 1 else title
+    return {"name": name, "read": read} | by_distance(subject.original, trace.operation, windows)
+
+
+def _steps(subject: Subject[Any], value: int) -> dict[str, Any]:
+    """Which steps of which input a value has, and their labels."""
+    index, origins = subject.taps.origins(value)
+    labels = subject.labels[index]
+    tokens = [labels.tokens[step] for step in origins]
+    return {"input": index, "origins": origins.tolist(), "tokens": tokens, "style": labels.style}
+
+
+def _recurrent(subject: Subject[Any], trace: LayerTrace) -> dict[str, Any]:
+    cell = trace.stack.cell
+    return _steps(subject, trace.value) | {
+        "name": subject.title(trace),
         "cell": {
             "name": cell.name,
             "states": [{"name": state.name, "start": state.start} for state in cell.states],
             "equations": equations(cell),
             "diagram": diagram(cell),
         },
-        "x": strand.x,
-        "layers": [
-            {"level": layer.level, "reverse": layer.reverse, "signals": layer.signals}
-            for layer in strand.layers
-        ],
-        "fading": fading(strand),
+        "x": trace.x,
+        "layers": [layer._asdict() for layer in trace.layers],
+        "fading": fading(trace),
+    }
+
+
+def _named_values(subject: Subject[Any], group: dict[str, int]) -> dict[str, Any]:
+    signals = {name: subject.taps[value].value.astype(np.float32) for name, value in group.items()}
+    return _steps(subject, next(iter(group.values()))) | {
+        "name": ", ".join(group),
+        "cell": None,
+        "layers": [{"level": 0, "reverse": False, "signals": signals}],
     }

@@ -1,15 +1,28 @@
 """A model with one input, whatever its task: what the report needs to know of it."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from math import prod
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, runtime_checkable
 
+import numpy as np
+
+from greycells.backends import make_backend
+from greycells.backends.protocol import Array
+from greycells.backends.sequences import Sequences
 from greycells.errors import InputError
-from greycells.inspector.strand import Strand, most_steps
-from greycells.layers.stack import Stack
+from greycells.inspector.gradients import STEPS, affordable_windows
+from greycells.inspector.inputs import Labels
+from greycells.inspector.saliency import WORK, Saliency, Targets, by_gradient
+from greycells.inspector.taps import Taps, flops, spread
+from greycells.inspector.traces import MOST_STEPS, LayerTrace, layer_traces, most_steps
+from greycells.networks import operations as ops
+from greycells.networks.executor import Executor
+from greycells.networks.tape import Steps, Tensor
 
-S = TypeVar("S", bound=Any)
+MOST_NAMED = 24  # layers whose results are shown, in a network that has no recurrent one
 
 
 @dataclass(frozen=True)
@@ -20,51 +33,140 @@ class Request:
     seed: int = 0
 
 
-class Subject(ABC):
-    """`notes` tell the reader what was cut or chosen. Influence is on the first strand's input."""
+@runtime_checkable
+class Inspectable(Protocol):
+    def info(self) -> dict[str, Any]: ...
+
+    def subject(self, request: Request) -> "Subject[Any]": ...
+
+
+Model = TypeVar("Model", bound=Inspectable)
+Items = TypeVar("Items", bound=Any)
+
+
+class Subject(ABC, Generic[Model]):
+    """`notes` tell the reader what was cut or chosen.
+
+    `outputs` are the graph's own, or those of one member of an ensemble. The page shows the
+    recurrent layers that lead to them, and the `named` values.
+    """
 
     role: ClassVar[str]
     wanted: ClassVar[str]  # the input, as an error asks for it
 
-    strands: list[Strand]
-
-    def __init__(self, model: Any, request: Request) -> None:
-        if hasattr(model, "fit"):
-            # A copy on the CPU, in which stacks can be watched without the user's noticing.
-            model = type(model).from_file(model.to_file(), model.threads)
-        self.model, self.request = model, request
+    def __init__(self, model: Model, executor: Executor, request: Request) -> None:
+        self.model, self.original, self.request = model, executor, request
+        backend = make_backend("float32", executor.backend.threads)
+        is_same = (type(executor.backend), executor.backend.precision) == (type(backend), "float32")
+        self.executor, self.graph = executor if is_same else executor.on(backend), executor.graph
         self.notes: list[str] = []
-        members = model.info().get("members", 1)
-        if request.member >= members:
+        self._choose_member()
+        tensors, self.labels = self.read()
+        self.taps = Taps(self.executor, dict(zip(self.graph.inputs, tensors, strict=True)))
+        self.traces = layer_traces(self.taps, self._values)
+
+    def _choose_member(self) -> None:
+        graph, member = self.graph, self.request.member
+        members = sum(bool(re.fullmatch(r"m\d+\.outputs", name)) for name in graph.names)
+        if member >= max(members, 1):
             raise InputError(
-                f"member is {request.member}, but this model has {members} network(s), "
+                f"member is {member}, but this model has {max(members, 1)} network(s), "
                 "counted from 0."
             )
         if members > 1:
             self.notes.append(
                 f"This model is an ensemble of {members} networks. Predictions and training are "
-                f"those of them all; the other views look inside member {request.member}."
+                f"those of them all; gates, states and gradients are from inside member {member}."
             )
-        self.run()
+        self.scope = f"m{member}." if members else ""
+        self.outputs = [graph.value(f"{self.scope}outputs")] if members else list(graph.outputs)
+        shown = graph.shown.items()
+        self.named = {self.short(name): v for name, v in shown if name.startswith(self.scope)}
+        self._values = graph.needed([*self.outputs, *self.named.values()])
+        if not graph.all(ops.Recurrence, self._values):
+            layers = graph.all(ops.Embedding, self._values) + graph.all(
+                ops.Convolution, self._values
+            )
+            layers += [each for each in graph.all(ops.Linear, self._values) if not each[1].by_token]
+            results = {
+                self.short(layer.name): value for value, layer in sorted(layers)[:MOST_NAMED]
+            }
+            self.named = results | self.named or {"output": self.outputs[0]}
 
     @abstractmethod
-    def run(self) -> None:
-        """Read the input, and set `strands`."""
+    def read(self) -> tuple[Sequence[Tensor], Sequence[Labels]]:
+        """For each of the graph's inputs: a batch of one sequence, and the labels of its steps."""
 
     @abstractmethod
-    def influence(self) -> dict[str, Any]:
-        """How much each input mattered to each prediction; see `influence.py`."""
+    def targets(self) -> list[Targets]:
+        """The predictions whose saliency is shown."""
 
     @abstractmethod
     def predictions(self) -> dict[str, Any]:
         """The answers, with the `kind` of picture that suits them."""
 
+    def saliency(self) -> list[Saliency]:
+        return [each for own in self.targets() for each in by_gradient(self.taps, self.traces, own)]
+
+    def answer(self) -> str | None:
+        """What the model says of the whole input, in a few words that lead the page."""
+        return None
+
     def embeddings(self) -> dict[str, Any] | None:
         return None
+
+    def title(self, trace: LayerTrace) -> str:
+        return self.short(f"{trace.operation.name}.").rstrip(".") or "network"
 
     def for_others(self) -> Request:
         """The request that makes another model read what this one did."""
         return replace(self.request, member=0)
+
+    def gradient_windows(self, trace: LayerTrace) -> tuple[Array, str]:
+        """What a layer reads while its gradient by distance is measured, and that in words.
+
+        A short input is not repeated to fill a window, since that would decide the result.
+        """
+        if len(trace.x) < STEPS:
+            return self.probe(trace, self._random_source), "random inputs"
+        starts = spread(len(trace.x) - STEPS + 1, affordable_windows(trace))
+        return trace.x[starts[:, None] + np.arange(STEPS)], "the input"
+
+    def probe(self, trace: LayerTrace, source: Callable[[int, int], Array]) -> Array:
+        """(windows, STEPS, features) of a layer's input, from sources that `source` makes up."""
+        strides = self.graph.all(ops.Stride, self.graph.needed([trace.argument]))
+        count, known = affordable_windows(trace), {}
+        length = min(STEPS * prod(each.stride for _, each in strides), MOST_STEPS)
+        for value in self.taps.sources([trace.argument]):
+            sequences = Sequences.equal(
+                count, length if self.graph.types[value].axis.is_time else 1
+            )
+            known[value] = Tensor(source(value, sequences.positions), Steps(sequences))
+        x = Taps(self.executor, known)[trace.argument].value
+        return x.reshape(count, -1, x.shape[1]).take(np.arange(STEPS), axis=1, mode="wrap")
+
+    def _random_source(self, value: int, rows: int) -> Array:
+        rng, found = np.random.default_rng(value), self.graph.types[value]
+        if isinstance(self.graph.vertices[value].operation, ops.Embedding):
+            return rng.choice(self.table(value), rows)
+        return rng.standard_normal((rows, found.width), np.float32)
+
+    def embedding(self, index: int = 0) -> int | None:
+        """The value that is an input's first embedding, if it has one."""
+        own = [value for value, each in self.taps.sources(self.outputs).items() if each == index]
+        return next((value for value, _ in self.graph.all(ops.Embedding, own)), None)
+
+    def table(self, embedding: int | None) -> Array:
+        assert embedding is not None
+        return self.executor.weights[embedding].rows  # type: ignore[no-any-return]
+
+    def short(self, name: str) -> str:
+        """A name without the scopes that a task has put it in."""
+        return name.removeprefix(self.scope).removeprefix("body.")
+
+    def affordable_runs(self, steps: int) -> float:
+        """How often one view may run the whole model on so many steps."""
+        return WORK / 2 / steps / flops(self.executor, self.graph.needed(self.graph.outputs))
 
     @property
     def given(self) -> Any:
@@ -75,11 +177,7 @@ class Subject(ABC):
             )
         return self.request.input
 
-    @property
-    def network(self) -> Any:
-        return self.model.ensemble_.members[self.request.member]
-
-    def one_of(self, examples: Sequence[S]) -> S:
+    def one_of(self, examples: Sequence[Items]) -> Items:
         index = self.request.example
         if index >= len(examples):
             raise InputError(
@@ -87,13 +185,16 @@ class Subject(ABC):
                 f"from 0. This {self.role} needs {self.wanted}."
             )
         if len(examples) > 1:
-            self.notes.append(f"The input has several examples. This is number {index}, from 0.")
+            self._note(f"The input has several examples. This is number {index}, from 0.")
         return examples[index]
 
-    def cut(self, steps: S, *stacks: Stack) -> S:
+    def cut(self, steps: Items) -> Items:
         """As much of a sequence as a page can hold."""
         if not len(steps):
             raise InputError(f"The input is empty. Give {self.wanted}.")
-        if len(steps) > (most := most_steps(stacks)):
-            self.notes.append(f"The input was cut: only its first {most:,} steps are shown.")
+        if len(steps) > (most := most_steps(self.executor, self._values, self.named)):
+            self._note(f"The input was cut: only its first {most:,} steps are shown.")
         return steps[:most]
+
+    def _note(self, note: str) -> None:
+        self.notes += [note] * (note not in self.notes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,6 @@ from greycells.errors import InputError
 from greycells.exports.exportable import Exportable
 from greycells.exports.formats import export
 from greycells.graph.cell import MAX_SIZE
-from greycells.layers.model import Model
 from greycells.networks import operations as ops
 from greycells.networks.calling import Batch
 from greycells.networks.capturing import CapturedCalls
@@ -30,6 +29,10 @@ from greycells.networks.tracing import NetworkLike, find_network, trace
 from greycells.storage.model_file import ModelFile, write_model
 from greycells.storage.structs import Struct, from_plain, require, to_plain
 
+if TYPE_CHECKING:
+    from greycells.inspector import Report
+    from greycells.inspector.subject import Request, Subject
+
 State = tuple[Array, ...]
 Backward = Callable[..., tuple[Any, State, dict[str, Array]]]
 
@@ -39,7 +42,7 @@ class _Description(Struct, frozen=True):
     precision: Literal["auto", "float32", "bfloat16", "tf32", "float64"]
 
 
-class Network(Model):
+class Network:
     """A network from its function, which is called as a `Recurrent` is.
 
     input_size:  the features at each step; a tuple for several inputs. Token ids need none.
@@ -231,6 +234,18 @@ class Network(Model):
         A pooled output is that of the steps so far. Behind a stride, the latest is repeated.
         """
         return open_stream(self.executor, **options)
+
+    def inspect(self, *inputs: Any, **options: Any) -> Report:
+        """A report on the gates, memory and gradients, to `save` or to show in a notebook."""
+        from greycells.inspector import inspect  # only now, which keeps start-up quick
+
+        return inspect(self, *inputs, **options)
+
+    def subject(self, request: Request) -> Subject[Any]:
+        """This network with one input, as the inspector reads it."""
+        from greycells.inspector.generic import NetworkSubject
+
+        return NetworkSubject(self, self.executor, request)
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, by names such as "front.weight" and "block.l0.forget.weight"."""

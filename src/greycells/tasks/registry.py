@@ -23,7 +23,10 @@ class Entry(NamedTuple):
         return import_module(f"greycells.tasks.{self.kind}.commands")
 
     def optional(self, name: str) -> ModuleType | None:
-        """A module that the folder may lack. `exporting` has `exportable` and `feed`."""
+        """A module that the folder may lack.
+
+        `exporting` has `exportable` and `feed`, and `report` has `TaskSubject`.
+        """
         module = f"greycells.tasks.{self.kind}.{name}"
         return import_module(module) if find_spec(module) else None
 

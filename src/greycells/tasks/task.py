@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from greycells.cells import CELLS, CellLike, find_cell
 from greycells.checks import rate, whole_number
@@ -12,7 +12,7 @@ from greycells.errors import InputError, spelled
 from greycells.exports.exportable import Exportable
 from greycells.exports.formats import export
 from greycells.graph.cell import MAX_SIZE, Cell
-from greycells.layers.model import Model
+from greycells.layers.model import bidirectional
 from greycells.layers.stack import MAX_LAYERS
 from greycells.models.network import Network
 from greycells.networks.graph import Graph
@@ -23,13 +23,17 @@ from greycells.tasks.body import Body, own_recurrences, retuned
 from greycells.tasks.registry import TASKS
 from greycells.training.estimator import Estimator
 
+if TYPE_CHECKING:
+    from greycells.inspector import Report
+    from greycells.inspector.subject import Request, Subject
+
 DEFAULT_CELL = "gru"
 FLOPS_A_SECOND = 2e11  # about what two cores do; it sizes a run, and never ends one
 RECURRENT_OPTIONS = ("projection_size", "recurrent_dropout", "zoneout", "recompute_every")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Task(Model, Estimator):
+class Task(Estimator):
     """`network` is a function `(p, x)` from steps to steps, in place of the recurrent layers."""
 
     fixed_by_init: ClassVar[tuple[str, ...]] = (
@@ -84,6 +88,25 @@ class Task(Model, Estimator):
     def save(self, path: str | Path) -> None:
         file = self.to_file()
         write_model(path, file.kind, file.description, file.tensors)
+
+    def stream(self, **options: Any) -> Any:
+        """Run a sample at a time. Only a causal task can, and it overrides this."""
+        raise bidirectional(f"A {type(self).__name__}")
+
+    def inspect(self, *inputs: Any, **options: Any) -> Report:
+        """A report on the gates, memory and gradients, to `save` or to show in a notebook."""
+        from greycells.inspector import inspect  # only now, which keeps start-up quick
+
+        return inspect(self, *inputs, **options)
+
+    def subject(self, request: Request) -> Subject[Any]:
+        """This model with one input, as the inspector reads it."""
+        from greycells.inspector.generic import NetworkSubject
+
+        self._require_fitted()
+        own = TASKS[self.kind].optional("report") if self.kind in TASKS else None
+        subject: type[Subject[Any]] = own.TaskSubject if own else NetworkSubject
+        return subject(self, self.executor_, request)
 
     def export(self, path: str | Path, *, stateful: bool = False) -> None:
         """As `Network.export`, with the vocabulary, scaling and labels as metadata."""

@@ -1,7 +1,7 @@
 // The cell's diagram, with its values at the chosen step.
 import { colourKey, tint } from "./colour.js";
 import { data } from "./data.js";
-import { byId, clamp, figure, range, svg, visible } from "./dom.js";
+import { byId, clamp, figure, isText, range, svg, visible } from "./dom.js";
 import { BOX, layOut } from "./layout.js";
 import { follow, state } from "./state.js";
 
@@ -52,7 +52,7 @@ function box({ shape, x, y }) {
   const old = state.layer.reverse ? "t+1" : "t−1";
   const subscript = { input: "t", old, state: "t" }[shape.role];
   const { tokens, style } = state.layer.strand;
-  const readsText = shape.role === "input" && style !== "numbers" && state.layer.level === 0;
+  const readsText = shape.role === "input" && isText(style) && state.layer.level === 0;
   const note = readsText ? visible(tokens[state.step], 6) : shape.symbol;
   return svg(
     "g",
@@ -99,7 +99,7 @@ function wire({ from, to, learned }) {
 }
 
 export function showCell() {
-  const layouts = new Map(data.strands.map((strand) => [strand, layOut(strand.cell.diagram)]));
+  const layouts = new Map(data.strands.map((own) => [own, own.cell && layOut(own.cell.diagram)]));
   const head = svg("path", { class: "head", d: "M0 0L7 3.5L0 7z" });
   const size = { markerUnits: "userSpaceOnUse", markerWidth: 7, markerHeight: 7 };
   const arrow = svg("marker", { id: "arrow", refX: 1, refY: 3.5, orient: "auto", ...size }, head);
@@ -109,6 +109,7 @@ export function showCell() {
   );
   follow(["layer", "step", "unit"], () => {
     const { strand } = state.layer;
+    if (!strand.cell) return;
     for (const each of document.querySelectorAll(".equations")) {
       each.hidden = data.strands[each.dataset.strand] !== strand;
     }

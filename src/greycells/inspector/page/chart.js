@@ -3,6 +3,7 @@ import {
   clamp,
   figure,
   html,
+  isText,
   largest,
   nearest,
   onResize,
@@ -12,7 +13,8 @@ import {
   visible,
 } from "./dom.js";
 
-const MARGIN = { right: 14, top: 12, bottom: 40 };
+const MARGIN = { right: 14, top: 12, bottom: 40, title: 18 };
+const [LETTER, SLANTED] = [7.5, 14]; // pixels across, for a letter and for a slanted word
 
 export function roundGap(rough) {
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -33,15 +35,16 @@ function extent(values, least) {
 const powerOfTen = (exponent) =>
   exponent ? ["10", svg("tspan", { dy: -5, class: "exponent" }, figure(exponent))] : "1";
 
-// The axis for an input: its words, if there are only a few, or else the steps' numbers.
-export function stepAxis({ tokens, style }) {
-  const named = style === "words" && tokens.length <= 40;
-  return named ? { xFormat: (step) => visible(tokens[step] ?? "", 9) } : { xLabel: "step" };
-}
+// The axis for an input, whose steps have labels.
+export const stepAxis = ({ tokens, style }) => ({
+  labels: style === "numbers" ? undefined : tokens,
+  style,
+  xLabel: { words: "word", running: "token", dates: "date", numbers: "step" }[style],
+});
 
 // `show` takes `series`, each with xs and ys, and perhaps a name, `bars`, `dots`, or a band from
-// `low` to `high`. The rest is optional: log, include, xLabel, xFormat, yFormat, marker, guides,
-// and `pick`, which gets the x that was clicked.
+// `low` to `high`; and the axes' titles, xLabel and yLabel. The rest is optional: log, include,
+// labels, style, yFormat, marker, guides, and `pick`, which gets the x that was clicked.
 export class Chart {
   constructor(host, label, height = 230) {
     this.plot = svg("svg", { class: "chart", role: "img", "aria-label": label, height });
@@ -50,11 +53,16 @@ export class Chart {
     host.append(this.legend, this.plot);
     this.width = host.clientWidth;
     onResize(host, () => {
-      this.width = host.clientWidth;
-      this.show(this.options);
+      this.width = host.clientWidth || this.width;
+      if (this.options) this.show(this.options);
     });
-    this.plot.addEventListener("pointermove", (event) => this.read(this.xAt(event)));
-    this.plot.addEventListener("pointerleave", () => this.read(this.options.marker));
+    for (const name of ["pointerdown", "pointermove"]) {
+      this.plot.addEventListener(name, (event) => this.read(this.xAt(event)));
+    }
+    // A finger leaves as soon as it is lifted, and what it pointed at should stay.
+    this.plot.addEventListener("pointerleave", ({ pointerType }) => {
+      if (pointerType !== "touch") this.read(this.options.marker);
+    });
     this.plot.addEventListener("click", (event) => this.options.pick?.(this.xAt(event)));
   }
 
@@ -73,7 +81,8 @@ export class Chart {
     const up = this.height - MARGIN.top - MARGIN.bottom;
     const ticks = roundTicks(bottom, top, up / 26, log || options.whole ? 1 : 0);
     const yFormat = options.yFormat ?? (log ? powerOfTen : (value) => figure(value, 6));
-    this.left = log ? 52 : 12 + 8 * Math.max(3, ...ticks.map((tick) => yFormat(tick).length));
+    const digits = log ? 5 : Math.max(3, ...ticks.map((tick) => yFormat(tick).length));
+    this.left = MARGIN.title + 12 + 8 * digits;
     this.across = this.width - this.left - MARGIN.right;
     this.x = (value) => this.left + ((value - first) / (last - first)) * this.across;
     const atLevel = (value) => MARGIN.top + ((top - value) / (top - bottom)) * up;
@@ -82,7 +91,9 @@ export class Chart {
     const rule = (y, name) =>
       svg("line", { class: name, x1: this.left, x2: this.x(last), y1: y, y2: y });
     this.cursor = svg("line", { class: "cursor", y1: MARGIN.top, y2: MARGIN.top + up });
+    const upright = `translate(11 ${MARGIN.top + up / 2}) rotate(-90)`;
     this.plot.replaceChildren(
+      svg("text", { class: "middle title", transform: upright }, options.yLabel),
       ...ticks.flatMap((tick) => [
         rule(atLevel(tick), "grid"),
         svg("text", { class: "end", x: this.left - 8, y: atLevel(tick) + 4 }, yFormat(tick)),
@@ -98,21 +109,42 @@ export class Chart {
     this.read(options.marker);
   }
 
+  // Every word, if each has room; or else some of the steps' dates or numbers.
   xAxis() {
-    const { xLabel = "", xFormat = (value) => figure(value, 6) } = this.options;
+    const { labels, style, xLabel } = this.options;
     const [first, last] = this.domain;
-    const samples = range(9).map((i) =>
-      xFormat(Math.floor(first + 0.5 + ((last - first - 0.5) * i) / 8)),
-    );
-    const room = 8 * largest(samples.map((label) => label.length));
+    const each = this.across / (last - first);
+    const count = isText(style) && each >= LETTER ? Math.floor(last) - Math.ceil(first) + 1 : 0;
+    const steps = range(count, Math.ceil(first));
     const y = this.height - MARGIN.bottom + 17;
+    const words = steps.map((step) => visible((labels[step] ?? "").replace(/^ (?=.)/, ""), 14));
+    const longest = LETTER * largest(words.map((word) => [...word].length));
+    const isSlanted = longest > each;
+    const isWorded = words.length > 0 && (!isSlanted || each >= SLANTED);
+    const extra = isWorded && isSlanted ? 0.8 * longest - 6 : 0;
+    this.plot.setAttribute("height", this.height + extra);
+    const word = (step, i) => {
+      const x = this.x(step);
+      const slanted = { class: "end tick", transform: `translate(${x + 4} ${y - 6}) rotate(-60)` };
+      return svg("text", isSlanted ? slanted : { class: "middle tick", x, y }, words[i]);
+    };
+    const title = isText(style) && !isWorded ? `${xLabel} number` : xLabel;
+    const place = { x: this.left + this.across / 2, y: y + 19 + extra };
     return [
-      ...roundTicks(first, last, Math.max(2, this.across / (room + 30)), 1).map((tick) => {
-        const x = clamp(this.x(tick), room / 2, this.width - room / 2);
-        return svg("text", { class: "middle", x, y }, xFormat(tick));
-      }),
-      svg("text", { class: "middle", x: this.left + this.across / 2, y: y + 19 }, xLabel),
+      ...(isWorded ? steps.map(word) : this.someSteps(y)),
+      svg("text", { class: "middle title", ...place }, title),
     ];
+  }
+
+  someSteps(y) {
+    const { labels, style } = this.options;
+    const [first, last] = this.domain;
+    const format = (step) => (style === "dates" ? (labels[step] ?? "") : figure(step, 6));
+    const room = 8 * Math.max(format(Math.ceil(first)).length, format(Math.floor(last)).length);
+    return roundTicks(first, last, Math.max(1, this.across / (room + 30)), 1).map((tick) => {
+      const x = clamp(this.x(tick), room / 2, this.width - room / 2);
+      return svg("text", { class: "middle tick", x, y }, format(tick));
+    });
   }
 
   marks({ xs, ys, low, high, bars, dots }, index) {
@@ -121,8 +153,11 @@ export class Chart {
     const group = svg("g", { class: `series-${index % 6}` });
     if (bars) {
       const width = clamp(0.8 * (this.x(1) - this.x(0)), 1, 40);
-      const d = known.map((i) => `M${point(ys, i)}V${this.y(0)}`).join("");
-      group.append(svg("path", { class: "bars", d, "stroke-width": width }));
+      for (const [name, sign] of Object.entries({ bars: 1, "bars negative": -1 })) {
+        const own = known.filter((i) => sign * ys[i] > 0);
+        const d = own.map((i) => `M${point(ys, i)}V${this.y(0)}`).join("");
+        group.append(svg("path", { class: name, d, "stroke-width": width }));
+      }
       return group;
     }
     if (low) {
@@ -149,10 +184,10 @@ export class Chart {
 
   // Put the cursor at an x, and each series' value there in the legend.
   read(at) {
-    const { series, valueFormat = figure } = this.options;
+    const { series, labels, valueFormat = figure } = this.options;
     const inside = at >= this.domain[0] && at <= this.domain[1];
     this.cursor.setAttribute("transform", `translate(${inside ? this.x(at) : -10})`);
-    const entries = series.map(({ name, xs, ys, bars }, index) => {
+    const entries = series.map(({ name, xs, ys, low, high, bars }, index) => {
       const has = inside && at >= xs[0] && at <= xs.at(-1);
       const swatch = svg(
         "svg",
@@ -161,8 +196,12 @@ export class Chart {
           ? svg("rect", { x: 12, width: 10, height: 10, rx: 2 })
           : svg("path", { class: "line", d: "M1 5H23" }),
       );
-      return html("span", {}, swatch, name, html("b", {}, has && valueFormat(ys[nearest(xs, at)])));
+      const value = (values) => valueFormat(values[nearest(xs, at)]);
+      const band =
+        has && low && html("i", { class: "interval" }, `${value(low)} to ${value(high)}`);
+      return html("span", {}, swatch, name, html("b", {}, has && value(ys)), band);
     });
-    this.legend.replaceChildren(...entries);
+    const label = inside && labels?.[at] && html("code", { class: "at" }, visible(labels[at]));
+    this.legend.replaceChildren(...entries, label || "");
   }
 }

@@ -3,7 +3,7 @@ import { colourKey, UNDER_TEXT } from "./colour.js";
 import { data } from "./data.js";
 import { figure, html, percent, visible } from "./dom.js";
 import { follow, state } from "./state.js";
-import { TokenText } from "./text.js";
+import { inputText } from "./text.js";
 
 const MOST_SURPRISE = 6; // nats, at which the colour is full
 
@@ -26,7 +26,7 @@ function panels(host, heading, key, options) {
     html("div", {}, html("div", { class: "bar" }, html("h3", {}, heading), key), left),
     side,
   );
-  return { text: new TokenText(left, data.strands[0], options), title, bars, side };
+  return { text: inputText(left, 0, options), title, bars, side };
 }
 
 export function showSuccessors(host, found) {
@@ -43,7 +43,7 @@ export function showSuccessors(host, found) {
   side.append(html("label", { class: "temperature" }, "Temperature", slider, degrees), note);
 
   function draw() {
-    const { step } = state;
+    const [step] = state.places;
     const stop = slider.valueAsNumber - 1;
     const share = (gap) =>
       stop < 0 ? Number(gap === 0) : Math.exp(gap / temperatures[stop] - costs.row(step)[stop]);
@@ -55,7 +55,7 @@ export function showSuccessors(host, found) {
       ...listed.map(([token, gap]) => chance(labels[token], share(gap), token === actual[step])),
     );
     text.point(step);
-    title.textContent = `After “${visible(data.strands[0].tokens[step])}”`;
+    title.textContent = `After “${visible(data.inputs[0].tokens[step])}”`;
     degrees.value = temperatures[stop] ?? 0;
     slider.setAttribute("aria-valuetext", degrees.value);
     note.textContent =
@@ -63,7 +63,7 @@ export function showSuccessors(host, found) {
         ? `“${visible(labels[actual[step]])}” came next, a surprise of ${figure(surprise[step])} nats.`
         : "The text ends here.";
   }
-  follow(["step"], draw);
+  follow(["places"], draw);
 }
 
 export function showTags(host, { tags, labels, rivals, probabilities }) {
@@ -76,10 +76,10 @@ export function showTags(host, { tags, labels, rivals, probabilities }) {
   );
   const isChosen = (step) => (tag) => labels[tag] === tags[step];
   text.paint((step) => 1 - (probabilities.row(step)[rivals[step].findIndex(isChosen(step))] ?? 0));
-  follow(["step"], () => {
-    const { step } = state;
+  follow(["places"], () => {
+    const [step] = state.places;
     text.point(step);
-    title.textContent = `For “${visible(data.strands[0].tokens[step])}”`;
+    title.textContent = `For “${visible(data.inputs[0].tokens[step])}”`;
     const shares = probabilities.row(step);
     bars.replaceChildren(
       ...rivals[step].map((tag, i) => chance(labels[tag], shares[i], isChosen(step)(tag))),

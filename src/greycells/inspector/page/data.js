@@ -48,16 +48,17 @@ class Signal {
 
 export const data = await unpacked();
 
-// Every direction of every layer, each knowing its strand.
+// Every direction of every layer, each knowing its strand: a recurrent layer's trace, or some
+// named values, which have no cell.
 export const layers = data.strands.flatMap((strand) => {
-  strand.x = new Signal("x", strand.x);
+  strand.x &&= new Signal("x", strand.x);
   return strand.layers.map((layer, index) => {
     const signals = new Map(layer.signals.map(([name, own]) => [name, new Signal(name, own)]));
-    return Object.assign(layer, strand.fading.layers[index], {
+    return Object.assign(layer, strand.fading?.layers[index], {
       strand,
       signals,
       name: `layer ${layer.level}${layer.reverse ? " reverse" : ""}`,
-      output: signals.get(strand.cell.states[0].name),
+      output: signals.get(strand.cell?.states[0].name ?? layer.signals[0][0]),
     });
   });
 });

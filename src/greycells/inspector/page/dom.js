@@ -65,6 +65,8 @@ export function figure(value, digits = 3) {
 
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
+export const isText = (style) => style === "running" || style === "words";
+
 // A token on its own, where white space must be seen.
 export function visible(token, longest = 24) {
   const shown = [

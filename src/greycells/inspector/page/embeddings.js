@@ -51,7 +51,7 @@ export function showEmbeddings() {
   const { labels, points, neighbours, distances, vocabulary } = data.embeddings;
   const [host, search] = [byId("map"), byId("search")];
   const mapped = range(points.rows);
-  const read = data.strands[0].tokens.slice(state.step).find((token) => /\p{L}/u.test(token));
+  const read = data.inputs[0].tokens.slice(state.places[0]).find((token) => /\p{L}/u.test(token));
   let chosen = Math.max(0, labels.slice(0, points.rows).indexOf(read));
 
   function draw() {
@@ -104,10 +104,11 @@ export function showEmbeddings() {
   }
 
   search.addEventListener("input", () => {
-    const wanted = search.value;
-    const rank = (token) => labels[token].length - (labels[token].trim() === wanted ? 99 : 0);
+    // Both as they are shown, so that a space and the symbol for it find the same tokens.
+    const [wanted, ...shown] = [search.value, ...labels].map((text) => visible(text, Infinity));
+    const rank = (token) => shown[token].length - (labels[token].trim() === wanted ? 99 : 0);
     const found = mapped.filter(
-      (token) => wanted && labels[token].toLowerCase().includes(wanted.toLowerCase()),
+      (token) => wanted && shown[token].toLowerCase().includes(wanted.toLowerCase()),
     );
     const best = found.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_MATCHES);
     const choices = best.map((token) =>

@@ -7,6 +7,7 @@ export function showFading() {
   const chart = new Chart(byId("fading"), "The effect of one changed input, by distance");
   follow(["layer", "step"], () => {
     const { tokens, layers, fading, cell } = state.layer.strand;
+    if (!cell) return;
     const index = nearest(fading.places, state.step);
     const [place, donor] = [fading.places[index], fading.donors[index]];
     const rows = layers.map(({ effects }) => effects.row(index).filter(Number.isFinite));
@@ -19,7 +20,8 @@ export function showFading() {
       const ys = rows[layer].subarray(0, Math.max(16, largest(ends) + 4));
       return { name, xs: range(ys.length), ys };
     });
-    chart.show({ series, include: [0], xLabel: "steps since the change" });
+    const yLabel = `change in ${cell.states[0].name}`;
+    chart.show({ series, include: [0], xLabel: "steps since the change", yLabel });
     const change = donor === place ? "had 1 added" : `became “${visible(tokens[donor])}”`;
     const among =
       fading.places.length < tokens.length
@@ -35,6 +37,7 @@ export function showSpans() {
   const chart = new Chart(byId("spans"), "The number of units, by how long they remember");
   follow(["signal", "unit"], () => {
     const { layer, signal, unit } = state;
+    if (!layer.strand.cell) return;
     const states = layer.strand.cell.states.map(({ name }) => name);
     const name = states.includes(signal.name) ? signal.name : states[0];
     const spans = layer.spans[name];
@@ -51,6 +54,7 @@ export function showSpans() {
       include: [0],
       whole: true,
       xLabel: "steps remembered",
+      yLabel: "units",
       marker: spans[unit],
     });
     byId("spans-note").textContent =

@@ -2,7 +2,7 @@
 import { decimals } from "./cell.js";
 import { colourKey, UNDER_TEXT } from "./colour.js";
 import { button, byId, html, refill } from "./dom.js";
-import { choose, follow, state } from "./state.js";
+import { choose, follow, state, stretchTo } from "./state.js";
 import { TokenText } from "./text.js";
 
 export function showGates() {
@@ -16,7 +16,8 @@ export function showGates() {
     if (strand === state.layer.strand) return;
     strand = state.layer.strand;
     const label = "The input, coloured by the chosen unit. Shift and the arrows select a span.";
-    text = new TokenText(byId("unit-text"), strand, { label, spans: true });
+    const pick = (step, event) => (event.shiftKey ? stretchTo(step) : choose({ step, span: null }));
+    text = new TokenText(byId("unit-text"), strand, { label, pick, drag: stretchTo });
   });
 
   follow(["signal", "unit"], () => {

@@ -4,6 +4,7 @@ import { data } from "./data.js";
 import { byId, figure, html, range } from "./dom.js";
 
 export function showGradients() {
+  if (!data.gradients.length) return;
   const series = data.gradients.map(({ name, sizes }) => ({
     name,
     xs: range(sizes.length),
@@ -15,16 +16,33 @@ export function showGradients() {
   }
   const include = guides.flatMap(({ value }) => [value / 4, value * 4]);
   const chart = new Chart(byId("gradient-chart"), "The gradient by distance, on a log scale", 320);
-  chart.show({ series, log: true, guides, include, xLabel: "steps back" });
+  chart.show({
+    series,
+    log: true,
+    guides,
+    include,
+    xLabel: "steps back",
+    yLabel: "relative gradient norm",
+  });
 
   const distances = [9, 49, 99];
-  const headings = ["model", ...distances.map((distance) => `${distance} back`), "verdict"];
-  const rows = data.gradients.map(({ name, sizes, verdict }) =>
+  const headings = [
+    "model",
+    ...distances.map((distance) => `${distance} back`),
+    "fades after",
+    "verdict",
+  ];
+  const rows = data.gradients.map(({ name, sizes, verdict, fades_at }) =>
     html(
       "tr",
       {},
       html("th", { scope: "row" }, name),
       distances.map((distance) => html("td", {}, figure(sizes[distance]))),
+      html(
+        "td",
+        { class: "fades" },
+        fades_at === null ? `over ${sizes.length - 1} steps` : `${fades_at} steps`,
+      ),
       html("td", {}, html("span", { class: `verdict ${verdict}` }, verdict)),
     ),
   );

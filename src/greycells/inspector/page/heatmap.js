@@ -26,16 +26,22 @@ function paintHeat(canvas, signal, first, count) {
   canvas.style.height = `${clamp(4 * units, Math.min(28 * units, 200), 512)}px`;
 }
 
-// Every token that has room, or else some of the steps' numbers.
+// Every token that has room, or else some of the steps' dates or numbers.
 function timeLabels(first, count, width) {
-  const tokens = state.layer.strand.tokens.slice(first, first + count).map((t) => visible(t, 12));
+  const { strand } = state.layer;
+  const isDated = strand.style === "dates";
+  const tokens = strand.tokens
+    .slice(first, first + count)
+    .map((t) => visible(t, isDated ? 19 : 12));
   const fits = tokens.every((token) => 7.5 * [...token].length <= width / count);
   const upright = !fits && width / count >= COLUMN;
-  const every = fits || upright ? 1 : roundGap((60 * count) / width);
+  const room = isDated ? 7.5 * tokens[0].length + 10 : 60;
+  const every = fits || upright ? 1 : roundGap((room * count) / width);
   return range(Math.round(count / every)).map((i) => {
     const style = `width: ${(100 * Math.min(every, count - i * every)) / count}%`;
     const kind = fits ? "" : upright ? "upright" : "counted";
-    return html("span", { style, class: kind }, kind === "counted" ? first + i * every : tokens[i]);
+    const label = kind === "counted" && !isDated ? first + i * every : tokens[i * every];
+    return html("span", { style, class: kind }, label);
   });
 }
 

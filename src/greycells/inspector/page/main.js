@@ -1,19 +1,23 @@
 import { showCell } from "./cell.js";
+import { data } from "./data.js";
 import { showEmbeddings } from "./embeddings.js";
 import { showFading, showSpans } from "./fading.js";
 import { showGates } from "./gates.js";
 import { showGradients } from "./gradients.js";
 import { showHeatmap } from "./heatmap.js";
-import { showInfluence } from "./influence.js";
 import { showPredictions } from "./predictions.js";
+import { showSaliency } from "./saliency.js";
 import { showSpan } from "./span.js";
-import { choose, state } from "./state.js";
+import { choose } from "./state.js";
 import { showToolbar } from "./toolbar.js";
 import { showTraining } from "./training.js";
 import { showUnrolled } from "./unrolled.js";
 
-// Some way in, where there is already something to remember.
-choose({ step: Math.min(40, Math.floor(state.signal.steps / 2)) });
+// Where the answer is given, if that is at the end; or else where there is something to remember.
+const answersAtEnd = ["classes", "estimates"].includes(data.predictions.kind);
+const opening = ({ tokens }) =>
+  answersAtEnd ? tokens.length - 1 : Math.min(40, Math.floor(tokens.length / 2));
+choose({ places: data.inputs.map(opening) });
 
 showToolbar();
 showCell();
@@ -21,7 +25,7 @@ showUnrolled();
 showGates();
 showHeatmap();
 showSpan();
-showInfluence();
+showSaliency();
 showFading();
 showSpans();
 showGradients();

@@ -3,7 +3,7 @@ import { decimals } from "./cell.js";
 import { button, byId, figure, html, range, refill } from "./dom.js";
 import { choose, follow, state } from "./state.js";
 
-const [RESPONDERS, PLACES, CONTEXT] = [8, 5, 14];
+const [RESPONDERS, PLACES, CONTEXT, ALIKE] = [8, 5, 14, 0.25];
 
 // Each unit's mean and deviation over some steps, in its own codes.
 function moments({ codes, units }, first, last) {
@@ -33,22 +33,23 @@ function responses(signal, { first, last }) {
 const strongestFirst = (scores) =>
   range(scores.length).sort((a, b) => Math.abs(scores[b]) - Math.abs(scores[a]));
 
-// The spans of the same length where the unit goes furthest the same way, none overlapping.
-function otherPlaces(signal, unit, sign, { first, last }) {
+// The unit's mean over the span, and the spans of that length where it is most alike, none
+// overlapping. Alike is within a share of the way from that mean to the unit's usual one.
+function otherPlaces(signal, unit, { first, last }) {
   const length = last - first + 1;
   const totals = [0];
   for (const step of range(signal.steps)) totals.push(totals[step] + signal.at(step, unit));
   const meanFrom = (start) => (totals[start + length] - totals[start]) / length;
-  const starts = range(signal.steps - length + 1).sort(
-    (a, b) => sign * (meanFrom(b) - meanFrom(a)),
-  );
+  const own = meanFrom(first);
+  const gap = (start) => Math.abs(meanFrom(start) - own);
+  const widest = ALIKE * Math.abs(own - totals.at(-1) / signal.steps);
+  const starts = range(signal.steps - length + 1).filter((start) => gap(start) < widest);
   const taken = [first];
-  for (const start of starts) {
+  for (const start of starts.sort((a, b) => gap(a) - gap(b))) {
     const isApart = taken.every((other) => Math.abs(start - other) >= length);
-    const responds = sign * (meanFrom(start) - totals.at(-1) / signal.steps) > 0;
-    if (isApart && responds && taken.length <= PLACES) taken.push(start);
+    if (isApart && taken.length <= PLACES) taken.push(start);
   }
-  return taken.slice(1).map((start) => ({ start, end: start + length, mean: meanFrom(start) }));
+  return taken.map((start) => ({ start, end: start + length, mean: meanFrom(start) }));
 }
 
 function excerpt({ start, end, mean }) {
@@ -93,10 +94,9 @@ export function showSpan() {
         );
       });
     refill(byId("responders"), responders);
-    const sign = scores[unit] < 0 ? -1 : 1;
-    const places = otherPlaces(signal, unit, sign, span);
+    const [own, ...places] = otherPlaces(signal, unit, span);
     byId("places-title").textContent =
-      `Unit ${unit} is ${sign < 0 ? "low" : "high"} ${places.length ? "here too" : "nowhere else"}`;
+      `Unit ${unit} is near ${decimals(own.mean)} ${places.length ? "here too" : "nowhere else"}`;
     refill(byId("places"), places.map(excerpt));
   });
 }

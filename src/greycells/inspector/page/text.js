@@ -1,34 +1,46 @@
 // The input, as tokens that can be coloured, clicked and dragged across.
 import { tint, UNDER_TEXT } from "./colour.js";
+import { data } from "./data.js";
 import { html } from "./dom.js";
-import { choose, stretchTo } from "./state.js";
+import { choosePlace } from "./state.js";
 
+// `pick(step, event)` follows a click or a tap, and `drag(step)`, if given, a drag.
 export class TokenText {
-  constructor(host, strand, { label, spans = false, under } = {}) {
+  constructor(host, { tokens, style }, { label, pick, drag, under }) {
     const parts = [];
-    this.tokens = strand.tokens.map((token, step) => {
+    this.tokens = tokens.map((token, step) => {
       const shown = token.replaceAll("\n", "↵");
       const own = html("span", { class: token.trim() ? undefined : "blank" }, shown);
       if (under) own.append(html("small", {}, under[step]));
       own.step = step;
-      parts.push(own, token.includes("\n") && strand.style === "running" ? html("br") : null);
+      parts.push(own, token.includes("\n") && style === "running" ? html("br") : null);
       return own;
     });
-    const attributes = { class: `text ${strand.style}`, tabindex: 0, role: "group" };
+    const attributes = {
+      class: `text ${style}${drag ? " draggable" : ""}`,
+      tabindex: 0,
+      role: "group",
+    };
     this.box = html("div", { ...attributes, "aria-label": label }, parts);
     this.colours = [];
     this.marks = new Map();
     host.replaceChildren(this.box);
 
-    const stepAt = (event) => event.target.closest(".text > span")?.step;
+    // A finger's events all go to where it came down, so the token is found by its place.
+    const stepAt = ({ clientX, clientY }) =>
+      document
+        .elementsFromPoint(clientX, clientY)
+        .find((element) => element.parentNode === this.box)?.step;
+    let latest;
     this.box.addEventListener("pointerdown", (event) => {
-      const step = stepAt(event);
-      if (step === undefined) return;
-      if (spans && event.shiftKey) stretchTo(step);
-      else choose(spans ? { step, span: null } : { step });
+      latest = stepAt(event);
+      if (latest !== undefined) pick(latest, event);
     });
-    this.box.addEventListener("pointerover", (event) => {
-      if (spans && event.buttons === 1 && stepAt(event) !== undefined) stretchTo(stepAt(event));
+    this.box.addEventListener("pointermove", (event) => {
+      const step = drag && event.buttons === 1 ? stepAt(event) : undefined;
+      if (step === latest || step === undefined) return;
+      latest = step;
+      drag(step);
     });
   }
 
@@ -65,3 +77,7 @@ export class TokenText {
     });
   }
 }
+
+// One of the network's inputs, whichever layer is chosen.
+export const inputText = (host, input, options) =>
+  new TokenText(host, data.inputs[input], { ...options, pick: (step) => choosePlace(input, step) });

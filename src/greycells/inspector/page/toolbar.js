@@ -1,12 +1,14 @@
 // The controls that every view follows, and their keys.
 import { data, layers } from "./data.js";
-import { byId, html, visible } from "./dom.js";
+import { byId, html, isText, visible } from "./dom.js";
 import { choose, follow, state, stretchTo } from "./state.js";
 
 export function showToolbar() {
   const [layer, unit, step] = ["layer", "unit", "step"].map(byId);
-  const title = ({ strand, name }) =>
-    data.strands.length > 1 ? `${strand.name}: ${name}` : name.slice(6);
+  const title = ({ strand, name }) => {
+    if (!strand.cell) return strand.name;
+    return data.strands.length > 1 ? `${strand.name}: ${name}` : name.slice(6);
+  };
   layer.append(...layers.map((each) => html("option", {}, title(each))));
   layer.addEventListener("change", () => choose({ layer: layers[layer.selectedIndex] }));
   unit.addEventListener("input", () => unit.value && choose({ unit: Math.round(unit.value) }));
@@ -34,11 +36,12 @@ export function showToolbar() {
     Object.assign(unit, { max: state.signal.units - 1, value: state.unit });
     Object.assign(step, { max: tokens.length - 1, value: state.step });
     const before = tokens.slice(Math.max(0, state.step - 16), state.step);
-    const context = style === "numbers" ? "" : before.join(style === "words" ? " " : "");
+    const context = isText(style) ? before.join(style === "words" ? " " : "") : "";
+    document.body.classList.toggle("has-cell", Boolean(state.layer.strand.cell));
     byId("position").replaceChildren(
       html("span", {}, `${state.step} / ${tokens.length - 1}`),
       html("code", { class: "context" }, context.replaceAll("\n", "↵")),
-      html("code", {}, visible(tokens[state.step], 10)),
+      html("code", {}, visible(tokens[state.step], style === "dates" ? 16 : 10)),
     );
   });
 }
@@ -47,7 +50,8 @@ function onKey(event) {
   const { target } = event;
   const scrollsSideways =
     target.matches(".scrolls, .equations") && target.scrollWidth > target.clientWidth;
-  if (scrollsSideways || target.matches("input:not([type=checkbox]), select")) return;
+  // A list keeps the up and down keys, and leaves these to the steps.
+  if (scrollsSideways || target.matches("input:not([type=checkbox])")) return;
   if (event.altKey || event.ctrlKey || event.metaKey) return;
   const ends = target.matches(".text, #heat") ? { Home: 0, End: Infinity } : {};
   const step = { ArrowLeft: state.step - 1, ArrowRight: state.step + 1, ...ends }[event.key];

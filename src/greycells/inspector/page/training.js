@@ -17,16 +17,26 @@ export function showTraining() {
   if (!data.training.length) return;
   const charts = {
     losses: {
+      yLabel: "loss",
       series: [
         recorded("training", "train_loss"),
         recorded("validation", "valid_loss", { dots: true }),
       ],
     },
-    rate: { series: [recorded("learning rate", "learning_rate")], include: [0] },
-    norm: { series: [recorded("before clipping", "gradient_norm")], include: [0] },
+    rate: {
+      series: [recorded("learning rate", "learning_rate")],
+      include: [0],
+      yLabel: "learning rate",
+    },
+    norm: {
+      series: [recorded("before clipping", "gradient_norm")],
+      include: [0],
+      yLabel: "gradient norm",
+    },
     clipped: {
       series: [recorded("share of the steps", "clipped")],
       include: [0, 1],
+      yLabel: "steps clipped",
       yFormat: (share) => `${Math.round(100 * share)}%`,
       valueFormat: percent,
     },

@@ -37,7 +37,9 @@ function copyOfLayer(directions, step, x, y) {
 }
 
 function drawUnrolled(host) {
-  const { layers, tokens } = state.layer.strand;
+  const { layers, tokens, origins, cell } = state.layer.strand;
+  if (!cell) return;
+  const isLast = state.layer.strand === data.strands.findLast((strand) => strand.cell);
   const { kind, labels, successors, tags } = data.predictions;
   const answers = {
     successors: (step) => labels[successors.row(step)[0]],
@@ -49,7 +51,7 @@ function drawUnrolled(host) {
   const depth = layers.at(-1).level + 1;
   const shown = Math.min(depth, UNROLLED.levels);
   const levels = range(shown, clamp(state.layer.level - 1, 0, depth - shown)).reverse();
-  const answer = levels[0] === depth - 1 && answers[kind];
+  const answer = isLast && levels[0] === depth - 1 && answers[kind];
   const top = answer ? 46 : 4;
   const bottom = top + shown * UNROLLED.row + 16;
 
@@ -66,7 +68,7 @@ function drawUnrolled(host) {
       const directions = layers.filter((layer) => layer.level === level);
       return copyOfLayer(directions, step, x, top + row * UNROLLED.row);
     });
-    const above = answer ? [arrowPath(`M${x} ${top}v-19`), token(13, answer(step))] : [];
+    const above = answer ? [arrowPath(`M${x} ${top}v-19`), token(13, answer(origins[step]))] : [];
     return [...copies, ...above, token(bottom, tokens[step])];
   });
   host.replaceChildren(

@@ -1,42 +1,44 @@
-"""A language model reading a text."""
+"""A language model's page: what surprised it, and what it expected."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from greycells.backends.protocol import Array, Indices
-from greycells.data.tokenizers import Tokenizer
+from greycells.backends.protocol import Array
 from greycells.inspector.embeddings import embedding_map
-from greycells.inspector.influence import Questions, in_windows, of_log_probability
-from greycells.inspector.strand import MOST_STEPS, Strand, Text
+from greycells.inspector.gradients import STEPS, affordable_windows
+from greycells.inspector.inputs import Labels
+from greycells.inspector.saliency import Targets, of_log_probability
 from greycells.inspector.subject import Request, Subject
-from greycells.layers.softmax import Softmax
+from greycells.inspector.taps import as_sequence
+from greycells.inspector.traces import MOST_STEPS, LayerTrace
+from greycells.networks.tape import Tensor
+from greycells.tasks.language.model import LanguageModel
 from greycells.tasks.language.text import Source
-from greycells.tasks.supervised.calibration import log_softmax
 
 SAMPLE = 300  # tokens
 SUCCESSORS = 8
 TEMPERATURES = (0.1, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
 ENOUGH = 50 * MOST_STEPS  # characters, which make more tokens than are shown
-ROWS = 128  # of logits at a time
 
 
-class Reading(Subject):
+class TaskSubject(Subject[LanguageModel]):
     role = "language model"
     wanted = "a text with something that it can read"
 
-    def run(self) -> None:
-        network, tokenizer = self.model.network_, self.model.tokenizer_
-        given = self.request.input
+    def read(self) -> tuple[Sequence[Tensor], Sequence[Labels]]:
+        tokenizer, given = self.model.tokenizer_, self.request.input
         is_blank = given is None or (isinstance(given, str) and not given)
         self.text = self._sample() if is_blank else self._beginning()
-        self.ids = self.cut(self.model.writer(self.text).context(self.text), network.stack)
+        self.ids = self.cut(self._ids(self.text))
         if unknown := tokenizer.unknown(self.text):
             self.notes.append(f"The model never saw, and cannot read: {' '.join(unknown[:20])}")
-        self.table = network.embedding.weight.of(network.parameters.values)
-        text = spelled(tokenizer, self.ids)
-        self.strands = [Strand("network", network.stack, self.table[self.ids], text)]
+        return [as_sequence(self.ids)], [Labels.of_tokens(tokenizer, self.ids)]
+
+    def _ids(self, text: str) -> Array:
+        return np.asarray(self.model.writer(text).context(text), np.int32)
 
     def _sample(self) -> str:
         self.notes.append("No text was given, so the model reads a sample of its own.")
@@ -56,14 +58,18 @@ class Reading(Subject):
     def for_others(self) -> Request:
         return replace(self.request, input=self.text, example=0)
 
-    def influence(self) -> dict[str, Any]:
-        (strand,), softmax = self.strands, self.model.network_.softmax
-        outputs = strand.outputs
-        last = softmax.logits(outputs[-1:]).argmax()
-        names = [f"“{self.model.tokenizer_.label(t)}” coming next" for t in [*self.ids[1:], last]]
-        slopes = through_softmax(softmax, outputs, np.append(self.ids[1:], last))
-        steps = np.arange(len(names))
-        return in_windows(strand, Questions("the log-probability of", names, steps, slopes, True))
+    def gradient_windows(self, trace: LayerTrace) -> tuple[Array, str]:
+        """Its own text is like what it learned from, and is the same whatever the prompt."""
+        ids = self._ids(self.model.generate(length=STEPS * affordable_windows(trace), seed=0))
+        windows = self.probe(trace, lambda value, rows: self.table(value)[np.resize(ids, rows)])
+        return windows, "the model's own sample, whatever the input"
+
+    def targets(self) -> list[Targets]:
+        ((*_, last),) = self.taps.head(self.outputs[0], np.array([len(self.ids) - 1]))
+        following, label = np.append(self.ids[1:], last.value.argmax()), self.model.tokenizer_.label
+        names = [f"“{label(token)}” coming next" for token in following]
+        quantity, rows = "the token's log-probability", np.arange(len(names))
+        return [Targets(self.outputs[0], quantity, names, rows, of_log_probability(following))]
 
     def predictions(self) -> dict[str, Any]:
         """Row t is about the token after step t.
@@ -71,16 +77,15 @@ class Reading(Subject):
         `surprise` is in nats. `gaps` are logits less the row's highest, and `costs` that token's
         loss at each temperature: so a successor's probability is exp(gap / T - cost).
         """
-        network, tokenizer = self.model.network_, self.model.tokenizer_
-        outputs, following = self.strands[0].outputs, np.roll(self.ids, -1)
+        tokenizer, following = self.model.tokenizer_, np.roll(self.ids, -1)
         count = min(SUCCESSORS, tokenizer.size - len(tokenizer.unsampleable))
         pieces = []
-        for first in range(0, len(outputs), ROWS):
-            logits = network.softmax.logits(outputs[first : first + ROWS])
+        for rows, tape, _, output in self.taps.head(self.outputs[0], np.arange(len(self.ids))):
+            logits = output.value
             best = logits.argmax(axis=1).astype(np.int32)
             logits -= logits.max(axis=1, keepdims=True)
-            costs = [network.backend.cross_entropy(logits / t, best) for t in TEMPERATURES]
-            actual = logits[np.arange(len(logits)), following[first : first + ROWS]]
+            costs = [tape.backend.cross_entropy(logits / t, best) for t in TEMPERATURES]
+            actual = logits[np.arange(len(logits)), following[rows]]
             logits[:, list(tokenizer.unsampleable)] = -np.inf
             pieces.append((np.stack(costs, axis=1), actual, *_highest(logits, count)))
         costs_by_row, actual, tokens, gaps = map(np.concatenate, zip(*pieces, strict=True))
@@ -99,25 +104,8 @@ class Reading(Subject):
         }
 
     def embeddings(self) -> dict[str, Any] | None:
-        tokenizer = self.model.tokenizer_
-        return embedding_map(self.table, tokenizer.label, self.ids, tokenizer.unsampleable)
-
-
-def spelled(tokenizer: Tokenizer, ids: Indices) -> Text:
-    """Each token as it reads in the text; or by its label, if it adds nothing by itself."""
-    decode = tokenizer.decoder()
-    return Text([decode(token) or tokenizer.label(token) for token in ids.tolist()], "running")
-
-
-def through_softmax(softmax: Softmax, x: Array, answers: Array) -> Array:
-    """The gradient of each answer's log-probability, for the row that the softmax read."""
-    weight = softmax.weight.of(softmax.parameters.values)
-    slopes = np.empty_like(x)
-    for first in range(0, len(x), ROWS):
-        rows = slice(first, first + ROWS)
-        d_logits = of_log_probability(log_softmax(softmax.logits(x[rows])), answers[rows])
-        slopes[rows] = softmax.parameters.backend.matmul(d_logits, weight)
-    return slopes
+        tokenizer, table = self.model.tokenizer_, self.table(self.embedding())
+        return embedding_map(table, tokenizer.label, self.ids, tokenizer.unsampleable)
 
 
 def _highest(values: Array, count: int) -> tuple[Array, Array]:

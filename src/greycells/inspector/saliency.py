@@ -1,0 +1,232 @@
+"""How much each step of an input mattered to a prediction: by its gradient, or by occlusion.
+
+The figures are exact. A large network only gets fewer of them.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from greycells.backends.protocol import Array
+from greycells.backends.sequences import Sequences
+from greycells.inspector.taps import ROWWISE, Taps, flops, lengths, spread
+from greycells.inspector.traces import LayerTrace
+from greycells.networks import operations as ops
+from greycells.networks.tape import Steps, Tape, Tensor
+
+WORK = 2e11  # floating-point operations, a second or two
+SHORTEST_REACH, LONGEST_REACH = 4, 100
+POSITIONS, MOST_POSITIONS = 8_192, 100_000  # of copies: at a time, and in all
+
+Slopes = Callable[[Array, Array], Array]
+
+
+class Targets(NamedTuple):
+    """Predictions, each a function of one row of one of the network's values.
+
+    `slopes(rows, which)` is the gradient of the predictions `which`, for their rows of the value.
+    """
+
+    value: int
+    quantity: str  # what that function is, in words
+    names: Sequence[str]
+    rows: Array  # (predictions,)
+    slopes: Slopes
+
+
+class Saliency(TypedDict):
+    """Of one input. Column j of `sizes`, (predictions, reach), is for step `first[row] + j`."""
+
+    input: int
+    names: list[str]
+    made_at: tuple[int, list[int]] | None  # an input, and the step at which each prediction is made
+    first: list[int]
+    sizes: Array
+    measure: str  # the title of an axis
+    signed: bool
+    note: str
+
+
+def of_log_probability(answers: Array) -> Slopes:
+    def slopes(logits: Array, which: Array) -> Array:
+        shares = np.exp(logits - logits.max(axis=1, keepdims=True))
+        shares /= -shares.sum(axis=1, keepdims=True)
+        # 1 - p is the sum of the others, which keeps its digits where p is almost 1.
+        shares[np.arange(len(which)), answers[which]] = 0
+        shares[np.arange(len(which)), answers[which]] = -shares.sum(axis=1)
+        return shares
+
+    return slopes
+
+
+def of_columns(columns: Array, scales: Array | float = 1.0) -> Slopes:
+    return lambda rows, which: (columns[which, None] == np.arange(rows.shape[1])) * scales
+
+
+def of_length(rows: Array, which: Array) -> Array:
+    return rows / np.maximum(lengths(rows), 1e-30)[:, None]
+
+
+def by_gradient(taps: Taps, traces: Sequence[LayerTrace], targets: Targets) -> list[Saliency]:
+    """For each input, the length of each prediction's gradient for the vector read at each step."""
+    graph, end = taps.graph, taps.before_head(targets.value)
+    sources = taps.sources([end])
+    path = graph.needed([end], sources)
+    by_step = graph.types[end].axis.is_time and len(targets.rows) == len(taps[end].value)
+    can_cut = all(
+        isinstance(each, ROWWISE)
+        or (isinstance(each, ops.Recurrence) and each.direction == "forward")
+        or (isinstance(each, ops.Broadcast) and each.shared)
+        for _, each in graph.all(ops.Operation, path)
+    )
+    if by_step and can_cut:
+        found = _in_windows(taps, [t for t in traces if t.value in path], sources, targets)
+    else:
+        found = _by_copies(taps, sources, targets)
+    follows, steps = taps.origins(end)
+    note = f"Saliency is the length of the gradient that a step gets from {targets.quantity}."
+    return [
+        Saliency(
+            input=index,
+            names=[targets.names[row] for row in found.chosen],
+            made_at=(follows, steps[found.chosen].tolist()) if by_step else None,
+            first=found.first.tolist(),
+            sizes=sizes.astype(np.float32),
+            measure="gradient norm",
+            signed=False,
+            note=f"{note} {found.limit}".strip(),
+        )
+        for index, sizes in sorted(found.sizes.items())
+    ]
+
+
+class _Found(NamedTuple):
+    chosen: Array  # the predictions that were measured
+    first: Array
+    sizes: dict[int, Array]  # for each input
+    limit: str
+
+
+class _Windows(Sequences):
+    """One sequence cut into windows, whose cuts can move between one backward pass and the next."""
+
+    def __init__(self, steps: int, reach: int) -> None:
+        self._ends = 1 + reach * np.arange(-(-steps // reach) + 1)
+        self.positions = steps
+        self.end_first_at(reach - 1)
+
+    def end_first_at(self, step: int) -> None:
+        ends = np.minimum(self._ends + step, self.positions)
+        moved = Sequences.end_to_end(np.diff(ends, prepend=0))
+        self.__dict__ = vars(moved) | {"_ends": self._ends}
+
+
+def _in_windows(
+    taps: Taps, traces: Sequence[LayerTrace], sources: Mapping[int, int], targets: Targets
+) -> _Found:
+    """For a prediction at every step, where only causal recurrent layers lead from step to step.
+
+    There is one forward pass, whose windows run side by side from the states in the traces. Each
+    backward pass has windows that end at other steps, so a single one serves many predictions,
+    and no gradient leaks from one window into the next.
+    """
+    executor, steps, end = taps.executor, len(targets.rows), taps.before_head(targets.value)
+    plan = executor.plan([end], list(sources))
+    affordable = WORK / flops(executor, plan.values)
+    reach = min(affordable / steps, (affordable / 12) ** 0.5)  # few windows make a slow batch
+    reach = min(steps, int(np.clip(reach, SHORTEST_REACH, LONGEST_REACH)))
+
+    windows, tape = _Windows(steps, reach), Tape(executor.backend, records=True)
+    given = [Tensor(taps[source].value, Steps(windows)) for source in sources]
+    state = [part for trace in traces for part in trace.states_before(windows.starts)]
+    (output,) = plan(tape, *given, state=state).outputs
+    backward, slopes = tape.retained(), _through_head(taps, targets, np.arange(steps))
+    sizes = {index: np.zeros((steps, reach)) for index in sources.values()}
+    for offset in range(reach):
+        windows.end_first_at(offset)
+        ends, seed = np.arange(offset, steps, reach), np.zeros_like(slopes)
+        seed[ends] = slopes[ends]
+        backward([(output, seed)])
+        for index, found in _taken_gradients(taps, tape, sources, given).items():
+            found = np.pad(found[: ends[-1] + 1], (reach - 1 - offset, 0))
+            sizes[index][ends] = found.reshape(-1, reach)
+    limit = f"It is followed {reach - 1} steps back." if reach < steps else ""
+    return _Found(np.arange(steps), np.arange(steps) + 1 - reach, sizes, limit)
+
+
+def _by_copies(taps: Taps, sources: Mapping[int, int], targets: Targets) -> _Found:
+    """For any network: a batch with a copy of the whole input for each prediction."""
+    executor, count, end = taps.executor, len(targets.rows), taps.before_head(targets.value)
+    plan = executor.plan([end], list(sources))
+    steps = max(len(taps[source].value) for source in sources)
+    chosen = spread(count, min(WORK / 2 / flops(executor, plan.values), MOST_POSITIONS) / steps)
+    pieces = []
+    for batch in np.array_split(chosen, -(-len(chosen) * steps // POSITIONS)):
+        tape = Tape(executor.backend, records=True)
+        given = [taps.copies(source, len(batch)) for source in sources]
+        (output,) = plan(tape, *given).outputs
+        seed = np.zeros(output.value.shape, np.float32)
+        starts = np.arange(len(batch)) * (len(seed) // len(batch))
+        seed[starts + targets.rows[batch]] = _through_head(taps, targets, batch)
+        tape.send(output, seed)
+        tape.backward()
+        pieces.append(_taken_gradients(taps, tape, sources, given))
+    sizes = {
+        index: np.concatenate([piece[index] for piece in pieces]).reshape(len(chosen), -1)
+        for index in sources.values()
+    }
+    limit = f"It was measured for {len(chosen):,} of the {count:,} predictions."
+    return _Found(chosen, np.zeros(len(chosen), int), sizes, limit * (len(chosen) < count))
+
+
+def _through_head(taps: Taps, targets: Targets, chosen: Array) -> Array:
+    """The chosen predictions' gradients, for the rows that the network's head reads."""
+    slopes = []
+    for which, tape, x, output in taps.head(targets.value, targets.rows[chosen], records=True):
+        tape.send(output, targets.slopes(output.value, chosen[which]).astype(np.float32))
+        tape.backward()
+        slopes.append(tape.gradient_of(x))
+    return np.concatenate(slopes)
+
+
+def _taken_gradients(
+    taps: Taps, tape: Tape, sources: Mapping[int, int], given: Sequence[Tensor]
+) -> dict[int, Array]:
+    """Their lengths for each input: step by step, or feature by feature if it has no steps."""
+    sizes: dict[int, Array] = {}
+    for (source, index), tensor in zip(sources.items(), given, strict=True):
+        gradient, tensor.gradient = tape.gradient_of(tensor), None
+        has_steps = taps.graph.types[source].axis.is_time or source not in taps.graph.inputs
+        own = lengths(gradient) if has_steps else np.abs(gradient).ravel()
+        sizes[index] = np.hypot(sizes.get(index, 0), own)
+    return sizes
+
+
+def by_occlusion(
+    words: Sequence[str],
+    scores: Callable[[list[list[str]]], Array],
+    names: list[str],
+    measure: str,
+    most: float,
+) -> Saliency:
+    """How far each prediction's score falls without each word; or group, if there are too many.
+
+    `scores` gives (texts, predictions) for texts that are lists of words.
+    """
+    size = -(-len(words) // max(1, int(most)))
+    starts = range(0, len(words), size)
+    found = scores([list(words), *([*words[:at], *words[at + size :]] for at in starts)])
+    return Saliency(
+        input=0,
+        names=names,
+        made_at=None,
+        first=[0] * len(names),
+        sizes=(found[0] - found[1:]).T.repeat(size, axis=1)[:, : len(words)],
+        measure=f"change in {measure}",
+        signed=True,
+        note=f"A word's saliency is how much lower the {measure} would be without it, so orange "
+        "words push this prediction up and blue words push it down."
+        + f" In so long a text, {size} words are left out at a time."
+        * (size > 1),
+    )

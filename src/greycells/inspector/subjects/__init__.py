@@ -1,1 +1,0 @@
-"""For each kind of model: how it reads one input, and what it answers."""

@@ -1,0 +1,130 @@
+"""A forecaster's page: what drives its baseline, and how its network corrects that."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from greycells.backends.protocol import Array
+from greycells.inspector.inputs import Labels
+from greycells.inspector.saliency import Saliency, Targets, of_columns
+from greycells.inspector.subject import Subject
+from greycells.inspector.taps import as_sequence, spread
+from greycells.inspector.traces import MOST_STEPS
+from greycells.networks.tape import Tensor
+from greycells.tasks.forecast.autoregression import Autoregressions
+from greycells.tasks.forecast.columns import observed
+from greycells.tasks.forecast.model import QUANTILES, Forecaster
+
+MOST_ASKED = 100  # steps of the horizon
+
+
+class TaskSubject(Subject[Forecaster]):
+    """An example is one target of one series. Their windows are cut already, by the model.
+
+    Beside the graph's inputs, `labels` has the rows of history that the baseline reads.
+    """
+
+    role = "forecaster"
+    wanted = "a history to go on from"
+
+    def read(self) -> tuple[Sequence[Tensor], Sequence[Labels]]:
+        layout, forecasts = self.model.layout, self.model._coming(self.given, QUANTILES)
+        all_series, self.windows = self.model.coming_windows(self.given)
+        self.which = np.array([self.one_of(range(len(self.windows.rows)))])
+        place, self.target = divmod(int(self.which[0]), len(layout.targets))
+        self.series, self.forecast = all_series[place], forecasts.values[place, self.target]
+        self.rows, self.trust = observed(self.series, layout), self.model.info()["trust_in_network"]
+        self.baseline = self.windows.tracks[self.which[0]].baseline
+        self.ahead = spread(len(self.forecast), MOST_ASKED)
+
+        framing, batch = self.windows.framing, self.windows.take(self.which)
+        read = max(self.windows.lags, self.baseline.structure.level_span, 14)
+        labels = [
+            self._dates(np.arange(-framing.past, framing.future) * framing.segment, "segments"),
+            self._dates(np.arange(-framing.lookback, framing.ahead), "single rows"),
+            self._dates(np.arange(-self._kept(read), 0), "history"),
+        ]
+        self.notes.append(
+            f"The forecast is a linear baseline's, plus {self.trust:.0%} of a network's correction."
+            if self.trust
+            else "The linear baseline alone answers, since the network did not improve on it in "
+            "validation. The network's gates and gradients are shown, but play no part."
+        )
+        self.notes.append(
+            f"A step of the network is a segment of {framing.segment} row(s). It reads "
+            f"{framing.past} segments of history and {framing.future} of the baseline's forecast."
+        )
+        return [as_sequence(batch.segments), as_sequence(batch.line)], labels
+
+    def answer(self) -> str:
+        (date,), (value, low, high) = self._dates(np.zeros(1, int)).tokens, self.forecast[0]
+        who = "It" if self.trust else "The baseline alone"
+        return f"{who} forecasts {value:.5g} for {date}, and {low:.5g} to {high:.5g} is likely."
+
+    def targets(self) -> list[Targets]:
+        names = [f"the network's correction for {date}" for date in self._dates(self.ahead).tokens]
+        slopes = of_columns(self.ahead)
+        return [Targets(self.outputs[0], "the correction", names, 0 * self.ahead, slopes)]
+
+    def saliency(self) -> list[Saliency]:
+        return [self._of_baseline(), *(super().saliency() if self.trust else ())]
+
+    def _of_baseline(self) -> Saliency:
+        """It is linear in the residuals, so each row's part in a forecast is known exactly."""
+        baseline, count = self.baseline, len(self.labels[-1].tokens)
+        lags, span = len(baseline.ar_weights), baseline.structure.level_span
+        autoregression = Autoregressions([baseline.ar_weights], len(self.forecast))
+        weights = autoregression.forecast(np.zeros(lags, int), np.eye(lags))[:, self.ahead].T
+        of_level = (1 - weights.sum(axis=1, keepdims=True)) / max(span, 1)
+        weights = np.pad(weights, ((0, 0), (count, 0)))[:, -count:]
+        weights += of_level * (np.arange(count, 0, -1) <= span)
+        parts = weights * self._around(self.windows.residuals, count, 0)
+        whole = self.windows.baselines(self.which)[0, self.ahead, None]
+        return Saliency(
+            input=len(self.labels) - 1,
+            names=[f"the baseline's forecast for {day}" for day in self._dates(self.ahead).tokens],
+            made_at=None,
+            first=[0] * len(self.ahead),
+            sizes=baseline.restored(whole) - baseline.restored(whole - parts),
+            measure="change in forecast",
+            signed=True,
+            note="The baseline starts from the trend and seasons, which Predictions draws, and "
+            "carries on the latest departures from them. A row's saliency is how much lower the "
+            "forecast would be without its departure: orange raises it, and blue lowers it.",
+        )
+
+    def predictions(self) -> dict[str, Any]:
+        horizon, name = len(self.forecast), self.model.layout.targets[self.target]
+        shown = min(self.rows, int(np.clip(4 * horizon, 60, MOST_STEPS)))
+        windows, baseline = self.windows, self.baseline
+        path = self._around(windows.paths, self._kept(shown), horizon)
+        if baseline.structure.differenced:  # it has no level of its own
+            path = path + self._around(windows.residuals, 1, 0)
+        parts = [("trend and seasons", baseline.restored(path))]
+        if self.trust:
+            parts.append(("baseline", windows.restored(self.which, np.zeros((1, 1, 1))).ravel()))
+        return {
+            "kind": "forecast",
+            "title": name if self.series.name is None else f"{self.series.name}: {name}",
+            "target": name,
+            "dates": self._dates(np.arange(-shown, horizon)).tokens,
+            "history": self.series.values[self.rows - shown : self.rows, self.target],
+            "forecast": self.forecast[:, 0],
+            "low": self.forecast[:, 1],
+            "high": self.forecast[:, 2],
+            "parts": parts,
+        }
+
+    def _kept(self, rows: int) -> int:
+        """As many of so many latest rows as the windows have, and a page can hold."""
+        return min(rows, int(self.windows.rows[self.which[0]]), MOST_STEPS)
+
+    def _around(self, values: Array, before: int, after: int) -> Array:
+        origin = self.windows.origins[self.which[0]]
+        return values[origin - before : origin + after]
+
+    def _dates(self, offsets: Array, name: str = "") -> Labels:
+        """Of the rows so far from the first that is forecast."""
+        dates = self.model.layout.calendar.iso(self.series.start + self.rows + offsets)
+        return Labels(list(map(str, dates)), "dates", name)
