@@ -179,11 +179,17 @@ class Builder:
                 if key not in self._derived:
                     self._derived[key] = self._emit(ops.Stride(stride), *args)
                 args = [*args, self._derived[key]]
+            case ops.Last(reversed=0) if self._is_strided(args[0]):
+                # A call may bring it no new step, so its state must hold the latest.
+                return self._operation(ops.Pool("", "mean", window=1), args)
             case ops.Pool():
                 operation = ops.Pool(f"pool.{self._pools}", operation.kind, operation.window)
                 self._pools += 1
         assert isinstance(operation, ops.Operation)
         return self._emit(operation, *args)
+
+    def _is_strided(self, value: int) -> bool:
+        return any(t.kind == "steps" and t.axis == self._axis(value) for t in self._value_types)
 
     def _widened(self, value: int, width: int) -> int:
         return value if self._width(value) == width else self._once(ops.Repeat(width), value)
