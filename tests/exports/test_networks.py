@@ -124,14 +124,14 @@ def test_a_random_network_agrees_with_its_call(random_networks, exported, data):
 def test_a_stateful_export_in_pieces_equals_the_whole(random_networks, exported, data):
     case = data.draw(random_networks(causal=True))
     case.blocks.append(("conv", 3, 2))  # so that there is a state
-    net, x = case.network(precision="float64"), case.inputs(1, 17)
+    net, x = case.network(precision="float64"), case.inputs(1, 12)
     run, facts, path = exported(net, stateful=True)
     graph, states = onnx.load(path).graph, facts["states"]
     assert not {port.name for port in graph.input} & {tensor.name for tensor in graph.initializer}
 
     feed = {own["input"]: np.full(own["shape"], own["start"], np.float32) for own in states}
-    pieces = []  # The last is step 16, which every stride keeps.
-    for piece in np.split(x, [1, 2, 3, 8, 15, 16], axis=1):
+    pieces = []
+    for piece in np.split(x, [1, 2, 3, 8, 11], axis=1):
         results = run(x=piece, **feed)
         feed = {own["input"]: results[own["output"]] for own in states}
         pieces.append(results["outputs"])

@@ -36,7 +36,7 @@ def node():
 def spotter(p, x):
     x = relu(p.conv("front", x, size=4, kernel=3, stride=2))
     x = x + p.recurrent("block", layer_norm(x), cell="mingru", size=4)
-    return p.linear("classes", pool(x, "mean", window=3), pool(x, "max"), size=3)
+    return p.linear("classes", pool(x, "mean", window=3), pool(x, "max"), pool(x, "last"), size=3)
 
 
 def test_models_stream_as_they_do_here(node, exported):

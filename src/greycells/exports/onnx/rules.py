@@ -96,7 +96,10 @@ def _skip_zeros(at: Site, op: ops.SkipZeros, ids: str) -> str:
 
 
 def _linear(at: Site, op: ops.Linear, x: str) -> str:
-    return affine(at.onnx, at.weights, x, op.name, op.tied)
+    y = affine(at.onnx, at.weights, x, op.name, op.tied)
+    if at.result.axis.is_time and x in at.steps.zero_padded:
+        at.steps.finite_padded.add(y)
+    return y
 
 
 def _stride(at: Site, op: ops.Stride, x: str) -> str:
@@ -197,9 +200,11 @@ def _pool_mean(at: Site, op: ops.Pool, x: str) -> str:
 
 def _pool_max(at: Site, op: ops.Pool, x: str) -> str:
     onnx, lowest = at.onnx, op.cell.states[0].start
-    largest = onnx("Max", at.initial[0], onnx("ReduceMax", at.steps.masked(x, lowest), axes=[0]))
-    at.final = [largest]
-    return onnx("Where", onnx("Equal", largest, lowest), 0.0, largest)
+    largest = onnx("ReduceMax", at.steps.masked(x, lowest), axes=[0])
+    at.final = [so_far := onnx("Max", at.initial[0], largest)]
+    if not at.steps.carried:
+        return at.steps.unless_empty(largest, 0.0)
+    return onnx("Where", onnx("Equal", so_far, lowest), 0.0, so_far)
 
 
 def _pool_window(at: Site, op: ops.Pool, x: str) -> str:
@@ -217,15 +222,13 @@ def _pool_window(at: Site, op: ops.Pool, x: str) -> str:
 
 
 def _last(at: Site, op: ops.Last, x: str) -> str:
-    onnx, last, middle = at.onnx, at.steps.last(x), at.width - op.reversed
+    onnx, steps = at.onnx, at.steps
+    if (x, op.reversed) in steps.ends:
+        return steps.ends[x, op.reversed]
     if not op.reversed:
-        return last
-    return onnx(
-        "Where",
-        np.arange(at.width) < middle,
-        last,
-        at.steps.unless_empty(onnx("Gather", x, 0), 0.0),
-    )
+        return steps.last(x)
+    first = steps.unless_empty(onnx("Gather", x, 0), 0.0)
+    return onnx("Where", np.arange(at.width) < at.width - op.reversed, steps.last(x), first)
 
 
 def _tail(at: Site, op: ops.Tail, x: str) -> str:

@@ -52,11 +52,15 @@ def _native(
         activations=["Relu"] * len(level) if cell == "rnn_relu" else None,
         **attributes,
     )
-    # ONNX Runtime gives an empty row zeros, and not its initial state.
-    final = list(map(steps.unless_empty, final, initial))
     if len(level) == 1:
-        return onnx("Squeeze", y, [1]), final
-    return onnx("Reshape", onnx("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1]), final
+        y = onnx("Squeeze", y, [1])
+    else:
+        y = onnx("Reshape", onnx("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1])
+    # ONNX Runtime gives zeros for the padding, and for the final state of an empty row.
+    steps.zero_padded.add(y)
+    reversed_features = first.state_widths[0] if reverse or len(level) == 2 else 0
+    steps.ends[y, reversed_features] = onnx("Flatten", onnx.swap(final[0]))
+    return y, list(map(steps.unless_empty, final, initial))
 
 
 def _scanned(

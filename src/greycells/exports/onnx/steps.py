@@ -30,7 +30,10 @@ class Steps:
         self.onnx, self.batch, self.time, self.carried = onnx, batch, time, carried
         self.lengths = lengths or onnx("Expand", time, batch)
         self.is_padded, self.shown = lengths is not None, shown or time
-        self.zero_padded: set[str] = set()  # values that need no masking
+        # What is known of some values, which spares nodes: Where is among the slowest.
+        self.zero_padded: set[str] = set()
+        self.finite_padded: set[str] = set()
+        self.ends: dict[tuple[str, int], str] = {}  # by a value and its reversed features: its Last
 
     @property
     def real(self) -> str:
@@ -47,6 +50,8 @@ class Steps:
     def masked(self, sequence: str, padding: float | Array = 0.0) -> str:
         if not self.is_padded or (sequence in self.zero_padded and not padding):
             return sequence
+        if sequence in self.finite_padded and not padding:
+            return self.onnx("Mul", sequence, self.onnx.cast(self.real, np.float32))
         return self.onnx("Where", self.real, sequence, padding)
 
     def unless_empty(self, value: str, otherwise: str | float) -> str:

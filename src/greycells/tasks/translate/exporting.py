@@ -32,6 +32,7 @@ def exportable(model: Translator) -> Exportable:
 def _outputs(writer: Writer) -> None:
     """The decoder reads the encoder only through the four outputs that are written before it."""
     source = writer.axes[writer.graph.type_of("x").axis]
+    writer.value("encoder_summary")  # from the encoder's final state, and not from `values`
     writer.output("keys", "keys")
     writer.output("values", "values")
     source.attention_mask = writer.onnx.output("mask", source.attention_mask, ["batch", 1, "time"])
