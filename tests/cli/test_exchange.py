@@ -74,6 +74,13 @@ def test_from_a_state_dict_to_a_table_and_to_onnx(both, folder):
     run("export", "model", "-o", "model.onnx")
     (outputs,) = onnxruntime.InferenceSession("model.onnx").run(["outputs"], {"x": x[None].numpy()})
     np.testing.assert_allclose(outputs[0], expected, 0, 1e-5)
+    if both:
+        with pytest.raises(InputError, match="no state to carry"):
+            run("export", "model", "-o", "web.onnx", "--stateful")
+    else:
+        run("export", "model", "-o", "web.onnx", "--stateful")
+        required = onnxruntime.InferenceSession("web.onnx").get_inputs()
+        assert [port.name for port in required] == ["x", "initial_h"]
 
 
 @pytest.mark.parametrize(

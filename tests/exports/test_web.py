@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from greycells import LanguageModel, Network, Regressor, layer_norm, pool, relu
+from greycells import LanguageModel, Network, Recurrent, Regressor, layer_norm, pool, relu
 
 BRIEFLY = {"steps": 5, "hidden_size": 8, "seed": 0, "threads": 1, "precision": "float32"}
 
@@ -52,5 +52,9 @@ def test_models_stream_as_they_do_here(node, exported):
     for model, _, steps in cases:
         _, facts, path = exported(model, stateful=True)
         jobs.append({"path": str(path), "states": facts["states"], "steps": steps.tolist()})
-    for (_, stream, steps), found in zip(cases, node(jobs), strict=True):
+    both_ways = Recurrent("gru", 2, 3, bidirectional=True, seed=0)  # whose defaults are left alone
+    jobs.append({"path": str(exported(both_ways)[2]), "states": [], "steps": x[:, 0].tolist()})
+    *streamed, each_alone = node(jobs)
+    np.testing.assert_allclose(each_alone, both_ways(x[:, :1])[0][:, 0], atol=1e-4)
+    for (_, stream, steps), found in zip(cases, streamed, strict=True):
         np.testing.assert_allclose(found, stream.process(steps), rtol=1e-4, atol=1e-4)

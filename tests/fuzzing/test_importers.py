@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from greycells import InputError, Recurrent, import_model, load, onnx_nodes
+from greycells.exports.onnx.description import digest
 from greycells.interop.from_onnx.plumbing import FOLDS
 from greycells.interop.from_onnx.rowwise import ROWWISE
 from greycells.migration import open_model
@@ -184,7 +185,8 @@ def test_onnx_files(fuzz, attempt, changed_json, tmp_path):
     def redescribed(rng, _):
         model = onnx.load_model_from_string(rng.choice(files[2:]))
         entry = model.metadata_props[-1]
-        entry.value = json.dumps(changed_json(rng, json.loads(entry.value)))
+        graph = changed_json(rng, json.loads(entry.value)["graph"])
+        entry.value = json.dumps({"graph": graph, "digest": digest(graph, model.graph)})
         return model.SerializeToString()
 
     def one(rng):

@@ -37,7 +37,7 @@ class Exportable:
     every_state: bool = False
     aliases: Mapping[str, str] = field(default_factory=dict)
     unpadded: Collection[str] = ()
-    raw_dtype: type = np.float64
+    raw_dtype: type[np.floating] = np.float64
     onnx_outputs: Callable[[Writer], None] | None = None
 
     def carries(self, axis: str) -> bool:

@@ -41,7 +41,7 @@ class Site:
     arguments: list[Type]
     result: Type
     axes: dict[Axis, Steps]
-    raw_dtype: type
+    raw_dtype: type[np.floating]
     initial: list[str]  # each (depth, batch, width)
     final: list[str] = field(default_factory=list)
 
