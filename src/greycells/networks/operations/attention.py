@@ -51,15 +51,21 @@ class Pairs:
     def weights(self) -> Tensor:
         """(pairs, 1). A query's own sum to 1."""
         tape, steps, is_real = self.tape, self.queries.steps, self._is_real
+        if len(self.key) == is_real.size:  # no source is shorter than another
+            return self._softmax(self._scores())
         real = np.flatnonzero(is_real).astype(np.int32)
         places = np.full(is_real.size, -1, np.int32)
         places[real] = np.arange(len(real))
         padded = tape.take(self._scores(), places, steps)
-        padded = reshaped(tape, padded, steps, len(is_real), width=is_real.shape[1])
         mask = ~is_real * tape.backend.dtype(-1e30)
         tape.backend.apply(add, padded.value.reshape(-1), mask.reshape(-1))
-        shares = reshaped(tape, softmax(tape, padded), steps, is_real.size, width=1)
-        return tape.take(shares, real, steps)
+        return tape.take(self._softmax(padded), real, steps)
+
+    def _softmax(self, scores: Tensor) -> Tensor:
+        """Of a column that has equally many scores for each query."""
+        tape, steps, (queries, width) = self.tape, self.queries.steps, self._is_real.shape
+        shares = softmax(tape, reshaped(tape, scores, steps, queries, width=width))
+        return reshaped(tape, shares, steps, queries * width, width=1)
 
     def _scores(self) -> Tensor:
         tape, queries, keys = self.tape, self.queries, self.keys
