@@ -47,5 +47,5 @@ def test_each_start_gets_what_it_would_alone(beam_size, vocabulary, longest):
         decoder, first, start, beam_size, np.array(longest), lambda beams: beams[:, -1] == END
     )
     for hypotheses, table, token, limit in zip(found, tables, first, longest, strict=True):
-        expected = plain_search(table, token, beam_size, limit)
-        assert hypotheses == [(tokens, pytest.approx(score)) for tokens, score, _ in expected]
+        expected = sorted(plain_search(table, token, beam_size, limit))
+        assert sorted(hypotheses) == [(ids, pytest.approx(score)) for ids, score, _ in expected]

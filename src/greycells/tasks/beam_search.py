@@ -1,5 +1,6 @@
 """Beam search, from many starts at once."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,8 +11,6 @@ from greycells.backends.protocol import Array, Indices
 from greycells.backends.sequences import Sequences
 from greycells.networks.tape import Steps, Tensor
 from greycells.tasks.finite import not_finite
-
-FEW = 8  # up to so many maxima are found faster one by one than by a partial sort
 
 Decoder = Callable[[Tensor, Sequence[Tensor]], tuple[Array, Sequence[Tensor]]]
 
@@ -29,7 +28,7 @@ def beam_search(
     longest: Array,
     has_ended: Callable[[Indices], NDArray[np.bool_]],
 ) -> list[list[Hypothesis]]:
-    """For each start, up to `beam_size` hypotheses, in the order in which they ended.
+    """For each start, up to `beam_size` hypotheses, in no order.
 
     decoder:   from each hypothesis's latest token and state, to (hypotheses, vocabulary)
                log-probabilities, which are overwritten, and the next state. The tokens' `origins`
@@ -47,41 +46,50 @@ def beam_search(
     while len(origins):
         steps = Steps(Sequences.equal(len(origins), 1), origins=origins)
         logarithms, state = decoder(Tensor(np.ascontiguousarray(written[:, -1]), steps), state)
-        tokens, gains = _largest(logarithms, beam_size)
-        if np.isnan(gains).any():
+        parents, tokens, scores = _best_continuations(logarithms, scores, origins, room)
+        if math.isnan(scores.sum()):
             raise not_finite(f"by token {written.shape[1]:,}")
-        parents, places = _best_continuations(scores[:, None] + gains, origins, room)
-        origins, scores = origins[parents], scores[parents] + gains[parents, places]
-        written = np.column_stack([written[parents], tokens[parents, places]])
+        written = np.concatenate([written[parents], tokens[:, None]], axis=1, dtype=np.int32)
+        origins = origins[parents]
 
-        ended = has_ended(written[:, 1:]) | (written.shape[1] - 1 >= longest[origins])
-        for row in np.flatnonzero(ended):
-            room[origins[row]] -= 1
-            found[origins[row]].append(Hypothesis(written[row, 1:].tolist(), float(scores[row])))
-        parents, origins, scores, written = (a[~ended] for a in (parents, origins, scores, written))
-        state = [Tensor(np.take(part.value, parents, axis=1)) for part in state]
+        ended = has_ended(written[:, 1:]) | (written.shape[1] > longest[origins])
+        if ended.any():
+            for row in np.flatnonzero(ended):
+                room[origins[row]] -= 1
+                found[origins[row]].append(Hypothesis(written[row, 1:].tolist(), scores[row]))
+            parents, origins, scores, written = (
+                each[~ended] for each in (parents, origins, scores, written)
+            )
+        state = [Tensor(part.value.take(parents, axis=1)) for part in state]
     return found
 
 
-def _best_continuations(totals: Array, origins: Indices, room: Array) -> tuple[Array, Array]:
-    """The rows and columns of each start's highest totals, as many as it has room for."""
-    firsts = origins.searchsorted(np.arange(len(room)))  # a start's rows lie together
-    by_start = np.full((len(room), room.max(), totals.shape[1]), -np.inf)
-    by_start[origins, np.arange(len(origins)) - firsts[origins]] = totals
-    picks, best = _largest(by_start.reshape(len(room), -1), room.max())
-    kept = (np.arange(best.shape[1]) < room[:, None]) & (best > -np.inf)
-    rows, columns = np.divmod(picks, totals.shape[1])
-    return (firsts[:, None] + rows)[kept], columns[kept]
+def _best_continuations(
+    logarithms: Array, scores: Array, origins: Indices, room: Array
+) -> tuple[Array, Array, Array]:
+    """The parents, tokens and scores of as many hypotheses as each start has room for."""
+    if origins[0] == origins[-1]:  # one start may have a wide beam, which a partial sort suits
+        totals, count = (scores[:, None] + logarithms).ravel(), room[origins[0]]
+        picks = totals.argpartition(-min(count, len(totals)))[-count:]
+        picks = picks[totals[picks] != -np.inf]
+        parents, tokens = np.divmod(picks, logarithms.shape[1])
+        return parents, tokens, totals[picks]
+
+    tokens, gains = _largest(logarithms, room.max())
+    totals = (scores[:, None] + gains).ravel()
+    owners = origins.repeat(tokens.shape[1])
+    order = np.lexsort((-totals, owners))  # the owners are in order already, and stay so
+    ranks = np.arange(len(order)) - owners.searchsorted(owners)
+    picks = order[(ranks < room[owners]) & (totals[order] != -np.inf)]
+    return picks // tokens.shape[1], tokens.ravel()[picks], totals[picks]
 
 
 def _largest(values: Array, count: int) -> tuple[Indices, Array]:
-    """The columns and values of each row's largest few, in order. `values` is overwritten."""
+    """The columns and values of each row's largest few, overwriting `values`.
+
+    A few maxima beat a partial sort.
+    """
     rows, count = np.arange(len(values)), min(count, values.shape[1])
-    if count > FEW:
-        chosen = np.argpartition(values, -count, axis=1)[:, -count:]
-        order = np.argsort(-values[rows[:, None], chosen], axis=1)
-        chosen = chosen[rows[:, None], order].astype(np.int32)
-        return chosen, values[rows[:, None], chosen]
     chosen, largest = np.empty((len(rows), count), np.int32), np.empty((len(rows), count))
     for place in range(count):
         chosen[:, place] = columns = values.argmax(axis=1)

@@ -12,7 +12,7 @@ from greycells.networks.builder import applied
 from greycells.networks.executor import Executor
 from greycells.networks.streaming.lowering import lowered
 from greycells.networks.streaming.stream import Stream
-from greycells.networks.tape import Tensor
+from greycells.networks.tape import Tape, Tensor
 from greycells.tasks.beam_search import beam_search
 from greycells.tasks.finite import not_finite
 from greycells.tasks.language.scoring import log_probabilities, states_after
@@ -77,10 +77,12 @@ def searched(
     """The likeliest continuations that were found, best first."""
     if not length:
         return [[]]
+    plan, tape, never = executor.plan(), Tape(executor.backend), np.array(banned, np.int64)
 
     def decoder(latest: Tensor, state: Sequence[Tensor]) -> tuple[Array, Sequence[Tensor]]:
-        logarithms, state = log_probabilities(executor, latest, state)
-        logarithms[:, list(banned)] = -np.inf
+        (logits,), state = plan(tape, latest, state=state)
+        logarithms = log_probabilities(executor, logits)
+        logarithms[:, never] = -np.inf
         return logarithms, state
 
     (found,) = beam_search(

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from greycells.backends.sequences import Sequences
 from greycells.data.batches import Spans
 from greycells.data.tokenizers import Tokenizer
 from greycells.data.tokens import TokenStream
 from greycells.errors import InputError
-from greycells.networks.tape import Steps, Tensor
+from greycells.networks.tape import Tape
 from greycells.tasks.finite import require_finite
 from greycells.tasks.language.scoring import (
     UnknownCost,
     log_probabilities,
+    read,
     span_losses,
-    states_after,
 )
 from greycells.tasks.language.text import Encoded
 from greycells.tasks.language.writing import Writer
@@ -32,10 +31,9 @@ def likeliest(
     count = min(count, tokenizer.size - len(tokenizer.unsampleable))
     for first in range(0, len(prompts), 64):
         contexts = [writer.context(prompt) for prompt in prompts[first : first + 64]]
-        state = states_after(executor, [context[:-1] for context in contexts])
-        latest = np.array([context[-1] for context in contexts], np.int32)
-        steps = Steps(Sequences.equal(len(contexts), 1))
-        rows, _ = log_probabilities(executor, Tensor(latest, steps), state)
+        hidden, _ = read(executor, contexts)
+        (logits,) = executor.plan(None, ["hidden"])(Tape(executor.backend), hidden).outputs
+        rows = log_probabilities(executor, logits)
         rows[:, list(tokenizer.unsampleable)] = -np.inf
         for row in rows:
             best = sorted(np.argpartition(-row, count - 1)[:count].tolist(), key=lambda t: -row[t])

@@ -60,22 +60,26 @@ def span_losses(executor: Executor, spans: Spans, floors: Array | None = None) -
     return totals
 
 
-def states_after(executor: Executor, contexts: Sequence[Indices]) -> list[Tensor]:
-    """The state after each context, as one batch."""
+def read(executor: Executor, contexts: Sequence[Indices]) -> tuple[Tensor, list[Tensor]]:
+    """The value `hidden` at each context's last token, if it has any; and the state after it."""
     plan, tape = executor.plan(["hidden"]), Tape(executor.backend)
     state, steps = list(map(Tensor, plan.start(len(contexts)))), max(1, POSITIONS // len(contexts))
+    last = np.zeros((len(contexts), executor.graph.type_of("hidden").width), np.float32)
     for first in range(0, max(map(len, contexts)), steps):
         pieces = [context[first : first + steps] for context in contexts]
         sequences = Sequences.end_to_end([len(piece) for piece in pieces])
-        state = plan(tape, Tensor(np.concatenate(pieces), Steps(sequences)), state=state).state
-    return state
+        (hidden,), state = plan(tape, Tensor(np.concatenate(pieces), Steps(sequences)), state=state)
+        goes_on = sequences.lengths > 0
+        last[goes_on] = hidden.value[(sequences.starts + sequences.lengths - 1)[goes_on]]
+    return Tensor(last), state
 
 
-def log_probabilities(
-    executor: Executor, latest: Tensor, state: Sequence[Tensor]
-) -> tuple[Array, list[Tensor]]:
-    """(batch, vocabulary), of what follows each sequence's one latest token; and the next state."""
-    (logits,), state = executor.plan()(Tape(executor.backend), latest, state=state)
+def states_after(executor: Executor, contexts: Sequence[Indices]) -> list[Tensor]:
+    return read(executor, contexts)[1]
+
+
+def log_probabilities(executor: Executor, logits: Tensor) -> Array:
+    """(batch, vocabulary), in the logits' place."""
     require_finite(logits.value)
     executor.backend.softmax(logits.value, logarithms=True)
-    return logits.value, state
+    return logits.value

@@ -196,6 +196,8 @@ class Writer:
         recent = 4 * max(map(len, options.stops), default=0) + 1  # tokens that may hold a stop
 
         def has_ended(beam: Indices) -> bool:
+            if not options.stops:
+                return self.lines and bool(beam[-1] == self.tokenizer.newline)
             before = beam[:-recent][-16:] if len(beam) > recent else context
             sample = _Sample(self, before, options.stops)
             sample.extend(beam[-recent:].tolist())
