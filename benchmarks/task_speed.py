@@ -14,7 +14,8 @@ from measuring import THREADS, hardware, keep_to_threads, seconds, table
 from torch_tasks import stepper, twin_of, untrained
 
 from greycells import Classifier, Forecaster, Regressor, Tagger, Translator
-from greycells.layers.tape import Tape
+from greycells.networks.tape import Tape
+from greycells.tasks.supervised.ensemble import Batch, predicted
 from greycells.tasks.translate.search import translate
 
 PREDICTED = 1024
@@ -23,16 +24,18 @@ PREDICTED = 1024
 def compare(model, *data, warm_up=3):
     run, rng = untrained(model, *data), np.random.default_rng(0)
     objective, twin, ensemble = run.objective, twin_of(model), run.objective.ensemble
-    examples, theirs, member = objective.examples, stepper(twin), ensemble.members[0]
+    examples, theirs, backend = objective.examples, stepper(twin), ensemble.backend
     draws = [rng.choice(len(examples), objective.batch_size) for _ in range(20)]
     made = [(examples.inputs.take(which), examples.answers_of(which)) for which in draws]
-    our_batches, batches = cycle(made), cycle([twin.prepare(*batch) for batch in made])
+    batches = cycle([twin.prepare(*batch) for batch in made])
+    fed = (Batch(examples, which, backend, rng=rng) for which in draws)
+    our_batches = cycle([ensemble.feed(batch) | ensemble.loss.feed(batch) for batch in fed])
 
     def ours():
-        tape = Tape(ensemble.backend, run.optimiser.gradients, rng)
-        member.loss(tape, *next(our_batches))
+        tape, given = Tape(backend, run.optimiser.gradients, rng), next(our_batches)
+        ensemble.loss_plan(ensemble.scopes[0], tuple(given))(tape, *given.values())
         tape.backward()
-        run.optimiser.step(0.003, tape.rows)
+        run.optimiser.step(0.003, tape.sparse_rows())
 
     for _ in range(warm_up):  # so that both translators have learned to end a sentence
         ours()
@@ -43,14 +46,15 @@ def compare(model, *data, warm_up=3):
     ranked = chosen[np.argsort(examples.inputs.sequences.lengths[chosen])]  # to spare it padding
     pieces = list(map(examples.inputs.take, np.split(ranked, 8)))
     prepared = list(map(twin.prepare, pieces))
+    fed = [ensemble.feed(Batch(examples, which, backend)) for which in np.split(ranked, 8)]
 
     def predict():
-        for inputs in pieces:
+        for inputs, given in zip(pieces, fed, strict=True):
             if model.kind == "translate":  # greedily, on both sides
                 longest = np.full(len(inputs), 3 * inputs.sequences.steps + 10)
-                translate(ensemble.backend, member, inputs, 1, longest, ())
+                translate(ensemble.executor, inputs, model.tokenizers_[1].newline, 1, longest, ())
             else:
-                member(Tape(ensemble.backend), inputs)
+                predicted(ensemble.executor, None, given)
 
     @torch.inference_mode()
     def torch_predict():

@@ -150,7 +150,7 @@ def twin_of(model):
             return Reader(plan, facts["features"], len(facts["tags"]), True, per_word=True)
         case "forecast":
             return Corrector(plan, model.panel_.framing, model.panel_.features)
-    return Translation(plan, *facts.values(), model._tokenizers[1].newline)
+    return Translation(plan, *facts.values(), model.tokenizers_[1].newline)
 
 
 def untrained(model, *data):

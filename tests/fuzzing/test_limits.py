@@ -32,9 +32,11 @@ def written(name, data):
     return name
 
 
-def forged(name, part, **changes):
+def forged(name, operation, **changes):
     file = open_model(RELEASED / f"{name}.safetensors")
-    file.description[part] |= changes
+    for vertex in file.description["graph"]["vertices"]:
+        if vertex["operation"]["op"] == operation:
+            vertex["operation"] |= changes
     write_model("model", file.kind, file.description, file.tensors)
     return "model"
 
@@ -85,12 +87,12 @@ CASES = {
         "need at least",
     ),
     "a model's sizes": (
-        lambda: load(forged("classify", "hyperparameters", hidden_size=9000)),
+        lambda: load(forged("classify", "Recurrence", size=9000)),
         "shape",
     ),
     "a language model's sizes": (
-        lambda: load(forged("language", "hyperparameters", embedding_size=9000)),
-        "size",
+        lambda: load(forged("language", "Embedding", size=9000)),
+        "size|shape",
     ),
     "a layer's sizes": (lambda: load(forged_layer(hidden_size=20_000)), "shape"),
     "gzip": (lambda: read_table(bomb()), "200 times"),

@@ -122,12 +122,15 @@ def test_model_files(fuzz, changed_json, originals, tmp_path):
         elif choice < 0.15:
             tensors = changed_tensors(rng, tensors)
         else:  # graphs have a fuzzer of their own, and each new one would have to be compiled
-            cell, plain = (
-                description.pop("cell"),
-                json.loads(json.dumps(description, default=listed)),
-            )
+            graph = dict(description.pop("graph", {}))
+            kept = {"cell": description.pop("cell")} if task is None else {}
+            vertices = graph.pop("vertices", None)
+            description |= {"graph": graph} if graph else {}  # its names and outputs may change
+            plain = json.loads(json.dumps(description, default=listed))
             changed = json.loads(json.dumps(changed_json(rng, plain)), object_hook=as_array)
-            description = {"cell": cell} | changed
+            description = kept | changed
+            if isinstance(description.get("graph"), dict):
+                description["graph"]["vertices"] = vertices
         write_model(path, kind, description, tensors)
         file.write_text(text)
         with warnings.catch_warnings(action="ignore"):  # overflows, where the weights are wild

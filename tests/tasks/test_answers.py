@@ -39,7 +39,7 @@ def test_a_value_that_is_clipped_is_named(caplog):
 
 
 def with_weights(model, **values):
-    parameters = model.network_.parameters
+    parameters = model.executor_.parameters
     for name, weights in parameters.named(flat := parameters.values.copy()).items():
         for ending, value in values.items():
             if name.endswith(ending):

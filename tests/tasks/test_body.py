@@ -1,12 +1,25 @@
 """A user's network in a task, and the graph that a task saves."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from typer.testing import CliRunner
 
-from greycells import Classifier, InputError, Regressor, Tagger, dropout, load, pool, tanh
+from greycells import (
+    Classifier,
+    InputError,
+    Regressor,
+    Tagger,
+    concat,
+    dropout,
+    layer_norm,
+    load,
+    pool,
+    tanh,
+)
 from greycells.cli import app
 from greycells.networks import operations as ops
 from greycells.storage.model_file import write_model
@@ -66,6 +79,19 @@ def test_a_network_that_does_not_fit_is_refused_at_its_line(task, data, body, me
 def test_a_classifier_takes_any_network_of_steps(body):
     model = Classifier(network=body, **TINY).fit(X, LABELS)
     np.testing.assert_allclose(model.network_(X)[0], model.predict_proba(X), atol=1e-6)
+
+
+def everything(p, x):
+    x = p.conv("front", x, stride=2) * p.vector("gain", 1.0)
+    inner = causal(p.scope("inner"), layer_norm(x))
+    return concat(x[:2], inner - pool(inner, "mean"))
+
+
+def test_a_clone_of_a_loaded_model_trains_the_same_network_anew(tmp_path):
+    model = Classifier(network=everything, **TINY).fit(X, LABELS)
+    model.save(tmp_path / "model")
+    again = pickle.loads(pickle.dumps(clone(load(tmp_path / "model")))).fit(X, LABELS)
+    np.testing.assert_equal(again.network_.state_dict(), model.network_.state_dict())
 
 
 def test_settings_that_a_network_replaces_are_refused():

@@ -50,7 +50,7 @@ CASES = {
     "lines": (LanguageModel, {}, [LINES]),
     "words": (LanguageModel, {"tokens": "word", "tied": False}, [MANY_WORDS]),
     "sampled": (LanguageModel, {"tokens": "word", "softmax": "sampled"}, [MANY_WORDS]),
-    "texts": (Classifier, {"members": 2, "seed": 4}, [LINES, ["grey" in line for line in LINES]]),
+    "texts": (Classifier, {"members": 2}, [LINES, ["grey" in line for line in LINES]]),
     "numbers": (Classifier, {"members": 1, "layers": 2}, [STEPS, [s.sum() > 0 for s in STEPS]]),
     "own network": (Classifier, {"network": strided}, [STEPS, [s.sum() > 0 for s in STEPS]]),
     "per step": (Regressor, {"members": 2}, [STEPS, [s.cumsum(axis=0) for s in STEPS]]),

@@ -14,6 +14,7 @@ from greycells.networks.builder import applied
 from greycells.networks.graph import Graph, Vertex
 from greycells.networks.language import NetworkParameters
 from greycells.networks.tracing import NetworkFunction, trace
+from greycells.storage.structs import require
 
 
 @dataclass(frozen=True)
@@ -108,10 +109,39 @@ def retuned(graph: Graph, dropout: float, options: Mapping[str, Any]) -> Graph:
     return Graph(tuple(vertices), graph.outputs, graph.names, graph.shown)
 
 
+class SavedNetwork(NetworkFunction):
+    """The user's network in a task's graph, to train anew though its function is gone."""
+
+    def __init__(self, name: str, graph: Graph) -> None:
+        require(bodies := _bodies(graph), "Its graph lacks the network that its settings name.")
+        scope, first, last = bodies[0]
+
+        def replay(p: NetworkParameters, x: Node) -> Node:
+            nodes = {first: x}
+            for value in graph.needed([last], [first]):
+                operation: Any = graph.vertices[value].operation
+                args = [nodes[arg] for arg in graph.vertices[value].args]
+                if isinstance(operation, ops.Convolution):
+                    args = args[:1]  # the builder adds its stride
+                if (key := getattr(operation, "name", "")).startswith(f"{scope}."):
+                    own = p.key("_").removesuffix("_") + key.removeprefix(f"{scope}.")
+                    nodes[value] = p.layer(replace(operation, name=own), *args)
+                else:
+                    nodes[value] = applied(operation, *args)
+            return nodes[last]
+
+        super().__init__(replay)
+        self.name, self._graph = name, graph
+
+    def __reduce__(self) -> Any:
+        return SavedNetwork, (self.name, self._graph)
+
+
+def _bodies(graph: Graph) -> list[tuple[str, int, int]]:
+    """Each scope that holds the user's network, with the value that it reads and its result."""
+    scopes = (name.removesuffix("_input") for name in graph.names if name.endswith("body_input"))
+    return [(s, graph.value(f"{s}_input"), graph.value(f"{s}_output")) for s in scopes]
+
+
 def _users_values(graph: Graph) -> set[int]:
-    values: set[int] = set()
-    for name, output in graph.names.items():
-        scope = name.removesuffix("body_output")
-        if scope != name and (first := graph.names.get(f"{scope}body_input")) is not None:
-            values.update(graph.needed([output], [first]))
-    return values
+    return {value for _, first, last in _bodies(graph) for value in graph.needed([last], [first])}

@@ -19,7 +19,8 @@ from greycells.networks.graph import Graph
 from greycells.networks.outline import outline
 from greycells.networks.tracing import NetworkLike, find_network
 from greycells.storage.model_file import ModelFile, write_model
-from greycells.tasks.body import Body, own_recurrences, retuned
+from greycells.storage.structs import from_plain
+from greycells.tasks.body import Body, SavedNetwork, own_recurrences, retuned
 from greycells.tasks.registry import TASKS
 from greycells.training.estimator import Estimator
 
@@ -120,6 +121,8 @@ class Task(Estimator):
         task = super().from_file(file, threads)
         if task.cell is not None and CELLS.get(task.cell_.name) != task.cell_:
             task.cell = task.cell_  # the user's own, whose file may be gone
+        if task.network is not None:
+            task.network = SavedNetwork(from_plain(task.network, str), task.executor_.graph)
         return task
 
     def __getstate__(self) -> tuple[dict[str, Any], ModelFile | None]:
