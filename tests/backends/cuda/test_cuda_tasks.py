@@ -10,8 +10,7 @@ from numpy.testing import assert_allclose
 
 import greycells as gc
 from greycells.backends import make_backend
-from greycells.layers.dense import Dense
-from greycells.layers.parameters import Parameters
+from greycells.layers.parameters import Parameters, uniform
 from greycells.migration import open_model
 from greycells.training.memory import check_memory
 
@@ -91,7 +90,7 @@ def test_a_gpu_that_triton_cannot_use_is_refused(monkeypatch, tmp_path, cuda_ver
 
 def test_a_run_is_measured_against_the_gpus_memory(cuda, monkeypatch):
     parameters = Parameters(cuda)
-    Dense(parameters, "dense", 10_000, 10_000)
+    parameters.matrix({"dense.weight": uniform(0, 0)}, 10_000, 10_000)
     monkeypatch.setattr("greycells.training.memory.memory_limits", lambda: [(10**9, "the host")])
     cuda.gpu_bytes = 3 * 10**9
     check_memory(parameters, 1)
