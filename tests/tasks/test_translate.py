@@ -102,3 +102,13 @@ def test_a_graph_that_is_no_translators_is_refused(reverser, tmp_path, name, val
     write_model(tmp_path / "m", file.kind, file.description | {"graph": forged}, file.tensors)
     with pytest.raises(InputError, match=fault):
         load(tmp_path / "m")
+
+
+@pytest.mark.parametrize("sources", [["one"], ["one", "two six"]])
+def test_no_translation_is_made_of_outputs_that_are_not_finite(reverser, sources):
+    model = Translator.from_file(reverser.to_file())
+    weights = model.network_.state_dict()
+    weights["softmax.bias"][5] = np.nan
+    model.network_.load_state_dict(weights)
+    with pytest.raises(InputError, match="not finite by token 1"):
+        model.predict(sources)

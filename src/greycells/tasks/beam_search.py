@@ -1,6 +1,5 @@
 """Beam search, from many starts at once."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from greycells.backends.protocol import Array, Indices
 from greycells.backends.sequences import Sequences
 from greycells.networks.tape import Steps, Tensor
-from greycells.tasks.finite import not_finite
+from greycells.tasks.finite import require_finite
 
 Decoder = Callable[[Tensor, Sequence[Tensor]], tuple[Array, Sequence[Tensor]]]
 
@@ -47,8 +46,7 @@ def beam_search(
         steps = Steps(Sequences.equal(len(origins), 1), origins=origins)
         logarithms, state = decoder(Tensor(np.ascontiguousarray(written[:, -1]), steps), state)
         parents, tokens, scores = _best_continuations(logarithms, scores, origins, room)
-        if math.isnan(scores.sum()):
-            raise not_finite(f"by token {written.shape[1]:,}")
+        require_finite(scores, f"by token {written.shape[1]:,}")
         written = np.concatenate([written[parents], tokens[:, None]], axis=1, dtype=np.int32)
         origins = origins[parents]
 
@@ -67,7 +65,10 @@ def beam_search(
 def _best_continuations(
     logarithms: Array, scores: Array, origins: Indices, room: Array
 ) -> tuple[Array, Array, Array]:
-    """The parents, tokens and scores of as many hypotheses as each start has room for."""
+    """The parents, tokens and scores of as many hypotheses as each start has room for.
+
+    A NaN sorts as the highest score, so that it is always noticed.
+    """
     if origins[0] == origins[-1]:  # one start may have a wide beam, which a partial sort suits
         totals, count = (scores[:, None] + logarithms).ravel(), room[origins[0]]
         picks = totals.argpartition(-min(count, len(totals)))[-count:]
@@ -78,7 +79,7 @@ def _best_continuations(
     tokens, gains = _largest(logarithms, room.max())
     totals = (scores[:, None] + gains).ravel()
     owners = origins.repeat(tokens.shape[1])
-    order = np.lexsort((-totals, owners))  # the owners are in order already, and stay so
+    order = np.lexsort((totals, -owners))[::-1]  # the owners are in order already, and stay so
     ranks = np.arange(len(order)) - owners.searchsorted(owners)
     picks = order[(ranks < room[owners]) & (totals[order] != -np.inf)]
     return picks // tokens.shape[1], tokens.ravel()[picks], totals[picks]
