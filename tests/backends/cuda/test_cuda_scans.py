@@ -195,6 +195,7 @@ def test_blocks_that_wait_for_each_other_all_fit_on_the_chip(precision):
         ("gru", 256, 256, "bfloat16", 5e-2),
         ("gru_classic", 333, 67, "float32", 1e-4),
         ("lstm_norm", 200, 32, "float32", 2e-3),
+        ("lstm", 200, 32, "float32", 1e-4),
         ("gru", 203, 13, "tf32", 2e-2),
         ("gru", 512, 256, "bfloat16", 5e-2),
         ("lstm", 1024, 64, "tf32", 2e-2),

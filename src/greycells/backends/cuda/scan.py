@@ -166,7 +166,8 @@ class _Call:
     def _tensor(self, argument: Argument, plan: Plan) -> Tensor:
         gpu, batch, (role, of) = self.gpu, self.job.sequences.batch, argument
         if role == "ring":
-            return gpu.new(RING * batch, of.columns(self.job.sizes))
+            # Triton loads several floats at once only from rows that are a multiple of 16 apart.
+            return gpu.new(RING * batch, 16 * tiles_in(of.columns(self.job.sizes), 16))
         if role == "operand":
             return gpu.new(batch, self.weights[of[0]].depth)
         if role == "product":

@@ -48,7 +48,7 @@ class Plan:
     warps: int
     whole: bool = True  # one launch takes every step; if not, there is one for each stage of each
     resident: bool = False  # a block reads its weights once, and holds them through all the steps
-    in_registers: bool = False  # and its states too, for a single row
+    in_registers: bool = False  # a block has one row, and holds its weights and its states
     split: bool = False  # each warp takes a part of a product's depth, as the tile is small
     longest_piece: int = _LONGEST_PIECE  # of that depth, multiplied at once
 

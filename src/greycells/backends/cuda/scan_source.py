@@ -145,7 +145,14 @@ class ScanSource(Source):
     def finished(self, name: str, tiles: int) -> ScanKernel:
         arrays = [part for a in self._arguments.values() for part in (a, f"{a}_stride")]
         parameters = [*_NUMBERS, "order", "tokens", "arrivals", *arrays]
-        function = self.kernel(name, parameters, varying=_NUMBERS)
+        # Rows of such a width are not aligned, so their addresses are no reason to compile anew.
+        unaligned = [
+            part
+            for (_, of), a in self._arguments.items()
+            if isinstance(of, Buffer) and self.width(of.slot()) % 4
+            for part in (a, f"{a}_stride")
+        ]
+        function = self.kernel(name, parameters, varying=[*_NUMBERS, *unaligned])
         return ScanKernel(function, list(self._arguments), tiles)
 
 
