@@ -159,6 +159,7 @@ def untrained(model, *data):
     model._train = lambda run, *_: runs.append(run)
     model.fit(*data)
     model.executor_.parameters.assign(runs[0].parameters.values)
+    model.record_ = runs[0].record()
     return runs[0]
 
 
