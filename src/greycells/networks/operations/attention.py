@@ -4,7 +4,6 @@ import numpy as np
 
 from greycells.backends.arrays import add, zeros
 from greycells.backends.protocol import Array, Indices
-from greycells.backends.sequences import Sequences
 from greycells.networks.history import reshaped
 from greycells.networks.operations.base import Operation
 from greycells.networks.operations.normalisation import softmax
@@ -44,9 +43,10 @@ class Pairs:
     def __init__(self, tape: Tape, queries: Tensor, keys: Tensor) -> None:
         self.tape, self.queries, self.keys = tape, queries, keys
         sources, owners = keys.steps.sequences, queries.steps.owners
-        pairs = Sequences.end_to_end(sources.lengths[owners])
-        self.query, self.key = pairs.owners, pairs.gathered(sources.starts[owners]).astype(np.int32)
-        self._is_real = np.arange(max(pairs.steps, 1)) < pairs.lengths[:, None]
+        self._is_real = (np.arange(max(sources.steps, 1)) < sources.lengths[:, None])[owners]
+        query, step = self._is_real.nonzero()
+        self.query = query.astype(np.int32)
+        self.key = (sources.starts[owners][query] + step).astype(np.int32)
 
     def weights(self) -> Tensor:
         """(pairs, 1). A query's own sum to 1."""
