@@ -11,7 +11,7 @@ import numpy as np
 import task_data
 import torch
 from measuring import THREADS, hardware, keep_to_threads, seconds, table
-from torch_tasks import stepper, twin_of, untrained
+from torch_tasks import labelled, stepper, twin_of, untrained
 
 from greycells import Classifier, Forecaster, Regressor, Tagger, Translator
 from greycells.networks.tape import Tape
@@ -26,7 +26,7 @@ def compare(model, *data, warm_up=3):
     objective, twin, ensemble = run.objective, twin_of(model), run.objective.ensemble
     examples, theirs, backend = objective.examples, stepper(twin), ensemble.backend
     draws = [rng.choice(len(examples), objective.batch_size) for _ in range(20)]
-    made = [(examples.inputs.take(which), examples.answers_of(which)) for which in draws]
+    made = [labelled(examples, which) for which in draws]
     batches = cycle([twin.prepare(*batch) for batch in made])
     fed = (Batch(examples, which, backend, rng=rng) for which in draws)
     our_batches = cycle([ensemble.feed(batch) | ensemble.loss.feed(batch) for batch in fed])

@@ -76,7 +76,7 @@ class Corrector(nn.Module):
         return (
             torch.tensor(segments),
             torch.tensor(batch.line),
-            None if answers is None else torch.tensor(batch.residuals),
+            None if answers is None else torch.tensor(answers),
         )
 
     def forward(self, segments, line, residuals):
@@ -161,6 +161,12 @@ def untrained(model, *data):
     model.executor_.parameters.assign(runs[0].parameters.values)
     model.record_ = runs[0].record()
     return runs[0]
+
+
+def labelled(examples, which):
+    """Some inputs and their answers. A forecaster's windows hold their own."""
+    inputs = examples.inputs.take(which)
+    return inputs, inputs.residuals if examples.answers is None else examples.answers_of(which)
 
 
 def stepper(twin, learning_rate=0.003):

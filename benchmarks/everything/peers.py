@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import torch
 import torch_language
-from torch_tasks import stepper, twin_of, untrained
+from torch_tasks import labelled, stepper, twin_of, untrained
 
 from greycells.tasks.supervised.ensemble import Examples
 
@@ -62,7 +62,7 @@ class Supervised:
         examples, step, rng = objective.examples, stepper(self.twin), np.random.default_rng(0)
         for _ in range(self.model.steps):
             which = rng.choice(len(examples), objective.batch_size)
-            step(self.twin.prepare(examples.inputs.take(which), examples.answers_of(which)))
+            step(self.twin.prepare(*labelled(examples, which)))
         self._forward(examples, np.arange(min(len(examples) // 10, 2000)), answers=True)
 
     def predict(self, *data):
@@ -74,8 +74,8 @@ class Supervised:
     def _forward(self, examples: Examples, which, answers):
         ranked = which[np.argsort(examples.inputs.sequences.lengths[which])]
         for piece in np.array_split(ranked, -(-len(ranked) // 128)):
-            wanted = examples.answers_of(piece) if answers else None
-            self.twin.eval()(*self.twin.prepare(examples.inputs.take(piece), wanted))
+            batch = labelled(examples, piece) if answers else [examples.inputs.take(piece)]
+            self.twin.eval()(*self.twin.prepare(*batch))
 
 
 @torch.inference_mode()
