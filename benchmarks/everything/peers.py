@@ -8,7 +8,7 @@ import torch
 import torch_language
 from torch_tasks import labelled, stepper, twin_of, untrained
 
-from greycells.tasks.supervised.ensemble import Examples
+from greycells.training.ensemble import Examples
 
 
 def save(state, path):

@@ -23,7 +23,7 @@ from greycells import (
 from greycells.cli import app
 from greycells.networks import operations as ops
 from greycells.storage.model_file import write_model
-from greycells.tasks.supervised import ensemble
+from greycells.training import ensemble
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 9, 2)) * [1, 50] + [0, 1e6]

@@ -29,7 +29,7 @@ from greycells.migration import open_model
 from greycells.networks.executor import Executor
 from greycells.networks.operations import Recurrence
 from greycells.networks.tape import Tape
-from greycells.tasks.supervised.ensemble import Batch
+from greycells.training.ensemble import Batch
 
 RNG = np.random.default_rng(0)
 NUMBERS = {"one": "un", "two": "deux", "three": "trois", "four": "quatre", "five": "cinq"}

@@ -10,7 +10,7 @@ from greycells.networks import operations as ops
 from greycells.networks.tape import Tape
 from greycells.storage.model_file import read_model, write_model
 from greycells.tasks.forecast import network as forecasting
-from greycells.tasks.supervised.ensemble import Batch, Ensemble, Examples
+from greycells.training.ensemble import Batch, Ensemble, Examples
 
 QUICK = {"steps": 4, "seed": 0, "members": 1, "hidden_size": 4, "threads": 1}
 HORIZON = 7  # which is no whole number of segments

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import confusion_matrix, f1_score
 
 from greycells import Classifier, InputError, Regressor, Tagger, Translator
-from greycells.tasks.supervised.ensemble import folds
+from greycells.training.ensemble import folds
 
 RNG = np.random.default_rng(0)
 TEXTS = [

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from greycells.inspector.subject import Request, Subject
 
 DEFAULT_CELL = "gru"
-FLOPS_A_SECOND = 2e11  # about what two cores do; it sizes a run, and never ends one
 RECURRENT_OPTIONS = ("projection_size", "recurrent_dropout", "zoneout", "recompute_every")
 
 

@@ -7,6 +7,7 @@ import math
 import os
 import secrets
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypedDict, TypeVar
@@ -154,17 +155,11 @@ class Estimator(ABC):
     def info(self) -> dict[str, Any]:
         """What the settings came to, whether they were given or not, and how training went."""
         self._require_fitted()
-        training = self.training_
-        schedule, comparison = training.pop("schedule"), training.pop("comparison")
-        validated_on = {True: "held-out data", False: "training data", None: None}
         return {
             **self._facts(),
             "parameters": self.executor_.parameters.count,
-            "learning_rate": schedule["learning_rate"],
+            **self.record_.facts(),
             **asdict(self.hyperparameters_),
-            "validated_on": validated_on[training.pop("is_held_out")],
-            **(comparison or {}),
-            **training,
         }
 
     def to_file(self) -> ModelFile:
@@ -461,3 +456,12 @@ class Estimator(ABC):
     @abstractmethod
     def _facts(self) -> dict[str, Any]:
         """For `info`."""
+
+
+def read_valid(valid: Any, read: Callable[[Any, Any], Any]) -> Any:
+    """The validation data, if there is any, read as the training data is."""
+    if valid is None:
+        return None
+    if not isinstance(valid, tuple | list) or len(valid) != 2:
+        raise InputError(f"valid must be a pair, (inputs, answers), but is {valid!r:.60}.")
+    return read(*valid)

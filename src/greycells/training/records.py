@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from greycells.storage.structs import Count, Finite, Share, Struct
+from greycells.storage.structs import Count, Finite, Share, Struct, to_plain
 from greycells.training.progress import Progress
 from greycells.training.schedule import Schedule
 from greycells.training.validation import Comparison
@@ -28,6 +28,18 @@ class TrainingRecord(Struct, frozen=True, kw_only=True):
     precision: Literal["float32", "bfloat16"]
     schedule: Schedule
     history: list[Progress]
+
+    def facts(self) -> dict[str, Any]:
+        """For a model's `info`, as one flat dict."""
+        training = dict(to_plain(self))
+        schedule, comparison = training.pop("schedule"), training.pop("comparison")
+        validated_on = {True: "held-out data", False: "training data", None: None}
+        return {
+            "learning_rate": schedule["learning_rate"],
+            "validated_on": validated_on[training.pop("is_held_out")],
+            **(comparison or {}),
+            **training,
+        }
 
 
 class RunningSums(msgspec.Struct, forbid_unknown_fields=True):

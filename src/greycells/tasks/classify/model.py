@@ -25,16 +25,8 @@ from greycells.tasks.classify.network import classifier, require_classifier
 from greycells.tasks.summary import counted, listed_counts, shown
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
 from greycells.tasks.supervised.defaults import pooled_defaults
-from greycells.tasks.supervised.ensemble import (
-    Batch,
-    Ensemble,
-    Examples,
-    HeldOut,
-    Hyperparameters,
-    Loss,
-    Which,
-)
 from greycells.tasks.supervised.feeding import cross_entropy
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.reading import (
     InputSchema,
     Items,
@@ -44,8 +36,9 @@ from greycells.tasks.supervised.reading import (
     same_length,
     study_inputs,
 )
-from greycells.tasks.supervised.task import Supervised, read_valid
-from greycells.training.estimator import RunOptions
+from greycells.tasks.supervised.task import Supervised
+from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, Which
+from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Validation
 
 UNBALANCED = 3  # times as many in the commonest class as in the median one, or in the other

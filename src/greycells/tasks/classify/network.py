@@ -10,7 +10,7 @@ from greycells.networks.language import NetworkParameters, softmax
 from greycells.networks.types import SEQUENCE, Type
 from greycells.tasks.body import Body
 from greycells.tasks.supervised import network as shared
-from greycells.tasks.supervised.ensemble import Hyperparameters
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
 
 
 def classifier(source: shared.Source, body: Body, hparams: Hyperparameters, rarity: Array) -> Graph:

@@ -43,17 +43,10 @@ from greycells.tasks.forecast.schema import Rules, Schema
 from greycells.tasks.forecast.stream import ForecastStream
 from greycells.tasks.forecast.windows import LONGEST_HORIZON, Which, Windows
 from greycells.tasks.summary import counted
-from greycells.tasks.supervised.ensemble import (
-    Batch,
-    Ensemble,
-    Examples,
-    ExamplesObjective,
-    HeldOut,
-    Hyperparameters,
-    Loss,
-)
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.task import Supervised
 from greycells.training.digest import digest_of
+from greycells.training.ensemble import Batch, Ensemble, Examples, ExamplesObjective, HeldOut, Loss
 from greycells.training.estimator import RunOptions
 from greycells.training.validation import Validation
 

@@ -21,7 +21,8 @@ from greycells.tasks.forecast.calibration import LARGEST_LOG_SCALE, LEVELS, NORM
 from greycells.tasks.forecast.windows import Framing
 from greycells.tasks.interface import require_interface
 from greycells.tasks.supervised import network as shared
-from greycells.tasks.supervised.ensemble import CALIBRATION, Batch, Hyperparameters, Loss
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
+from greycells.training.ensemble import CALIBRATION, Batch, Loss
 
 MEAN = "mean"  # of the members' outputs, before calibration
 ANSWERS = ("corrections", "log_scales")  # the first two outputs, each (forecasts, horizon)

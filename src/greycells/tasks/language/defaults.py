@@ -14,7 +14,7 @@ from greycells.networks.tracing import NetworkLike
 from greycells.tasks.language.network import Shape
 from greycells.tasks.language.objective import LanguageObjective
 from greycells.tasks.language.schema import LanguageHyperparameters
-from greycells.tasks.task import FLOPS_A_SECOND
+from greycells.training.budget import FLOPS_A_SECOND
 from greycells.training.schedule import Schedule, affordable_validations
 
 FEWEST_TO_HOLD_OUT = 1_000  # tokens; a shorter text is learned by heart

@@ -26,15 +26,8 @@ from greycells.tasks.regress.network import regressor
 from greycells.tasks.regress.schema import Paired, RegressSchema
 from greycells.tasks.summary import counted
 from greycells.tasks.supervised.defaults import pooled_defaults
-from greycells.tasks.supervised.ensemble import (
-    Batch,
-    Ensemble,
-    Examples,
-    HeldOut,
-    Hyperparameters,
-    Loss,
-)
 from greycells.tasks.supervised.feeding import squared_error
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.network import TIME, require_ensemble
 from greycells.tasks.supervised.reading import (
     Items,
@@ -45,8 +38,9 @@ from greycells.tasks.supervised.reading import (
     study_inputs,
 )
 from greycells.tasks.supervised.scaling import Scaling, is_constant
-from greycells.tasks.supervised.task import Supervised, read_valid
-from greycells.training.estimator import RunOptions
+from greycells.tasks.supervised.task import Supervised
+from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss
+from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Comparison, Validation
 
 

@@ -9,7 +9,7 @@ from greycells.networks.graph import Graph
 from greycells.networks.language import NetworkParameters
 from greycells.tasks.body import Body, task_dropout
 from greycells.tasks.regress.schema import RegressSchema
-from greycells.tasks.supervised.ensemble import Hyperparameters
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.network import Source, ensemble, pooled_encoder
 
 

@@ -8,9 +8,10 @@ from greycells.backends.sequences import Sequences
 from greycells.data.batches import BpttBatches, Places, Spans
 from greycells.data.ragged import Ragged
 from greycells.networks.tape import Tensor
-from greycells.tasks.supervised.ensemble import Ensemble, Examples, Hyperparameters
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.network import STANDARDIZED
 from greycells.training.bptt import BpttObjective
+from greycells.training.ensemble import Ensemble, Examples
 from greycells.training.validation import Validation
 
 LONG = 2_048  # steps; a longer sequence is a signal, learned a window at a time

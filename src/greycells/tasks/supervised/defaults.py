@@ -1,7 +1,8 @@
 """The default hyperparameters of a network that gives one answer for a whole sequence."""
 
-from greycells.tasks.supervised.ensemble import Examples, Hyperparameters, batch_size_for
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.task import MOST_MEMBERS
+from greycells.training.ensemble import Examples, batch_size_for
 
 
 def pooled_defaults(examples: Examples, reads_text: bool, noisy: bool) -> Hyperparameters:

@@ -12,8 +12,8 @@ from greycells.networks.operations.embedding import Bags
 from greycells.networks.operations.losses import CrossEntropy, MeanLoss
 from greycells.networks.tape import Tensor
 from greycells.networks.types import Axis
-from greycells.tasks.supervised.ensemble import Batch, Loss
 from greycells.tasks.supervised.network import STANDARDIZED
+from greycells.training.ensemble import Batch, Loss
 
 
 def feed_words(batch: Batch, dropout: float) -> dict[str, Tensor]:

@@ -18,8 +18,9 @@ from greycells.networks.types import SHARED, Axis, Type
 from greycells.storage.structs import require
 from greycells.tasks.body import Body, task_dropout
 from greycells.tasks.interface import require_interface
-from greycells.tasks.supervised.ensemble import CALIBRATION, Hyperparameters
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.scaling import Scaling
+from greycells.training.ensemble import CALIBRATION
 
 TIME = Axis("time")
 STANDARDIZED = "standardized"  # the value from which numeric inputs are fed

@@ -16,10 +16,10 @@ from greycells.networks.operations.inputs import WILDEST
 from greycells.networks.tape import Tensor
 from greycells.storage.structs import Struct, require
 from greycells.tasks.summary import counted, excerpt
-from greycells.tasks.supervised.ensemble import Batch, Which, groups_of
 from greycells.tasks.supervised.feeding import feed_numbers, feed_words
 from greycells.tasks.supervised.network import Source
 from greycells.tasks.supervised.scaling import Scaling
+from greycells.training.ensemble import Batch, Which, groups_of
 
 logger = logging.getLogger("greycells")
 

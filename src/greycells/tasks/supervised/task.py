@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -16,13 +15,15 @@ from greycells.backends import make_backend
 from greycells.backends.protocol import Array
 from greycells.checks import whole_number
 from greycells.data.ragged import Ragged
-from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
 from greycells.networks.executor import Executor, Key
 from greycells.networks.tape import Tensor
 from greycells.tasks.finite import first_not_finite, not_finite
 from greycells.tasks.summary import counted
-from greycells.tasks.supervised.ensemble import (
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
+from greycells.tasks.task import Task
+from greycells.training.budget import FEWEST_STEPS, SECONDS, schedule_for, step_seconds
+from greycells.training.ensemble import (
     CALIBRATION,
     FOLDS,
     Batch,
@@ -30,19 +31,16 @@ from greycells.tasks.supervised.ensemble import (
     Examples,
     ExamplesObjective,
     HeldOut,
-    Hyperparameters,
     Loss,
     Which,
-    folds,
+    hold_out,
     within,
 )
-from greycells.tasks.task import FLOPS_A_SECOND, Task
 from greycells.training.estimator import Layout, Schema
 from greycells.training.ranks import ALONE, Ranks, current_ranks
-from greycells.training.schedule import Schedule, affordable_validations
+from greycells.training.schedule import Schedule
 from greycells.training.validation import Validation
 
-FEWEST_STEPS = 300
 MOST_MEMBERS = 5
 
 Data = TypeVar("Data")
@@ -53,7 +51,7 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
     """`members` is how many networks answer together; by default, as many as there is time for."""
 
     hyperparameters_type: ClassVar[Any] = Hyperparameters
-    seconds: ClassVar[float] = 40.0  # roughly what a run may take on two cores, by default
+    seconds: ClassVar[float] = SECONDS
 
     members: int | None = None
 
@@ -122,38 +120,18 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
         return replace(hparams, members=int(np.clip(affordable, 1, hparams.members)))
 
     def _step_seconds(self, parameters: Parameters, positions: float) -> float:
-        """An estimate for one member, from sizes alone, so that a run can be repeated."""
-        first = within(self._scopes[0], parameters)
-        weights = sum(math.prod(p.shape) for p in first if not p.by_token)
-        return 1.5e-3 + (positions + 500) * (6 * weights + self._other_flops()) / FLOPS_A_SECOND
+        """An estimate for one member."""
+        return step_seconds(within(self._scopes[0], parameters), positions, self._other_flops())
 
     def _schedule(self, objective: Any) -> Schedule:
         hparams, steps = self.hyperparameters_, self._step_limit(objective.steps_per_epoch)
-        step_seconds = self._step_seconds(objective.parameters, objective.positions)
-        affordable = (self.max_time or self.seconds) / (hparams.members * step_seconds)
-        if steps is None:
-            wanted = max(FEWEST_STEPS, hparams.passes * objective.steps_per_epoch)
-            steps = math.ceil(
-                wanted if self.max_time else min(wanted, max(affordable, FEWEST_STEPS))
-            )
-        trained = objective.positions * (min(steps, affordable) if self.max_time else steps)
-        return Schedule(
-            steps=steps,
-            seconds=self.max_time and float(self.max_time),
-            learning_rate=hparams.learning_rate,
-            weight_decay=hparams.weight_decay,
-            max_precondition_size=int(np.clip(objective.positions, 256, 1024)),
-            validations=affordable_validations(trained, self._validated, usual=12, most=12),
-        )
+        one_member = self._step_seconds(objective.parameters, objective.positions)
+        affordable = (self.max_time or self.seconds) / (hparams.members * one_member)
+        return schedule_for(objective, hparams, steps, self.max_time, affordable, self._validated)
 
     def _objective(self, learner: Executor, examples: Examples, valid: Examples | None) -> Any:
-        members = self.hyperparameters_.members
-        if valid is None:
-            shares, which = zip(*folds(examples, members, self.hyperparameters_.seed), strict=True)
-            held_out = HeldOut(examples, which, examples, len(shares[0]) == len(examples))
-        else:
-            shares = (np.arange(len(examples)),) * members
-            held_out = HeldOut(valid, (np.arange(len(valid)),) * members, examples)
+        hparams = self.hyperparameters_
+        shares, held_out = hold_out(examples, valid, hparams.members, hparams.seed)
         ensemble, validate = self._ensemble(learner), self._validator(learner, held_out)
         return ExamplesObjective(ensemble, examples, shares, self.hyperparameters_, validate)
 
@@ -211,12 +189,3 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
     @abstractmethod
     def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         """Calibrate the ensemble, and measure the loss and the score beside a baseline."""
-
-
-def read_valid(valid: Any, read: Callable[[Any, Any], Any]) -> Any:
-    """The validation data, if there is any, read as the training data is."""
-    if valid is None:
-        return None
-    if not isinstance(valid, tuple | list) or len(valid) != 2:
-        raise InputError(f"valid must be a pair, (inputs, answers), but is {valid!r:.60}.")
-    return read(*valid)

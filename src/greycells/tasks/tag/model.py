@@ -23,23 +23,23 @@ from greycells.readers.tag_columns import TagLayout
 from greycells.storage.structs import Struct, require
 from greycells.tasks.summary import counted, excerpt, listed_counts
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
-from greycells.tasks.supervised.ensemble import (
+from greycells.tasks.supervised.feeding import cross_entropy, feed_words
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
+from greycells.tasks.supervised.network import TIME
+from greycells.tasks.supervised.reading import same_length
+from greycells.tasks.supervised.task import MOST_MEMBERS, Supervised
+from greycells.tasks.tag.network import require_tagger, tagger
+from greycells.tasks.tag.spans import Scheme
+from greycells.training.ensemble import (
     Batch,
     Ensemble,
     Examples,
     HeldOut,
-    Hyperparameters,
     Loss,
     batch_size_for,
     groups_of,
 )
-from greycells.tasks.supervised.feeding import cross_entropy, feed_words
-from greycells.tasks.supervised.network import TIME
-from greycells.tasks.supervised.reading import same_length
-from greycells.tasks.supervised.task import MOST_MEMBERS, Supervised, read_valid
-from greycells.tasks.tag.network import require_tagger, tagger
-from greycells.tasks.tag.spans import Scheme
-from greycells.training.estimator import RunOptions
+from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Comparison, Validation
 
 Sentences = list[list[str]]

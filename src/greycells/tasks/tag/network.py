@@ -11,7 +11,7 @@ from greycells.networks.language import NetworkParameters
 from greycells.networks.types import Type
 from greycells.tasks.body import Body, task_dropout
 from greycells.tasks.supervised import network as shared
-from greycells.tasks.supervised.ensemble import Hyperparameters
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
 
 
 def tagger(features: int, body: Body, hparams: Hyperparameters, is_outside: Array) -> Graph:

@@ -28,21 +28,14 @@ from greycells.readers.corpus import Corpus
 from greycells.readers.pair_columns import PairLayout
 from greycells.storage.structs import Struct, require_array
 from greycells.tasks.summary import counted, excerpt
-from greycells.tasks.supervised.ensemble import (
-    Batch,
-    Ensemble,
-    Examples,
-    HeldOut,
-    Hyperparameters,
-    Loss,
-    groups_of,
-)
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.reading import as_items, same_length
-from greycells.tasks.supervised.task import Supervised, read_valid
+from greycells.tasks.supervised.task import Supervised
 from greycells.tasks.translate.metrics import translation_scores
 from greycells.tasks.translate.network import check_graph, inputs_of, translation_graph
 from greycells.tasks.translate.search import translate
-from greycells.training.estimator import RunOptions
+from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, groups_of
+from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Comparison, Validation
 
 LONGEST_SENTENCE = 5_000  # characters; attention's cost grows with the square of the length

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from msgspec import Meta
 from numpy.typing import NDArray
 
 from greycells.backends.protocol import Array, Backend
@@ -25,11 +24,8 @@ from greycells.networks.executor import Executor, Key, Plan
 from greycells.networks.language import NetworkParameters
 from greycells.networks.operations import Input
 from greycells.networks.tape import Steps, Tape, Tensor
-from greycells.storage.structs import Rate, Size, Struct
-from greycells.tasks.hyperparameters import Layers, Seed, Width
 from greycells.training.objective import StepOutput
 from greycells.training.ranks import ALONE, Ranks, current_ranks
-from greycells.training.schedule import Amount
 from greycells.training.validation import Validation
 
 FOLDS = 10
@@ -41,19 +37,19 @@ CALIBRATION = "calibration"
 Which = NDArray[np.int64]
 
 
-class Hyperparameters(Struct, frozen=True):
-    """The networks' sizes, and how they learn."""
+class Learning(Protocol):
+    """The hyperparameters that say how a network learns from examples."""
 
-    hidden_size: Width
-    embedding_size: Width
-    layers: Layers
-    dropout: Rate
-    batch_size: Size
-    learning_rate: Amount
-    weight_decay: Amount
-    passes: Amount  # over the examples, unless the time runs out first
-    members: Annotated[int, Meta(ge=1, le=FOLDS)] = 1
-    seed: Seed = 0
+    @property
+    def batch_size(self) -> int: ...
+    @property
+    def learning_rate(self) -> float: ...
+    @property
+    def weight_decay(self) -> float: ...
+    @property
+    def passes(self) -> float: ...
+    @property
+    def seed(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -267,15 +263,36 @@ class HeldOut:
         return self.examples.answers_of(np.concatenate(self.which))
 
 
+def hold_out(
+    examples: Examples, valid: Examples | None, members: int, seed: int
+) -> tuple[Sequence[Which], HeldOut]:
+    """What each member learns from, and is validated on: a fold, unless `valid` is given."""
+    if valid is None:
+        shares, which = zip(*folds(examples, members, seed), strict=True)
+        return shares, HeldOut(examples, which, examples, len(shares[0]) == len(examples))
+    which = (np.arange(len(valid)),) * members
+    return (np.arange(len(examples)),) * members, HeldOut(valid, which, examples)
+
+
+class Members(Protocol):
+    """What the objective needs of an `Ensemble`."""
+
+    backend: Backend
+    parameters: Parameters
+    scopes: Sequence[str]
+
+    def mean_loss(self, tape: Tape, scope: str, batch: Batch) -> float: ...
+
+
 class ExamplesObjective:
     """A step gives each member a batch of its own examples."""
 
     def __init__(
         self,
-        ensemble: Ensemble,
+        ensemble: Members,
         examples: Examples,
         shares: Sequence[Which],
-        hparams: Hyperparameters,
+        hparams: Learning,
         validate: Callable[[], Validation],
     ) -> None:
         self.ensemble, self.examples, self.shares = ensemble, examples, shares

@@ -1,0 +1,25 @@
+"""What is chosen for an ensemble, by the user or by the data's size."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from greycells.storage.structs import Rate, Size, Struct
+from greycells.tasks.hyperparameters import Layers, Seed, Width
+from greycells.training.ensemble import FOLDS
+from greycells.training.schedule import Amount
+
+
+class Hyperparameters(Struct, frozen=True):
+    """The networks' sizes, and how they learn."""
+
+    hidden_size: Width
+    embedding_size: Width
+    layers: Layers
+    dropout: Rate
+    batch_size: Size
+    learning_rate: Amount
+    weight_decay: Amount
+    passes: Amount  # over the examples, unless the time runs out first
+    members: Annotated[int, Meta(ge=1, le=FOLDS)] = 1
+    seed: Seed = 0
