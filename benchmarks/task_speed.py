@@ -15,8 +15,8 @@ from torch_tasks import labelled, stepper, twin_of, untrained
 
 from greycells import Classifier, Forecaster, Regressor, Tagger, Translator
 from greycells.networks.tape import Tape
-from greycells.tasks.supervised.ensemble import Batch, predicted
 from greycells.tasks.translate.search import translate
+from greycells.training.ensemble import Batch, predicted
 
 PREDICTED = 1024
 

@@ -12,6 +12,7 @@ from greycells import (
     Forecaster,
     InputError,
     LanguageModel,
+    Network,
     Regressor,
     Tagger,
     TrainingError,
@@ -228,3 +229,22 @@ def test_ranks_with_different_init_models_stop_at_the_start():
     models = [fitted("text", {"seed": seed, "steps": 1})[0] for seed in (0, 1)]
     for error in on_ranks(2, lambda rank: LanguageModel(init=models[rank]).fit(TEXT)):
         assert "differ in the init model" in str(error)
+
+
+@pytest.mark.parametrize(("loss", "batch_size"), [("mse", 7), ("ctc", 7), ("mse", 2)])
+def test_a_network_is_fitted_from_the_first_ranks_weights(loss, batch_size):
+    y = [
+        [1 + i % 3] if loss == "ctc" else np.tanh(s[::2, :1]) * [1, 2, 3, 4]
+        for i, s in enumerate(STEPS)
+    ]
+
+    def trained(rank):
+        net = Network(strided, 3, 4, seed=rank, threads=1)
+        return net.fit(STEPS, y, loss, steps=12, batch_size=batch_size)
+
+    alone = trained(0)
+    for net in on_ranks(3, trained):
+        for name, weight in alone.state_dict().items():
+            np.testing.assert_allclose(net.state_dict()[name], weight, atol=2e-4)
+        np.testing.assert_allclose(losses(net), losses(alone), rtol=1e-4)
+        assert net.info()["baseline_score"] == pytest.approx(alone.info()["baseline_score"])

@@ -22,7 +22,8 @@ from greycells.networks.tracing import trace
 from greycells.storage.model_file import ModelFile
 from greycells.storage.structs import from_plain, to_plain
 
-_Length = Annotated[int, Meta(ge=1, le=10_000)]
+_Length: Any = Annotated[int, Meta(ge=1, le=10_000)]
+_Members: Any = Annotated[int, Meta(ge=1, le=10)]
 _NORMAL = [NormalDist().inv_cdf(level) for level in np.linspace(0.01, 0.99, 99)]
 
 
@@ -36,9 +37,7 @@ def upgrade(file: ModelFile) -> None:
         **{key: old[key] for key in ("seasons", "rows", "structures")},
     }
     file.description["schema"] = {"design": design, "records": _records(old["series"])}
-    members = from_plain(
-        file.description["hyperparameters"]["members"], Annotated[int, Meta(ge=1, le=10)]
-    )
+    members = from_plain(file.description["hyperparameters"]["members"], _Members)
     file.description["graph"] = to_plain(_graph(file.description, members))
 
     names = {"doubt.": "log_scale.", "l": "recurrent.l"}

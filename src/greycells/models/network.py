@@ -28,10 +28,12 @@ from greycells.networks.tape import Tape, Tensor
 from greycells.networks.tracing import NetworkLike, find_network, trace
 from greycells.storage.model_file import ModelFile, write_model
 from greycells.storage.structs import Struct, from_plain, require, to_plain
+from greycells.training.records import TrainingRecord
 
 if TYPE_CHECKING:
     from greycells.inspector import Report
     from greycells.inspector.subject import Request, Subject
+    from greycells.models.losses import LossLike
 
 State = tuple[Array, ...]
 Backward = Callable[..., tuple[Any, State, dict[str, Array]]]
@@ -40,6 +42,7 @@ Backward = Callable[..., tuple[Any, State, dict[str, Array]]]
 class _Description(Struct, frozen=True):
     graph: Graph
     precision: Literal["auto", "float32", "bfloat16", "tf32", "float64"]
+    training: TrainingRecord | None = None
 
 
 class Network:
@@ -87,6 +90,7 @@ class Network:
         self.precision, self.device = executor.backend.precision, "cpu"
         self._rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
         graph = executor.graph
+        self.record_: TrainingRecord | None = None  # of the latest `fit`
         self._captured = CapturedCalls(executor)
         self._entries = [_entry(graph, value) for value in graph.inputs]
         self._output_types = [graph.types[value] for value in graph.outputs]
@@ -228,6 +232,44 @@ class Network:
             outputs = list(map(np.array, outputs))
         return _one_or_all(outputs), tuple(np.asarray(part.value) for part in results.state)
 
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        loss: LossLike = "mse",
+        *,
+        lengths: Any = None,
+        valid: Any = None,
+        **options: Any,
+    ) -> Self:
+        """Train from the present weights on, and keep those with the best validation loss.
+
+        X:     as a call's `x`, with `lengths` if it is padded; or a list of sequences
+        y:     a target for each row of the output; a tuple for several outputs
+        loss:  "mse", "mae", "cross_entropy", "binary_cross_entropy", "ctc", a function
+               `(outputs, y)` whose values are averaged, or a tuple with one for each output
+        valid: `(X, y)` or `(X, y, lengths)`, in place of a tenth of the examples
+
+        The options are the tasks': steps, epochs, max_time, batch_size, learning_rate, seed,
+        threads, precision, device, callback, log, checkpoint and resume.
+        """
+        from greycells.models.fitting import Fitting
+
+        def keep(values: Array, record: TrainingRecord) -> None:
+            self.executor.parameters.assign(np.array(values, self.executor.backend.dtype))
+            self.record_ = record
+
+        precision = self.precision if self.precision in ("auto", "bfloat16") else "float32"
+        own = {"threads": self.threads, "precision": precision, "device": self.device}
+        fitting, run = Fitting.with_options(loss, own | options)
+        fitting.fit(self.executor, (X, y, lengths), valid, keep, self._rng, run)
+        return self
+
+    @property
+    def training_(self) -> dict[str, Any] | None:
+        """`record_`, as dicts and lists."""
+        return dict(to_plain(self.record_)) if self.record_ else None
+
     def stream(self, **options: Any) -> Stream:
         """Today's weights, to be run a sample or a block at a time. `Stream` has the options.
 
@@ -268,6 +310,7 @@ class Network:
             "input_size": self.input_size,
             "output_size": self.output_size,
             "parameters": self.executor.parameters.count,
+            **(self.record_.facts() if self.record_ else {}),
         }
 
     def save(self, path: str | Path) -> None:
@@ -283,14 +326,23 @@ class Network:
         export(model, path, stateful)
 
     def to_file(self) -> ModelFile:
-        description = to_plain(_Description(self.graph, self.precision))  # type: ignore[arg-type]
+        description = to_plain(_Description(self.graph, self.precision, self.record_))  # type: ignore[arg-type]
         return ModelFile(self.kind, description, self.state_dict())
 
     @classmethod
     def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
-        saved = from_plain(file.description, _Description)
+        """Of a checkpoint, it takes the best weights so far."""
+        description, weights = file.description, file.tensors
+        if "checkpoint" in description:
+            training = description["training"]
+            description = {"graph": description["graph"], "training": training}
+            description["precision"] = training["precision"]
+            weights = {name: array for name, array in weights.items() if "/" not in name}
+        saved = from_plain(description, _Description)
         precision = "float32" if saved.precision == "tf32" else saved.precision
-        return cls(saved.graph, threads=threads, precision=precision, weights=file.tensors)
+        network = cls(saved.graph, threads=threads, precision=precision, weights=weights)
+        network.record_ = saved.training
+        return network
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_file, (self.to_file(), self.threads), {"_rng": self._rng}

@@ -16,6 +16,8 @@ from greycells.networks.graph import Graph, Vertex
 from greycells.networks.language import recurrence
 from greycells.networks.operations import Input
 from greycells.storage.model_file import ModelFile
+from greycells.storage.structs import from_plain
+from greycells.training.records import TrainingRecord
 
 _SETTINGS = (
     *("input_size", "hidden_size", "layers", "bidirectional", "projection_size"),
@@ -85,16 +87,21 @@ class Recurrent(Network):
             "cell": self.cell.name,
             **self._settings,
             "parameters": self.executor.parameters.count,
+            **(self.record_.facts() if self.record_ else {}),
         }
 
     def to_file(self) -> ModelFile:
         description = {"cell": self.recurrence.equations, "settings": self._settings}
-        return ModelFile(self.kind, description, self.state_dict())
+        training = {"training": self.training_} if self.record_ else {}
+        return ModelFile(self.kind, description | training, self.state_dict())
 
     @classmethod
     def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
         cell, settings = cell_from_json(file.description["cell"]), file.description["settings"]
-        return cls(cell, **settings, threads=threads, weights=file.tensors)
+        layer = cls(cell, **settings, threads=threads, weights=file.tensors)
+        if "training" in file.description:
+            layer.record_ = from_plain(file.description["training"], TrainingRecord)
+        return layer
 
     def __repr__(self) -> str:
         changed = [f"{name}={value!r}" for name, value in self._settings.items() if value]
