@@ -408,7 +408,7 @@ def test_the_keyboard_reaches_every_control(page):
 def test_tokens_labels_and_names_stay_text(case, show):
     model = LanguageModel(cell="lstm", hidden_size=12, steps=2, seed=0).fit(MARKUP * 9)
     data = model.inspect(MARKUP + "<§>", name=MARKUP + "\udcff", compare={MARKUP: model}).data
-    data["strands"][0]["tokens"][0] = data["embeddings"]["labels"][0] = data["answer"] = MARKUP
+    data["inputs"][0]["tokens"][0] = data["embeddings"]["labels"][0] = data["answer"] = MARKUP
     page = show(Report(data).html)
     assert page.title().startswith(MARKUP) and page.text_content("h1").startswith(MARKUP)
     assert token(page, "#unit-text", 0).text_content() == MARKUP

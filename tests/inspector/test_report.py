@@ -237,7 +237,7 @@ def test_the_command_compares_models_and_replaces_nothing_unasked(case, tmp_path
         case("language")[0].save(path)
     arguments = *paths[:2], "--compare", paths[2], "--prompt", "the cell", "-o"
     run(*arguments, page)
-    assert all(f'"name": "{path.name}"' in page.read_text("utf-8") for path in paths)
+    assert all(f'"name":"{path.name}"' in page.read_text("utf-8") for path in paths)
     with pytest.raises(InputError, match="already exists"):
         run(*arguments, page)
     with pytest.raises(InputError, match="also an input"):

@@ -86,10 +86,12 @@ class NetworkSubject(Subject[Inspectable]):
 
     def _lines(self, output: int) -> dict[str, Any]:
         taps, types = self.taps, self.graph.types
-        index, steps = taps.origins(output)
+        index, steps = taps.origins(taps.before_head(output))
         if types[output].axis.is_time:
             order = np.argsort(steps, kind="stable")
-            return output_lines("outputs", steps[order], taps[output].value[order], index)
+            parts = [rows.value[:, :MOST_LINES].copy() for *_, rows in taps.head(output, order)]
+            found = output_lines("outputs", steps[order], np.concatenate(parts), index)
+            return found | {"total": types[output].width}
         sources = taps.sources([output])
         first = next(value for value in sources if sources[value] == index)
         length = len(taps[first].value)

@@ -23,6 +23,7 @@ def packed(data: dict[str, Any]) -> Packed:
     strands = [
         strand
         | {
+            "tokens": None,  # the page takes them from the input's
             "x": _rounded(strand["x"], bits) if strand["cell"] else None,
             "layers": [
                 layer

@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from greycells.inspector.packing import packed
 
 PAGE = Path(__file__).with_name("page")
+_INDENT = re.compile(r"^ +", re.MULTILINE)
 _IMPORT = re.compile(r'^import [^;]*"\./([\w.]+)";\n', re.MULTILINE)
 
 
@@ -16,11 +17,13 @@ def render(data: dict[str, Any]) -> str:
     environment = Environment(
         loader=FileSystemLoader(PAGE), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    style = "".join(path.read_text("utf-8") for path in sorted(PAGE.glob("*.css")))
     page = environment.get_template("report.html").render(
         **data,
         packed=packed(data),
-        style="".join(path.read_text("utf-8") for path in sorted(PAGE.glob("*.css"))),
-        script=_with_imports("main.js", set()),
+        style=_INDENT.sub("", style),
+        script=_INDENT.sub("", _with_imports("main.js", set())),
     )
     return page.encode(errors="replace").decode()  # a file's name may hold lone surrogates
 

@@ -146,12 +146,13 @@ def _measured(
 
 def _outline(subject: Subject[Any]) -> list[dict[str, str]]:
     """The layers, in the order in which they run."""
-    graph = subject.graph
-    return [
-        {"name": subject.short(graph.name_of(value) or ""), "layer": words}
-        for value in graph.needed(subject.outputs)
-        if (words := described(graph, value))
-    ]
+    graph, layers = subject.graph, []
+    for value in graph.needed(subject.outputs):
+        if words := described(graph, value):
+            has_weights = getattr(graph.vertices[value].operation, "name", None) in graph.names
+            name = subject.short(graph.name_of(value) or "") if has_weights else ""
+            layers.append({"name": "" if words.startswith(name) else name, "layer": words})
+    return layers
 
 
 def _gradients(title: str, subject: Subject[Any], trace: LayerTrace) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from math import prod
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, runtime_checkable
 
@@ -84,14 +85,16 @@ class Subject(ABC, Generic[Model]):
         self.named = {self.short(name): v for name, v in shown if name.startswith(self.scope)}
         self._values = graph.needed([*self.outputs, *self.named.values()])
         if not graph.all(ops.Recurrence, self._values):
-            layers = graph.all(ops.Embedding, self._values) + graph.all(
-                ops.Convolution, self._values
-            )
-            layers += [each for each in graph.all(ops.Linear, self._values) if not each[1].by_token]
-            results = {
-                self.short(layer.name): value for value, layer in sorted(layers)[:MOST_NAMED]
-            }
-            self.named = results | self.named or {"output": self.outputs[0]}
+            self.named = self._layer_results() | self.named or {"output": self.outputs[0]}
+
+    def _layer_results(self) -> dict[str, int]:
+        """By their layers' names, but for those that are as wide as a vocabulary."""
+        results = {}
+        for value, layer in self.graph.all(ops.Operation, self._values):
+            match layer:
+                case ops.Embedding() | ops.Convolution() | ops.Linear(by_token=False):
+                    results[self.short(layer.name)] = value
+        return dict(islice(results.items(), MOST_NAMED))
 
     @abstractmethod
     def read(self) -> tuple[Sequence[Tensor], Sequence[Labels]]:
@@ -158,7 +161,7 @@ class Subject(ABC, Generic[Model]):
 
     def table(self, embedding: int | None) -> Array:
         assert embedding is not None
-        return self.executor.weights[embedding].rows  # type: ignore[no-any-return]
+        return self.executor.weights[embedding].rows
 
     def short(self, name: str) -> str:
         """A name without the scopes that a task has put it in."""

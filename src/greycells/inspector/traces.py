@@ -37,7 +37,7 @@ class LayerTrace:
 
     @property
     def stack(self) -> Stack:
-        return self.executor.weights[self.value]  # type: ignore[no-any-return]
+        return self.executor.weights[self.value]
 
     @property
     def argument(self) -> int:

@@ -14,7 +14,7 @@ import {
 } from "./dom.js";
 
 const MARGIN = { right: 14, top: 12, bottom: 40, title: 18 };
-const [LETTER, SLANTED] = [7.5, 14]; // pixels across, for a letter and for a slanted word
+const [LETTER, SLANTED] = [7.5, 11]; // pixels across, for a letter and for a slanted word
 
 export function roundGap(rough) {
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -35,11 +35,13 @@ function extent(values, least) {
 const powerOfTen = (exponent) =>
   exponent ? ["10", svg("tspan", { dy: -5, class: "exponent" }, figure(exponent))] : "1";
 
+export const STEP_NAMES = { words: "word", running: "token", dates: "time", numbers: "step" };
+
 // The axis for an input, whose steps have labels.
 export const stepAxis = ({ tokens, style }) => ({
   labels: style === "numbers" ? undefined : tokens,
   style,
-  xLabel: { words: "word", running: "token", dates: "date", numbers: "step" }[style],
+  xLabel: STEP_NAMES[style],
 });
 
 // `show` takes `series`, each with xs and ys, and perhaps a name, `bars`, `dots`, or a band from
@@ -121,11 +123,15 @@ export class Chart {
     const longest = LETTER * largest(words.map((word) => [...word].length));
     const isSlanted = longest > each;
     const isWorded = words.length > 0 && (!isSlanted || each >= SLANTED);
-    const extra = isWorded && isSlanted ? 0.8 * longest - 6 : 0;
+    const extra = isWorded && isSlanted ? 0.9 * longest - 6 : 0;
     this.plot.setAttribute("height", this.height + extra);
+    const angle = each < 1.5 * SLANTED ? -90 : -60;
     const word = (step, i) => {
       const x = this.x(step);
-      const slanted = { class: "end tick", transform: `translate(${x + 4} ${y - 6}) rotate(-60)` };
+      const slanted = {
+        class: "end tick",
+        transform: `translate(${x + 4} ${y - 6}) rotate(${angle})`,
+      };
       return svg("text", isSlanted ? slanted : { class: "middle tick", x, y }, words[i]);
     };
     const title = isText(style) && !isWorded ? `${xLabel} number` : xLabel;

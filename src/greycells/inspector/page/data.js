@@ -51,6 +51,7 @@ export const data = await unpacked();
 // Every direction of every layer, each knowing its strand: a recurrent layer's trace, or some
 // named values, which have no cell.
 export const layers = data.strands.flatMap((strand) => {
+  strand.tokens = strand.origins.map((step) => data.inputs[strand.input].tokens[step]);
   strand.x &&= new Signal("x", strand.x);
   return strand.layers.map((layer, index) => {
     const signals = new Map(layer.signals.map(([name, own]) => [name, new Signal(name, own)]));

@@ -1,5 +1,5 @@
 // Units by time, a pixel for each value.
-import { roundGap } from "./chart.js";
+import { roundGap, STEP_NAMES } from "./chart.js";
 import { colourKey, NEGATIVE, POSITIVE } from "./colour.js";
 import { byId, clamp, html, onResize, range, visible } from "./dom.js";
 import { choose, follow, state } from "./state.js";
@@ -51,7 +51,8 @@ export function showHeatmap() {
   const [column, row] = [html("i", { class: "column" }), html("i", { class: "row" })];
   const [times, units] = [html("div", { class: "times" }), html("div", { class: "units" })];
   const area = html("div", { class: "area" }, canvas, column, row);
-  host.append(units, area, times);
+  const title = html("div", { class: "times title" });
+  host.append(units, area, times, title);
   let width = area.clientWidth;
   let shown = {};
 
@@ -65,6 +66,7 @@ export function showHeatmap() {
       shown = { signal, first, count, width };
       paintHeat(canvas, signal, first, count);
       times.replaceChildren(...timeLabels(first, count, width));
+      title.textContent = STEP_NAMES[state.layer.strand.style];
       units.replaceChildren(...[0, "unit", signal.units - 1].map((text) => html("span", {}, text)));
       byId("heat-key").replaceChildren(colourKey(signal.signed ? -signal.scale : 0, signal.scale));
       byId("whole-label").hidden = signal.steps <= room;

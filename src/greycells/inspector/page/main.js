@@ -13,10 +13,13 @@ import { showToolbar } from "./toolbar.js";
 import { showTraining } from "./training.js";
 import { showUnrolled } from "./unrolled.js";
 
-// Where the answer is given, if that is at the end; or else where there is something to remember.
+// At the end of an input, if that is where the answer is given or if no layer reads it step by
+// step; or else some way in, where there is already something to remember.
 const answersAtEnd = ["classes", "estimates"].includes(data.predictions.kind);
-const opening = ({ tokens }) =>
-  answersAtEnd ? tokens.length - 1 : Math.min(40, Math.floor(tokens.length / 2));
+const opening = ({ tokens }, index) =>
+  answersAtEnd || !data.strands.some(({ input }) => input === index)
+    ? tokens.length - 1
+    : Math.min(40, Math.floor(tokens.length / 2));
 choose({ places: data.inputs.map(opening) });
 
 showToolbar();

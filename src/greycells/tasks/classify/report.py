@@ -18,7 +18,7 @@ class TaskSubject(SequenceSubject[Classifier]):
 
     @cached_property
     def probabilities(self) -> Array:
-        return self.model.predict_proba([self.example])[0]  # type: ignore[no-any-return]
+        return self.model.predict_proba([self.example])[0]
 
     @property
     def likeliest(self) -> Array:

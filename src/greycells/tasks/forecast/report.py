@@ -17,6 +17,7 @@ from greycells.tasks.forecast.columns import observed
 from greycells.tasks.forecast.model import QUANTILES, Forecaster
 
 MOST_ASKED = 100  # steps of the horizon
+FEWEST_ROWS = 28  # of history, whose parts in the baseline are shown
 
 
 class TaskSubject(Subject[Forecaster]):
@@ -29,21 +30,21 @@ class TaskSubject(Subject[Forecaster]):
     wanted = "a history to go on from"
 
     def read(self) -> tuple[Sequence[Tensor], Sequence[Labels]]:
-        layout, forecasts = self.model.layout, self.model._coming(self.given, QUANTILES)
+        layout = self.model.layout
         all_series, self.windows = self.model.coming_windows(self.given)
         self.which = np.array([self.one_of(range(len(self.windows.rows)))])
         place, self.target = divmod(int(self.which[0]), len(layout.targets))
-        self.series, self.forecast = all_series[place], forecasts.values[place, self.target]
+        self.series = all_series[place]
+        (self.forecast,) = self.model._forecasts(self.windows, np.array(QUANTILES), self.which)
         self.rows, self.trust = observed(self.series, layout), self.model.info()["trust_in_network"]
         self.baseline = self.windows.tracks[self.which[0]].baseline
         self.ahead = spread(len(self.forecast), MOST_ASKED)
 
         framing, batch = self.windows.framing, self.windows.take(self.which)
-        read = max(self.windows.lags, self.baseline.structure.level_span, 14)
         labels = [
             self._dates(np.arange(-framing.past, framing.future) * framing.segment, "segments"),
             self._dates(np.arange(-framing.lookback, framing.ahead), "single rows"),
-            self._dates(np.arange(-self._kept(read), 0), "history"),
+            self._dates(np.arange(-self._kept(max(self.windows.lags, FEWEST_ROWS)), 0), "history"),
         ]
         self.notes.append(
             f"The forecast is a linear baseline's, plus {self.trust:.0%} of a network's correction."
@@ -60,7 +61,7 @@ class TaskSubject(Subject[Forecaster]):
     def answer(self) -> str:
         (date,), (value, low, high) = self._dates(np.zeros(1, int)).tokens, self.forecast[0]
         who = "It" if self.trust else "The baseline alone"
-        return f"{who} forecasts {value:.5g} for {date}, and {low:.5g} to {high:.5g} is likely."
+        return f"{who} forecasts {value:.5g} for {date} ({low:.5g} to {high:.5g})."
 
     def targets(self) -> list[Targets]:
         names = [f"the network's correction for {date}" for date in self._dates(self.ahead).tokens]
@@ -81,6 +82,7 @@ class TaskSubject(Subject[Forecaster]):
         weights += of_level * (np.arange(count, 0, -1) <= span)
         parts = weights * self._around(self.windows.residuals, count, 0)
         whole = self.windows.baselines(self.which)[0, self.ahead, None]
+        level = f" Its level is the mean departure of the last {span:,} rows." * (span > count)
         return Saliency(
             input=len(self.labels) - 1,
             names=[f"the baseline's forecast for {day}" for day in self._dates(self.ahead).tokens],
@@ -91,7 +93,8 @@ class TaskSubject(Subject[Forecaster]):
             signed=True,
             note="The baseline starts from the trend and seasons, which Predictions draws, and "
             "carries on the latest departures from them. A row's saliency is how much lower the "
-            "forecast would be without its departure: orange raises it, and blue lowers it.",
+            "forecast would be without its departure: orange raises it, and blue lowers it."
+            + level,
         )
 
     def predictions(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from greycells.inspector.gradients import STEPS, affordable_windows
 from greycells.inspector.inputs import Labels
 from greycells.inspector.saliency import Targets, of_log_probability
 from greycells.inspector.subject import Request, Subject
-from greycells.inspector.taps import as_sequence
+from greycells.inspector.taps import as_sequence, flops
 from greycells.inspector.traces import MOST_STEPS, LayerTrace
 from greycells.networks.tape import Tensor
 from greycells.tasks.language.model import LanguageModel
 from greycells.tasks.language.text import Source
 
 SAMPLE = 300  # tokens
+SAMPLING_WORK = 2e9  # floating-point operations, for the text on which gradients are measured
 SUCCESSORS = 8
 TEMPERATURES = (0.1, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
 ENOUGH = 50 * MOST_STEPS  # characters, which make more tokens than are shown
@@ -60,14 +62,20 @@ class TaskSubject(Subject[LanguageModel]):
 
     def gradient_windows(self, trace: LayerTrace) -> tuple[Array, str]:
         """Its own text is like what it learned from, and is the same whatever the prompt."""
-        ids = self._ids(self.model.generate(length=STEPS * affordable_windows(trace), seed=0))
+        ids = self._own_ids
         windows = self.probe(trace, lambda value, rows: self.table(value)[np.resize(ids, rows)])
         return windows, "the model's own sample, whatever the input"
+
+    @cached_property
+    def _own_ids(self) -> Array:
+        affordable = int(SAMPLING_WORK / flops(self.executor, self.graph.needed(self.outputs)))
+        windows = min(max(map(affordable_windows, self.traces)), max(1, affordable // STEPS))
+        return self._ids(self.model.generate(length=STEPS * windows, seed=0))
 
     def targets(self) -> list[Targets]:
         ((*_, last),) = self.taps.head(self.outputs[0], np.array([len(self.ids) - 1]))
         following, label = np.append(self.ids[1:], last.value.argmax()), self.model.tokenizer_.label
-        names = [f"“{label(token)}” coming next" for token in following]
+        names = [f"“{label(token)}” coming next" for token in following.tolist()]
         quantity, rows = "the token's log-probability", np.arange(len(names))
         return [Targets(self.outputs[0], quantity, names, rows, of_log_probability(following))]
 
