@@ -14,7 +14,7 @@ from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph, Vertex
 from greycells.networks.tape import Steps, Tape, Tensor
 
-STEPS, MOST_WINDOWS = 100, 8
+STEPS, MOST_WINDOWS = 100, 4
 WORK = 8e6  # floating-point operations in a step, since float64 runs on the slow reference
 VANISHING, EXPLODING = 1e-3, 1e3
 

@@ -22,6 +22,7 @@ from greycells.inspector.traces import MOST_STEPS, LayerTrace, layer_traces, mos
 from greycells.networks import operations as ops
 from greycells.networks.executor import Executor
 from greycells.networks.tape import Steps, Tensor
+from greycells.networks.types import SHARED
 
 MOST_NAMED = 24  # layers whose results are shown, in a network that has no recurrent one
 
@@ -90,7 +91,8 @@ class Subject(ABC, Generic[Model]):
     def _layer_results(self) -> dict[str, int]:
         """By their layers' names, but for those that are as wide as a vocabulary."""
         results = {}
-        for value, layer in self.graph.all(ops.Operation, self._values):
+        varying = [value for value in self._values if self.graph.types[value].axis != SHARED]
+        for value, layer in self.graph.all(ops.Operation, varying):
             match layer:
                 case ops.Embedding() | ops.Convolution() | ops.Linear(by_token=False):
                     results[self.short(layer.name)] = value

@@ -46,7 +46,9 @@ class TaskSubject(Subject[Translator]):
         return [as_sequence(ids), as_sequence(before)], labels
 
     def answer(self) -> str:
-        return f"It answers “{''.join(self.translation[:-1]).strip()}”"
+        return (
+            f"It answers “{self.model.tokenizers_[1].decode(self.written[:-1].tolist()).strip()}”"
+        )
 
     def targets(self) -> list[Targets]:
         label, rows = self.model.tokenizers_[1].label, np.arange(len(self.written))
