@@ -71,15 +71,19 @@ def _names(listed: str | None) -> list[str] | None:
 
 def export(
     model: options.Model,
-    output: Annotated[Path, option("The file to write.", "FILE.onnx", "-o", "--output")],
+    output: Annotated[Path, option("The file to write.", "FILE", "-o", "--output")],
+    weights: Annotated[
+        str, option("float32, or int8 for a quarter of the size; not for ONNX.", "FORMAT")
+    ] = "float32",
     stateful: Annotated[
         bool, option("Make the states required inputs, for onnxruntime-web.", None, "--stateful")
     ] = False,
     force: options.Force = False,
 ) -> None:
-    """Write a model's network as ONNX, with its vocabulary, scaling and labels as metadata."""
+    """Write a model for use without Python. The suffix chooses: .h (C) or .onnx."""
     from greycells.storage.atomic import check_output
     from greycells.tasks.loading import load
 
     check_output(output, inputs=[model], force=force)
-    load(model).export(output, stateful=stateful)
+    if figures := load(model).export(output, weights=weights, stateful=stateful):
+        print_fields(figures)

@@ -27,6 +27,8 @@ class Exportable:
     unpadded:     the axes that take no lengths
     raw_dtype:    of outputs in the user's units; in float32, targets near 1e9 would be all alike
     onnx_outputs: writes an ONNX graph's outputs, where they are not just the network's
+    name:         of the model's class, for messages
+    stream:       the model's own, whose outputs the formats that run a step at a time give
     """
 
     kind: str
@@ -39,6 +41,8 @@ class Exportable:
     unpadded: Collection[str] = ()
     raw_dtype: type[np.floating] = np.float64
     onnx_outputs: Callable[[Writer], None] | None = None
+    name: str = "Network"
+    stream: Callable[[], Any] | None = None
 
     def carries(self, axis: str) -> bool:
         if self.carried is None:

@@ -2,34 +2,72 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from greycells.checks import one_of
 from greycells.errors import InputError, spelled
 from greycells.exports.exportable import Exportable
 from greycells.exports.extras import require
+from greycells.exports.streamed import Streamed
 from greycells.storage.atomic import write_atomically
 
+Figures = dict[str, Any]  # what the command prints
 
-def export(model: Exportable, path: str | Path, stateful: bool = False) -> None:
-    write = _format_of(path)
+
+class Request(NamedTuple):
+    model: Exportable
+    path: Path
+    weights: str
+    stateful: bool
+
+
+class Format(NamedTuple):
+    write: Callable[[Request], tuple[bytes, Figures]]
+    holds_int8: bool = False
+
+
+def export(
+    model: Exportable, path: str | Path, weights: str = "float32", stateful: bool = False
+) -> Figures:
+    chosen = _format_of(path)
+    if one_of("weights", weights, ("float32", "int8")) == "int8" and not chosen.holds_int8:
+        able = [suffix for suffix, other in _FORMATS.items() if other.holds_int8]
+        raise InputError(
+            f"Cannot write {path} with int8 weights. Leave out {spelled('weights', weights)}, "
+            f"or end its name with {' or '.join(able)}."
+        )
     if stateful and (reason := model.why_stateless):
         raise InputError(
             f"This model has no state to carry from one call to the next: {reason}. "
             f"Leave out {spelled('stateful', True)}, and give the export whole sequences."
         )
-    write_atomically(path, write(model, stateful))
+    content, figures = chosen.write(Request(model, Path(path), weights, stateful))
+    write_atomically(path, content)
+    return figures
 
 
-def _onnx(model: Exportable, stateful: bool) -> bytes:
+def _onnx(request: Request) -> tuple[bytes, Figures]:
     require("onnx", "onnx")
     from greycells.exports.onnx.file import onnx_file
 
-    return onnx_file(model, stateful)
+    return onnx_file(request.model, request.stateful), {}
 
 
-_FORMATS = {".onnx": _onnx}
+def _c(request: Request) -> tuple[bytes, Figures]:
+    from greycells.exports.c.header import Header
+
+    model = Streamed.of(request.model, request.weights, "C")
+    header = Header(model, request.path.stem)
+    return header.text().encode(), header.figures() | model.rounding_error()
 
 
-def _format_of(path: str | Path) -> Callable[[Exportable, bool], bytes]:
+_FORMATS = {
+    ".onnx": Format(_onnx),
+    ".h": Format(_c, holds_int8=True),
+}
+
+
+def _format_of(path: str | Path) -> Format:
     if (suffix := Path(path).suffix.lower()) not in _FORMATS:
         raise InputError(
             f"Cannot write {path}: its suffix names no format. "

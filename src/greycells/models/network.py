@@ -317,13 +317,18 @@ class Network:
         file = self.to_file()
         write_model(path, file.kind, file.description, file.tensors)
 
-    def export(self, path: str | Path, *, stateful: bool = False) -> None:
-        """Write the network for another runtime. The suffix chooses the format: ".onnx".
+    def export(
+        self, path: str | Path, *, weights: str = "float32", stateful: bool = False
+    ) -> dict[str, Any]:
+        """Write the network for another runtime, and return the figures that the command prints.
 
-        With `stateful`, the states are required inputs, as onnxruntime-web needs.
+        The suffix chooses the format: ".h" for C, or ".onnx".
+
+        weights:  "float32"; or "int8", a quarter of the size, whose error is among the figures
+        stateful: whether ONNX's states are required inputs, as onnxruntime-web needs
         """
         model = Exportable(self.kind, self.executor, importable=True, every_state=True)
-        export(model, path, stateful)
+        return export(model, path, weights, stateful)
 
     def to_file(self) -> ModelFile:
         description = to_plain(_Description(self.graph, self.precision, self.record_))  # type: ignore[arg-type]

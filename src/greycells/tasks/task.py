@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -108,12 +108,15 @@ class Task(Estimator):
         subject: type[Subject[Any]] = own.TaskSubject if own else NetworkSubject
         return subject(self, self.executor_, request)
 
-    def export(self, path: str | Path, *, stateful: bool = False) -> None:
+    def export(
+        self, path: str | Path, *, weights: str = "float32", stateful: bool = False
+    ) -> dict[str, Any]:
         """As `Network.export`, with the vocabulary, scaling and labels as metadata."""
         self._require_fitted()
         own = TASKS[self.kind].optional("exporting")
         model = own.exportable(self) if own else Exportable(self.kind, self.executor_)
-        export(model, path, stateful)
+        model = replace(model, name=type(self).__name__, stream=self.stream)
+        return export(model, path, weights, stateful)
 
     @classmethod
     def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:

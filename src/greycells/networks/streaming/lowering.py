@@ -17,6 +17,7 @@ from greycells.networks.executor import Executor, Key
 from greycells.networks.graph import Graph
 from greycells.networks.operations.embedding import MOST_IN_TABLE
 from greycells.networks.streaming.builder import Clock, Layers, Pending, Ring, StreamBuilder
+from greycells.networks.streaming.centres import centred, uncentred
 from greycells.networks.streaming.rules import RULES, Site
 from greycells.networks.streaming.tables import tabulated
 from greycells.networks.tape import Tape
@@ -29,12 +30,14 @@ class Port(NamedTuple):
     width: int
     table: Array | None = None  # of tokens: each one's features
     centre: Array | None = None  # of raw values: what the stages leave out, for float32's sake
+    spread: Array | None = None  # of a raw input, in training
 
 
 @dataclass(frozen=True)
 class Lowered:
     """The stages read the inputs side by side, and the last one gives the outputs likewise."""
 
+    executor: Executor
     builder: StreamBuilder
     inputs: list[Port]
     outputs: list[Port]
@@ -52,14 +55,22 @@ class Lowered:
         return Stages(stages, size, table)
 
 
-def lowered(executor: Executor, wanted: Sequence[Key] | None = None) -> Lowered:
-    """Of today's weights, for the wanted values or the graph's outputs."""
+def lowered(
+    executor: Executor, wanted: Sequence[Key] | None = None, centres_inside: bool = False
+) -> Lowered:
+    """Of today's weights, for the wanted values or the graph's outputs.
+
+    With `centres_inside`, the stages themselves deal with the centres and with missing values.
+    """
     if not isinstance(executor.parameters.values, np.ndarray):
         executor = executor.on(make_backend())
     graph, plan = executor.graph, executor.plan(wanted)
     _check_causal(graph, plan.values)
     inputs, values = _inputs(executor, plan.values)
     stream = StreamBuilder(sum(port.width for port in inputs))
+    for value, port in zip(graph.inputs, inputs, strict=True):
+        if centres_inside and port.centre is not None:
+            values[value] = centred(stream, values[value], port.centre)
     uses = Counter([*plan.wanted, *(arg for v in plan.values for arg in graph.vertices[v].args)])
     clocks: dict[Axis, Clock] = {}
     for value in plan.values:
@@ -76,11 +87,6 @@ def lowered(executor: Executor, wanted: Sequence[Key] | None = None) -> Lowered:
         elif uses[value] > 1 and graph.types[value].axis != SHARED:
             values[value] = stream.source(values[value])
 
-    result = stream.source(
-        [piece for value in plan.wanted for piece in stream.pieces(values[value])]
-    )
-    if result != len(stream.stages) or not result:
-        stream.elementwise(lambda x: x, [result])
     outputs = [
         Port(
             graph.types[value].width,
@@ -90,7 +96,17 @@ def lowered(executor: Executor, wanted: Sequence[Key] | None = None) -> Lowered:
         else Port(graph.types[value].width)
         for value in plan.wanted
     ]
-    return Lowered(stream, inputs, outputs, list(zip(plan.states, stream.states, strict=True)))
+    pieces = []
+    for value, port in zip(plan.wanted, outputs, strict=True):
+        found = values[value]
+        if centres_inside and port.centre is not None:
+            found = uncentred(stream, found, port.centre)
+        pieces += stream.pieces(found)
+    result = stream.source(pieces)
+    if result != len(stream.stages) or not result:
+        stream.elementwise(lambda x: x, [result])
+    states = list(zip(plan.states, stream.states, strict=True))
+    return Lowered(executor, stream, inputs, outputs, states)
 
 
 def _check_causal(graph: Graph, values: list[int]) -> None:
@@ -131,10 +147,10 @@ def _inputs(executor: Executor, needed: list[int]) -> tuple[list[Port], dict[int
             ports.append(Port(table.shape[1], table))
             widths |= {v: own.shape[1] for v, own in tables.items()}
         else:
-            centres = [op.centre for _, op in graph.all(ops.Standardize, readers)]
-            if found.kind == "raw" and len(centres) != 1:
+            scalings = [(op.centre, op.spread) for _, op in graph.all(ops.Standardize, readers)]
+            if found.kind == "raw" and len(scalings) != 1:
                 raise InputError("This network cannot stream: an input is not scaled just once.")
-            ports.append(Port(found.width, centre=centres[0] if centres else None))
+            ports.append(Port(found.width, None, *(scalings[0] if scalings else ())))
             widths[value] = found.width
     ends = list(accumulate(widths.values()))
     values: dict[int, Any] = dict.fromkeys(graph.inputs)

@@ -50,7 +50,7 @@ class Stream:
         self._rows = self.batch or 1
         self._step_shape = (self.batch, self.output_size) if self.batch else (self.output_size,)
 
-        self._states = network.states
+        self.executor, self._states = network.executor, network.states
         self.pipeline = make_pipeline(network.stages(weights), weights, self._rows == 1, threads)
         self._renew()
         if start is None:

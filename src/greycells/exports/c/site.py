@@ -1,0 +1,28 @@
+"""What a rule is given to write one stage with."""
+
+from dataclasses import dataclass, field
+
+from greycells.exports.c.source import Source
+
+
+@dataclass
+class Site:
+    """A stage is a function that takes `steps` steps, at most MODEL_BLOCK.
+
+    Its rows are arrays of whole vectors, and it must fill its own to the last whole vector.
+
+    name:    the function's, with which those of its constants begin
+    sources: the rows that it reads, by their sources' numbers; it writes to `out`
+    states:  the array of floats for each of its states, which lasts from call to call
+    """
+
+    name: str
+    weights: str
+    constants: Source
+    sources: dict[int, str]
+    states: list[str]
+    body: Source = field(default_factory=Source)
+    summary: str = ""  # for the function's comment
+    floats: int = 0  # on the stack
+    floats_for_each_step: int = 0  # on the stack too, where blocks are longer than one step
+    multiply_adds: int = 0  # in a step

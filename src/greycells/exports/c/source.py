@@ -1,0 +1,111 @@
+"""The parts of C source: names, literals, constant arrays and blocks.
+
+Names are written with the prefix `model_` or `MODEL_`, which the header replaces with its own.
+"""
+
+import re
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from greycells.backends.protocol import Array
+
+WIDTH = 100  # of a line
+INDENT = "    "
+
+
+def identifier(text: str) -> str:
+    """Letters, digits and single underscores. A letter of another alphabet is spelled by number."""
+    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    spelled = "".join(f"u{ord(c):x}" if c.isalpha() and not c.isascii() else c for c in letters)
+    return "_".join(re.findall("[A-Za-z0-9]+", spelled))
+
+
+def quoted(text: str) -> str:
+    """A string literal that is also safe in a comment, whatever the text."""
+
+    def escaped(character: str) -> str:
+        if character.isprintable() and character.isascii() and character not in '"\\?*':
+            return character
+        known = {'"': '\\"', "\\": "\\\\", "?": "\\?", "\n": "\\n", "\t": "\\t"}
+        octal = "".join(f"\\{byte:03o}" for byte in character.encode(errors="replace"))
+        return known.get(character, octal)
+
+    return f'"{"".join(map(escaped, text))}"'
+
+
+def number(value: Any) -> str:
+    """The shortest literal that is this float32."""
+    with np.errstate(over="ignore"):
+        value = np.float32(value)
+    if np.isfinite(value):
+        return f"{value!s}f"
+    return "NAN" if np.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+
+
+def padded(width: int) -> str:
+    """The length of a row of whole vectors."""
+    return f"MODEL_PADDED({width})"
+
+
+class Source:
+    """C as it is being written, with a count of the bytes that its arrays take."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.constant_bytes = 0
+        self._depth = 0
+
+    def line(self, *lines: str) -> None:
+        self.lines += (INDENT * self._depth + line if line else "" for line in lines)
+
+    @contextmanager
+    def block(self, opening: str) -> Iterator[None]:
+        self.line(f"{opening} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    def array(self, name: str, values: Array, pad: bool = True) -> str:
+        """Define a constant array of float32 or int8, and give a pointer to its first number.
+
+        With `pad`, C fills each row up with zeros to whole vectors, however wide those are.
+        """
+        is_small = values.dtype == np.int8
+        *outer, width = values.shape
+        shape = "".join(f"[{size}]" for size in [*outer, padded(width) if pad else width])
+        kind = "int8_t" if is_small else "float"
+        with self.block(f"static const {kind} {name}{shape} MODEL_ALIGNED ="):
+            self.line(*_initialiser(values, str if is_small else number))
+        self.lines[-1] += ";"
+        self.constant_bytes += values.size * (1 if is_small else 4)
+        return f"(const {kind} *)&{name}" if outer else name
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+
+def wrapped(items: Iterable[str], indent: str = "") -> list[str]:
+    """Items with commas between them, in lines that break only between items."""
+    lines = [""]
+    for item in items:
+        if lines[-1] and len(lines[-1]) + len(item) > WIDTH - 10:
+            lines.append("")
+        lines[-1] += f"{item}, "
+    return textwrap.indent("\n".join(map(str.rstrip, lines))[:-1], indent).split("\n")
+
+
+def _initialiser(values: Array, literal: Any) -> list[str]:
+    if values.ndim == 1:
+        return wrapped(map(literal, values))
+    lines = []
+    for part in values:
+        inner = _initialiser(part, literal)
+        inner[-1] = inner[-1].removesuffix(",") + "},"
+        lines += ["{" + inner[0], *(" " + line for line in inner[1:])]
+    return lines
