@@ -145,7 +145,7 @@ def test_huge_logits_give_a_finite_loss():
 
 def test_every_form_of_the_data_gives_the_same_weights():
     def weights(x, y, **options):
-        return built(stepwise).fit(x, y, "cross_entropy", steps=3, **options)
+        return built(stepwise).fit(x, y, "cross_entropy", steps=3, valid=(X, CLASSES), **options)
 
     listed = [y[:length] for y, length in zip(CLASSES, LENGTHS, strict=True)]
     wanted = weights(LISTED, listed)

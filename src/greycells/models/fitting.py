@@ -36,8 +36,7 @@ from greycells.training.schedule import Amount, Schedule
 from greycells.training.validation import Validation
 
 PASSES, USUAL_STEPS = 30, 1_000  # by default it takes the longer of the two, if there is time
-WEIGHT_DECAY = 0.05
-FEWEST_HELD_OUT = 10  # targets; fewer would choose the best weights by luck
+FEWEST_HELD_OUT = 20  # targets; fewer would choose the best weights by luck
 
 
 class Hyperparameters(Struct, frozen=True):
@@ -146,9 +145,12 @@ class Fitting(Estimator):
     def _choose(self, examples: Examples, valid: Any, earlier: Self | None) -> Hyperparameters:
         batch_size = int(self.batch_size or batch_size_for(examples, 32, 256))
         passes = max(PASSES, USUAL_STEPS * min(1, batch_size / len(examples)))
-        rate = 0.015 * min(1, (5e3 / max(self._start.parameters.count, 1)) ** 0.25)
-        rate = float(self.learning_rate or rate)
-        return Hyperparameters(batch_size, rate, WEIGHT_DECAY, passes, self._seed())
+        weights, first = max(self._start.parameters.count, 1), examples.inputs.targets[0].rows
+        rate = float(self.learning_rate or 0.015 * min(1, (5e3 / weights) ** 0.25))
+        # With more weights than answers, cross-entropy goes on falling by growing the logits.
+        classifies = self._losses[0].targets in ("classes", "probabilities")
+        decay = 0.4 if classifies and weights > first.values.size else 0.05
+        return Hyperparameters(batch_size, rate, decay, passes, self._seed())
 
     def _graph(self) -> Graph:
         if not self._start.parameters.count:
