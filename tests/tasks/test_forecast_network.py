@@ -135,3 +135,14 @@ def test_a_graph_that_does_not_fit_the_framing_is_refused(model, tmp_path, field
     write_model(path, file.kind, file.description, file.tensors)
     with pytest.raises(InputError, match="does not fit its schema"):
         load(path)
+
+
+@pytest.mark.parametrize("forged", [{"counter": ""}, {"calendar": {"unit": "row", "stride": 9}}])
+def test_a_forged_layout_is_refused_on_resuming(tmp_path, forged):
+    frame, run = table()[["y"]], {"checkpoint": tmp_path / "run"}
+    Forecaster(horizon=2, **QUICK).fit(frame, callback=lambda progress: True, **run)
+    file = read_model(run["checkpoint"])
+    file.description["schema"]["design"]["layout"] |= forged
+    write_model(run["checkpoint"], file.kind, file.description, file.tensors)
+    with pytest.raises(InputError, match=r"counter has no name|each row must be a step"):
+        Forecaster(horizon=2, **QUICK).fit(frame, resume=True, **run)

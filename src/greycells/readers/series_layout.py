@@ -69,7 +69,10 @@ class Layout(Struct, frozen=True):
     def __post_init__(self) -> None:
         require(self.targets, "It has no target")
         require(len(set(self.columns)) == len(self.columns), "Two of its columns have one name")
+        require(self.counter != "", "Its counter has no name")
         require(not (self.date and self.counter), "It has both dates and a counter")
+        is_row_by_row = self.calendar.stride == 1 and not self.calendar.slots
+        require(self.time or is_row_by_row, "Without a time, each row must be a step")
         require(bool(self.date) == (self.calendar.unit != "row"), "Only dates have a calendar")
         require(self.date or not (self.aggregate or self.across), "It has periods but no dates")
 
