@@ -143,6 +143,11 @@ def test_huge_logits_give_a_finite_loss():
     assert (net.record_.valid_loss, net.record_.skipped) == (pytest.approx(wanted, rel=1e-5), 0)
 
 
+def test_a_loss_below_zero_is_not_taken_for_divergence():
+    net = built(stepwise).fit(X, STEPS, lambda outputs, y: (outputs - y) ** 2 - 50, steps=6)
+    assert net.record_.finished and net.record_.valid_loss < -48
+
+
 def test_every_form_of_the_data_gives_the_same_weights():
     def weights(x, y, **options):
         return built(stepwise).fit(x, y, "cross_entropy", steps=3, valid=(X, CLASSES), **options)
@@ -284,6 +289,8 @@ MISTAKES = [
     (stepwise, X, STEPS, {"loss": ("mse", "mae")}, "2 parts"),
     (stepwise, X, STEPS, {"loss": "l2"}, "one of mse, mae"),
     (stepwise, X, STEPS, {"loss": lambda outputs, y: y * 2}, "does not read the outputs"),
+    (stepwise, X, STEPS, {"loss": lambda outputs, y: 1.0}, "returns a constant"),
+    (stepwise, X, CLASSES, {"loss": lambda outputs, y: abs(outputs - y)}, "3 wide, but y is 1"),
     (stepwise, X, STEPS, {"lengths": LENGTHS + 5}, r"lengths\[0\] is"),
     (stepwise, X, STEPS, {"valid": (X, STEPS[:5])}, "In valid: y has 5"),
     (stepwise, X, STEPS, {"valid": X}, "valid must be"),

@@ -90,7 +90,7 @@ def read_arrays(
     ]
     real = _on_every_axis(graph, inputs)
 
-    count = (len(y) if isinstance(y, tuple) else 1) if together else len(losses)
+    count = (len(y) if isinstance(y, tuple) and y else 1) if together else len(losses)
     each = losses if count == len(losses) else [losses[0]] * count
     targets = [
         _target(name, part, loss, graph.types[loss.value], real, whole)
@@ -102,7 +102,7 @@ def read_arrays(
 def _parts(name: str, given: Any, count: int) -> list[tuple[str, Any]]:
     if count == 1:
         return [(name, given)]
-    if not isinstance(given, tuple) or len(given) != count or not given:
+    if not isinstance(given, tuple | list) or len(given) != count:
         raise InputError(f"{name} must be a tuple of {count} for this network, one for each.")
     return [(f"{name}[{place}]", part) for place, part in enumerate(given)]
 

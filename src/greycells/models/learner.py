@@ -99,12 +99,13 @@ class Validator:
 
     def _comparison(self, ours: Array, theirs: Array) -> Comparison:
         loss, of = self.losses[0], partial(Comparison.of, scores=ours, baseline_scores=theirs)
+        several = len(self.executor.graph.outputs) > 1
         metric, baseline = {
             "classes": ("accuracy", "always the commonest class"),
             "labels": ("label error rate", "no labels at all"),
-            "anything": ("loss", "always its mean output"),
+            "anything": ("first loss" if several else "loss", "always its mean output"),
         }.get(loss.targets) or (loss.name, self._constant[0] if self._constant else "")
-        metric += " of the first output" * (len(self.executor.graph.outputs) > 1)
+        metric += " of the first output" * (several and loss.targets != "anything")
         return of(metric, baseline=baseline, higher_is_better=loss.targets == "classes")
 
     def _mean_outputs(self) -> list[Array]:

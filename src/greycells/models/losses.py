@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from greycells.checks import one_of
 from greycells.errors import InputError
-from greycells.graph.node import CellError, Node, in_user_code, lift
-from greycells.graph.operations import softplus
+from greycells.graph.cell import located
+from greycells.graph.node import CellError, Node, in_user_code, lift, ordered
+from greycells.graph.operations import ELEMENTWISE, softplus
 from greycells.graph.tracing import at_the_users_line
 from greycells.networks import operations as ops
 from greycells.networks.builder import applied
@@ -20,6 +21,7 @@ from greycells.networks.operations.ctc import Ctc
 from greycells.networks.operations.elementwise import Term
 from greycells.networks.operations.losses import CrossEntropy, MeanLoss
 from greycells.networks.tracing import extended
+from greycells.networks.types import SHARED
 
 Function = Callable[[Any, Any], Any]
 LossLike = str | Function | Sequence[str | Function]
@@ -146,8 +148,23 @@ def _means(p: NetworkParameters, function: Function, outputs: Any, y: Any) -> li
         if result is None:
             raise CellError("The loss returns nothing. Return the values to average.")
         terms = list(map(lift, result if isinstance(result, tuple | list) else [result]))
+        if any(p.type(term).axis == SHARED for term in terms):
+            raise CellError("The loss returns a constant. Compute it from the outputs.")
+        if function not in NAMED and isinstance(outputs, Node):
+            _refuse_broadcast(p, terms, outputs, y)
         is_whole = function in (cross_entropy, ctc)  # which begin the backward pass themselves
         means = terms if is_whole else [applied(MeanLoss(), term) for term in terms]
         for mean in means:
             p.type(mean)  # so that a mistake is found while its function is known
         return means
+
+
+def _refuse_broadcast(p: NetworkParameters, terms: list[Node], outputs: Node, y: Node) -> None:
+    """One number combines with any width, which between these two is mostly a wrong shape of y."""
+    for node in ordered(terms) if p.width(outputs) != p.width(y) else ():
+        if node.op in ELEMENTWISE and {outputs, y} <= {*node.args}:
+            raise located(
+                f"The outputs are {p.width(outputs)} wide, but y is {p.width(y)}. Give y the "
+                "outputs' shape, or make the widths equal with concat or a slice.",
+                node.origin,
+            )

@@ -138,7 +138,7 @@ class Trainer:
             return
         if state.first_loss is None:
             state.first_loss = float(output.loss)
-        is_huge = output.loss > 10 * state.first_loss + 10
+        is_huge = output.loss > 10 * abs(state.first_loss) + 10
         state.bad_steps = state.bad_steps + 1 if is_huge else 0
         sums.steps += 1
         sums.items += int(output.items)

@@ -5,11 +5,12 @@ import numpy as np
 from greycells.backends.randomness import new_seed, random_bits
 from greycells.data.ragged import Ragged
 from greycells.graph.node import Node
+from greycells.models import losses
 from greycells.networks import operations as ops
 from greycells.networks.builder import applied
 from greycells.networks.language import NetworkParameters
 from greycells.networks.operations.embedding import Bags
-from greycells.networks.operations.losses import CrossEntropy, MeanLoss
+from greycells.networks.operations.losses import MeanLoss
 from greycells.networks.tape import Tensor
 from greycells.networks.types import Axis
 from greycells.tasks.supervised.network import STANDARDIZED
@@ -45,14 +46,14 @@ def feed_numbers(batch: Batch, noise: float) -> dict[str, Tensor]:
 
 def cross_entropy(classes: int, axis: Axis) -> Loss:
     def loss(p: NetworkParameters, logits: Node, y: Node) -> Node:
-        return applied(CrossEntropy(), logits, y)
+        return losses.cross_entropy(logits, y)
 
     return Loss(loss, {"y": ops.Input(classes, "tokens", axis.name)}, _feed_answers)
 
 
 def squared_error(outputs: int, axis: Axis) -> Loss:
     def loss(p: NetworkParameters, predicted: Node, y: Node) -> Node:
-        return applied(MeanLoss(), (predicted - y) * (predicted - y))
+        return applied(MeanLoss(), losses.mse(predicted, y))
 
     return Loss(loss, {"y": ops.Input(outputs, axis=axis.name)}, _feed_answers)
 
