@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -93,7 +94,9 @@ class Table:
         """One object a line, with a column for every key; `a.b` for a key inside another."""
         lines = {i: line for i, line in enumerate(text.split("\n"), 1) if line.strip()}
         records = [json_cells(f"{name}, line {i}", line) for i, line in lines.items()]
-        return cls(name, pd.DataFrame(records, dtype=object).fillna(""), list(lines))
+        # In the fullest record's order, which a key that the first one lacks would upset.
+        columns = list(dict.fromkeys(chain(max(records, key=len, default=()), *records)))
+        return cls(name, pd.DataFrame(records, None, columns, object).fillna(""), list(lines))
 
     def with_decimal(self, decimal: str | Mapping[str, DecimalMark] | None) -> Self:
         """With the decimal mark that the user gave, or the `decimal_marks` of a training table."""

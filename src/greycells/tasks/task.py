@@ -12,7 +12,6 @@ from greycells.errors import InputError, spelled
 from greycells.exports.exportable import Exportable
 from greycells.exports.formats import export
 from greycells.graph.cell import MAX_SIZE, Cell
-from greycells.layers.model import bidirectional
 from greycells.layers.stack import MAX_LAYERS
 from greycells.models.network import Network
 from greycells.networks.graph import Graph
@@ -179,3 +178,10 @@ class Task(Estimator):
         return retuned(
             earlier.executor_.graph, self.hyperparameters_.dropout, self._given_options()
         )
+
+
+def bidirectional(subject: str) -> InputError:
+    return InputError(
+        f"{subject} is bidirectional: it reads each sequence from its end too, so it cannot "
+        "stream. Give it whole sequences, or use a network of one direction."
+    )

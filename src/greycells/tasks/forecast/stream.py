@@ -9,7 +9,7 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.layers.padding import as_numbers
-from greycells.layers.stream import checked_out, refuse_where
+from greycells.networks.streaming.stream import checked_out, refuse_where
 from greycells.readers.series import Series
 from greycells.tasks.forecast.panel import LARGEST, Panel
 from greycells.tasks.forecast.windows import Which, Windows

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from greycells.backends.protocol import Array
 from greycells.data.ragged import Ragged
 from greycells.errors import InputError
-from greycells.layers.model import bidirectional
 from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph
 from greycells.networks.streaming.ports import open_stream
@@ -39,6 +38,7 @@ from greycells.tasks.supervised.reading import (
 )
 from greycells.tasks.supervised.scaling import Scaling, is_constant
 from greycells.tasks.supervised.task import Supervised
+from greycells.tasks.task import bidirectional
 from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss
 from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Comparison, Validation

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from greycells import InputError, Recurrent, from_torch, relu, tanh
+from greycells import InputError, Network, Recurrent, from_torch, relu, tanh
 from greycells.backends.stages import Rounded
 from greycells.cells import CELLS
-from greycells.layers.route import Route
-from greycells.layers.stream import Stream
+from greycells.networks.builder import applied
+from greycells.networks.operations import Softmax
 
 
 def samples(*shape, seed=0):
@@ -21,6 +21,10 @@ def samples(*shape, seed=0):
 
 def close(found, expected, tolerance=1e-5):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+
+
+def prefixed(layer):
+    return {f"r.{name}": array for name, array in layer.state_dict().items()}
 
 
 def exact_layer(cell, *sizes, **options):
@@ -144,18 +148,19 @@ def test_a_column_of_zeros_survives_int8():
 @pytest.mark.parametrize("log", [False, True])
 def test_dense_layers_a_skip_and_a_softmax(layer, batch, log):
     first, second, bias = samples(20, 10), samples(2, 20), samples(20)
-    route = Route(3)
-    route.recurrent(layer.executor.weights[1])
-    route.activation(tanh)
-    route.dense(first, bias, relu)
-    route.dense(second, None)
-    route.add_input()
-    route.softmax(log)
+
+    def function(p, x):
+        h = tanh(p.recurrent("r", x, layer.cell, layer.hidden_size, layer.layers))
+        h = p.linear("second", relu(p.linear("first", h, size=20)), size=2, bias=None)
+        return applied(Softmax(log), h + x[:2])
+
+    weights = {"first.weight": first, "first.bias": bias, "second.weight": second}
+    net = Network(function, 3, weights=weights | prefixed(layer))
     x = samples(2, 20, 3)
     logits = np.maximum(np.tanh(layer(x)[0]) @ first.T + bias, 0) @ second.T + x[..., :2]
     expected = torch.tensor(logits).log_softmax(-1).numpy()
     expected = expected if log else np.exp(expected)
-    stream = Stream(route, batch)
+    stream = net.stream(batch=batch)
     close(
         in_pieces(stream, x, 1) if batch else in_pieces(stream, x[0]),
         expected[: batch or 1].squeeze(),
@@ -166,14 +171,17 @@ def test_dense_layers_a_skip_and_a_softmax(layer, batch, log):
 @pytest.mark.parametrize("cell", ["gru", "gru_classic", "gru_norm"])
 def test_tokens(cell, tokens):
     layer, table = exact_layer(cell, 3, 10, 2), samples(tokens, 3)
-    route, ids = Route.of_tokens(table), np.arange(40).reshape(2, 20) ** 2 % tokens
-    route.recurrent(layer.executor.weights[1])
-    expected, stream = layer(table[ids])[0], Stream(route)
+    ids = np.arange(40).reshape(2, 20) ** 2 % tokens
+    net = Network(
+        lambda p, ids: p.recurrent("r", p.embedding("e", ids, tokens, 3), cell, 10, 2),
+        weights={"e.weight": table} | prefixed(layer),
+    )
+    expected, stream = layer(table[ids])[0], net.stream()
     for wrong in (tokens, -1, 2**32, 1.0):
         with pytest.raises(InputError, match="ids"):
             stream.step(wrong)
     close(in_pieces(stream, ids[0]), expected[0], 1e-4)
-    close(in_pieces(Stream(route, 2), ids, 1), expected, 1e-4)
+    close(in_pieces(net.stream(batch=2), ids, 1), expected, 1e-4)
 
 
 def test_with_out_nothing_is_allocated(layer):
