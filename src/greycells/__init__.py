@@ -7,7 +7,10 @@ from greycells.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from greycells.graph.operations import (
+        concat,
+        cos,
         exp,
+        gelu,
         layer_norm,
         log,
         maximum,
@@ -15,16 +18,20 @@ if TYPE_CHECKING:
         relu,
         rms_norm,
         sigmoid,
+        silu,
+        sin,
         softplus,
         sqrt,
+        stop_gradient,
         tanh,
+        where,
     )
     from greycells.graph.tracing import cell
     from greycells.interop.importing import import_model, onnx_nodes
     from greycells.interop.pytorch import from_torch, to_torch
     from greycells.models.network import Network
     from greycells.models.recurrent import Recurrent
-    from greycells.networks.language import concat, dropout, pool, softmax
+    from greycells.networks.language import dropout, pool, softmax
     from greycells.networks.streaming.stream import Stream
     from greycells.networks.tracing import network
     from greycells.tasks.classify.model import Classifier
@@ -50,9 +57,11 @@ __all__ = [
     "Translator",
     "cell",
     "concat",
+    "cos",
     "dropout",
     "exp",
     "from_torch",
+    "gelu",
     "import_model",
     "layer_norm",
     "load",
@@ -66,11 +75,15 @@ __all__ = [
     "relu",
     "rms_norm",
     "sigmoid",
+    "silu",
+    "sin",
     "softmax",
     "softplus",
     "sqrt",
+    "stop_gradient",
     "tanh",
     "to_torch",
+    "where",
 ]
 
 # Names are imported at first use, so that the command line starts without NumPy or LLVM.
@@ -83,7 +96,7 @@ _HOMES = {
     "Stream": "networks.streaming.stream",
     "Network": "models.network",
     "network": "networks.tracing",
-    **dict.fromkeys(("concat", "dropout", "pool", "softmax"), "networks.language"),
+    **dict.fromkeys(("dropout", "pool", "softmax"), "networks.language"),
     "Tagger": "tasks.tag.model",
     "Translator": "tasks.translate.model",
     "cell": "graph.tracing",

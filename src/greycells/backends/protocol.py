@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from greycells.backends.sequences import Sequences
 from greycells.graph.formula import Formula
+from greycells.graph.heads.program import HeadBuffer, HeadProgram
 from greycells.graph.program import Buffer, Matrix, Program
 
 Array = NDArray[Any]  # in the backend's dtype, each row contiguous
@@ -28,6 +29,18 @@ class Scan:
     tokens: Indices | None = None  # the input's row for each position, if not the position's own
     tables: Mapping[Matrix, Array] = field(default_factory=dict)  # the input times its matrices
     writes: Mapping[Buffer, Array] = field(default_factory=dict)  # any results that have a place
+
+
+@dataclass(slots=True)
+class HeadScan:
+    """A head's program, and all that it needs to run on every head of a batch of sequences."""
+
+    program: HeadProgram
+    heads: int
+    sequences: Sequences
+    reads: Mapping[HeadBuffer, Array]  # for a state, the initial value
+    writes: Mapping[HeadBuffer, Array]  # for a total, a row for each thread, to be added to
+    saved: Any = None  # for a backward program, what its forward scan returned
 
 
 @dataclass(slots=True)
@@ -82,6 +95,9 @@ class Backend(Protocol):
 
         A total comes back as several rows, which are yet to be summed.
         """
+
+    def scan_heads(self, scan: HeadScan, saving: bool = False) -> Any:
+        """Run over every step. If `saving`, returns what a backward scan needs of the states."""
 
     def apply(
         self,

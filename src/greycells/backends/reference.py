@@ -6,10 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from greycells.backends.protocol import Array, Indices, Packed, RuntimeScalar, Sampling, Scan
+from greycells.backends.protocol import (
+    Array,
+    HeadScan,
+    Indices,
+    Packed,
+    RuntimeScalar,
+    Sampling,
+    Scan,
+)
 from greycells.backends.randomness import random_bits
 from greycells.graph.evaluation import evaluate
 from greycells.graph.formula import Formula
+from greycells.graph.heads import program as heads
 from greycells.graph.node import ordered
 from greycells.graph.program import Buffer, Rows, Slot
 
@@ -74,6 +83,36 @@ class ReferenceBackend:
         for buffer, out in scan.writes.items():
             out[...] = results[buffer]
         return results | dict(scan.writes)
+
+    def scan_heads(self, scan: HeadScan, saving: bool = False) -> list[dict[Any, Array]]:
+        """What it saves is the states before each step."""
+        program, sequences = scan.program, scan.sequences
+        states = {state: scan.reads[state].copy() for state in program.states}
+        saved = []
+        for step in range(sequences.steps)[:: -1 if program.forward else 1]:
+            saved += [{state: array.copy() for state, array in states.items()}] if saving else []
+            running = np.flatnonzero(sequences.lengths > step)
+            rows = dict.fromkeys(Rows, running) | {
+                Rows.POSITION: sequences.starts[running] + step * sequences.stride,
+                Rows.SHARED: np.zeros(1, int),
+            }
+            arrays = {**scan.reads, **states, **(scan.saved[step] if scan.saved else {})}
+            loads = {
+                b: array[rows[b.rows]].reshape(len(rows[b.rows]), -1, *b.shape)
+                for b, array in arrays.items()
+            }
+            with np.errstate(all="ignore"):
+                values = heads.evaluate(program.nodes, loads.__getitem__)
+            for buffer, node in program.stores:
+                shape = len(running), scan.heads, *buffer.shape
+                value = np.broadcast_to(values[node], shape).reshape(len(running), -1)
+                if buffer.rows is Rows.TOTAL:
+                    scan.writes[buffer][0] += value.sum(axis=0)
+                else:
+                    states.get(buffer, scan.writes[buffer])[rows[buffer.rows]] = value
+        for state, array in states.items():
+            scan.writes[state][...] = array
+        return saved
 
     def apply(self, formula: Formula, *arguments: Any, rows: Indices | None = None) -> None:
         which = slice(None) if rows is None else rows

@@ -25,7 +25,7 @@ class Sequences:
         self.positions = int(self.lengths.sum())
         self.steps = int(self.lengths.max(initial=0))
         self.has_empty = not self.lengths.all()
-        self._shares: dict[int, tuple[NDArray[np.int64], int]] = {}
+        self._shares: dict[tuple[int, int], tuple[NDArray[np.int64], int]] = {}
 
     @classmethod
     def end_to_end(cls, lengths: ArrayLike) -> Sequences:
@@ -65,14 +65,17 @@ class Sequences:
         """Where these end-to-end positions come from, if the sequences begin at `starts` there."""
         return np.repeat(starts, self.lengths) + self.steps_in * stride
 
-    def shares(self, parts: int) -> tuple[NDArray[np.int64], int]:
-        """Bounds that cut `longest_first` into equal shares of steps; and the most rows in one."""
-        if parts not in self._shares:
-            lengths = self.longest_first[:, 2]
+    def shares(self, parts: int, heads: int = 1) -> tuple[NDArray[np.int64], int]:
+        """Bounds that cut `longest_first` into equal shares of steps; and the most rows in one.
+
+        With several `heads`, each sequence counts as so many in a row.
+        """
+        if (parts, heads) not in self._shares:
+            lengths = self.longest_first[:, 2].repeat(heads)
             middles = np.cumsum(lengths) - lengths / 2
-            bounds = middles.searchsorted(np.arange(parts + 1) * (self.positions / parts))
-            self._shares[parts] = bounds, max(1, int(np.diff(bounds).max()))
-        return self._shares[parts]
+            bounds = middles.searchsorted(np.arange(parts + 1) * (heads * self.positions / parts))
+            self._shares[parts, heads] = bounds, max(1, int(np.diff(bounds).max()))
+        return self._shares[parts, heads]
 
     def between(self, first: int, last: int) -> tuple[Sequences, NDArray[np.int32]]:
         """Steps `first` to `last`, exclusive, laid end to end; and the positions they came from."""

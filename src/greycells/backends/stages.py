@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from greycells.graph.heads.program import HeadBuffer, HeadProgram
 from greycells.graph.program import Buffer, Matrix, Program
 
 WEIGHT_FORMATS = ("float32", "bfloat16", "int8")
@@ -40,6 +41,32 @@ class Stage:
     @property
     def state_widths(self) -> list[int]:
         return [state.columns(self.sizes) for state in self.program.states]
+
+
+@dataclass(frozen=True, eq=False)
+class HeadStage:
+    """A head's program, for each head. Its first store is the stage's output."""
+
+    program: HeadProgram
+    heads: int
+    sources: Mapping[HeadBuffer, tuple[int, int]]  # a source, and the feature to start from
+    weights: Mapping[HeadBuffer, NDArray[Any]]  # (1, columns); they stay in float32
+
+    @property
+    def output(self) -> HeadBuffer:
+        return self.program.stores[0][0]
+
+    @property
+    def output_size(self) -> int:
+        return self.output.columns(self.heads)
+
+    @property
+    def reads(self) -> list[int]:
+        return [source for source, _ in self.sources.values()]
+
+    @property
+    def state_widths(self) -> list[int]:
+        return [state.columns(self.heads) for state in self.program.states]
 
 
 class Piece(NamedTuple):
@@ -103,7 +130,7 @@ class Window:
         return [self.depth * self.width, 1, *[1] * bool(self.pooling)]
 
 
-AnyStage = Stage | Gather | Window
+AnyStage = Stage | HeadStage | Gather | Window
 
 
 class Stages(NamedTuple):

@@ -22,7 +22,7 @@ def stock_name(wanted: Cell) -> str | None:
     """The built-in cell that has the same equations, whatever this one is called."""
 
     def equations(of: Cell) -> list[tuple[float, Node]]:
-        return [(state.start, state.new) for state in of.states]
+        return [*((state.start, state.new) for state in of.states), (0.0, of.output)]
 
     return next((name for name, c in CELLS.items() if equations(c) == equations(wanted)), None)
 

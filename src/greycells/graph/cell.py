@@ -3,37 +3,70 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from linecache import getline
+from typing import Any, Literal
+
+import numpy as np
 
 from greycells.forking import cached_property
 from greycells.graph.node import CellError, Node, ordered
 from greycells.graph.operations import ELEMENTWISE
 
-MAX_NODES = 2_000  # the largest built-in cell has 62
+MAX_NODES = 2_000
 MAX_ARGUMENTS = 64  # of one linear or layer_norm
 MAX_SIZE = 65_536
 
 INPUT = Node("input")
-_OTHER_OPERATIONS = {"input", "state", "constant", "linear", "vector", "layer_norm", "rms_norm"}
+LEARNED = frozenset({"linear", "conv", "vector", "matrix"})
+_OTHER_OPERATIONS = LEARNED | {
+    *("input", "state", "constant", "layer_norm", "rms_norm"),
+    *("slice", "concat", "column", "row", "matmul", "sum", "past"),
+}
+
+Init = Callable[[tuple[int, ...], np.random.Generator], Any]  # one head's first values
 
 
 @dataclass(frozen=True)
 class Linear:
-    """The detail of a `linear` node. A `size` of None is the hidden size."""
+    """The detail of a `linear` node. A `size` of None is the head's width."""
 
     name: str
     size: int | None
     bias: float | None
+    shared: bool = False
+    trainable: bool = True
+
+
+@dataclass(frozen=True)
+class Conv:
+    """The detail of a `conv` node, and of the `past` node that is its state's new value.
+
+    Both read the value and, unless the kernel is 1, that state: the latest steps, side by side.
+    """
+
+    name: str
+    size: int | None
+    bias: float | None
+    kernel: int
+    dilation: int
+    groups: int | Literal["depthwise"]
+
+    @property
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation
 
 
 @dataclass(frozen=True)
 class Vector:
-    """The detail of a `vector` node, whose values start between `low` and `high`."""
+    """The detail of a `vector` or `matrix` node, whose values start between `low` and `high`."""
 
     name: str
     low: float
     high: float
+    shape: tuple[int | None, ...] = (None,)  # None is whatever its uses call for
+    trainable: bool = True
 
 
 @dataclass(frozen=True)
@@ -47,11 +80,16 @@ class State:
 
 @dataclass(frozen=True)
 class Cell:
-    """One step of a recurrent network. The first state is the output."""
+    """One step of one head. Without a `readout`, the first state is the output.
+
+    `inits` has the first values that were given as arrays or functions, by the weights' names.
+    """
 
     name: str
     states: tuple[State, ...]
     gates: tuple[tuple[str, Node], ...]
+    readout: Node | None = None
+    inits: Mapping[str, Init] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         if len(self.nodes) > MAX_NODES:
@@ -61,17 +99,13 @@ class Cell:
             )
         for node in self.nodes:
             if node.op not in ELEMENTWISE and node.op not in _OTHER_OPERATIONS:
-                raise located(
-                    "Slices, concat, dropout, softmax and pool belong in a network. A cell's "
-                    "p.linear reads several values, side by side.",
-                    node.origin,
-                )
+                raise located("dropout, softmax and pool belong in a network.", node.origin)
             if len(node.args) > MAX_ARGUMENTS:
                 raise CellError(
                     f"A {node.op} in the cell {self.name} reads {len(node.args):,} values, and the "
                     f"limit is {MAX_ARGUMENTS}. Use fewer, wider values."
                 )
-        learned = [node for node in self.nodes if node.op in ("linear", "vector")]
+        learned = [node for node in self.nodes if node.op in LEARNED]
         uses = Counter(node.detail.name for node in learned)
         for node in reversed(learned):
             if uses[node.detail.name] > 1:
@@ -83,13 +117,21 @@ class Cell:
     def __reduce__(self) -> tuple[object, ...]:
         from greycells.graph.serialising import cell_from_json, cell_to_json
 
-        return cell_from_json, (cell_to_json(self),)
+        return cell_from_json, (cell_to_json(self), dict(self.inits))
+
+    def __deepcopy__(self, memo: object) -> Cell:
+        return self
+
+    @property
+    def output(self) -> Node:
+        return self.states[0].new if self.readout is None else self.readout
 
     @cached_property
     def nodes(self) -> list[Node]:
         """Every node of the step, each after its arguments."""
         gates = [gate for _, gate in self.gates]
-        return ordered([INPUT, *self.old_states, *gates, *(state.new for state in self.states)])
+        new = [state.new for state in self.states]
+        return ordered([INPUT, *self.old_states, *gates, *new, self.output])
 
     @property
     def old_states(self) -> list[Node]:
@@ -97,9 +139,10 @@ class Cell:
 
     def projected(self, size: int) -> Cell:
         """This cell with its output passed through one more matrix (Sak et al., 2014)."""
-        output, *others = self.states
-        new = Node("linear", output.new, detail=Linear("projection", size, None))
-        return replace(self, states=(replace(output, new=new), *others))
+        new = Node("linear", self.output, detail=Linear("projection", size, None))
+        if self.readout is not None:
+            return replace(self, readout=new)
+        return replace(self, states=(replace(self.states[0], new=new), *self.states[1:]))
 
 
 def name_used_twice(name: str) -> str:

@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 from functools import cache, reduce
 from operator import add
+from typing import Generic, TypeVar
 
 from greycells.graph.cell import INPUT, Cell, Linear, Vector
+from greycells.graph.heads.program import HeadBuffer
 from greycells.graph.node import Node, rebuilt
 from greycells.graph.operations import ACTIVATIONS, if_positive, sqrt
-from greycells.graph.program import Buffer, Matrix, Product, Program, Rows, Store
+from greycells.graph.program import Buffer, Matrix, Product, Program, Rows
 from greycells.graph.widths import Widths
 
 EPSILON = 1e-5
+
+B = TypeVar("B", Buffer, HeadBuffer)
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,70 @@ class FusedLinear:
     bias: Buffer | None
 
 
-class Step:
-    """A cell's weights and buffers, and its forward program."""
+class Lowering(Generic[B]):
+    """What the two forms of a step have in common: how the extras wrap the cell's equations."""
+
+    cell: Cell
+    input: B
+    output: B
+    states: list[B]
+    resets: B
+    dropout_mask: B
+    zoneout_masks: list[B]
+    traces: dict[str, B]
+
+    def _stores(self, extras: Extras) -> list[tuple[B, Node]]:
+        cell, old = self.cell, [state.load() for state in self.states]
+        if extras.resets:
+            starts = [state.start for state in cell.states]
+            old = [
+                if_positive(self.resets.load(), start, state)
+                for start, state in zip(starts, old, strict=True)
+            ]
+
+        lowered = self._lower(old, extras.recurrent_dropout)
+        new = [self._result(state.new, lowered) for state in cell.states]
+        for i, state in enumerate(cell.states):
+            if extras.zoneout and state.new.op != "past":
+                new[i] = if_positive(self.zoneout_masks[i].load(), new[i], old[i])
+
+        output = new[0] if cell.readout is None else self._result(cell.readout, lowered)
+        stores = [(self.output, output), *zip(self.states, new, strict=True)]
+        if extras.trace:
+            values = [self._result(gate, lowered) for _, gate in cell.gates] + new
+            stores += zip(self.traces.values(), values, strict=True)
+        return stores
+
+    def _lower(self, old: list[Node], dropout: bool) -> dict[Node, Node]:
+        """Each node of the cell, lowered.
+
+        Recurrent dropout masks the first state where it feeds a linear or an activation, but
+        not where it is carried over as it is, which would wipe the memory. So each node is
+        lowered in two ways, and those operations take their arguments from the masked one.
+        """
+        plain = dict(zip(self.cell.old_states, old, strict=True))
+        plain[INPUT] = self.input.load()
+        masked = dict(plain)
+        if dropout:
+            masked[self.cell.old_states[0]] = old[0] * self.dropout_mask.load()
+        for node in self.cell.nodes:
+            if node not in plain:
+                masked[node] = self._lower_node(node, [masked[arg] for arg in node.args])
+                if node.op == "linear" or node.op in ACTIVATIONS:
+                    plain[node] = masked[node]
+                else:
+                    plain[node] = self._lower_node(node, [plain[arg] for arg in node.args])
+        return plain
+
+    def _lower_node(self, node: Node, args: list[Node]) -> Node:
+        raise NotImplementedError
+
+    def _result(self, node: Node, lowered: dict[Node, Node]) -> Node:
+        return lowered[node]
+
+
+class Step(Lowering[Buffer]):
+    """The weights, buffers and forward program of a cell that `Widths` can describe."""
 
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
@@ -45,7 +111,8 @@ class Step:
             Buffer(state.name, Rows.STATE, widths.of(old))
             for state, old in zip(cell.states, cell.old_states, strict=True)
         ]
-        self.output = Buffer("output", Rows.POSITION, self.states[0].width)
+        width = self.states[0].width if cell.readout is None else widths.of(cell.readout)
+        self.output = Buffer("output", Rows.POSITION, width)
         self.vectors: dict[Vector, Buffer] = {
             node.detail: Buffer(node.detail.name, Rows.SHARED, widths.of(node))
             for node in cell.nodes
@@ -69,7 +136,12 @@ class Step:
         groups: dict[object, list[Node]] = {}
         for node in self.cell.nodes:
             if node.op == "linear":
-                key = (node.args, self.widths.of(node), node.detail.bias is None)
+                key = (
+                    node.args,
+                    self.widths.of(node),
+                    node.detail.bias is None,
+                    node.detail.trainable,
+                )
                 groups.setdefault(key, []).append(node)
         fused_linears = []
         for index, nodes in enumerate(groups.values()):
@@ -88,47 +160,7 @@ class Step:
 
     def program(self, extras: Extras) -> Program:
         """The step for a pass that no backward pass will follow."""
-        old = [state.slot().load() for state in self.states]
-        if extras.resets:
-            reset = self.resets.slot().load()
-            starts = [state.start for state in self.cell.states]
-            old = [
-                if_positive(reset, start, state) for start, state in zip(starts, old, strict=True)
-            ]
-
-        lowered = self._lower(old, extras.recurrent_dropout)
-        new = [lowered[state.new] for state in self.cell.states]
-        if extras.zoneout:
-            masks = [mask.slot().load() for mask in self.zoneout_masks]
-            new = list(map(if_positive, masks, new, old))
-
-        stores: list[Store] = [(self.output.slot(), new[0])]
-        stores += [(state.slot(), value) for state, value in zip(self.states, new, strict=True)]
-        if extras.trace:
-            values = [lowered[gate] for _, gate in self.cell.gates] + new
-            stores += zip([trace.slot() for trace in self.traces.values()], values, strict=True)
-        return Program(tuple(stores))
-
-    def _lower(self, old: list[Node], dropout: bool) -> dict[Node, Node]:
-        """Each node of the cell, lowered.
-
-        Recurrent dropout masks the previous output where it feeds a linear or an activation, but
-        not where it is carried over as it is, which would wipe the memory. So each node is
-        lowered in two ways, and those operations take their arguments from the masked one.
-        """
-        plain = dict(zip(self.cell.old_states, old, strict=True))
-        plain[INPUT] = self.input.slot().load()
-        masked = dict(plain)
-        if dropout:
-            masked[self.cell.old_states[0]] = old[0] * self.dropout_mask.slot().load()
-        for node in self.cell.nodes:
-            if node not in plain:
-                masked[node] = self._lower_node(node, [masked[arg] for arg in node.args])
-                if node.op == "linear" or node.op in ACTIVATIONS:
-                    plain[node] = masked[node]
-                else:
-                    plain[node] = self._lower_node(node, [plain[arg] for arg in node.args])
-        return plain
+        return Program(tuple((buffer.slot(), node) for buffer, node in self._stores(extras)))
 
     def _lower_node(self, node: Node, args: list[Node]) -> Node:
         if node.op == "vector":

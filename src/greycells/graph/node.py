@@ -111,31 +111,66 @@ class Node:
             "For any other a ** b, write exp(b * log(a))."
         )
 
-    def __getitem__(self, features: slice) -> Node:
-        ends = (features.start, features.stop) if isinstance(features, slice) else ("",)
-        if not all(end is None or isinstance(end, Integral) for end in ends) or features.step:
-            raise CellError(
-                "A value is one step's features, of which a[start:stop] takes a part. For one "
-                "feature write a[i:i + 1], and for the last step pool(a, 'last')."
-            )
-        return Node("slice", self, detail=tuple(end and int(end) for end in ends))
+    def __matmul__(self, other: Node) -> Node:
+        return Node("matmul", self, other)
+
+    def __rmatmul__(self, other: float) -> Node:
+        return Node("matmul", other, self)
+
+    def sum(self, axis: int | None = None) -> Node:
+        """Of all the elements, as a value of size 1; or along one axis of a matrix."""
+        if axis not in (None, 0, 1, -1):
+            raise CellError(f"A sum's axis is 0 or 1, not {axis!r}. A value has no batch axis.")
+        return Node("sum", self, detail=None if axis is None else int(axis))
+
+    def __getitem__(self, index: slice | tuple[slice | None, ...] | None) -> Node:
+        match index:
+            case (slice() as part, None):
+                return Node("column", self[part])
+            case (None, slice() as part):
+                return Node("row", self[part])
+            case None:
+                return Node("row", self)
+            case slice(start=None, stop=None, step=None):
+                return self
+            case slice(start=None | Integral(), stop=None | Integral(), step=None):
+                ends = index.start, index.stop
+                return Node("slice", self, detail=tuple(end and int(end) for end in ends))
+        raise CellError(
+            "A value is one step's features, of which a[start:stop] takes a part. For one "
+            "feature write a[i:i + 1], for a matrix a[:, None] * b[None, :], and for a network's "
+            "last step pool(a, 'last')."
+        )
+
+    def __gt__(self, other: Node | float) -> Node:
+        return Node("if_positive", self - other, 1.0, 0.0)
+
+    def __le__(self, other: Node | float) -> Node:
+        return Node("if_positive", self - other, 0.0, 1.0)
+
+    def __lt__(self, other: Node | float) -> Node:
+        return lift(other) > self
+
+    def __ge__(self, other: Node | float) -> Node:
+        return lift(other) <= self
 
     def _refuse_branch(self, *_: object) -> NoReturn:
         raise CellError(
             "Python cannot compare or branch on a cell's value, which is not known until the cell "
-            "runs. Use maximum, minimum or relu, or blend both branches with a gate."
+            "runs. Use where(a > b, c, d), maximum or minimum."
         )
 
     @classmethod
     def _refuse_conversion(cls, *_: object, **__: object) -> NoReturn:
         raise CellError(
             "A cell's value is not an array or a number, so NumPy, PyTorch and math cannot work on "
-            "it. Use greycells' own operations: sigmoid, tanh, relu, softplus, exp, log, sqrt, "
-            "maximum, minimum, layer_norm and rms_norm."
+            "it. Use greycells' own operations: sigmoid, tanh, relu, silu, gelu, softplus, exp, "
+            "log, sqrt, sin, cos, maximum, minimum, where, concat, layer_norm and rms_norm."
         )
 
-    __bool__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_branch
+    __bool__ = _refuse_branch
     __array__ = __float__ = __array_function__ = __torch_function__ = _refuse_conversion
+    __iter__ = _refuse_conversion
     __array_priority__ = 1  # so that a NumPy scalar on the left defers to our arithmetic
 
     def __eq__(self, other: object) -> bool:
@@ -156,7 +191,8 @@ def lift(value: object) -> Node:
         return Node("constant", detail=float(value) + 0.0)  # -0.0 would overwrite the node of 0.0
     raise CellError(
         f"Expected one of the cell's values or a number, but got a {type(value).__name__}. "
-        "Learned arrays come from p.linear and p.vector."
+        "Learned arrays come from p.linear and p.vector; for fixed ones, give those "
+        "init=array and trainable=False."
     )
 
 

@@ -1,12 +1,13 @@
 """The elementwise operations: how a cell spells each, what it means, and its derivative."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
 
-from greycells.graph.node import CellError, Node
+from greycells.graph.node import CellError, Node, lift
 
 Operand = Node | float
 
@@ -46,6 +47,26 @@ def sqrt(a: Operand) -> Node:
     return Node("sqrt", a)
 
 
+def sin(a: Operand) -> Node:
+    """The sine, of radians."""
+    return Node("sin", a)
+
+
+def cos(a: Operand) -> Node:
+    """The cosine, of radians."""
+    return Node("cos", a)
+
+
+def silu(a: Operand) -> Node:
+    """a * sigmoid(a), also called swish."""
+    return a * sigmoid(a)
+
+
+def gelu(a: Operand) -> Node:
+    """a times the standard normal distribution function of a; exact, as PyTorch's default."""
+    return a * (0.5 + 0.5 * Node("erf", a * math.sqrt(0.5)))
+
+
 def maximum(a: Operand, b: Operand) -> Node:
     """The larger value. At a tie the two share the gradient."""
     return Node("maximum", a, b)
@@ -59,6 +80,21 @@ def minimum(a: Operand, b: Operand) -> Node:
 def if_positive(test: Operand, then: Operand, otherwise: Operand) -> Node:
     """`then` where `test` is above zero, and `otherwise` elsewhere."""
     return Node("if_positive", test, then, otherwise)
+
+
+def where(condition: Operand, then: Operand, otherwise: Operand) -> Node:
+    """`then` where a comparison such as `a > b` holds. A comparison by itself is 1 or 0."""
+    test = lift(condition)
+    if test.op == "if_positive" and all(arg.op == "constant" for arg in test.args[1:]):
+        return if_positive(test.args[0], *(then if a.detail else otherwise for a in test.args[1:]))
+    return if_positive(abs(test), then, otherwise)
+
+
+def concat(*values: Node) -> Node:
+    """The values' features, side by side."""
+    if not values:
+        raise CellError("concat needs at least one value.")
+    return Node("concat", *values) if len(values) > 1 else lift(values[0])
 
 
 @overload
@@ -112,6 +148,13 @@ ELEMENTWISE = {
     "exp": Elementwise(1, np.exp, lambda g, y, a: (g * y,)),
     "log": Elementwise(1, np.log, lambda g, y, a: (g / a,)),
     "sqrt": Elementwise(1, np.sqrt, lambda g, y, a: (g * (0.5 / y),)),
+    "sin": Elementwise(1, np.sin, lambda g, y, a: (g * cos(a),)),
+    "cos": Elementwise(1, np.cos, lambda g, y, a: (-g * sin(a),)),
+    "erf": Elementwise(
+        1,
+        np.vectorize(math.erf, otypes=[np.float64]),
+        lambda g, y, a: (g * (2 / math.sqrt(math.pi) * exp(-a * a)),),
+    ),
     "tanh": Elementwise(1, np.tanh, lambda g, y, a: (g * (1 - y * y),)),
     "sigmoid": Elementwise(
         1, lambda a: np.exp(-np.logaddexp(0, -a)), lambda g, y, a: (g * (y * (1 - y)),)

@@ -49,6 +49,9 @@ class Buffer(NamedTuple):
     def slot(self, index: int = 0) -> Slot:
         return Slot(self, index)
 
+    def load(self) -> Node:
+        return self.slot().load()
+
     def columns(self, sizes: Sequence[int]) -> int:
         return self.slots * (1 if self.width is None else sizes[self.width])
 

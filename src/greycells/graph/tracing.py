@@ -1,51 +1,130 @@
 """Turn a Python function into a cell, by calling it once on symbols."""
 
 import inspect
-import math
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from numbers import Integral, Real
+from numbers import Integral
+from typing import Any, Literal
 
 from greycells.errors import InputError
 from greycells.graph.cell import (
     INPUT,
+    MAX_ARGUMENTS,
     MAX_SIZE,
     Cell,
+    Conv,
+    Init,
     Linear,
     State,
     Vector,
     located,
     name_used_twice,
 )
+from greycells.graph.inits import InitLike, array_shape, as_init, as_range, finite
 from greycells.graph.node import CellError, Node, in_user_code, lift, ordered, outside_user_code
 from greycells.graph.operations import ACTIVATIONS
-from greycells.graph.widths import Widths
 
 
 class CellParameters:
     """The `p` of a cell: where it asks for what it learns, and names what it wants to show."""
 
-    def __init__(self) -> None:
+    def __init__(self, states: int) -> None:
         self._learned: set[str] = set()
+        self._states = states
         self.gates: dict[str, Node] = {}
+        self.inits: dict[str, Init] = {}
+        self.pasts: list[State] = []  # of the convolutions
 
     def linear(
-        self, name: str, *values: Node, size: int | None = None, bias: float | None = 0.0
+        self,
+        name: str,
+        *values: Node,
+        size: int | None = None,
+        bias: InitLike | None = 0.0,
+        init: InitLike | None = None,
+        shared: bool = False,
+        trainable: bool = True,
     ) -> Node:
-        """A learned affine map from the values, side by side, to the hidden size or to `size`.
+        """A learned affine map from the values, side by side, to the head's width or to `size`.
 
-        `bias` is the bias's initial value; None leaves the bias out.
+        `init` gives the weight's first values and `bias` the bias's; None leaves the bias out.
+        One that is `shared` is the same for all heads.
         """
-        node = linear(name, values, size, bias)
         self._claim(name)
-        return node
+        size, start = self._affine(name, size, init, bias)
+        return linear(name, values, size, start, bool(shared), bool(trainable))
 
-    def vector(self, name: str, init: float | tuple[float, float] = 0.0) -> Node:
-        """A learned vector that starts at `init`, or uniformly within a (low, high) range."""
-        node = vector(name, *(init if isinstance(init, tuple | list) else (init, init)))
+    def conv(
+        self,
+        name: str,
+        value: Node,
+        size: int | None = None,
+        kernel: int = 3,
+        *,
+        dilation: int = 1,
+        groups: int | Literal["depthwise"] = 1,
+        bias: InitLike | None = 0.0,
+        init: InitLike | None = None,
+        stride: int = 1,
+        causal: bool = True,
+    ) -> Node:
+        """A convolution over the value's latest steps, which it keeps as one more state."""
+        if stride != 1 or not causal:
+            raise CellError(
+                "A cell takes every step, in order, so its convolution has no stride and is "
+                "causal. Put this one in a network, before the cell."
+            )
         self._claim(name)
-        return node
+        detail = conv(name, *self._affine(name, size, init, bias), kernel, dilation, groups)
+        if not detail.reach:
+            return Node("conv", value, detail=detail)
+        past = Node("state", detail=self._states + len(self.pasts))
+        self.pasts.append(State(f"{name}_past", 0.0, Node("past", value, past, detail=detail)))
+        return Node("conv", value, past, detail=detail)
+
+    def vector(
+        self, name: str, init: InitLike = 0.0, *, size: int | None = None, trainable: bool = True
+    ) -> Node:
+        """A learned vector, as wide as what it meets unless it has a `size`.
+
+        `init` is a number, a (low, high) range, an array, or a function `(shape, rng)`.
+        """
+        return self._array(name, init, (size,), trainable)
+
+    def matrix(
+        self,
+        name: str,
+        init: InitLike = 0.0,
+        *,
+        shape: tuple[int | None, int | None] = (None, None),
+        trainable: bool = True,
+    ) -> Node:
+        """A learned matrix, with the options of `vector`."""
+        rows, columns = shape
+        return self._array(name, init, (rows, columns), trainable)
+
+    def _array(
+        self, name: str, init: InitLike, shape: tuple[int | None, ...], trainable: bool
+    ) -> Node:
+        self._claim(name)
+        if (bounds := as_range(init)) is None:
+            self.inits[name], bounds = as_init(init), (0.0, 0.0)
+        return learned(name, *bounds, array_shape(init, shape), bool(trainable))
+
+    def _affine(
+        self, name: str, size: int | None, init: InitLike | None, bias: InitLike | None
+    ) -> tuple[int | None, float | None]:
+        """The size, which an array may give, and the number that the bias starts at."""
+        if init is not None:
+            self.inits[f"{name}.weight"] = as_init(init)
+            size = array_shape(init, (size, ...))[0]
+        if bias is None:
+            return size, None
+        if (bounds := as_range(bias)) and bounds[0] == bounds[1]:
+            return size, bounds[0]
+        self.inits[f"{name}.bias"] = as_init(bias)
+        return array_shape(bias, (size,))[0], 0.0
 
     def gate(self, name: str, value: Node) -> Node:
         """Return the value, and show it under this name in traces."""
@@ -55,19 +134,20 @@ class CellParameters:
         return value
 
     def _claim(self, name: str) -> None:
-        if name in self._learned:
+        if checked_name(name) in self._learned:
             raise CellError(name_used_twice(name))
         self._learned.add(name)
 
 
 def cell(step: Callable[..., Node | tuple[Node, ...]]) -> Cell:
-    """Make a cell from `step(p, x, *states)`, which returns the new states, the output first."""
+    """Make a cell from `step(p, x, *states)`, which returns the new states.
+
+    The first value that it returns is the output, which may come before the states as one more.
+    """
     if not inspect.isfunction(step):
         raise CellError(f"A cell is made from a function step(p, x, h), but got {step!r}.")
     with at_the_users_line(step), outside_user_code():
-        traced = _trace(step)
-        Widths(traced)  # so that widths that can never agree are reported at once
-    return traced
+        return _trace(step)
 
 
 @contextmanager
@@ -92,27 +172,33 @@ def _trace(step: Callable[..., Node | tuple[Node, ...]]) -> Cell:
     arguments = list(inspect.signature(step).parameters.values())[2:]
     if not arguments or any(a.kind is not a.POSITIONAL_OR_KEYWORD for a in arguments):
         raise CellError("A cell takes p, x and then one plain argument for each state: (p, x, h).")
-    p = CellParameters()
+    p = CellParameters(len(arguments))
     with in_user_code():
         result = step(p, INPUT, *(Node("state", detail=index) for index in range(len(arguments))))
     if result is None:  # a forgotten return
         result = ()
     new = list(result) if isinstance(result, tuple | list) else [result]
+    readout = lift(new.pop(0)) if len(new) == len(arguments) + 1 else None
     if len(new) != len(arguments):
         raise CellError(
             f"{step.__name__} takes {len(arguments)} state(s) "
             f"({', '.join(a.name for a in arguments)}) but returns {len(new)} value(s). "
-            "Return one new value for each state, in the same order."
+            "Return one new value for each state, in the same order. An output that is not the "
+            "first state comes before them."
         )
     states = tuple(
         State(a.name, 0.0 if a.default is a.empty else finite(a.default, a.name), lift(value))
         for a, value in zip(arguments, new, strict=True)
     )
-    gates = dict(p.gates) or _activated_linears([state.new for state in states])
+    if clash := {past.name for past in p.pasts} & {state.name for state in states}:
+        raise CellError(name_used_twice(clash.pop()))
+    states += tuple(p.pasts)
+    roots = [state.new for state in states] + ([] if readout is None else [readout])
+    gates = dict(p.gates) or _activated_linears(roots)
     for state in states:  # a trace shows every state anyway, under its own name
         if gates.pop(state.name, state.new) is not state.new and p.gates:
             raise CellError(f"The name {state.name!r} is used twice, for a gate and for a state.")
-    return Cell(step.__name__, states, tuple(gates.items()))
+    return Cell(step.__name__, states, tuple(gates.items()), readout, p.inits)
 
 
 def _activated_linears(roots: list[Node]) -> dict[str, Node]:
@@ -131,22 +217,59 @@ def _activated_linears(roots: list[Node]) -> dict[str, Node]:
     return gates
 
 
-def linear(name: str, values: tuple[Node, ...], size: int | None, bias: float | None) -> Node:
+def linear(
+    name: str,
+    values: tuple[Node, ...],
+    size: int | None,
+    bias: float | None,
+    shared: bool = False,
+    trainable: bool = True,
+) -> Node:
     """A `linear` node, checked."""
     checked_name(name)
     if not values:
         raise CellError(f"p.linear({name!r}, ...) needs values to read, such as x and h.")
-    if size is not None and not (isinstance(size, Integral) and 0 < size <= MAX_SIZE):
-        raise CellError(f"size must be a whole number from 1 to {MAX_SIZE:,}, but got {size!r}.")
-    start = None if bias is None else finite(bias, "bias")
-    return Node("linear", *values, detail=Linear(name, size and int(size), start))
+    detail = Linear(name, _size(size), _bias(bias), shared, trainable)
+    return Node("linear", *values, detail=detail)
 
 
-def vector(name: str, *bounds: float) -> Node:
-    """A `vector` node, checked."""
-    if len(bounds) != 2 or finite(bounds[0], "init") > finite(bounds[1], "init"):
-        raise CellError(f"init must be a number or a (low, high) range, but got {bounds!r}.")
-    return Node("vector", detail=Vector(checked_name(name), *map(float, bounds)))
+def conv(
+    name: str, size: int | None, bias: float | None, kernel: int, dilation: int, groups: Any
+) -> Conv:
+    """The detail of a `conv` node, checked."""
+    return Conv(
+        checked_name(name),
+        _size(size),
+        _bias(bias),
+        _count("kernel", kernel, MAX_ARGUMENTS),
+        _count("dilation", dilation),
+        groups if groups == "depthwise" else _count("groups", groups),
+    )
+
+
+def learned(
+    name: str, low: float, high: float, shape: tuple[int | None, ...], trainable: bool
+) -> Node:
+    """A `vector` or a `matrix` node, checked."""
+    bounds = as_range((low, high))
+    if bounds is None or len(shape) not in (1, 2):
+        raise CellError(f"{name} is neither a vector nor a matrix.")
+    detail = Vector(checked_name(name), *bounds, tuple(map(_size, shape)), trainable)
+    return Node("vector" if len(shape) == 1 else "matrix", detail=detail)
+
+
+def _count(role: str, count: object, most: int = MAX_SIZE) -> int:
+    if not (isinstance(count, Integral) and 0 < int(count) <= most):
+        raise CellError(f"{role} must be a whole number from 1 to {most:,}, but got {count!r}.")
+    return int(count)
+
+
+def _size(size: int | None) -> int | None:
+    return None if size is None else _count("size", size)
+
+
+def _bias(bias: float | None) -> float | None:
+    return None if bias is None else finite(bias, "bias")
 
 
 def checked_name(name: object) -> str:
@@ -154,9 +277,3 @@ def checked_name(name: object) -> str:
         got = repr(name) if isinstance(name, str) else f"a {type(name).__name__}"
         raise CellError(f"Expected a name of letters, digits and underscores, but got {got}.")
     return name
-
-
-def finite(number: object, role: str) -> float:
-    if isinstance(number, bool) or not (isinstance(number, Real) and math.isfinite(number)):
-        raise CellError(f"{role} must start at a finite number, but got {number!r}.")
-    return float(lift(number).detail)

@@ -1,9 +1,21 @@
-"""Work out which of a cell's values must be equally wide, and then how wide."""
+"""Sort the values of a cell of plain vectors into classes of equal width.
 
-from greycells.graph.cell import INPUT, Cell, located
+Such a cell runs on kernels that take many rows at once and serve every size. Any other cell, and
+any mistake, is left to `shapes`.
+"""
+
+from greycells.graph.cell import INPUT, Cell
 from greycells.graph.node import Node
+from greycells.graph.operations import ELEMENTWISE
 
 Size = int | str  # a number of units, or "input_size" or "hidden_size"
+_READ_ROWS = ("linear", "layer_norm", "rms_norm")
+
+
+def is_plain(cell: Cell) -> bool:
+    """Whether the cell has only vectors, and takes none of them apart."""
+    known = {"input", "state", "constant", "vector", *_READ_ROWS, *ELEMENTWISE}
+    return all(node.op in known for node in cell.nodes)
 
 
 class Widths:
@@ -14,52 +26,53 @@ class Widths:
 
     def __init__(self, cell: Cell) -> None:
         self._parent: dict[Node | Size, Node | Size] = {}
-        self._agreements: list[tuple[Size, Size, Node]] = []
+        self._agreements: list[tuple[Size, Size]] = []
         self._uniform: set[Node] = set()  # constants, which fit any width
-        self._cell = cell
         for node in cell.nodes:
             self._place(node)
         for old, state in zip(cell.old_states, cell.states, strict=True):
-            self._join(old, state.new, state.new)
+            self._join(old, state.new)
         for node in cell.nodes:
             if isinstance(self._root(node), Node):
-                self._join(node, "hidden_size", node)
+                self._join(node, "hidden_size")
         self._classes = list(dict.fromkeys(map(self._root, cell.nodes)))
-        self._check({})
+        read = (arg for node in cell.nodes if node.op in _READ_ROWS for arg in node.args)
+        self._reads_constant = not self._uniform.isdisjoint(read)
 
     def of(self, node: Node) -> int:
         """The node's class."""
         return self._classes.index(self._root(node))
 
-    def resolve(self, input_size: int, hidden_size: int) -> tuple[int, ...]:
-        """The number of units in each class."""
+    def resolve(self, input_size: int, hidden_size: int) -> tuple[int, ...] | None:
+        """The number of units in each class; None if values of different widths would meet."""
         sizes: dict[Node | Size, int] = {"input_size": input_size, "hidden_size": hidden_size}
-        self._check(sizes)
+        if self._reads_constant or any(
+            sizes.get(a, a) != sizes.get(b, b) for a, b in self._agreements
+        ):
+            return None
         return tuple(size if isinstance(size, int) else sizes[size] for size in self._classes)
 
     def _place(self, node: Node) -> None:
-        if node.op in ("linear", "layer_norm", "rms_norm") and self._uniform.intersection(
-            node.args
-        ):
-            raise located(f"{node.op} got a constant, which has no width.", node.origin)
         if node is INPUT:
-            self._join(node, "input_size", node)
+            self._join(node, "input_size")
         elif node.op == "linear":
-            self._join(node, node.detail.size or "hidden_size", node)
+            self._join(node, node.detail.size or "hidden_size")
+        elif node.op == "vector" and node.detail.shape[0]:
+            self._join(node, node.detail.shape[0])
         elif node.op == "layer_norm":
-            self._join(node, node.args[node.detail], node)
+            self._join(node, node.args[node.detail])
         elif node.op not in ("state", "vector") and self._uniform.issuperset(node.args):
             self._uniform.add(node)
         else:
             for arg in node.args:
-                self._join(node, arg, node)
+                self._join(node, arg)
 
     def _root(self, item: Node | Size) -> Node | Size:
         while item in self._parent:
             item = self._parent[item]
         return item
 
-    def _join(self, first: Node, second: Node | Size, where: Node) -> None:
+    def _join(self, first: Node, second: Node | Size) -> None:
         a, b = self._root(first), self._root(second)
         if a is b or (second in self._uniform):
             return
@@ -68,16 +81,5 @@ class Widths:
         elif isinstance(b, Node):
             self._parent[b] = a
         elif a != b:
-            self._agreements.append((a, b, where))
+            self._agreements.append((a, b))
             self._parent[a] = b
-
-    def _check(self, sizes: dict[Node | Size, int]) -> None:
-        for *pair, where in self._agreements:
-            a, b = (sizes.get(size, size) for size in pair)
-            if isinstance(a, int) and isinstance(b, int) and a != b:
-                first, second = (f"{s}={sizes[s]}" if s in sizes else f"size={s}" for s in pair)
-                raise located(
-                    f"The cell {self._cell.name} combines values of different widths: {first} and "
-                    f"{second}. Make the sizes equal, or pass one value through p.linear.",
-                    where.origin,
-                )

@@ -1,4 +1,4 @@
-"""One cell run over a batch in one direction, and the way back."""
+"""One cell run over a batch in one direction, and its backward pass."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from greycells.backends.arrays import add, zeros
-from greycells.backends.protocol import Array, Indices, Packed, Scan
+from greycells.backends.protocol import Array, Backend, Indices, Packed, Scan
 from greycells.backends.sequences import Sequences
 from greycells.graph.cell import Cell
 from greycells.graph.differentiation import Derivative, differentiate, gradient_of
 from greycells.graph.lowering import Extras, Step, step_of
 from greycells.graph.program import Buffer, Matrix, Program, Rows
-from greycells.layers.parameters import Parameter, Parameters, uniform
+from greycells.layers.parameters import Initialiser, Parameter, Parameters, given, uniform
 
 State = Sequence[Array]  # one (batch, width) array for each of the cell's states
 
@@ -42,9 +42,9 @@ class Run:
     outputs: Array
     final: State
     extras: Extras = Extras()  # noqa: RUF009  # it is frozen
-    masks: Mapping[Buffer, Array] = field(default_factory=dict)  # what the extras read
-    traces: Mapping[Buffer, Array] = field(default_factory=dict)  # and what they write
-    to_input: bool = True  # whether the way back leads to x; if not, d_rows has no rows
+    masks: Mapping[Any, Array] = field(default_factory=dict)  # what the extras read
+    traces: Mapping[Any, Array] = field(default_factory=dict)  # and what they write
+    to_input: bool = True  # whether the backward pass leads to x; if not, d_rows has no rows
 
 
 @cache
@@ -57,45 +57,69 @@ def _derivative(step: Step, extras: Extras) -> Derivative:
     return differentiate(step, _program(step, extras))
 
 
+def by_input_row(backend: Backend, gradient: Array, x: Input) -> Array:
+    """A gradient for each position, summed over the positions that share a token."""
+    if x.tokens is None:
+        return gradient
+    summed = zeros(backend, len(x.rows), gradient.shape[1])
+    backend.add_rows(summed, gradient, x.tokens)
+    return summed
+
+
 class Direction:
+    """For a cell of plain vectors. `sizes` has the units in each of its width classes."""
+
     def __init__(
-        self, parameters: Parameters, name: str, cell: Cell, input_size: int, hidden_size: int
+        self,
+        parameters: Parameters,
+        name: str,
+        cell: Cell,
+        sizes: tuple[int, ...],
+        hidden_size: int,
     ) -> None:
-        self.parameters, self.name = parameters, name
+        self.parameters, self.name, self.sizes = parameters, name, sizes
         self.step = step = step_of(cell)
-        self.sizes = sizes = step.widths.resolve(input_size, hidden_size)
+        self.output_width = step.output.columns(sizes)
         self.state_widths = [state.columns(sizes) for state in step.states]
         self.vectors: dict[Buffer, Parameter] = {}
         self.matrices: dict[Matrix, tuple[Parameter, slice]] = {}
 
-        start = uniform(-(hidden_size**-0.5), hidden_size**-0.5)
+        def piece(key: str, low: float, high: float) -> tuple[str, Initialiser]:
+            init, whole = cell.inits.get(key), f"{name}.{key}"
+            return whole, given(whole, init) if init else uniform(low, high)
+
+        bound = hidden_size**-0.5
         for index, fused in enumerate(step.fused_linears):
+            width, learns = sizes[fused.width], fused.linears[0].trainable
             bounds = [0, *accumulate(sizes[width] for width in fused.argument_widths)]
-            weights = {f"{name}.{linear.name}.weight": start for linear in fused.linears}
-            weight = parameters.matrix(weights, sizes[fused.width], bounds[-1])
+            weights = dict(piece(f"{a.name}.weight", -bound, bound) for a in fused.linears)
+            weight = parameters.matrix(weights, width, bounds[-1], trainable=learns)
             for argument in range(len(fused.arguments)):
                 columns = slice(bounds[argument], bounds[argument + 1])
                 self.matrices[Matrix(index, argument)] = weight, columns
             if fused.bias:
-                biases = {
-                    f"{name}.{linear.name}.bias": uniform(linear.bias or 0, linear.bias or 0)
-                    for linear in fused.linears
-                }
-                self.vectors[fused.bias] = parameters.vector(biases, sizes[fused.width])
+                biases = dict(
+                    piece(f"{a.name}.bias", a.bias or 0, a.bias or 0) for a in fused.linears
+                )
+                self.vectors[fused.bias] = parameters.vector(biases, width, trainable=learns)
         for vector, buffer in step.vectors.items():
-            pieces = {f"{name}.{vector.name}": uniform(vector.low, vector.high)}
-            self.vectors[buffer] = parameters.vector(pieces, buffer.columns(sizes))
+            pieces = dict([piece(vector.name, vector.low, vector.high)])
+            width = buffer.columns(sizes)
+            self.vectors[buffer] = parameters.vector(pieces, width, trainable=vector.trainable)
+
+    def columns(self, buffer: Buffer) -> int:
+        return buffer.columns(self.sizes)
 
     def forward(self, run: Run) -> None:
         """Fill in the run's outputs and final state, saving nothing."""
         self._scan(_program(self.step, run.extras), run)
 
     def vjp(self, run: Run) -> Backward:
-        """Fill in the run's outputs and final state, and return the way back."""
+        """Fill in the run's outputs and final state, and return the backward pass."""
         backend, step = self.parameters.backend, self.step
         derivative = _derivative(step, run.extras)
         saved = self._scan(derivative.forward, run)
-        # Packed now, so that the way back is true to this pass even if the weights change first.
+        # Packed now, so that the backward pass is true to this one even if the weights change.
         transposed = self._packed(derivative.backward)
         of_input = self._of_input(derivative) if run.to_input else []
         to_input = {m: self._pack(m._replace(transposed=True)) for m in of_input}
@@ -112,7 +136,7 @@ class Direction:
             )
             for buffer, vector in self.vectors.items():
                 totals = found.get(gradient_of(buffer))
-                if gradients is not None and totals is not None:
+                if gradients is not None and totals is not None and vector.trainable:
                     backend.add_rows(vector.of(gradients), totals)
 
             for matrix, operand in derivative.operands.items():
@@ -120,11 +144,11 @@ class Direction:
                     continue  # only a trace reads it
                 d_result = found[derivative.results[matrix.fused]]
                 if operand is step.input:
-                    d_result = self._by_input_row(d_result, run.x)
+                    d_result = by_input_row(backend, d_result, run.x)
                 if matrix in to_input:
                     d_rows = backend.matmul(d_result, to_input[matrix], add=d_rows, out=d_rows)
-                if gradients is not None:
-                    weight, columns = self.matrices[matrix]
+                weight, columns = self.matrices[matrix]
+                if gradients is not None and weight.trainable:
                     d_weight = weight.of(gradients)[:, columns]
                     backend.matmul(d_result.T, saved[operand], add=d_weight, out=d_weight)
 
@@ -132,7 +156,7 @@ class Direction:
                 rows, width = run.x.rows.shape
                 d_rows = zeros(backend, rows if run.to_input else 0, width)
             if run.to_input and (direct := found.get(gradient_of(step.input))) is not None:
-                backend.apply(add, d_rows, self._by_input_row(direct, run.x))
+                backend.apply(add, d_rows, by_input_row(backend, direct, run.x))
             return d_rows, [found[gradient_of(state)] for state in step.states]
 
         return backward
@@ -192,11 +216,3 @@ class Direction:
 
     def _of_input(self, derivative: Derivative) -> list[Matrix]:
         return [m for m, operand in derivative.operands.items() if operand.rows is Rows.INPUT]
-
-    def _by_input_row(self, gradient: Array, x: Input) -> Array:
-        """A gradient for each position, summed over the positions that share a token."""
-        if x.tokens is None:
-            return gradient
-        summed = zeros(self.parameters.backend, len(x.rows), gradient.shape[1])
-        self.parameters.backend.add_rows(summed, gradient, x.tokens)
-        return summed

@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from greycells.backends.arrays import zeros
 from greycells.backends.protocol import Array, Backend
 from greycells.errors import InputError
+from greycells.graph.cell import Init
+from greycells.graph.inits import first_values
 from greycells.layers.padding import as_numbers
 
 T = TypeVar("T")
@@ -36,6 +38,11 @@ def normal(deviation: float) -> Initialiser:
     return lambda rng, shape: deviation * rng.standard_normal(shape, np.float32)
 
 
+def given(name: str, init: Init, heads: int = 1) -> Initialiser:
+    """From a user's array or function, which is for one head."""
+    return lambda rng, shape: first_values(name, init, shape, heads, rng)
+
+
 @dataclass(frozen=True, eq=False)
 class Parameter:
     """A (rows, columns) stretch of the flat buffer.
@@ -49,6 +56,7 @@ class Parameter:
     is_vector: bool
     by_token: bool = False  # whether it has a row for each token, of which a step may use few
     layout: Layout | None = None  # if users see it with other axes
+    trainable: bool = True  # if not, it gets no gradient and no weight decay
 
     def of(self, flat: Array) -> Array:
         """This parameter's part of the values, the gradients or any buffer laid out like them."""
@@ -89,17 +97,24 @@ class Parameters:
         columns: int,
         by_token: bool = False,
         layout: Layout | None = None,
+        trainable: bool = True,
     ) -> Parameter:
         """Declare (rows, columns) matrices, one on top of the other."""
         shape = len(pieces) * rows, columns
-        return self._declare(Parameter(self.size, shape, pieces, False, by_token, layout))
+        return self._declare(
+            Parameter(self.size, shape, pieces, False, by_token, layout, trainable)
+        )
 
     def vector(
-        self, pieces: Mapping[str, Initialiser], size: int, layout: Layout | None = None
+        self,
+        pieces: Mapping[str, Initialiser],
+        size: int,
+        layout: Layout | None = None,
+        trainable: bool = True,
     ) -> Parameter:
         """Declare vectors, side by side in one row."""
         return self._declare(
-            Parameter(self.size, (1, len(pieces) * size), pieces, True, layout=layout)
+            Parameter(self.size, (1, len(pieces) * size), pieces, True, False, layout, trainable)
         )
 
     def _declare(self, parameter: Parameter) -> Parameter:

@@ -6,10 +6,11 @@ from greycells.backends.arrays import copy, fill, zeros
 from greycells.backends.protocol import Array, Indices
 from greycells.graph.program import Rows
 from greycells.layers.direction import Backward, Direction, Input, Run, State
+from greycells.layers.heads import HeadDirection
 
 
-def vjp_in_segments(direction: Direction, whole: Run, steps: int) -> Backward:
-    """As `direction.vjp(whole)`, but with what the way back needs held for only `steps` steps."""
+def vjp_in_segments(direction: Direction | HeadDirection, whole: Run, steps: int) -> Backward:
+    """As `direction.vjp(whole)`, but saving for the backward pass only so many `steps` at a time."""
     direction = direction.frozen()
     backend = direction.parameters.backend
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from greycells.backends.arrays import copy, zeros
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
 from greycells.graph.cell import Cell
-from greycells.graph.lowering import Extras
-from greycells.graph.program import Buffer
+from greycells.graph.heads.lowering import head_step
+from greycells.graph.lowering import Extras, step_of
+from greycells.graph.widths import is_plain
 from greycells.layers.direction import Backward, Direction, Input, Run
+from greycells.layers.heads import HeadDirection
 from greycells.layers.noise import Noise
 from greycells.layers.parameters import Parameters
 from greycells.layers.recomputation import vjp_in_segments
@@ -31,6 +33,31 @@ class Pass(NamedTuple):
     backward: Callable[[Array, StackState | None, Array | None], tuple[Array, StackState]]
 
 
+def plain_sizes(
+    cell: Cell, input_size: int, hidden_size: int, heads: int
+) -> tuple[int, ...] | None:
+    """The sizes for a `Direction`; None if the cell needs a `HeadDirection`."""
+    if heads > 1 or not is_plain(cell):
+        return None
+    return step_of(cell).widths.resolve(input_size, hidden_size)
+
+
+class CellShapes(NamedTuple):
+    """In one layer and direction: (width,) for a vector, or (heads, rows, columns)."""
+
+    output: int
+    shown: dict[str, tuple[int, ...]]  # of each gate and state
+
+
+def cell_shapes(cell: Cell, input_size: int, hidden_size: int, heads: int) -> CellShapes:
+    if sizes := plain_sizes(cell, input_size, hidden_size, heads):
+        step = step_of(cell)
+        shown = {name: (trace.columns(sizes),) for name, trace in step.traces.items()}
+        return CellShapes(step.output.columns(sizes), dict(shown))
+    head = head_step(cell, input_size, hidden_size, heads)
+    return CellShapes(head.output.columns(heads), head.shown_shapes)
+
+
 class Stack:
     def __init__(
         self,
@@ -41,15 +68,25 @@ class Stack:
         layers: int = 1,
         bidirectional: bool = False,
         prefix: str = "",
+        heads: int = 1,
     ) -> None:
         self.parameters, self.cell = parameters, cell
-        self.layers: list[list[Direction]] = []
+        self.layers: list[list[Direction | HeadDirection]] = []
+        self.trace_shapes: dict[str, tuple[int, ...]] = {}
         suffixes = ("", "_reverse") if bidirectional else ("",)
         for layer in range(layers):
             names = [f"{prefix}l{layer}{suffix}" for suffix in suffixes]
-            level = [Direction(parameters, name, cell, input_size, hidden_size) for name in names]
+            sizes = plain_sizes(cell, input_size, hidden_size, heads)
+            level = [
+                Direction(parameters, name, cell, sizes, hidden_size)
+                if sizes
+                else HeadDirection(parameters, name, cell, input_size, hidden_size, heads)
+                for name in names
+            ]
             self.layers.append(level)
-            input_size = level[0].state_widths[0] * len(level)
+            shapes = cell_shapes(cell, input_size, hidden_size, heads).shown
+            self.trace_shapes |= {f"{n}.{key}": shapes[key] for n in names for key in shapes}
+            input_size = level[0].output_width * len(level)
         self.output_size = input_size
         self.state_widths = self.layers[0][0].state_widths
         self.depth = layers * len(suffixes)
@@ -77,10 +114,10 @@ class Stack:
         """Run every layer. Only a pass that is `saving` can go backward.
 
         `resets` is (positions, 1), and positive where the state starts afresh before the step.
-        With `segment`, the way back holds only so many steps at a time and runs them again.
+        With `segment`, the backward pass holds only so many steps at a time and runs them again.
         Without `to_input`, it spares itself that gradient.
         """
-        backend, width = self.parameters.backend, self.state_widths[0]
+        backend = self.parameters.backend
         initial = self.start(sequences.batch) if initial is None else initial
         final = [backend.empty(*state.shape) for state in initial]
         traces: dict[str, Array] = {}
@@ -89,6 +126,7 @@ class Stack:
         for level in self.layers:
             drop = noise.mask(backend, noise.dropout) if noise and place else None
             x = Input(drop(x.rows)) if drop else x
+            width = level[0].output_width
             outputs = backend.empty(sequences.positions, width * len(level))
             sides_back: list[Backward] = []
             ways_back.append((sides_back, drop))
@@ -121,7 +159,7 @@ class Stack:
                 d_final = [zeros(backend, *state.shape) for state in final]
             d_initial = [backend.empty(*state.shape) for state in final]
             for layer, (level, drop) in reversed(list(enumerate(ways_back))):
-                d_x = None
+                d_x, width = None, self.layers[layer][0].output_width
                 for side, way_back in enumerate(level):
                     place = layer * len(level) + side
                     d_side = d_outputs[:, side * width : (side + 1) * width]
@@ -135,13 +173,18 @@ class Stack:
         return Pass(x.rows, final, traces, backward)
 
     def _with_extras(
-        self, direction: Direction, run: Run, noise: Noise | None, resets: Array | None, trace: bool
+        self,
+        direction: Direction | HeadDirection,
+        run: Run,
+        noise: Noise | None,
+        resets: Array | None,
+        trace: bool,
     ) -> Run:
         backend, step, sequences = self.parameters.backend, direction.step, run.sequences
-        masks: dict[Buffer, Array] = {}
+        masks: dict[Any, Array] = {}
 
-        def draw(buffer: Buffer, rows: int, rate: float, noise: Noise) -> None:
-            ones = backend.full(1.0, 1, buffer.columns(direction.sizes))
+        def draw(buffer: Any, rows: int, rate: float, noise: Noise) -> None:
+            ones = backend.full(1.0, 1, direction.columns(buffer))
             drop = noise.mask(backend, rate, per_sequence=buffer is step.dropout_mask)
             masks[buffer] = drop(np.broadcast_to(ones, (rows, ones.size)))
 
@@ -152,10 +195,8 @@ class Stack:
                 draw(mask, sequences.positions, noise.zoneout, noise)
         if resets is not None:
             masks[step.resets] = _mirrored(resets, sequences) if sequences.stride < 0 else resets
-        traces = {
-            buffer: backend.empty(sequences.positions, buffer.columns(direction.sizes))
-            for buffer in (step.traces.values() if trace else ())
-        }
+        shown: list[Any] = list(step.traces.values()) if trace else []
+        traces = {b: backend.empty(sequences.positions, direction.columns(b)) for b in shown}
         extras = Extras(
             recurrent_dropout=step.dropout_mask in masks,
             zoneout=step.zoneout_masks[0] in masks,

@@ -150,7 +150,10 @@ class Network:
         results, _ = self._run(
             self._tape(training, traces=gates), batch, state, [*graph.shown.values()]
         )
-        traces = {name: batch.padded(gate.value, gate.steps) for name, gate in gates.items()}
+        traces = {}
+        for name, gate in gates.items():
+            rows = batch.padded(gate.value, gate.steps)
+            traces[name] = rows.reshape(*rows.shape[:2], *gate.row_shape)
         for name, shown in zip(graph.shown, results.outputs[len(graph.outputs) :], strict=True):
             traces[name] = batch.padded(
                 shown.value, shown.steps, graph.types[graph.shown[name]].axis
@@ -175,7 +178,7 @@ class Network:
         tape, count = self._tape(training, records=True), len(graph.outputs)
         results, initial = self._run(tape, batch, state, self._entries, needs_state=True)
         outputs, entries = results.outputs[:count], results.outputs[count:]
-        run_backward = tape.retained()
+        run_backward, states = tape.retained(), results.described
 
         def backward(d_outputs: Any, d_state: Any = None) -> tuple[Any, State, dict[str, Array]]:
             if count > 1 and not (isinstance(d_outputs, tuple | list) and len(d_outputs) == count):
@@ -190,7 +193,7 @@ class Network:
             ]
             seeds += zip(
                 results.state,
-                batch.state("d_state", d_state, self.executor.plan().states),
+                batch.state("d_state", d_state, states),
                 strict=False,
             )
             tape.gradients = parameters.zeros()
@@ -201,7 +204,7 @@ class Network:
                 batch.padded(tape.gradient_of(entry), entry.steps, graph.types[value].axis)
                 for entry, value in zip(entries, self._entries, strict=True)
             ]
-            d_initial = tuple(np.asarray(tape.gradient_of(part)) for part in initial)
+            d_initial = batch.returned_state(list(map(tape.gradient_of, initial)), states)
             return _one_or_all(d_x), d_initial, parameters.named(np.asarray(tape.gradients))
 
         return *self._returned(batch, results), backward
@@ -230,7 +233,8 @@ class Network:
         ]
         if not self._is_new:
             outputs = list(map(np.array, outputs))
-        return _one_or_all(outputs), tuple(np.asarray(part.value) for part in results.state)
+        final = [part.value for part in results.state]
+        return _one_or_all(outputs), batch.returned_state(final, results.described)
 
     def fit(
         self,

@@ -20,7 +20,7 @@ from greycells.storage.structs import from_plain
 from greycells.training.records import TrainingRecord
 
 _SETTINGS = (
-    *("input_size", "hidden_size", "layers", "bidirectional", "projection_size"),
+    *("input_size", "hidden_size", "layers", "bidirectional", "heads", "projection_size"),
     *("dropout", "recurrent_dropout", "zoneout", "recompute_every", "precision"),
 )
 
@@ -28,6 +28,7 @@ _SETTINGS = (
 class Recurrent(Network):
     """A stack of recurrent layers of any cell.
 
+    The `heads` share the hidden size equally, and each has its own weights and state.
     `dropout` acts between layers, `recurrent_dropout` on the previous output with one mask for a
     whole sequence, and `zoneout` keeps units at their previous value; all three only in a call
     with `training=True`. `projection_size` passes the output through one more matrix. With
@@ -45,6 +46,7 @@ class Recurrent(Network):
         layers: int = 1,
         bidirectional: bool = False,
         *,
+        heads: int = 1,
         projection_size: int | None = None,
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,
@@ -62,6 +64,7 @@ class Recurrent(Network):
             hidden_size,
             layers,
             bidirectional,
+            heads=heads,
             projection_size=projection_size,
             dropout=dropout,
             recurrent_dropout=recurrent_dropout,
@@ -77,6 +80,7 @@ class Recurrent(Network):
         self.bidirectional, self.projection_size = layer.direction == "both", layer.projection_size
         self.dropout, self.recurrent_dropout = layer.dropout, layer.recurrent_dropout
         self.zoneout, self.recompute_every = layer.zoneout, layer.recompute_every
+        self.heads = layer.heads
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -104,5 +108,6 @@ class Recurrent(Network):
         return layer
 
     def __repr__(self) -> str:
-        changed = [f"{name}={value!r}" for name, value in self._settings.items() if value]
+        settings = self._settings | {"heads": self.heads if self.heads > 1 else None}
+        changed = [f"{name}={value!r}" for name, value in settings.items() if value]
         return f"Recurrent({self.cell.name!r}, {', '.join(changed)})"

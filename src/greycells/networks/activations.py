@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from greycells.checks import one_of
+from greycells.graph.inits import finite
 from greycells.graph.node import Node
 from greycells.graph.operations import (
     exp,
@@ -12,10 +13,10 @@ from greycells.graph.operations import (
     minimum,
     relu,
     sigmoid,
+    silu,
     softplus,
     tanh,
 )
-from greycells.graph.tracing import finite
 
 
 def _clip(x: Node, low: float, high: float) -> Node:
@@ -30,7 +31,7 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "softplus": softplus,
     "exp": exp,
     "softsign": lambda x: x / (1 + abs(x)),
-    "silu": lambda x: x * sigmoid(x),
+    "silu": silu,
     "mish": lambda x: x * tanh(softplus(x)),
     "hard_silu": lambda x: x * _clip(x / 6 + 0.5, 0, 1),
     "clip": _clip,

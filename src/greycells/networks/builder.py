@@ -156,6 +156,13 @@ class Builder:
                     written = ":".join("" if end is None else str(end) for end in node.detail)
                     raise CellError(f"[{written}] is not a part of this value's {width} features.")
                 return self._emit(ops.Slice(start, stop), *args)
+            case "concat":
+                return self._operation(ops.Concat(), args)
+            case "column" | "row" | "matmul" | "sum":
+                raise CellError(
+                    "Matrices, @ and sum belong in a cell. A network's values are vectors: map "
+                    "them with p.linear, or write these steps as a cell for p.recurrent."
+                )
             case "rms_norm":
                 return self._emit(ops.Norm("rms_norm"), *args)
             case "layer_norm":

@@ -123,14 +123,22 @@ class Batch:
             return []
         parts = given if isinstance(given, tuple | list) else [given]
         arrays = [as_floats(name, part, self.backend) for part in parts]
-        expected = [(state.depth, self.size, state.width) for state in states]
+        expected = [state.shape(self.size) for state in states]
         if [array.shape for array in arrays] != expected:
             raise InputError(
                 f"{name} must be a tuple with one (layers * directions, batch, width) array for "
                 f"each of {', '.join(state.name for state in states)}. Expected the shapes "
                 f"{expected}, but got {[array.shape for array in arrays]}."
             )
+        arrays = [
+            a.reshape(s.depth, self.size, s.width) for a, s in zip(arrays, states, strict=True)
+        ]
         return [array.copy() for array in arrays] if self._private else arrays
+
+    def returned_state(self, arrays: Sequence[Array], states: Sequence[State]) -> tuple[Array, ...]:
+        """The inverse of `state`."""
+        each = zip(arrays, states, strict=True)
+        return tuple([np.asarray(array).reshape(state.shape(self.size)) for array, state in each])
 
     def padded(self, rows: Array, steps: Steps, axis: Axis | None = None) -> Array:
         """(batch, time, width), with zeros past each length; or (batch, width) without time."""

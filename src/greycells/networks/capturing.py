@@ -53,7 +53,7 @@ class _Call:
         batch = Batch(graph, backend, x)
         initial = [part.copy() for part in batch.state("state", state, plan.states)]
         plan(Tape(backend), *batch.inputs)  # so that packing the weights is not captured too
-        self._given = [x, *initial]
+        self._given = [x, *(batch.returned_state(initial, plan.states) if initial else ())]
         self._shapes = [
             (len(x), -1, found.width) if found.axis.is_time else (len(x), found.width)
             for found in map(graph.type_of, plan.wanted)
@@ -61,7 +61,7 @@ class _Call:
 
         def work() -> None:
             results = plan(Tape(backend), *batch.inputs, state=list(map(Tensor, initial)))
-            self._state = [part.value for part in results.state]
+            self._state = batch.returned_state([part.value for part in results.state], plan.states)
             self._outputs = [output.value for output in results.outputs]
 
         self._replay = backend.repeatable(work)

@@ -9,21 +9,16 @@ from greycells import checks
 from greycells.cells import CellLike, find_cell
 from greycells.checks import one_of, whole_number
 from greycells.graph.cell import MAX_SIZE, Vector, name_used_twice
+from greycells.graph.inits import as_range, finite
 from greycells.graph.node import CellError, Node, lift, outside_user_code
-from greycells.graph.tracing import checked_name, finite, vector
+from greycells.graph.operations import concat as concat
+from greycells.graph.tracing import checked_name
 from greycells.layers.stack import MAX_LAYERS
 from greycells.networks import operations as ops
 from greycells.networks.builder import Builder, applied
 from greycells.networks.history import MAX_HISTORY
 from greycells.networks.operations.embedding import MOST_IN_TABLE
 from greycells.networks.types import MAX_WIDTH, Type
-
-
-def concat(*values: Node) -> Node:
-    """The values' features, side by side."""
-    if not values:
-        raise CellError("concat needs at least one value.")
-    return applied(ops.Concat(), *values) if len(values) > 1 else lift(values[0])
 
 
 def dropout(value: Node, rate: float) -> Node:
@@ -65,8 +60,7 @@ class NetworkParameters:
 
     def vector(self, name: str, init: float | tuple[float, float] = 0.0) -> Node:
         """A learned vector, as wide as what it meets, that starts at `init` or within a range."""
-        start = vector(name, *(init if isinstance(init, tuple | list) else (init, init))).detail
-        node = Node("vector", detail=Vector(self.key(name), start.low, start.high))
+        node = Node("vector", detail=Vector(self.key(name), *as_range(init)))
         return self._register(self.key(name), node)
 
     def recurrent(
@@ -178,6 +172,7 @@ def recurrence(
     layers: int = 1,
     bidirectional: bool = False,
     *,
+    heads: int = 1,
     projection_size: int | None = None,
     dropout: float = 0.0,
     recurrent_dropout: float = 0.0,
@@ -195,6 +190,7 @@ def recurrence(
         whole_number("hidden_size", size, most=MAX_SIZE),
         layers=whole_number("layers", layers, most=MAX_LAYERS),
         direction="both" if bidirectional else "forward",
+        heads=whole_number("heads", heads, most=MAX_SIZE),
         projection_size=projection_size,
         dropout=checks.rate("dropout", dropout),
         recurrent_dropout=checks.rate("recurrent_dropout", recurrent_dropout),

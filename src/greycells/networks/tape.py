@@ -73,6 +73,7 @@ class Tensor:
     owns_gradient: bool = False  # whether it may be added to in place
     tokens: Indices | None = None  # if the value is a table, each position's row in it
     state: Sequence[Tensor] = ()  # of the operation that made it, after each sequence's last step
+    row_shape: tuple[int, ...] = ()  # of a trace, as users see it; a matrix has three axes
 
 
 class Tape:

@@ -45,6 +45,11 @@ class State(NamedTuple):
     depth: int
     width: int
     start: float = 0.0
+    matrices: tuple[int, ...] = ()  # (heads, rows, columns), if that is what the width holds
+
+    def shape(self, batch: int) -> tuple[int, ...]:
+        """As users see it."""
+        return self.depth, batch, *(self.matrices or [self.width])
 
 
 def require_kind(user: str, kind: Kind, *types: Type) -> None:

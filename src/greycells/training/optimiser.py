@@ -72,7 +72,7 @@ def _rotated_update(
 def _is_rotated(parameter: Parameter, up_to: int) -> bool:
     rows, columns = parameter.shape
     is_large_table = parameter.by_token and rows > up_to
-    return columns <= up_to and not (parameter.is_vector or is_large_table)
+    return parameter.trainable and columns <= up_to and not (parameter.is_vector or is_large_table)
 
 
 class Soap:
@@ -149,7 +149,7 @@ class Soap:
 
     def _update_dense(self) -> None:
         for parameter in self._views:
-            if parameter not in self._sparse:
+            if parameter.trainable and parameter not in self._sparse:
                 self._update(parameter, None)
 
     def _update(self, parameter: Parameter, rows: Indices | None) -> None:

@@ -6,12 +6,13 @@ import numpy as np
 
 from greycells.backends.arrays import fill
 from greycells.backends.cpu import elementwise, softmax
+from greycells.backends.cpu.head_scan import Checkpoints, scan_heads
 from greycells.backends.cpu.launcher import Launcher
 from greycells.backends.cpu.matmul import matmul
 from greycells.backends.cpu.packing import Panels, pack
 from greycells.backends.cpu.scan import scan
 from greycells.backends.cpu.target import Target
-from greycells.backends.protocol import Array, Indices, RuntimeScalar, Sampling, Scan
+from greycells.backends.protocol import Array, HeadScan, Indices, RuntimeScalar, Sampling, Scan
 from greycells.graph.formula import Formula
 from greycells.graph.program import Buffer
 
@@ -46,6 +47,9 @@ class CpuBackend(Launcher):
 
     def scan(self, job: Scan) -> dict[Buffer, Array]:
         return scan(self, job)
+
+    def scan_heads(self, job: HeadScan, saving: bool = False) -> Checkpoints:
+        return scan_heads(self, job, saving)
 
     def apply(self, formula: Formula, *arguments: Any, rows: Indices | None = None) -> None:
         kernel = self.function(elementwise.apply_formula, formula=formula, chosen=rows is not None)

@@ -94,7 +94,7 @@ def _announce() -> None:
 def _emitter_version() -> str:
     package = Path(__file__).parents[2]
     digest = hashlib.sha256(f"{llvmlite.__version__} {object.__basicsize__}".encode())
-    for path in sorted([*package.glob("graph/*.py"), *package.glob("backends/**/*.py")]):
+    for path in sorted([*package.glob("graph/**/*.py"), *package.glob("backends/**/*.py")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 

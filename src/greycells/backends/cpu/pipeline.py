@@ -13,9 +13,9 @@ from greycells.backends.cpu.backend import CpuBackend
 from greycells.backends.cpu.stream import FusedPipeline
 from greycells.backends.cpu.stream_rearranging import rearrange_rows
 from greycells.backends.cpu.target import chosen_target
-from greycells.backends.protocol import Array, Scan
+from greycells.backends.protocol import Array, HeadScan, Scan
 from greycells.backends.sequences import Sequences
-from greycells.backends.stages import Rounded, Stage, Stages
+from greycells.backends.stages import HeadStage, Rounded, Stage, Stages
 from greycells.graph.program import Program
 
 CACHED_WEIGHTS = 256 * 1024  # floats that one core's L2 holds; more are worth sharing out
@@ -61,6 +61,11 @@ class ScannedPipeline:
                 buffer: np.array(vector, np.float32) for buffer, vector in stage.vectors.items()
             }
             for stage in programs
+        }
+        self._head_weights = {
+            stage: {buffer: np.array(row, np.float32) for buffer, row in stage.weights.items()}
+            for stage in self.stages
+            if isinstance(stage, HeadStage)
         }
         self._matrices = {
             stage: {
@@ -116,6 +121,8 @@ class ScannedPipeline:
             own = [next(states) for _ in stage.state_widths]
             if isinstance(stage, Stage):
                 values.append(self._run_program(stage, sequences, values, own))
+            elif isinstance(stage, HeadStage):
+                values.append(self._run_heads(stage, sequences, values, own))
             else:
                 values.append(result := backend.empty(sequences.positions, stage.output_size))
                 kernel = backend.function(rearrange_rows, stage=stage)
@@ -123,6 +130,17 @@ class ScannedPipeline:
                 reads = (values[source] for source in stage.reads)
                 backend.launch(kernel, parts, len(x), sequences.steps, result, *reads, *own)
         backend.apply(copy, out.reshape(sequences.positions, -1), values[-1])
+
+    def _run_heads(
+        self, stage: HeadStage, sequences: Sequences, values: list[Array], states: list[Array]
+    ) -> Array:
+        own = dict(zip(stage.program.states, states, strict=True))
+        reads = {b: values[source][:, start:] for b, (source, start) in stage.sources.items()}
+        reads |= self._head_weights[stage] | own
+        output = self.backend.empty(sequences.positions, stage.output_size)
+        writes = {stage.output: output, **own}
+        self.backend.scan_heads(HeadScan(stage.program, stage.heads, sequences, reads, writes))
+        return output
 
     def _run_program(
         self, stage: Stage, sequences: Sequences, values: list[Array], states: list[Array]

@@ -14,11 +14,12 @@ import numpy as np
 from greycells.backends.cpu.backend import CpuBackend
 from greycells.backends.cpu.compiler import native_function
 from greycells.backends.cpu.stream_driver import advance, shortcut_code
+from greycells.backends.cpu.stream_heads import HeadStagePlan
 from greycells.backends.cpu.stream_kernel import stage_code
 from greycells.backends.cpu.stream_plan import L1_BYTES, SLACK, StreamPlan, whole_lines
 from greycells.backends.cpu.stream_rearranging import rearranging_code
 from greycells.backends.protocol import Array
-from greycells.backends.stages import AnyStage, Stage, Stages
+from greycells.backends.stages import AnyStage, HeadStage, Stage, Stages
 
 HUGE_PAGE = 2**21
 _NO_TABLE = np.empty((0, 0), np.float32)
@@ -37,19 +38,28 @@ class FusedPipeline:
         longest = 240 if stages.weight_count > L1_BYTES else 48
         tile = target.tile[0]
         self._chunk = -(-min(longest, 2**18 // max(self._widths) + 1) // tile) * tile
-        self._plans = {stage: StreamPlan(target, stage, weights, self._chunk) for stage in programs}
+        self._plans: dict[AnyStage, Any] = {
+            stage: StreamPlan(target, stage, weights, self._chunk) for stage in programs
+        }
+        for stage in self.stages:
+            if isinstance(stage, HeadStage):
+                self._plans[stage] = HeadStagePlan(target, stage, self._strides(stage))
         self._functions = list(map(self._compiled, self.stages))
         packed = _aligned([plan.weight_bytes for plan in self._plans.values()])
-        self._weights = dict(zip(programs, packed, strict=True))
+        self._weights = dict(zip(self._plans, packed, strict=True))
         for stage, plan in self._plans.items():
             plan.pack(stage, self._weights[stage])
 
+    def _strides(self, stage: AnyStage) -> list[int]:
+        return [whole_lines(self._widths[source]) for source in stage.reads]
+
     def _compiled(self, stage: AnyStage) -> int:
         target = self.backend.target
-        if isinstance(stage, Stage):
+        if isinstance(stage, Stage | HeadStage):
             plan = self._plans[stage]
-            return native_function(target, repr(plan), partial(stage_code, plan))
-        strides = [whole_lines(self._widths[source]) for source in stage.reads]
+            write = plan.code if isinstance(stage, HeadStage) else partial(stage_code, plan)
+            return native_function(target, repr(plan), write)
+        strides = self._strides(stage)
         write = partial(rearranging_code, target, stage, strides)
         return native_function(target, f"{stage} {strides}", write)
 
@@ -62,7 +72,7 @@ class FusedPipeline:
         chunk, stages = self._chunk, self.stages
         floats = [chunk * whole_lines(width) for width in self._widths]
         floats += [
-            self._plans[s].floats if isinstance(s, Stage) else sum(s.state_widths) for s in stages
+            self._plans[s].floats if s in self._plans else sum(s.state_widths) for s in stages
         ]
         arrays = [
             part.view(np.float32) for part in _aligned([4 * whole_lines(n + SLACK) for n in floats])
@@ -75,7 +85,8 @@ class FusedPipeline:
             if isinstance(stage, Stage):
                 weights, starts = self._weights[stage], self._filled(stage, memory)
             else:
-                weights, starts = memory, list(accumulate([0, *stage.state_widths]))
+                weights = self._weights.get(stage, memory)
+                starts = list(accumulate([0, *stage.state_widths]))
             for start, width in zip(starts, stage.state_widths, strict=False):
                 self.states.append(memory[None, start : start + width])
             used = weights, memory, rows[i + 1], *(rows[source] for source in stage.reads)

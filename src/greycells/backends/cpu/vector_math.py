@@ -57,6 +57,23 @@ def softplus(x: Value) -> Value:
     return x.at_least(0) + _log1p(exp(x.intrinsic("fabs"), -1.0))
 
 
+def sin(x: Value, quarter_turns: int = 0) -> Value:
+    """sin(x + quarter_turns * pi / 2), by taking off the nearest multiple of pi in three parts."""
+    rounded = x.intrinsic("fmuladd", 1 / math.pi, quarter_turns / 2) + _ROUNDER
+    halves = rounded - _ROUNDER - quarter_turns / 2
+    for part in (3.140625, 9.67502593994140625e-4, 1.509957990978376432e-7):
+        x = halves.intrinsic("fmuladd", -part, x)
+    x = x.at_least(-1.6).at_most(1.6)  # so that it is bounded where float32 is too coarse for it
+    sign = (rounded.bits() + 1) << 31  # the bias in _ROUNDER is odd
+    return ((x * _polynomial(x * x, _sine_series())).bits() ^ sign).bits()
+
+
+def erf(x: Value) -> Value:
+    size = x.intrinsic("fabs").at_most(4.0)
+    far = 1 - exp(_polynomial(size - 1, _log_erfc_series()))
+    return (size < 1).select(x * _polynomial(x * x, _erf_series()), far.intrinsic("copysign", x))
+
+
 def _log1p(x: Value) -> Value:
     """log(1 + x) for x between -0.5 and 1, as 2 atanh(x / (2 + x))."""
     s = x / (2 + x)
@@ -72,6 +89,21 @@ def _exp2_series() -> list[float]:
 @cache
 def _atanh_series() -> list[float]:
     return _fit(lambda square: 2 * np.arctanh(np.sqrt(square)) / np.sqrt(square), 4, 0, 1 / 9)
+
+
+@cache
+def _sine_series() -> list[float]:
+    return _fit(lambda square: np.sin(np.sqrt(square)) / np.sqrt(square), 5, 0, 1.6**2)
+
+
+@cache
+def _erf_series() -> list[float]:
+    return _fit(np.vectorize(lambda square: math.erf(square**0.5) / square**0.5), 6, 0, 1)
+
+
+@cache
+def _log_erfc_series() -> list[float]:
+    return _fit(np.vectorize(lambda beyond: math.log(math.erfc(1 + beyond))), 8, 0, 3)
 
 
 def _fit(function: Callable[[Any], Any], degree: int, low: float, high: float) -> list[float]:
@@ -99,6 +131,9 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "exp": exp,
     "log": log,
     "sqrt": lambda a: a.intrinsic("sqrt"),
+    "sin": sin,
+    "cos": lambda a: sin(a, quarter_turns=1),
+    "erf": erf,
     "tanh": tanh,
     "sigmoid": sigmoid,
     "softplus": softplus,

@@ -1,6 +1,6 @@
 """The backend's operations, each as a kernel or a few calls of PyTorch."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -13,7 +13,16 @@ from greycells.backends.cuda.launcher import Launcher, launch
 from greycells.backends.cuda.products import matmul
 from greycells.backends.cuda.rounding import tiles_in
 from greycells.backends.cuda.scan import scan
-from greycells.backends.protocol import Array, Indices, Packed, RuntimeScalar, Sampling, Scan
+from greycells.backends.protocol import (
+    Array,
+    HeadScan,
+    Indices,
+    Packed,
+    RuntimeScalar,
+    Sampling,
+    Scan,
+)
+from greycells.errors import InputError
 from greycells.graph.formula import Formula
 from greycells.graph.program import Buffer
 
@@ -46,6 +55,12 @@ class CudaBackend(Launcher):
     def scan(self, job: Scan) -> dict[Buffer, Array]:
         results = {buffer: _array(tensor) for buffer, tensor in scan(self, job).items()}
         return results | dict(job.writes)
+
+    def scan_heads(self, job: HeadScan, saving: bool = False) -> NoReturn:
+        raise InputError(
+            "A GPU cannot yet run a cell with heads, matrices, slices, concat, p.conv, sums or "
+            "values of size 1 among wider ones. Use device='cpu'."
+        )
 
     def apply(self, formula: Formula, *arguments: Any, rows: Indices | None = None) -> None:
         elementwise.apply(self, formula, arguments, rows)

@@ -14,7 +14,7 @@ _OPERATORS = {
     "maximum": "Max",
     "minimum": "Min",
     "stop_gradient": "Identity",
-    **{op: op.title() for op in ("add", "abs", "exp", "log", "sqrt")},
+    **{op: op.title() for op in ("add", "abs", "exp", "log", "sqrt", "sin", "cos", "erf")},
     **{op: op.title() for op in ("relu", "tanh", "sigmoid", "softplus")},
 }
 

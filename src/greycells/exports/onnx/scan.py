@@ -27,7 +27,8 @@ def scan(
         for state, old in zip(cell.states, cell.old_states, strict=True)
     ]
     widths = direction.state_widths
-    for value, width in zip([*final, final[0]], [*widths, widths[0]], strict=True):
+    output = final[0] if cell.readout is None else body.values[cell.readout]
+    for value, width in zip([*final, output], [*widths, direction.output_width], strict=True):
         body.onnx.output(body.onnx.new_name("result"), value, ["batch", width])
     *final, outputs = steps.onnx.several(
         len(initial) + 1,
@@ -51,7 +52,7 @@ class _Body:
             for node in (*cell.old_states, INPUT)
         }
         self.real = onnx.input(onnx.new_name("real"), ["batch", 1], bool)
-        for node in ordered(state.new for state in cell.states):
+        for node in ordered([*(state.new for state in cell.states), cell.output]):
             if node not in self.values:
                 self.values[node] = self._value(node, [self.values[arg] for arg in node.args])
 

@@ -1,6 +1,7 @@
 """A scan of a cell over time: recurrent layers on top of each other."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -8,16 +9,15 @@ from msgspec import Meta
 
 from greycells.backends.arrays import zeros
 from greycells.backends.protocol import Array
+from greycells.cells import CELLS
 from greycells.forking import cached_property
 from greycells.graph.cell import MAX_SIZE, Cell
-from greycells.graph.lowering import step_of
 from greycells.graph.node import CellError
 from greycells.graph.serialising import cell_from_json, cell_to_json
-from greycells.graph.widths import Widths
 from greycells.layers.direction import Input
 from greycells.layers.noise import Noise
 from greycells.layers.parameters import Parameters
-from greycells.layers.stack import MAX_LAYERS, Stack
+from greycells.layers.stack import MAX_LAYERS, CellShapes, Stack, cell_shapes
 from greycells.networks.operations.base import Name, Operation, dotted
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.types import State, Type, require_steps
@@ -39,6 +39,7 @@ class Recurrence(Operation, frozen=True):
     recurrent_dropout: Rate = 0.0
     zoneout: Rate = 0.0
     recompute_every: Annotated[int, Meta(ge=1)] | None = None
+    heads: Units = 1
 
     @classmethod
     def of(cls, name: str, cell: Cell, size: int, **options: Any) -> Self:
@@ -48,11 +49,20 @@ class Recurrence(Operation, frozen=True):
 
     @cached_property
     def cell(self) -> Cell:
-        return cell_from_json(self.equations)
+        """A built-in one is found again, since a file does not hold its `inits`."""
+        cell = cell_from_json(self.equations)
+        return CELLS[cell.name] if CELLS.get(cell.name) == cell else cell
 
     @cached_property
     def projected_cell(self) -> Cell:
-        return self.cell.projected(self.projection_size) if self.projection_size else self.cell
+        if self.projection_size is None:
+            return self.cell
+        if self.projection_size % self.heads:
+            raise CellError(
+                f"projection_size={self.projection_size} must be a multiple of heads={self.heads}, "
+                "since each head projects its own output."
+            )
+        return self.cell.projected(self.projection_size // self.heads)
 
     @property
     def directions(self) -> int:
@@ -64,33 +74,48 @@ class Recurrence(Operation, frozen=True):
             raise CellError(
                 f"A recurrent layer reads at most {MAX_SIZE:,} values, not {x.width:,}."
             )
-        width = x.width
-        for _ in range(self.layers):
-            width = self.directions * self._state_widths(width)[0]
-        return Type(width, x.axis)
+        shapes = first = self._shapes(x.width)
+        for _ in range(1, self.layers):
+            shapes = self._shapes(self.directions * shapes.output)
+            for name in (state.name for state in self.cell.states):
+                if shapes.shown[name] != first.shown[name]:
+                    raise CellError(
+                        f"The state {name} of the cell {self.cell.name} has the shape "
+                        f"{first.shown[name]} in the first layer and {shapes.shown[name]} in a "
+                        "later one, which reads a different width. Make each a p.recurrent."
+                    )
+        return Type(self.directions * shapes.output, x.axis)
 
-    def _state_widths(self, input_size: int) -> list[int]:
+    def _shapes(self, input_size: int) -> CellShapes:
+        shapes, cell = (
+            cell_shapes(self.cell, input_size, self.size, self.heads),
+            self.projected_cell,
+        )
         try:
-            step = step_of(self.projected_cell)
-            sizes = step.widths.resolve(input_size, self.size)
+            return (
+                shapes
+                if cell is self.cell
+                else cell_shapes(cell, input_size, self.size, self.heads)
+            )
         except CellError as error:
-            Widths(self.cell).resolve(input_size, self.size)  # if the mistake is the cell's own
             raise CellError(
                 f"The cell {self.cell.name} uses its previous output elementwise, so it cannot "
                 f"have projection_size={self.projection_size}. Leave that out, or choose a cell "
                 "that reads its output only through p.linear, such as lstm."
             ) from error
-        return [state.columns(sizes) for state in step.states]
 
     def declare(self, parameters: Parameters, x: Type) -> Stack:
         sizes, prefix = (x.width, self.size, self.layers), dotted(self.name, "")
-        return Stack(parameters, self.projected_cell, *sizes, self.direction == "both", prefix)
+        is_both = self.direction == "both"
+        return Stack(parameters, self.projected_cell, *sizes, is_both, prefix, self.heads)
 
     def states(self, x: Type) -> list[State]:
-        return [
-            State(dotted(self.name, state.name), self.layers * self.directions, width, state.start)
-            for state, width in zip(self.cell.states, self._state_widths(x.width), strict=True)
-        ]
+        shapes, depth, states = self._shapes(x.width).shown, self.layers * self.directions, []
+        for state in self.cell.states:
+            name, shape = dotted(self.name, state.name), shapes[state.name]
+            matrices = shape if len(shape) > 1 else ()
+            states.append(State(name, depth, prod(shape), state.start, matrices))
+        return states
 
     def looks_ahead(self, x: Type) -> str | None:
         if self.direction == "forward":
@@ -130,7 +155,8 @@ def scan(
     )
     result = Tensor(done.outputs, steps, state=[Tensor(part) for part in done.final])
     if tape.traces is not None:
-        tape.traces |= {name: Tensor(rows, steps) for name, rows in done.traces.items()}
+        for name, rows in done.traces.items():
+            tape.traces[name] = Tensor(rows, steps, row_shape=stack.trace_shapes[name])
 
     def backward() -> None:
         d_outputs: Array | None = result.gradient

@@ -9,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.backends.stages import AnyStage, Gather, Piece, Stage
-from greycells.graph.lowering import Extras
-from greycells.graph.node import Node, substitute
+from greycells.backends.stages import AnyStage, Gather, HeadStage, Piece, Stage
+from greycells.graph.heads.program import HeadBuffer, HeadProgram
+from greycells.graph.lowering import B, Extras
+from greycells.graph.node import Node
+from greycells.graph.operations import if_positive
 from greycells.graph.program import Buffer, Matrix, Product, Program, Rows
 from greycells.layers.direction import Direction
+from greycells.layers.heads import HeadDirection
 
 _OUTPUT = Buffer("output", Rows.POSITION, 0)
 _BIAS = Buffer("bias", Rows.SHARED, 0)
@@ -124,14 +127,13 @@ class StreamBuilder:
         return self.add(Stage(program, (width,), sources, vectors))
 
     def recurrent(self, direction: Direction, x: Value, clock: Clock | None) -> int:
-        """One layer. Between the steps of a strided axis, it holds its state as zoneout does."""
+        """One layer. Between the steps of a strided axis, it holds its state and its output."""
         step, values = direction.step, np.asarray(direction.parameters.values)
         sources = {step.input: self.source(x)}
-        program = step.program(Extras(zoneout=clock is not None))
+        program = step.program(Extras())
         if clock:
-            ticks = {mask.slot().load(): _TICK.slot().load() for mask in step.zoneout_masks}
-            slots, nodes = zip(*program.stores, strict=True)
-            program = Program(tuple(zip(slots, substitute(nodes, ticks), strict=True)))
+            stores = _held([(slot.buffer, node) for slot, node in program.stores], _TICK.load())
+            program = Program(tuple((buffer.slot(), node) for buffer, node in stores))
             sources[_TICK] = clock.tick
         vectors = {buffer: vector.of(values) for buffer, vector in direction.vectors.items()}
         matrices = {
@@ -140,6 +142,27 @@ class StreamBuilder:
             if matrix in program.matrices
         }
         return self.add(Stage(program, direction.sizes, sources, vectors, matrices))
+
+    def heads(self, direction: HeadDirection, x: Value, clock: Clock | None) -> int:
+        """As `recurrent`, with the products of the input as a stage of their own before it."""
+        step, program, x = direction.step, direction.program(Extras()), self.source(x)
+        sources = {step.input: (x, 0), step.input_slice: (x, 0)}
+        if direction.product_columns:
+            products = self.source(self.affine(x, direction.input_weights(), None))
+            sources |= {b: (products, at.start) for b, at in direction.product_columns.items()}
+        if clock:
+            tick = HeadBuffer("tick", Rows.POSITION, (1, 1), shared=True)
+            program = HeadProgram(tuple(_held(program.stores, tick.load())))
+            sources[tick] = clock.tick, 0
+        weights = direction.weight_arrays(Extras())
+        return self.add(
+            HeadStage(
+                program,
+                direction.heads,
+                {buffer: sources[buffer] for buffer in program.reads if buffer in sources},
+                {buffer: weights[buffer] for buffer in program.reads if buffer in weights},
+            )
+        )
 
     def softmax(self, x: Value, log: bool) -> int:
         """It is done in place, so on a stage whose result nothing else reads."""
@@ -162,3 +185,12 @@ class StreamBuilder:
         )
         sizes = len(pending.bias), *(self.widths[source] for source in pending.matrices)
         return self.add(Stage(program, sizes, inputs, {_BIAS: pending.bias[None]}, matrices))
+
+
+def _held(stores: Sequence[tuple[B, Node]], tick: Node) -> list[tuple[B, Node]]:
+    """A step that changes nothing without a tick. An output that is no state becomes the last."""
+    (output, result), *states = stores
+    if result is not states[0][1]:
+        states.append((output._replace(name="latest output", rows=Rows.STATE), result))
+    held = [(state, if_positive(tick, new, state.load())) for state, new in states]
+    return [(output, held[0 if result is states[0][1] else -1][1]), *held]

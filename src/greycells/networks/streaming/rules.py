@@ -13,6 +13,7 @@ from greycells.graph.lowering import Extras
 from greycells.graph.node import Node, ordered
 from greycells.graph.operations import if_positive, maximum, minimum
 from greycells.graph.program import Buffer, Program, Rows
+from greycells.layers.heads import HeadDirection
 from greycells.layers.stack import Stack
 from greycells.networks import operations as ops
 from greycells.networks.operations.elementwise import argument
@@ -49,12 +50,15 @@ def _linear(at: Site, op: ops.Linear, x: Value) -> Value:
 
 def _recurrence(at: Site, op: object, x: Value) -> Value:
     stack: Stack = at.weights
-    first, count = at.stream.next_state, len(stack.cell.states)
+    firsts = []
     for (direction,) in stack.layers:
-        x = at.stream.recurrent(direction, x, at.clock)
-    at.stream.states += [
-        Layers(range(first + i, at.stream.next_state, count)) for i in range(count)
-    ]
+        if isinstance(direction, HeadDirection):
+            x = at.stream.heads(direction, x, at.clock)
+        else:
+            x = at.stream.recurrent(direction, x, at.clock)
+        firsts.append(at.stream.next_state - len(at.stream.stages[-1].state_widths))
+    for place in range(len(stack.cell.states)):
+        at.stream.states.append(Layers([first + place for first in firsts]))
     return x
 
 

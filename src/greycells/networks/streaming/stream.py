@@ -54,7 +54,7 @@ class Stream:
         self.pipeline = make_pipeline(network.stages(weights), weights, self._rows == 1, threads)
         self._renew()
         if start is None:
-            start = [np.full((s.depth, 1, s.width), s.start) for s, _ in self._states]
+            start = [np.full(s.shape(1), s.start) for s, _ in self._states]
         self._starts = self._by_stage(start, 1)
         self.reset()
 
@@ -148,7 +148,8 @@ class Stream:
                 steps = np.arange(state.depth)[:, None] + own[where.place + 1][:, 0].astype(int)
                 parts.append(rings[np.arange(self._rows), steps % state.depth])
             else:
-                parts.append(np.stack([own[place] for place in where.places]))
+                layers = np.stack([own[place] for place in where.places])
+                parts.append(layers.reshape(state.shape(self._rows)))
         return tuple(parts)
 
     @state.setter
@@ -160,7 +161,7 @@ class Stream:
         """A user's state, as the pipeline holds it."""
         parts: Sequence[Any] = state if isinstance(state, tuple | list) else [state]
         arrays = [as_numbers("state", part).astype(np.float32) for part in parts]
-        expected = [(s.depth, rows, s.width) for s, _ in self._states]
+        expected = [s.shape(rows) for s, _ in self._states]
         if [array.shape for array in arrays] != expected:
             raise InputError(
                 f"state must be a tuple of (layers, batch, width) arrays with the shapes "
@@ -171,8 +172,8 @@ class Stream:
             if isinstance(where, Ring):
                 held |= {where.place: array.swapaxes(0, 1).reshape(rows, -1), where.place + 1: 0}
             else:
-                held |= dict(zip(where.places, array, strict=True))
-        return [held[place] for place in sorted(held)]
+                held |= dict(zip(where.places, array.reshape(len(array), rows, -1), strict=True))
+        return [held.get(place, 0) for place in range(len(self.pipeline.states))]
 
     def fork(self) -> Self:
         """A stream that goes on from here by itself. The two share their weights."""
@@ -182,7 +183,8 @@ class Stream:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         twin._renew()
-        twin.state = self.state
+        for new, old in zip(twin.pipeline.states, self.pipeline.states, strict=True):
+            new[...] = old
         return twin
 
     def __deepcopy__(self, memo: object) -> Self:

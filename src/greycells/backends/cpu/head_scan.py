@@ -1,0 +1,195 @@
+"""Run a head's program over a batch. A thread takes one head of one sequence through every step.
+
+The state stays in the thread's cache. A forward pass saves it only at the start of each segment of
+a few steps. The backward pass runs a segment again, into a frame of memory for each step, and then
+goes back through those frames.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from greycells.backends.cpu.code import Kernel
+from greycells.backends.cpu.head_loops import Layout, copy_floats, write_step
+from greycells.backends.cpu.launcher import Launcher
+from greycells.backends.cpu.values import Array, Int, Int64Array, Pointer, Value
+from greycells.backends.cpu.wishes import LINE
+from greycells.backends.protocol import Array as Floats
+from greycells.backends.protocol import HeadScan
+from greycells.graph.heads.program import HeadBuffer, HeadProgram
+from greycells.graph.heads.scheduling import Schedule, following, schedule_backward
+from greycells.graph.program import Rows
+
+SEGMENT = 16  # steps
+AHEAD = 4  # steps, for prefetching
+
+
+class Checkpoints(NamedTuple):
+    states: Floats  # (segments * heads, floats)
+    firsts: Floats  # for each sequence, longest first, the number of its first segment
+
+
+_NO_CHECKPOINTS = Checkpoints(np.empty((0, 0), np.float32), np.empty(0, np.int64))
+
+
+class _Frame:
+    """The memory of one step: the states, and then the temporaries."""
+
+    def __init__(self, states: list[HeadBuffer], schedule: Schedule) -> None:
+        layout = Layout([*states, *schedule.temporaries])
+        self.schedule, self.places, self.floats = schedule, layout.places, layout.floats
+        self.state_floats = Layout(states).floats
+        self.new_places = {following(state): self.places[state] for state in states}
+
+    def at(self, frame: Pointer, new: Pointer) -> dict[HeadBuffer, Pointer]:
+        """The addresses in a frame, and those of the new states in another, or the same."""
+        addresses = {buffer: frame + place for buffer, place in self.places.items()}
+        return addresses | {buffer: new + place for buffer, place in self.new_places.items()}
+
+
+class HeadPlan:
+    def __init__(self, program: HeadProgram) -> None:
+        self.program, self.replayed = program, None
+        if program.forward:
+            schedules = schedule_backward(program)
+            self.own = _Frame(program.states, schedules.backward)
+            self.replayed = _Frame(program.forward.states, schedules.forward)
+        else:
+            self.own = _Frame(program.states, Schedule(program.stores))
+        self.writes = [buffer for buffer, _ in program.stores]
+        self.floats = self.own.floats + (SEGMENT + 1) * (
+            self.replayed.floats if self.replayed else 0
+        )
+        self.operations = sum(
+            4 * len(loop.stores) * (loop.shape[0] * loop.shape[1] + 64)
+            for loop in self.own.schedule.loops
+        )
+
+    def __repr__(self) -> str:
+        return f"HeadPlan({self.program})"
+
+
+_plan = lru_cache(maxsize=512)(HeadPlan)
+
+
+def scan_heads(cpu: Launcher, job: HeadScan, saving: bool) -> Checkpoints:
+    plan, sequences, heads = _plan(job.program), job.sequences, job.heads
+    checkpoints: Checkpoints = job.saved or _NO_CHECKPOINTS
+    if saving:
+        ends = np.append(0, np.cumsum(-(-sequences.longest_first[:, 2] // SEGMENT)))
+        checkpoints = Checkpoints(cpu.empty(int(ends[-1]) * heads, plan.own.state_floats), ends)
+    if sequences.has_empty:
+        for state in job.program.states:
+            job.writes[state][...] = job.reads[state]
+    cycles = sequences.positions * heads * plan.operations / cpu.lanes
+    parts = min(cpu.parts(cycles), max(1, sequences.batch * heads))
+    cpu.launch(
+        cpu.function(head_kernel, plan=plan),
+        parts,
+        *(heads, sequences.stride, sequences.longest_first, sequences.shares(parts, heads)[0]),
+        *checkpoints,
+        cpu.empty(parts, max(1024, plan.floats)),
+        *[job.reads[buffer] for buffer in job.program.reads],
+        *[job.writes[buffer] for buffer in plan.writes],
+    )
+    return checkpoints
+
+
+def head_kernel(
+    code: Kernel,
+    heads: Int,
+    stride: Int,
+    sequences: Int64Array,  # Sequences.longest_first
+    shares: Int64Array,
+    checkpoints: Array,
+    firsts: Int64Array,
+    scratch: Array,
+    *,
+    plan: HeadPlan,
+) -> None:
+    reads = {buffer: code.argument(Array) for buffer in plan.program.reads}
+    writes = {buffer: code.argument(Array) for buffer in plan.writes}
+    memory = scratch[code.part]
+    for item in code.range(shares.data[code.part], shares.data[code.part + 1]):
+        rank = item // heads
+        sequence, start, length = (sequences[rank][i] for i in range(3))
+        head = _Head(code, reads | writes, item % heads, sequence, start, stride)
+
+        def checkpoint(first: Value, rank: Value = rank, head: _Head = head) -> Pointer:
+            return checkpoints[
+                firsts.data[rank] * heads
+                + head.number * (firsts.data[rank + 1] - firsts.data[rank])
+                + first // SEGMENT
+            ]
+
+        for state in plan.program.states:
+            initial = head.row(state, reads[state], sequence)
+            copy_floats(code, memory + plan.own.places[state], initial, state.size)
+        own = plan.own.at(memory, memory)
+        if plan.replayed is None:
+            for step in code.range(0, length):
+                with code.when((step % SEGMENT == 0) & (checkpoints.rows > 0)):
+                    copy_floats(code, checkpoint(step), memory, plan.own.state_floats)
+                head.step(plan.own.schedule, own, step, AHEAD)
+        else:
+            frame, frames = plan.replayed, memory + plan.own.floats
+
+            def of_step(
+                i: Value, frame: _Frame = frame, frames: Pointer = frames
+            ) -> dict[HeadBuffer, Pointer]:
+                return frame.at(frames + i * frame.floats, frames + (i + 1) * frame.floats)
+
+            for segment in _downward(code, length.ceil_div(SEGMENT)):
+                first = segment * SEGMENT
+                count = (length - first).at_most(SEGMENT)
+                copy_floats(code, frames, checkpoint(first), frame.state_floats)
+                for i in code.range(0, count):
+                    head.step(frame.schedule, of_step(i), first + i, None)
+                for i in _downward(code, count):
+                    head.step(plan.own.schedule, own | of_step(i), first + i, -SEGMENT)
+        for state in plan.program.states:
+            final = head.row(state, writes[state], sequence)
+            copy_floats(code, final, memory + plan.own.places[state], state.size)
+
+
+def _downward(code: Kernel, count: Value) -> Iterator[Value]:
+    return (count - 1 - i for i in code.range(0, count))
+
+
+@dataclass(frozen=True)
+class _Head:
+    """One head of one sequence."""
+
+    code: Kernel
+    arrays: dict[HeadBuffer, Array]
+    number: Value
+    sequence: Value
+    start: Value
+    stride: Value
+
+    def row(self, buffer: HeadBuffer, array: Array, row: Value | int) -> Pointer:
+        return array[row] + self.number * (0 if buffer.shared else buffer.size)
+
+    def step(
+        self, schedule: Schedule, memory: dict[HeadBuffer, Pointer], step: Value, ahead: int | None
+    ) -> None:
+        """Meanwhile fetch the rows of the step so many `ahead`."""
+        position = self.start + step * self.stride
+        rows: dict[Rows, Value | int] = {
+            Rows.POSITION: position,
+            Rows.SEQUENCE: self.sequence,
+            Rows.SHARED: 0,
+            Rows.TOTAL: self.code.part,
+        }
+        addresses = dict(memory)
+        for buffer, array in self.arrays.items():
+            if buffer.rows in rows:
+                addresses[buffer] = self.row(buffer, array, rows[buffer.rows])
+            if ahead and buffer.rows is Rows.POSITION:
+                later = self.row(buffer, array, position + self.stride * ahead)
+                for line in range(0, min(buffer.size, 16 * LINE), LINE):
+                    (later + line).prefetch()
+        write_step(self.code, schedule, addresses.__getitem__)
