@@ -60,13 +60,13 @@ class Lowering(Generic[B]):
             ]
 
         lowered = self._lower(old, extras.recurrent_dropout)
-        new = [self._result(state.new, lowered) for state in cell.states]
+        new: list[Node] = [self._result(state.new, lowered) for state in cell.states]
         for i, state in enumerate(cell.states):
             if extras.zoneout and state.new.op != "past":
                 new[i] = if_positive(self.zoneout_masks[i].load(), new[i], old[i])
 
         output = new[0] if cell.readout is None else self._result(cell.readout, lowered)
-        stores = [(self.output, output), *zip(self.states, new, strict=True)]
+        stores: list[tuple[B, Node]] = [(self.output, output), *zip(self.states, new, strict=True)]
         if extras.trace:
             values = [self._result(gate, lowered) for _, gate in cell.gates] + new
             stores += zip(self.traces.values(), values, strict=True)

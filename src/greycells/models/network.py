@@ -19,7 +19,7 @@ from greycells.graph.cell import MAX_SIZE
 from greycells.networks import operations as ops
 from greycells.networks.calling import Batch
 from greycells.networks.capturing import CapturedCalls
-from greycells.networks.executor import Executor, Results
+from greycells.networks.executor import Executor, Plan, Results
 from greycells.networks.graph import Graph
 from greycells.networks.outline import outline
 from greycells.networks.streaming.ports import open_stream
@@ -158,7 +158,7 @@ class Network:
             traces[name] = batch.padded(
                 shown.value, shown.steps, graph.types[graph.shown[name]].axis
             )
-        return *self._returned(batch, results), traces
+        return *self._returned(batch, results, [*graph.shown.values()]), traces
 
     def vjp(
         self,
@@ -178,7 +178,7 @@ class Network:
         tape, count = self._tape(training, records=True), len(graph.outputs)
         results, initial = self._run(tape, batch, state, self._entries, needs_state=True)
         outputs, entries = results.outputs[:count], results.outputs[count:]
-        run_backward, states = tape.retained(), results.described
+        run_backward, states = tape.retained(), self.executor.plan().states
 
         def backward(d_outputs: Any, d_state: Any = None) -> tuple[Any, State, dict[str, Array]]:
             if count > 1 and not (isinstance(d_outputs, tuple | list) and len(d_outputs) == count):
@@ -212,6 +212,9 @@ class Network:
     def _tape(self, training: bool, **options: Any) -> Tape:
         return Tape(self.executor.backend, rng=self._rng if training else None, **options)
 
+    def _plan(self, more: Sequence[str | int]) -> Plan:
+        return self.executor.plan((*self.graph.outputs, *more) if more else None)
+
     def _run(
         self,
         tape: Tape,
@@ -221,12 +224,14 @@ class Network:
         needs_state: bool = False,
     ) -> tuple[Results, list[Tensor]]:
         """The outputs and `more` values; and the initial state."""
-        plan = self.executor.plan((*self.graph.outputs, *more) if more else None)
+        plan = self._plan(more)
         arrays = batch.state("state", state, plan.states)
         initial = list(map(Tensor, arrays or (plan.start(batch.size) if needs_state else ())))
         return plan(tape, *batch.inputs, state=initial), initial
 
-    def _returned(self, batch: Batch, results: Results) -> tuple[Any, State]:
+    def _returned(
+        self, batch: Batch, results: Results, more: Sequence[str | int] = ()
+    ) -> tuple[Any, State]:
         outputs = [
             batch.padded(output.value, output.steps, found.axis)
             for output, found in zip(results.outputs, self._output_types, strict=False)
@@ -234,7 +239,7 @@ class Network:
         if not self._is_new:
             outputs = list(map(np.array, outputs))
         final = [part.value for part in results.state]
-        return _one_or_all(outputs), batch.returned_state(final, results.described)
+        return _one_or_all(outputs), batch.returned_state(final, self._plan(more).states)
 
     def fit(
         self,

@@ -63,7 +63,6 @@ class Executor:
 class Results(NamedTuple):
     outputs: list[Tensor]
     state: list[Tensor]  # after each sequence's last step
-    described: Sequence[State] = ()  # what each part of that is
 
 
 class Plan:
@@ -110,4 +109,4 @@ class Plan:
                 result.needs_gradient = any(arg.needs_gradient for arg in args)
             for source in spent:  # so that its memory can be used again
                 del values[source]
-        return Results([values[value] for value in self.wanted], final, self.states)
+        return Results([values[value] for value in self.wanted], final)

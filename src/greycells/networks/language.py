@@ -60,7 +60,9 @@ class NetworkParameters:
 
     def vector(self, name: str, init: float | tuple[float, float] = 0.0) -> Node:
         """A learned vector, as wide as what it meets, that starts at `init` or within a range."""
-        node = Node("vector", detail=Vector(self.key(name), *as_range(init)))
+        if (bounds := as_range(init)) is None:
+            raise CellError("A network's vector starts at a number, or within a (low, high) range.")
+        node = Node("vector", detail=Vector(self.key(name), *bounds))
         return self._register(self.key(name), node)
 
     def recurrent(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from greycells.errors import InputError
 from greycells.exports.blocks import Weights
 from greycells.exports.onnx.scan import scan
 from greycells.exports.onnx.steps import Steps
@@ -20,7 +21,12 @@ def run_stack(
     """The outputs, and each (layers * directions, batch, width) final state."""
     onnx, finals = steps.onnx, []
     layer = _native if stock_name(stack.cell) in NATIVE else _scanned
-    for index, level in enumerate(stack.layers):
+    for index, sides in enumerate(stack.layers):
+        if not (level := [side for side in sides if isinstance(side, Direction)]):
+            raise InputError(
+                f"The cell {stack.cell.name} has heads, matrices or slices, which cannot be "
+                "exported to ONNX."
+            )
         rows = index * len(level), (index + 1) * len(level)
         own = [onnx.part(s, 0, *rows) for s in initial] if len(stack.layers) > 1 else initial
         x, final = layer(steps, level, weights, x, own, reverse)

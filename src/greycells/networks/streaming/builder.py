@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.backends.stages import AnyStage, Gather, HeadStage, Piece, Stage
 from greycells.graph.heads.program import HeadBuffer, HeadProgram
-from greycells.graph.lowering import B, Extras
+from greycells.graph.lowering import Extras
 from greycells.graph.node import Node
 from greycells.graph.operations import if_positive
 from greycells.graph.program import Buffer, Matrix, Product, Program, Rows
@@ -187,7 +187,7 @@ class StreamBuilder:
         return self.add(Stage(program, sizes, inputs, {_BIAS: pending.bias[None]}, matrices))
 
 
-def _held(stores: Sequence[tuple[B, Node]], tick: Node) -> list[tuple[B, Node]]:
+def _held(stores: Sequence[tuple[Any, Node]], tick: Node) -> list[tuple[Any, Node]]:
     """A step that changes nothing without a tick. An output that is no state becomes the last."""
     (output, result), *states = stores
     if result is not states[0][1]:
