@@ -10,7 +10,7 @@ from greycells.layers.heads import HeadDirection
 
 
 def vjp_in_segments(direction: Direction | HeadDirection, whole: Run, steps: int) -> Backward:
-    """As `direction.vjp(whole)`, but saving for the backward pass only so many `steps` at a time."""
+    """As `direction.vjp(whole)`, but saving for the backward pass only `steps` steps at a time."""
     direction = direction.frozen()
     backend = direction.parameters.backend
 
