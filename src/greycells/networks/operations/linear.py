@@ -33,7 +33,7 @@ class Affine(NamedTuple):
         backend, (weight, bias) = tape.backend, self.arrays
 
         def backward(gradient: Array) -> None:
-            if tape.gradients is not None:
+            if tape.gradients is not None and self.weight.trainable:
                 d_weight = self.weight.of(tape.gradients)
                 backend.matmul(gradient.T, x.value, add=d_weight, out=d_weight)
                 if self.bias:
@@ -53,6 +53,7 @@ class Linear(Operation, frozen=True):
     gain:     scales the first weights; at 0 the layer starts by adding nothing to a sum
     by_token: whether it has a row for each token of a vocabulary
     tied:     the name of an embedding whose table is the weight
+    trainable: if not, training leaves it alone
     """
 
     name: Name
@@ -61,6 +62,7 @@ class Linear(Operation, frozen=True):
     gain: Start = 1.0
     by_token: bool = False
     tied: Name | None = None
+    trainable: bool = True
 
     def type(self, x: Type) -> Type:
         require_kind("p.linear", "numbers", x)
@@ -70,10 +72,13 @@ class Linear(Operation, frozen=True):
         if self.tied is None:
             bound = self.gain * x.width**-0.5
             pieces = {f"{self.name}.weight": uniform(-bound, bound)}
-            weight = parameters.matrix(pieces, self.size, x.width, self.by_token)
+            weight = parameters.matrix(
+                pieces, self.size, x.width, self.by_token, trainable=self.trainable
+            )
         else:
             weight = self._table(parameters, x)
-        return Affine(parameters, weight, declare_bias(parameters, self.name, self.bias, self.size))
+        bias = declare_bias(parameters, self.name, self.bias, self.size, self.trainable)
+        return Affine(parameters, weight, bias)
 
     def _table(self, parameters: Parameters, x: Type) -> Parameter:
         for table in parameters.declared:
@@ -91,8 +96,8 @@ class Linear(Operation, frozen=True):
 
 
 def declare_bias(
-    parameters: Parameters, name: str, start: float | None, size: int
+    parameters: Parameters, name: str, start: float | None, size: int, trainable: bool = True
 ) -> Parameter | None:
     if start is None:
         return None
-    return parameters.vector({f"{name}.bias": uniform(start, start)}, size)
+    return parameters.vector({f"{name}.bias": uniform(start, start)}, size, trainable=trainable)
