@@ -10,7 +10,7 @@ from greycells.terminal.output import print_fields, print_table
 
 
 def import_(
-    path: Annotated[Path, file("A state dict (.pt, .safetensors, .json), .keras or .onnx.")],
+    path: Annotated[Path, file("A state dict (.pt, ...), .keras, .h5, .onnx, .nam or .json.")],
     output: Annotated[Path | None, option("The model to write.", "MODEL", "-o", "--output")] = None,
     cell: Annotated[str | None, option("Of a state dict's RNN: rnn or rnn_relu.", "NAME")] = None,
     skip: Annotated[
@@ -32,7 +32,7 @@ def import_(
     node: Annotated[str | None, option("Take only this ONNX node.", "NAME")] = None,
     force: options.Force = False,
 ) -> None:
-    """Make a model from a PyTorch, Keras or ONNX file, and print the network that was built."""
+    """Make a model from another library's or a plug-in's file, and print its network."""
     from greycells.interop.importing import import_model, onnx_nodes
     from greycells.storage.atomic import check_output
 
@@ -46,10 +46,10 @@ def import_(
     if output is None:
         raise InputError("There is no model to write. Name one with -o MODEL.")
     check_output(output, inputs=[path, path.with_name(f"{path.name}.data")], force=force)
-    if output.suffix.lower() in (".onnx", ".pt", ".pth", ".keras"):
+    if output.suffix.lower() in (".onnx", ".pt", ".pth", ".keras", ".h5", ".nam"):
         raise InputError(
             f"Cannot write {output}: an import is a greycells model. End its name with "
-            ".safetensors; `greycells export` then makes ONNX of it."
+            ".safetensors; `greycells export` then writes other formats."
         )
     network = import_model(
         path,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -41,6 +42,11 @@ def sound(model: Network, request: PredictRequest) -> None:
     if model.output_size > MOST_CHANNELS or model.is_pooled:
         raise InputError("This network's outputs are not sound. Write them to a .csv file.")
     with sound_blocks(request.source) as (rate, blocks):
+        if model.sample_rate not in (None, rate):
+            logging.getLogger("greycells").warning(
+                "The model was made for %d Hz and the sound has %d Hz, which shifts its tone.",
+                *(model.sample_rate, rate),
+            )
         inputs = (_by_channel(model, block, request.source) for block in blocks)
         write_wav(request.output, _outputs(model, inputs), rate)
 

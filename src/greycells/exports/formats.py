@@ -61,9 +61,17 @@ def _c(request: Request) -> tuple[bytes, Figures]:
     return header.text().encode(), header.figures() | model.rounding_error()
 
 
+def _plug_in(request: Request) -> tuple[bytes, Figures]:
+    from greycells.exports.plug_ins.file import plug_in_file
+
+    return plug_in_file(request.model, request.path)
+
+
 _FORMATS = {
     ".onnx": Format(_onnx),
     ".h": Format(_c, holds_int8=True),
+    ".nam": Format(_plug_in),
+    ".json": Format(_plug_in),
 }
 
 

@@ -6,6 +6,7 @@ from greycells.cells import CELLS
 from greycells.exports.blocks import Order
 from greycells.graph.cell import Cell
 from greycells.graph.node import Node
+from greycells.graph.operations import if_positive, maximum
 from greycells.graph.tracing import CellParameters, cell
 from greycells.networks.activations import Activation
 
@@ -15,6 +16,11 @@ SIGMOID, TANH = Activation("sigmoid"), Activation("tanh")
 GRU_ORDERS: dict[str, Order] = {
     "gru": [("keep",), ("reset",), ("candidate", "recall")],
     "gru_classic": [("keep",), ("reset",), ("candidate",)],
+}
+KERAS_ORDERS: dict[str, Order] = {
+    "rnn": [("hidden",)],
+    **GRU_ORDERS,
+    "lstm": [("input",), ("forget",), ("candidate",), ("output",)],
 }
 
 
@@ -36,6 +42,7 @@ class Variant:
     clip: float | None = None  # bounds what the gates and the candidate read
     peepholes: bool = False
     coupled: bool = False  # whether an LSTM forgets as much as it writes
+    learned_start: bool = False  # whether an LSTM's initial states are weights
 
     def cell(self) -> Cell:
         def bounded(value: Node) -> Node:
@@ -70,6 +77,15 @@ class Variant:
             c = write * candidate(p, p.linear("candidate", x, h)) + forget * c
             return gate(p, "output", p.linear("output", x, h), c) * self.output(c), c
 
+        def lstm_learned_start(
+            p: CellParameters, x: Node, h: Node, c: Node, started: Node
+        ) -> tuple[Node, ...]:
+            h = if_positive(started, h, p.vector("initial_h"))
+            c = if_positive(started, c, p.vector("initial_c"))
+            return *lstm(p, x, h, c), maximum(started, 1.0)
+
+        if self.learned_start:
+            return cell(lstm_learned_start)
         traced = cell(lstm if self.family == "lstm" else rnn if self.family == "rnn" else gru)
         name = stock_name(traced)
         return CELLS[name] if name else replace(traced, name=f"{self.family}_variant")

@@ -12,15 +12,17 @@ from greycells.exports.extras import require
 from greycells.exports.limits import MAX_BYTES, check_count
 from greycells.interop import state_dicts, tensor_files
 from greycells.interop.draft import Imported
+from greycells.interop.from_nam import read_nam
+from greycells.interop.from_rtneural import is_rtneural, read_rtneural
 from greycells.interop.state_dicts import Answers
 from greycells.models.network import Network
 
 _STATE_DICTS = {
     **dict.fromkeys((".pt", ".pth", ".ckpt", ".bin"), tensor_files.read_pickle),
     ".safetensors": tensor_files.read_safetensors,
-    ".json": tensor_files.read_json,
 }
-_SUFFIXES = (*_STATE_DICTS, ".keras", ".onnx")
+_JSON = ".json", ".aidax", ".nam"
+_SUFFIXES = (*_STATE_DICTS, *_JSON, ".keras", ".onnx")
 
 
 def import_model(
@@ -36,7 +38,7 @@ def import_model(
     threads: int | None = None,
     precision: str = "float32",
 ) -> Network:
-    """The network in a PyTorch state dict, a .keras file or an ONNX file. Nothing in it is run.
+    """The network in a file of PyTorch, Keras, ONNX, NAM or RTNeural. Nothing in it is run.
 
     For a state dict, which does not say:
     cell:       "rnn" or "rnn_relu"
@@ -70,8 +72,13 @@ def _draft(path: Path, answers: Answers, node: str | None) -> Imported:
         raise InputError(f"Only an .onnx file has nodes. Leave out {spelled('node')}.")
     if suffix in _STATE_DICTS:
         return state_dicts.draft_of(_STATE_DICTS[suffix](path), answers)
+    document = tensor_files.read_json(path) if suffix in _JSON else None
+    if suffix == ".json" and not is_rtneural(document):
+        return state_dicts.draft_of(tensor_files.state_dict_in(document), answers)
     if given := [name for name, value in vars(answers).items() if value]:
         raise InputError(f"It describes its whole network. Leave out {spelled(given[0])}.")
+    if suffix in _JSON:
+        return read_nam(document) if suffix == ".nam" else read_rtneural(document)
     if suffix == ".keras":
         require("h5py", "keras")
         from greycells.interop import from_keras

@@ -79,9 +79,13 @@ def read_safetensors(path: Path) -> StateDict:
     return StateDict(dict(sorted(tensors.items())))
 
 
-def read_json(path: Path) -> StateDict:
+def read_json(path: Path) -> Any:
     check_count("bytes", path.stat().st_size, MAX_JSON_BYTES)
-    loaded = json.loads(path.read_bytes())
+    return json.loads(path.read_bytes())
+
+
+def state_dict_in(loaded: Any) -> StateDict:
+    """From a JSON file's contents."""
     model_data = dict(loaded.pop("model_data")) if "model_data" in loaded else None
     tensors = {name: np.array(values) for name, values in _unwrapped(loaded).items()}
     for name, tensor in tensors.items():

@@ -27,7 +27,7 @@ from greycells.networks.streaming.stream import Stream
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.tracing import NetworkLike, find_network, trace
 from greycells.storage.model_file import ModelFile, write_model
-from greycells.storage.structs import Struct, from_plain, require, to_plain
+from greycells.storage.structs import Size, Struct, from_plain, require, to_plain
 from greycells.training.records import TrainingRecord
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ class _Description(Struct, frozen=True):
     graph: Graph
     precision: Literal["auto", "float32", "bfloat16", "tf32", "float64"]
     training: TrainingRecord | None = None
+    sample_rate: Size | None = None
 
 
 class Network:
@@ -91,6 +92,7 @@ class Network:
         self._rng = np.random.default_rng(seed if seed is None else whole_number("seed", seed, 0))
         graph = executor.graph
         self.record_: TrainingRecord | None = None  # of the latest `fit`
+        self.sample_rate: int | None = None  # in hertz, if it was made for sound at one rate
         self._captured = CapturedCalls(executor)
         self._entries = [_entry(graph, value) for value in graph.inputs]
         self._output_types = [graph.types[value] for value in graph.outputs]
@@ -319,6 +321,7 @@ class Network:
             "input_size": self.input_size,
             "output_size": self.output_size,
             "parameters": self.executor.parameters.count,
+            **({"sample_rate": self.sample_rate} if self.sample_rate else {}),
             **(self.record_.facts() if self.record_ else {}),
         }
 
@@ -336,12 +339,13 @@ class Network:
         weights:  "float32"; or "int8", a quarter of the size, whose error is among the figures
         stateful: whether ONNX's states are required inputs, as onnxruntime-web needs
         """
-        model = Exportable(self.kind, self.executor, importable=True, every_state=True)
+        metadata = {"sample_rate": self.sample_rate} if self.sample_rate else {}
+        model = Exportable(self.kind, self.executor, metadata, importable=True, every_state=True)
         return export(model, path, weights, stateful)
 
     def to_file(self) -> ModelFile:
-        description = to_plain(_Description(self.graph, self.precision, self.record_))  # type: ignore[arg-type]
-        return ModelFile(self.kind, description, self.state_dict())
+        description = _Description(self.graph, self.precision, self.record_, self.sample_rate)  # type: ignore[arg-type]
+        return ModelFile(self.kind, to_plain(description), self.state_dict())
 
     @classmethod
     def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
@@ -355,7 +359,7 @@ class Network:
         saved = from_plain(description, _Description)
         precision = "float32" if saved.precision == "tf32" else saved.precision
         network = cls(saved.graph, threads=threads, precision=precision, weights=weights)
-        network.record_ = saved.training
+        network.record_, network.sample_rate = saved.training, saved.sample_rate
         return network
 
     def __reduce__(self) -> tuple[Any, ...]:

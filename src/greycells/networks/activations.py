@@ -17,6 +17,14 @@ from greycells.graph.operations import (
     softplus,
     tanh,
 )
+from greycells.networks.builder import applied
+from greycells.networks.operations.elementwise import Elementwise, argument
+
+
+def labelled(label: str, function: Callable[..., Node], *values: Node) -> Node:
+    """Arithmetic on a network's values of one width, as one operation with this name."""
+    arguments = [argument(place) for place in range(len(values))]
+    return applied(Elementwise.of(function(*arguments), arguments, label), *values)
 
 
 def _clip(x: Node, low: float, high: float) -> Node:
@@ -59,6 +67,10 @@ class Activation:
 
     def __call__(self, x: Node) -> Node:
         return _FUNCTIONS[self.name](x, *self.numbers)
+
+    def as_layer(self, x: Node) -> Node:
+        """In a network: as an operation of its own, which the outline names."""
+        return x if self.name == "linear" else labelled(str(self), self, x)
 
     def __str__(self) -> str:
         numbers = ", ".join(f"{number:g}" for number in self.numbers)

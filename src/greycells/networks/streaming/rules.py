@@ -123,11 +123,10 @@ def _pool(at: Site, op: ops.Pool, x: Value) -> Value:
 
 
 def _elementwise(at: Site, op: ops.Elementwise, *args: Value) -> Value:
-    folded = _folded(op, args)
-    return folded or at.stream.elementwise(lambda *loads: op.expression(loads), args)
+    return folded(op, args) or at.stream.elementwise(lambda *loads: op.expression(loads), args)
 
 
-def _folded(op: ops.Elementwise, args: tuple[Value, ...]) -> Pending | None:
+def folded(op: ops.Elementwise, args: tuple[Value, ...]) -> Pending | None:
     """A sum of affine maps, or one times constants, as one map. An ensemble's mean is such."""
     if not all(isinstance(arg, Pending) for arg in args):
         return None
