@@ -1,9 +1,6 @@
-"""A small model of every kind, each with an input; and Chromium."""
+"""A small model of every kind, each with an input."""
 
-import os
-import shutil
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -164,44 +161,3 @@ def case():
 def pytest_generate_tests(metafunc):
     if "any_kind" in metafunc.fixturenames:
         metafunc.parametrize("any_kind", CASES)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """Where GREYCELLS_NEEDS_BROWSER is set, having no Chromium is a failure and not a skip."""
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        names = "chromium", "chromium-browser", "google-chrome", playwright.chromium.executable_path
-        found = next(filter(None, map(shutil.which, names)), None)
-        if not found:
-            stop = pytest.fail if os.environ.get("GREYCELLS_NEEDS_BROWSER") else pytest.skip
-            stop("needs Chromium: install your system's, or run `playwright install chromium`")
-        browser = playwright.chromium.launch(executable_path=found)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens HTML as a file. The test fails on any script error, and on any other request."""
-    pages, faults = [], []
-
-    def show(html, ready=True, touch=False):
-        path = Path(tmp_path, f"{len(pages)}.html")
-        path.write_text(html, "utf-8")
-        pages.append(page := browser.new_page(offline=True, has_touch=touch))
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda message: faults.append(message.text))
-        page.on(
-            "request", lambda request: request.url == path.as_uri() or faults.append(request.url)
-        )
-        page.goto(path.as_uri())
-        if ready:
-            page.wait_for_selector("body.ready", timeout=20_000)
-        return page
-
-    yield show
-    for page in pages:
-        page.close()
-    assert not faults

@@ -80,7 +80,7 @@ def export(
     ] = False,
     force: options.Force = False,
 ) -> None:
-    """Write a model for use without Python. The suffix chooses: .h, .nam, .json or .onnx."""
+    """Write a model for use without Python, as .h, .mjs, .html, .nam, .json or .onnx."""
     from greycells.storage.atomic import check_output
     from greycells.tasks.loading import load
 

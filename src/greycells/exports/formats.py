@@ -61,6 +61,21 @@ def _c(request: Request) -> tuple[bytes, Figures]:
     return header.text().encode(), header.figures() | model.rounding_error()
 
 
+def _module(request: Request) -> tuple[bytes, Figures]:
+    from greycells.exports.javascript.module import module_text
+
+    model = Streamed.of(request.model, request.weights, "JavaScript")
+    return module_text(model).encode(), model.rounding_error()
+
+
+def _page(request: Request) -> tuple[bytes, Figures]:
+    from greycells.exports.javascript.page import page_text
+
+    model = Streamed.of(request.model, request.weights, "a JavaScript page")
+    # A file's name may hold lone surrogates.
+    return page_text(model, request.path.stem).encode(errors="replace"), model.rounding_error()
+
+
 def _plug_in(request: Request) -> tuple[bytes, Figures]:
     from greycells.exports.plug_ins.file import plug_in_file
 
@@ -70,6 +85,8 @@ def _plug_in(request: Request) -> tuple[bytes, Figures]:
 _FORMATS = {
     ".onnx": Format(_onnx),
     ".h": Format(_c, holds_int8=True),
+    ".mjs": Format(_module, holds_int8=True),
+    ".html": Format(_page, holds_int8=True),
     ".nam": Format(_plug_in),
     ".json": Format(_plug_in),
 }

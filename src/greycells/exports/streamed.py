@@ -13,6 +13,7 @@ from greycells.backends.protocol import Array
 from greycells.backends.stages import Rounded, Stage, Stages
 from greycells.errors import InputError
 from greycells.exports.exportable import Exportable
+from greycells.networks.executor import Executor
 from greycells.networks.streaming.lowering import Port, lowered
 from greycells.networks.streaming.ports import open_stream
 from greycells.networks.streaming.stream import Stream
@@ -28,7 +29,7 @@ class Streamed:
     starts: the first value of each state of each stage, in order
     """
 
-    name: str  # of the model's class
+    executor: Executor
     metadata: Mapping[str, Any]
     weights: str
     stages: Stages
@@ -49,7 +50,13 @@ class Streamed:
             raise InputError("Some of this model's weights are NaN or infinite. Train it again.")
         starts = [np.array(state[0]) for state in stream.pipeline.states]
         return cls(
-            model.name, model.metadata, weights, stages, starts, network.inputs, network.outputs
+            network.executor,
+            model.metadata,
+            weights,
+            stages,
+            starts,
+            network.inputs,
+            network.outputs,
         )
 
     @property
@@ -64,6 +71,10 @@ class Streamed:
     @property
     def output_size(self) -> int:
         return self.stages.stages[-1].output_size
+
+    @property
+    def weight_count(self) -> int:
+        return self.executor.parameters.count
 
     @property
     def takes_missing(self) -> bool:
@@ -93,19 +104,24 @@ class Streamed:
         else:
             x = rng.standard_normal((1, TRIAL_STEPS, self.input_size))
             x = (x if centre is None else x * self.inputs[0].spread + centre).astype(np.float32)
-        exact = replace(self, weights="float32")._outputs(x)
-        errors = np.abs(self._outputs(x) - exact)
+        exact = replace(self, weights="float32")._outputs(x, self.starts)
+        errors = np.abs(self._outputs(x, self.starts) - exact)
         return {
             "largest_error": float(errors.max()),
             "rms_error": float(np.sqrt(np.mean(errors**2))),
             "spread_of_outputs": float(np.sqrt(exact.var(axis=1).mean())),
         }
 
-    def _outputs(self, x: Array) -> Array:
+    def first_outputs(self, token: int) -> Array:
+        """After one token, from the network's own start, where the stream's is a later state."""
+        starts = [state[0] for state in open_stream(self.executor).pipeline.states]
+        return self._outputs(np.full((1, 1), token, np.int32), starts)[0, 0]
+
+    def _outputs(self, x: Array, starts: list[Array]) -> Array:
         table = self.rounded_table.restored() if self.tokens else None
         pipeline = make_pipeline(self.stages._replace(table=table), self.weights, True, 1)
         pipeline = pipeline.renewed(1)
-        for state, start in zip(pipeline.states, self.starts, strict=True):
+        for state, start in zip(pipeline.states, starts, strict=True):
             state[...] = start
         outputs = np.empty((*x.shape[:2], self.output_size), np.float32)
         pipeline.run(x, outputs)

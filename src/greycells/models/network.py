@@ -334,7 +334,8 @@ class Network:
     ) -> dict[str, Any]:
         """Write the network for another runtime, and return the figures that the command prints.
 
-        The suffix chooses the format: ".h" for C, ".nam" or ".json" for plug-ins, or ".onnx".
+        The suffix chooses the format: ".h" for C, ".mjs" for JavaScript, ".html" for a page, ".nam"
+        or ".json" for plug-ins, or ".onnx".
 
         weights:  "float32"; or "int8", a quarter of the size, whose error is among the figures
         stateful: whether ONNX's states are required inputs, as onnxruntime-web needs

@@ -86,6 +86,17 @@ def every_block(p, x):
     return wild * gc.sigmoid(x[:1]), pooled, gc.pool(x, "max"), gc.softmax(gc.softplus(200 * x))
 
 
+@gc.cell
+def every_loop(p, x, memory, recent):
+    """Sums along both axes of a matrix, slices, shared and learned values, and rare functions."""
+    k, v = gc.sin(4 * p.linear("key", x, size=19, shared=True)), gc.gelu(3 * p.linear("value", x))
+    k = k / gc.sqrt(k @ k + 1e-6)
+    decay = gc.sigmoid(p.linear("decay", x, size=1)) * gc.sigmoid(p.matrix("rates", (0, 2)))
+    memory = decay * memory + (v - memory @ k)[:, None] * k[None, :]
+    recent = gc.concat(recent[1:], gc.cos(9 * (v @ memory).sum() / 50))
+    return gc.where(v > 0.1, memory @ k, v) + gc.tanh(recent), memory, recent
+
+
 @pytest.fixture(scope="session")
 def cases(random_networks, writer, line_writer, sensor, effect):
     """By a name that is also their prefix in C."""
@@ -107,6 +118,8 @@ def cases(random_networks, writer, line_writer, sensor, effect):
     ids = np.random.default_rng(0).integers(7, size=STEPS)
     return found | {
         "blocks": Case(gc.Network(every_block, 3, seed=0), noise(3)),
+        "heads": Case(gc.Recurrent(every_loop, 3, 10, heads=2, seed=0), noise(3)),
+        "gru_heads": Case(gc.Recurrent("gru", 3, 32, heads=2, seed=0), noise(3)),
         "large": Case(gc.Recurrent("gru", 9, 70, seed=0), noise(9)),
         "rounded": Case(gc.Recurrent("lstm", 5, 19, seed=0), noise(5), "int8"),
         "sensor": Case(sensor, readings),

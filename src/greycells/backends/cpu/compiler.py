@@ -10,7 +10,7 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -106,6 +106,18 @@ _EMITTER_VERSION = _emitter_version()
 def machine_code(code: Code) -> bytes:
     machine = _machine(code.target)
     return bytes(machine.emit_object(_optimised(code, machine)))
+
+
+def linked_code(functions: Mapping[str, Code]) -> bytes:
+    """One object with these functions under these names, by which they may call each other."""
+    with _lock:
+        machine = _machine(next(iter(functions.values())).target)
+        modules = [_optimised(code, machine) for code in functions.values()]
+        for name, module in zip(functions, modules, strict=True):
+            module.get_function(ENTRY).name = name
+        for module in modules[1:]:
+            modules[0].link_in(module)
+        return bytes(machine.emit_object(modules[0]))
 
 
 def assembly(code: Code) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.cpu.backend import CpuBackend
+from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.compiler import native_function
 from greycells.backends.cpu.stream_driver import advance, shortcut_code
 from greycells.backends.cpu.stream_heads import HeadStagePlan
@@ -45,7 +46,7 @@ class FusedPipeline:
             if isinstance(stage, HeadStage):
                 self._plans[stage] = HeadStagePlan(target, stage, self._strides(stage))
         self._functions = list(map(self._compiled, self.stages))
-        packed = _aligned([plan.weight_bytes for plan in self._plans.values()])
+        packed = self._allocate([plan.weight_bytes for plan in self._plans.values()])
         self._weights = dict(zip(self._plans, packed, strict=True))
         for stage, plan in self._plans.items():
             plan.pack(stage, self._weights[stage])
@@ -58,10 +59,16 @@ class FusedPipeline:
         if isinstance(stage, Stage | HeadStage):
             plan = self._plans[stage]
             write = plan.code if isinstance(stage, HeadStage) else partial(stage_code, plan)
-            return native_function(target, repr(plan), write)
+            return self._function(repr(plan), write)
         strides = self._strides(stage)
         write = partial(rearranging_code, target, stage, strides)
-        return native_function(target, f"{stage} {strides}", write)
+        return self._function(f"{stage} {strides}", write)
+
+    def _function(self, identity: str, write: Callable[[], Code]) -> int:
+        return native_function(self.backend.target, identity, write)
+
+    def _allocate(self, sizes: list[int]) -> list[Array]:
+        return _aligned(sizes)
 
     def renewed(self, batch: int) -> FusedPipeline:
         twin = copy(self)
@@ -74,9 +81,8 @@ class FusedPipeline:
         floats += [
             self._plans[s].floats if s in self._plans else sum(s.state_widths) for s in stages
         ]
-        arrays = [
-            part.view(np.float32) for part in _aligned([4 * whole_lines(n + SLACK) for n in floats])
-        ]
+        parts = self._allocate([4 * whole_lines(n + SLACK) for n in floats])
+        arrays = [part.view(np.float32) for part in parts]
         rows, memories = arrays[: len(self._widths)], arrays[len(self._widths) :]
 
         self.states = []

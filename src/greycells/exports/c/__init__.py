@@ -1,4 +1,4 @@
 """A stream as one C99 header.
 
-header -> rules (one for each kind of stage) -> programs -> source
+header -> rules (one for each kind of stage) -> programs | heads -> expressions -> source
 """

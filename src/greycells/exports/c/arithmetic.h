@@ -49,6 +49,19 @@ MODEL_INLINE model_vector model_get(const float *from) {
 
 MODEL_INLINE void model_put(float *to, model_vector x) { memcpy(to, &x, sizeof x); }
 
+/* The vector from `i` on, in a row of n that has no padding. */
+MODEL_INLINE model_vector model_get_part(const float *row, int i, int n) {
+    model_vector x = {0};
+    if (n % MODEL_LANES == 0 || i + MODEL_LANES <= n) return model_get(row + i);
+    memcpy(&x, row + i, (size_t)(n % MODEL_LANES) * sizeof(float));
+    return x;
+}
+
+MODEL_INLINE void model_put_part(float *row, int i, int n, model_vector x) {
+    if (n % MODEL_LANES == 0 || i + MODEL_LANES <= n) model_put(row + i, x);
+    else memcpy(row + i, &x, (size_t)(n % MODEL_LANES) * sizeof(float));
+}
+
 MODEL_INLINE model_vector model_all(float x) {
     const model_vector zero = {0};
     return x - zero;
@@ -173,6 +186,33 @@ MODEL_INLINE model_vector model_log(model_vector x) {
 
 MODEL_INLINE model_vector model_softplus(model_vector x) {
     return model_relu(x) + model_log1p(model_exp(-model_abs(x)));
+}
+
+/* sin(x + shift * pi), by taking off the nearest multiple of pi in three parts. */
+MODEL_INLINE model_vector model_wave(model_vector x, float shift) {
+    const model_word whole = model_bits((x * 0.31830989f + shift) + 12582912.0f) - 0x4B400000u;
+    const model_vector n = MODEL_CAST((model_mask)whole, model_vector) - shift;
+    x = ((x - n * 3.140625f) - n * 9.6750259e-4f) - n * 1.5099580e-7f;
+    x = model_minimum(model_maximum(x, model_all(-1.6f)), model_all(1.6f));
+    const model_vector q = x * x;
+    const model_vector high = -0.00019840815f + q * (2.7522856e-6f - q * 2.3846567e-8f);
+    const model_vector sine = x * (1.0f + q * (-0.16666667f + q * (0.008333331f + q * high)));
+    return model_floats(model_bits(sine) ^ (whole << 31));
+}
+
+MODEL_INLINE model_vector model_sin(model_vector x) { return model_wave(x, 0.0f); }
+
+MODEL_INLINE model_vector model_cos(model_vector x) { return model_wave(x, 0.5f); }
+
+/* A series within 1 of zero, and beyond that one of log(1 - erf). */
+MODEL_INLINE model_vector model_erf(model_vector x) {
+    const model_vector q = x * x, b = model_minimum(model_abs(x), model_all(4.0f)) - 1.0f;
+    model_vector inner = -0.026854211f + q * (0.0051890872f + q * (-8.0168643e-4f + q * 7.875875e-5f));
+    model_vector outer = -0.0020543009f + b * (3.2023957e-4f + b * (-3.296083e-5f + b * 1.6371514e-6f));
+    inner = x * (1.1283791f + q * (-0.37612626f + q * (0.11283594f + q * inner)));
+    outer = -0.8431047f + b * (-0.04157574f + b * (0.010077808f + b * outer));
+    outer = 1.0f - model_exp(-1.8496056f + b * (-2.6389678f + b * outer));
+    return model_where(b < 0.0f, inner, model_where(x < 0.0f, -outer, outer));
 }
 
 /* Turn a row of logits into probabilities, or into their logarithms. */

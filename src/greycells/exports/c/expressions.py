@@ -30,6 +30,8 @@ def expressions(
             pass
         elif node.op == "constant":
             text = f"model_all({number(node.detail)})"
+        elif node.op in ("broadcast", "transpose"):  # which only say how a leaf is read
+            text = f"({known[node.args[0]]})" if node.args[0] in sums else known[node.args[0]]
         elif node.op in _OPERATORS:
             a, b = (f"({known[arg]})" if arg in sums else known[arg] for arg in node.args)
             text = f"{a} {_OPERATORS[node.op]} {b}"

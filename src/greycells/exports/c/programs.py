@@ -10,7 +10,7 @@ from greycells.backends.cpu.scan_plan import terms
 from greycells.backends.cpu.stream_plan import L1_BYTES, whole_lines
 from greycells.backends.stages import Rounded, Stage
 from greycells.exports.c.expressions import expressions
-from greycells.exports.c.site import Site
+from greycells.exports.c.site import EACH_STEP, Site
 from greycells.exports.c.source import number, padded
 from greycells.graph.node import Node
 from greycells.graph.program import Buffer, Matrix, Rows, Slot
@@ -53,7 +53,7 @@ class _ProgramWriter:
         factors = [factor for phase in self.phases for factor in self.factors[phase]]
         for factor in filter(lambda factor: factor.is_hoisted, factors):
             self._multiply(factor)
-        with code.block("for (int t = 0; t < steps; t++)"):
+        with code.block(EACH_STEP):
             for phase in self.phases:
                 for factor in filter(lambda factor: not factor.is_hoisted, self.factors[phase]):
                     self._multiply(factor)
@@ -88,21 +88,16 @@ class _ProgramWriter:
         for phase in self.phases:
             for factor in self.factors[phase]:
                 rows, count = "[MODEL_BLOCK]" * factor.is_hoisted, len(factor.results)
-                self._local(factor.name, factor.width, f"{rows}[{count}]")
+                at.local(factor.name, factor.width, f"{rows}[{count}]")
                 at.floats += (count - 1) * factor.width
                 at.floats_for_each_step += factor.is_hoisted * count * whole_lines(factor.width)
             for buffer in (slot.buffer for slot, _ in phase.stores):
                 if buffer.rows is Rows.TEMPORARY:
                     name = f"kept{len(self.arrays)}"
-                    self.arrays[buffer] = self._local(name, self._width(buffer))
+                    self.arrays[buffer] = at.local(name, self._width(buffer))
                 elif buffer.rows is Rows.STATE and phase is not self.phases[-1]:
                     name = f"new{len(self.new_states) + 1}"  # a later phase may read the old one
-                    self.new_states[buffer] = self._local(name, self._width(buffer))
-
-    def _local(self, name: str, width: int, outer: str = "") -> str:
-        self.code.line(f"float {name}{outer}[{padded(width)}] MODEL_ALIGNED;")
-        self.at.floats += width
-        return name
+                    self.new_states[buffer] = at.local(name, self._width(buffer))
 
     def _multiply(self, factor: _Factor) -> None:
         """Wide matrices lie one after another, and narrow ones side by side."""

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from greycells.backends.stages import AnyStage, Gather, Stage, Window
+from greycells.backends.stages import AnyStage, Gather, HeadStage, Stage, Window
 from greycells.errors import InputError
+from greycells.exports.c.heads import write_heads
 from greycells.exports.c.programs import write_program
-from greycells.exports.c.site import Site
-
-EACH_STEP = "for (int t = 0; t < steps; t++)"
+from greycells.exports.c.site import EACH_STEP, Site
 
 
 def _gather(at: Site, stage: Gather) -> None:
@@ -73,6 +72,7 @@ def _pool(at: Site, stage: Window, row: Callable[[str], str]) -> None:
 
 RULES: dict[type, Callable[[Site, Any], None]] = {
     Stage: write_program,
+    HeadStage: write_heads,
     Gather: _gather,
     Window: _window,
 }

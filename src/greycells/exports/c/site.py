@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from greycells.exports.c.source import Source
+from greycells.exports.c.source import Source, padded
+
+EACH_STEP = "for (int t = 0; t < steps; t++)"
 
 
 @dataclass
@@ -26,3 +28,9 @@ class Site:
     floats: int = 0  # on the stack
     floats_for_each_step: int = 0  # on the stack too, where blocks are longer than one step
     multiply_adds: int = 0  # in a step
+
+    def local(self, name: str, width: int, outer: str = "") -> str:
+        """Declare a row of whole vectors on the stack, or with `outer` sizes an array of them."""
+        self.body.line(f"float {name}{outer}[{padded(width)}] MODEL_ALIGNED;")
+        self.floats += width
+        return name

@@ -1,0 +1,115 @@
+// Text from a model of characters or bytes, drawn as Python's `generate` draws it.
+
+import { MODEL } from "./model.js";
+
+const LENGTH = 300; // tokens, unless the model writes lines, which end by themselves
+const LONGEST_LINE = 2048;
+
+const isCount = (least) => (value) => Number.isInteger(value) && value >= least;
+const isStop = (value) => typeof value === "string" && value !== "";
+const OPTIONS = {
+  length: [isCount(0), "a whole number, 0 or more"],
+  temperature: [(value) => Number.isFinite(value) && value >= 0, "a number, 0 or more"],
+  topK: [isCount(1), "a whole number, 1 or more"],
+  topP: [(value) => value > 0 && value <= 1, "above 0 and at most 1"],
+  stop: [(value) => [value].flat().every(isStop), "one or more strings, none empty"],
+  seed: [isCount(0), "a whole number, 0 or more"],
+};
+
+export function* pieces(stream, prompt, options) {
+  checkRequest(prompt, options);
+  const { lines, opening, firstChances } = MODEL.writing;
+  const context = encode(prompt);
+  if (!lines && !context.length) context.push(opening);
+  stream.reset();
+  const chances = Float32Array.from(firstChances ?? { length: MODEL.outputs });
+  for (const id of context) stream.step(id, chances);
+
+  const random = options.seed === undefined ? Math.random : seeded(options.seed);
+  const stops = [options.stop ?? []].flat();
+  const decode = MODEL.writing.isBytes ? utf8Decoder() : (id) => MODEL.labels[id];
+  let held = ""; // what may be the start of a stop string
+  for (let left = options.length ?? (lines ? LONGEST_LINE : LENGTH); left > 0; left--) {
+    const id = draw(chances, options, random);
+    if (lines && id === opening) break;
+    held += decode(id);
+    const found = stops.map((stop) => held.indexOf(stop)).filter((place) => place >= 0);
+    if (found.length) {
+      held = held.slice(0, Math.min(...found));
+      break;
+    }
+    let certain = 0;
+    const mayStop = (stop) => stop.startsWith(held.slice(certain));
+    while (certain < held.length && !stops.some(mayStop)) certain++;
+    yield held.slice(0, certain);
+    held = held.slice(certain);
+    stream.step(id, chances);
+  }
+  if (held) yield held;
+}
+
+function checkRequest(prompt, options) {
+  if (!MODEL.writing) {
+    throw new TypeError("Only a model of characters or bytes can generate. Use step and process.");
+  }
+  if (typeof prompt !== "string") throw new TypeError(`The prompt is ${prompt}, not a string.`);
+  for (const [name, value] of Object.entries(options)) {
+    if (!Object.hasOwn(OPTIONS, name)) {
+      throw new TypeError(`There is no option ${name}. Use ${Object.keys(OPTIONS).join(", ")}.`);
+    }
+    const [isRight, wanted] = OPTIONS[name];
+    if (value !== undefined && !isRight(value)) {
+      throw new RangeError(`${name} must be ${wanted}, but got ${value}.`);
+    }
+  }
+}
+
+/** A text's ids. A character that the model never saw is left out. */
+export function encode(text) {
+  if (MODEL.writing.isBytes) {
+    const escaped = encodeURIComponent(text.replace(/\p{Surrogate}/gu, ""));
+    const byte = (part) => (part[1] ? Number.parseInt(part.slice(1), 16) : part.charCodeAt(0));
+    return (escaped.match(/%..|./g) ?? []).map(byte);
+  }
+  return [...text].map((character) => MODEL.labels.indexOf(character)).filter((id) => id >= 0);
+}
+
+/** Bytes that form no character are dropped. An AudioWorklet has no `TextDecoder`. */
+function utf8Decoder() {
+  let escaped = "";
+  return (byte) => {
+    const goesOn = byte >> 6 === 2 && escaped.length < 12;
+    escaped = `${goesOn ? escaped : ""}%${byte.toString(16).padStart(2, "0")}`;
+    try {
+      const character = decodeURIComponent(escaped);
+      escaped = "";
+      return character;
+    } catch {
+      return "";
+    }
+  };
+}
+
+function draw(chances, { temperature = 1, topK = chances.length, topP = 1 }, random) {
+  for (const id of MODEL.writing.banned) chances[id] = 0;
+  const ranked = [...chances.keys()].sort((a, b) => chances[b] - chances[a]).slice(0, topK);
+  if (temperature === 0) return ranked[0];
+  let total = 0;
+  const sums = ranked.map((id) => {
+    total += (chances[id] / chances[ranked[0]]) ** (1 / temperature);
+    return total;
+  });
+  const target = random() * sums.find((sum) => sum >= topP * total);
+  return ranked[sums.findIndex((sum) => sum >= target)];
+}
+
+/** Numbers from 0 up to 1: a counter, hashed by MurmurHash3's finaliser. */
+function seeded(seed) {
+  let counter = seed | 0;
+  return () => {
+    counter = (counter + 0x9e3779b9) | 0;
+    let bits = Math.imul(counter ^ (counter >>> 16), 0x85ebca6b);
+    bits = Math.imul(bits ^ (bits >>> 13), 0xc2b2ae35);
+    return ((bits ^ (bits >>> 16)) >>> 0) / 2 ** 32;
+  };
+}

@@ -1,0 +1,45 @@
+"""What cannot run a step at a time is refused by name, and nothing is written."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import greycells as gc
+from greycells.errors import InputError
+
+BRIEFLY = {"hidden_size": 8, "steps": 2, "seed": 0, "threads": 1}
+TEXTS = ["a good film", "a bad plot"] * 10
+
+
+def forecaster():
+    days = pd.DataFrame({"day": pd.date_range("2020", periods=90), "y": np.sin(np.arange(90.0))})
+    return gc.Forecaster(horizon=2, members=1, **BRIEFLY).fit(days)
+
+
+MODELS = {
+    "Forecaster cannot": forecaster,
+    "Classifier cannot.*reads text": lambda: gc.Classifier(members=1, **BRIEFLY).fit(TEXTS, TEXTS),
+    "Tagger cannot.*reads text": lambda: gc.Tagger(members=1, **BRIEFLY).fit(
+        *[[text.split() for text in TEXTS]] * 2
+    ),
+    "both directions|bidirectional": lambda: gc.Recurrent("gru", 2, 3, bidirectional=True),
+}
+
+
+@pytest.mark.parametrize("message", MODELS)
+def test_a_model_that_does_not_stream(message, tmp_path):
+    model = MODELS[message]()
+    for name, target in {"m.h": "as C", "m.mjs": "as JavaScript", "m.html": "page"}.items():
+        with pytest.raises(InputError, match=message) as refusal:
+            model.export(tmp_path / name)
+        assert target in str(refusal.value) and ".onnx" in str(refusal.value)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "message"),
+    [("m.c", "float32", r"\.h"), ("m.onnx", "int8", "Leave out weights="), ("m.h", "int4", "int8")],
+)
+def test_a_format_that_does_not_exist(name, weights, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        gc.Recurrent("gru", 2, 3).export(tmp_path / name, weights=weights)
