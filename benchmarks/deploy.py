@@ -54,7 +54,8 @@ if (ort) {
   const session = await ort.InferenceSession.create(readFileSync("amp.onnx"));
   const states = session.inputNames.filter((name) => name.startsWith("initial_"));
   const feed = { x: new ort.Tensor(x, [1, 1, inputs]) };
-  for (const name of states) feed[name] = new ort.Tensor(new Float32Array(outputs), [1, 1, outputs]);
+  const zeros = new ort.Tensor(new Float32Array(outputs), [1, 1, outputs]);
+  for (const name of states) feed[name] = zeros;
   times.push(await microseconds(async (calls) => {
     while (calls--) {
       const results = await session.run(feed);

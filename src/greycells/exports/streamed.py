@@ -98,12 +98,12 @@ class Streamed:
         """How far the outputs move from those of float32 weights, on random inputs."""
         if self.weights == "float32":
             return {}
-        rng, centre = np.random.default_rng(0), self.inputs[0].centre
+        rng, port = np.random.default_rng(0), self.inputs[0]
         if self.tokens:
             x: Array = rng.integers(self.tokens, size=(1, TRIAL_STEPS), dtype=np.int32)
         else:
             x = rng.standard_normal((1, TRIAL_STEPS, self.input_size))
-            x = (x if centre is None else x * self.inputs[0].spread + centre).astype(np.float32)
+            x = (x if port.spread is None else x * port.spread + port.centre).astype(np.float32)
         exact = replace(self, weights="float32")._outputs(x, self.starts)
         errors = np.abs(self._outputs(x, self.starts) - exact)
         return {

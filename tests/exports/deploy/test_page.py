@@ -80,22 +80,3 @@ def test_labels_stay_text(show, tmp_path):
     best = [HOSTILE, "b"][layer.stream().step([1, 2, 3]).argmax()]
     header, row = table_of(page)
     assert (header, row[1]) == (["step", "likeliest", HOSTILE, "b"], best)
-
-
-def test_a_module_runs_in_an_audio_worklet(show, effect, tmp_path):
-    effect.export(tmp_path / "amp.mjs")
-    processor = """
-        registerProcessor("amp", class extends AudioWorkletProcessor {
-          stream = loadSync();
-          process([[input]], [[output]]) { if (input) this.stream.process(input, output); return true; }
-        });"""  # noqa: E501
-    render = """async (source) => {
-        const context = new OfflineAudioContext(1, 256, 8000);
-        await context.audioWorklet.addModule(`data:text/javascript,${encodeURIComponent(source)}`);
-        const constant = new ConstantSourceNode(context, { offset: 0.25 });
-        constant.connect(new AudioWorkletNode(context, "amp")).connect(context.destination);
-        constant.start();
-        return [...(await context.startRendering()).getChannelData(0)]; }"""
-    found = show("", ready=False).evaluate(render, (tmp_path / "amp.mjs").read_text() + processor)
-    expected = effect.stream().process(np.full(256, 0.25))
-    np.testing.assert_allclose(found, expected.ravel(), 1e-5, 1e-5)

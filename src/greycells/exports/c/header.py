@@ -165,9 +165,9 @@ def _inputs(model: Streamed) -> str:
 
 
 def _outputs(model: Streamed) -> str:
-    meaning = getattr(model.stages.stages[-1], "softmax", None)
-    meaning = {"probabilities": ": probabilities", "logarithms": ": log probabilities"}.get(meaning)
-    return f"{_floats([port.width for port in model.outputs])}{meaning or ''}."
+    meanings = {"probabilities": ": probabilities", "logarithms": ": log probabilities"}
+    meaning = meanings.get(getattr(model.stages.stages[-1], "softmax", ""), "")
+    return f"{_floats([port.width for port in model.outputs])}{meaning}."
 
 
 def _floats(widths: list[int]) -> str:
