@@ -62,7 +62,8 @@ def test_the_audio_worklet(show, manual):
 def test_the_command_reports_the_error_of_int8(manual):
     folder, names = manual
     names["amp"].save(folder / "amp.safetensors")
-    command = [sys.executable, *"-m greycells export amp.safetensors -o q.h --weights int8".split()]
+    arguments = "export", "amp.safetensors", "-o", "small.h", "--weights", "int8"
+    command = [sys.executable, "-m", "greycells", *arguments]
     printed = subprocess.check_output(command, cwd=folder, text=True)
     error = names["amp"].export(folder / "same.h", weights="int8")["rms_error"]
     assert float(re.search(r"rms error +(\S+)", printed)[1]) == pytest.approx(error, rel=1e-3)

@@ -20,7 +20,8 @@ _NONZERO = re.compile(rb"[^\0]+(?:\0{1,15}[^\0]+)*+")
 
 def module_text(model: Streamed) -> str:
     fields = (f"  {name}: {literal(value)}," for name, value in _description(model).items())
-    runtime = scripts("runtime/memory.js", "runtime/writing.js", "runtime/stream.js")
+    writing = ["runtime/writing.js"] if can_write(model) else []
+    runtime = scripts("runtime/memory.js", *writing, "runtime/stream.js")
     return "\n".join([_comment(model), "const MODEL = {", *fields, "};", "", runtime])
 
 

@@ -98,7 +98,8 @@ class Stream {
 
   /** The continuation, a piece at a time. Its options are read again for each token. */
   pieces(prompt = "", options = {}) {
-    return pieces(this, prompt, options);
+    if (MODEL.writing) return pieces(this, prompt, options);
+    throw new TypeError("Only a model of characters or bytes can generate. Use step and process.");
   }
 }
 

@@ -49,9 +49,6 @@ export function* pieces(stream, prompt, options) {
 }
 
 function checkRequest(prompt, options) {
-  if (!MODEL.writing) {
-    throw new TypeError("Only a model of characters or bytes can generate. Use step and process.");
-  }
   if (typeof prompt !== "string") throw new TypeError(`The prompt is ${prompt}, not a string.`);
   for (const [name, value] of Object.entries(options)) {
     if (!Object.hasOwn(OPTIONS, name)) {
