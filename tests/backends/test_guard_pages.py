@@ -197,6 +197,29 @@ def extras():
         assert np.isfinite(backward(outputs)[0]).all() and layer.trace(x)[2]
 
 
+def matrix_states():
+    def step(p, x, S, h):
+        key = greycells.tanh(p.linear("key", x, h, size=columns))
+        value = p.conv("past", p.linear("value", x[-1:], shared=True), kernel=2, groups="depthwise")
+        S = (
+            greycells.sigmoid(p.matrix("decay")) * S
+            + (value - S @ key / columns)[:, None] * key[None, :]
+        )
+        return greycells.concat(value @ S, x[:1]), S, greycells.tanh(S @ key + x.sum())
+
+    for _ in range(4):
+        columns, heads, features = size(2), RNG.integers(1, 4), size()
+        layer = Recurrent(step, features, heads * min(size(), 33), heads=heads, zoneout=0.1)
+        batch, steps = min(size(), 5), RNG.choice([1, 16, 17, 35])
+        x, lengths = as_a_user_has_it((batch, steps, features)), RNG.integers(0, steps + 1, batch)
+        state = [as_a_user_has_it(part.shape) for part in layer(x[:, :0])[1]]
+        outputs, _, backward = layer.vjp(x, state, lengths, training=True)
+        d_x, d_state, gradients = backward(as_a_user_has_it(outputs.shape), state)
+        streamed = layer.stream(batch=2).process(np.float32(x[[0, 0]]))
+        results = [outputs, streamed, layer.stream().process(np.float32(x[0])), d_x, *d_state]
+        assert all(np.isfinite(result).all() for result in [*results, *gradients.values()])
+
+
 def tasks():
     texts = ["the grey cells", "a little brain", "one must rely on it", ""]
     small = {"hidden_size": 17, "embedding_size": 9, "steps": 3, "dropout": 0.1}
@@ -235,6 +258,6 @@ def test_layers_and_streams(cpu, cell, precision):
     assert status_of(layers, cell, precision) == 0
 
 
-@pytest.mark.parametrize("work", [extras, tasks])
+@pytest.mark.parametrize("work", [extras, matrix_states, tasks])
 def test_noise_traces_and_tasks(work):
     assert status_of(work) == 0

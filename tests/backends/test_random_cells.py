@@ -17,6 +17,7 @@ from greycells.backends.cuda.scan_plan import Plan
 # Each stays finite and well conditioned, whatever it is given.
 UNARY = [
     *(gc.sigmoid, gc.tanh, gc.relu, gc.softplus, abs, operator.neg),
+    *(gc.silu, gc.gelu, gc.sin, gc.cos),
     lambda a: gc.exp(gc.tanh(a)),
     lambda a: gc.log(1 + a * a),
     lambda a: gc.sqrt(1 + a * a),

@@ -4,20 +4,31 @@ import re
 
 import pytest
 
-from greycells import InputError
+from greycells import InputError, cell, gelu, sin
 from greycells.backends import make_backend
 from greycells.backends.cpu import elementwise, matmul, packing, softmax, threads
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.compiler import assembly
+from greycells.backends.cpu.head_scan import HeadPlan, head_kernel
 from greycells.backends.cpu.launcher import written
 from greycells.backends.cpu.scan_kernel import scan_kernel
 from greycells.backends.cpu.scan_plan import Plan
 from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.tiles import panel_code
 from greycells.cells import CELLS
+from greycells.graph.heads.differentiation import differentiate
+from greycells.graph.heads.lowering import head_step
 from greycells.graph.lowering import Extras, step_of
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+
+
+def assert_self_contained(listing):
+    """A symbol that is named but not defined would crash the process that loads the code."""
+    named = re.findall(r"^\s+(?:callq?|jmpq?|bl|b)\s+\*?([A-Za-z_][\w.]*)", listing, re.M)
+    named += re.findall(r"^\s+movabsq\s+\$([A-Za-z_][\w.]*)", listing, re.M)
+    defined = re.findall(r"^([\w.]+):", listing, re.M)
+    assert set(named) <= {*defined, "_GLOBAL_OFFSET_TABLE_"}
 
 
 @pytest.mark.parametrize(
@@ -47,11 +58,29 @@ def test_kernels_use_the_instruction_set_and_nothing_from_outside(target, bfloat
     assert re.search(wanted, listings[0])
     assert ("zmm" in "".join(listings)) == target.has("avx512f")
     for listing in listings:
-        # A symbol that is named but not defined here would crash the process that loads it.
-        named = re.findall(r"^\s+(?:callq?|jmpq?|bl|b)\s+\*?([A-Za-z_][\w.]*)", listing, re.M)
-        named += re.findall(r"^\s+movabsq\s+\$([A-Za-z_][\w.]*)", listing, re.M)
-        defined = re.findall(r"^([\w.]+):", listing, re.M)
-        assert set(named) <= {*defined, "_GLOBAL_OFFSET_TABLE_"}
+        assert_self_contained(listing)
+
+
+@pytest.mark.parametrize(
+    ("target", "wanted"),
+    [
+        (Target(X86, "haswell", "+avx,+avx2,+fma"), r"vfmadd\w+ps\s.*ymm"),
+        (Target(X86, "skylake-avx512", "+avx2,+fma,+avx512f"), r"vfmadd\w+ps\s.*zmm"),
+        (Target(ARM, "generic", "+neon"), r"fmla\s+v\d+\.4s"),
+    ],
+    ids=["avx2", "avx512", "neon"],
+)
+def test_matrix_states_are_vectorised_at_any_size(target, wanted):
+    @cell
+    def memory(p, x, S):
+        S = sin(p.linear("a", x))[:, None] * S + gelu(x)[None, :]
+        return S @ x, S
+
+    forward = head_step(memory, 21, 19, 1).programs(Extras()).step
+    for program in (forward, differentiate(forward)):
+        listing = assembly(written(target, head_kernel, plan=HeadPlan(program)))
+        assert re.search(wanted, listing)
+        assert_self_contained(listing)
 
 
 def test_an_unknown_target_is_refused(monkeypatch):

@@ -2,12 +2,23 @@
 
 import numpy as np
 
+import greycells as gc
 from greycells import Recurrent
 from greycells.cells import CELLS
 from greycells.graph.operations import ELEMENTWISE
 from greycells.graph.serialising import cell_from_json, cell_to_json
 
-GRAPHS = [cell_to_json(cell) for cell in CELLS.values()]
+
+@gc.cell
+def everything(p, x, S, h):
+    key = gc.rms_norm(p.conv("mixed", p.linear("key", x[1:], h), kernel=2, groups="depthwise"))
+    value = gc.concat(p.linear("value", x, size=2, shared=True), (key @ h).sum())
+    S = gc.where(key[None, :] > 0, p.matrix("decay"), 0.5) * S + value[:, None] * key[None, :]
+    return S @ key, S, gc.sin(value @ S + S.sum(axis=0) * p.vector("gain", trainable=False))
+
+
+GRAPHS = [cell_to_json(cell) for cell in [*CELLS.values(), *[everything] * 8]]
+SHAPING = {"column": 1, "row": 1, "sum": 1, "matmul": 2, "concat": 2}
 COMPILED = 0.02  # the share of the cases, since compiling takes a thousand times as long
 
 
@@ -19,6 +30,9 @@ def rewired(rng, graph):
         kind = rng.random()
         if kind < 0.5:
             node["args"] = [rng.choice([arg, rng.randrange(place)]) for arg in node["args"]]
+        elif kind < 0.6:
+            op, arity = rng.choice(list(SHAPING.items()))
+            nodes[place] = {"op": op, "args": rng.choices(range(place), k=arity)}
         elif kind < 0.8:
             op = rng.choice(list(ELEMENTWISE))
             nodes[place] = {"op": op, "args": rng.choices(range(place), k=ELEMENTWISE[op].arity)}
@@ -33,13 +47,15 @@ def rewired(rng, graph):
 
 def test_cell_graphs(fuzz, changed_json):
     def attempt(rng):
-        cell = cell_from_json(rng.choice([changed_json, rewired])(rng, rng.choice(GRAPHS)))
+        graph = {key: value for key, value in rng.choice(GRAPHS).items() if key != "inits"}
+        cell = cell_from_json(rng.choice([changed_json, rewired])(rng, graph))
         assert cell_from_json(cell_to_json(cell)) == cell
         if any((getattr(node.detail, "size", 0) or 0) > 100 for node in cell.nodes):
             Recurrent(cell, 3, 3, weights={})  # as a file would, which must not allocate for them
         x, results = np.random.default_rng(0).normal(size=(2, 3, rng.choice([3, 5]))), []
+        heads = rng.choice([1, 1, 3])
         for precision in ["float64"] + ["float32"] * (rng.random() < COMPILED):
-            layer = Recurrent(cell, x.shape[2], 3, precision=precision, seed=0)
+            layer = Recurrent(cell, x.shape[2], 3, heads=heads, precision=precision, seed=0)
             with np.errstate(all="ignore"):
                 outputs, _, backward = layer.vjp(x, lengths=[3, 2])
                 assert backward(outputs)[0].shape == x.shape

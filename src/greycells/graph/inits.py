@@ -71,8 +71,22 @@ def array_shape(init: Any, shape: tuple[Any, ...]) -> tuple[int | None, ...]:
     return found
 
 
+def affine_inits(
+    name: str, size: int | None, init: InitLike | None, bias: InitLike | None
+) -> tuple[int | None, float | None, dict[str, Init]]:
+    """A linear's size, which an array may give; its bias's first value; and the other inits."""
+    inits = {}
+    if init is not None:
+        inits[f"{name}.weight"], size = as_init(init), array_shape(init, (size, ...))[0]
+    if bias is None:
+        return size, None, inits
+    if (bounds := as_range(bias)) and bounds[0] == bounds[1]:
+        return size, bounds[0], inits
+    return array_shape(bias, (size,))[0], 0.0, inits | {f"{name}.bias": as_init(bias)}
+
+
 def not_saved(shape: tuple[int, ...], rng: np.random.Generator) -> NoReturn:
-    raise CellError("a model file does not hold it. Give the cell's own function")
+    raise CellError("a model file does not hold it. Build the model from its Python function")
 
 
 def first_values(

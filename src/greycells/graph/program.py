@@ -129,7 +129,11 @@ def width_classes(nodes: Iterable[Node]) -> dict[Node, int | None]:
 
 
 _CHEAP = frozenset({"add", "subtract", "multiply", "maximum", "minimum", "abs", "relu"})
-_MOST_TO_REDO = 4  # operations; beyond that, a store and a load cost less
+MOST_TO_REDO = 4  # operations; beyond that, a store and a load cost less
+
+
+def is_cheap(node: Node) -> bool:
+    return node.op in _CHEAP or node.op == "if_positive"
 
 
 def worth_storing(needed: Iterable[Node], stored: Iterable[Node]) -> list[Node]:
@@ -144,11 +148,11 @@ def worth_storing(needed: Iterable[Node], stored: Iterable[Node]) -> list[Node]:
             cost[node] = 0
         elif widths[node] is None and node.op != "sum":
             cost[node] = 0  # redone once for a whole row
-        elif node.op in _CHEAP or node.op == "if_positive":
+        elif is_cheap(node):
             cost[node] = 1 + sum(cost[arg] for arg in node.args)
         else:
             cost[node] = float("inf")
-        is_costly = node in needed and cost[node] > _MOST_TO_REDO
+        is_costly = node in needed and cost[node] > MOST_TO_REDO
         if is_costly or (node.op == "sum" and node not in stored):
             kept.append(node)
             cost[node] = 0

@@ -1,7 +1,8 @@
 """Solve for the shape of each of a cell's values, in one head, and report those that cannot agree.
 
 Shapes flow forward from the linears and the input, and a state has that of its new value. A size
-that is still open then, as a learned vector's is, flows back from the value's uses.
+that is still open then, as a learned vector's is, flows back from the value's uses; and if they
+leave it open too, it is the head's width.
 """
 
 from collections import Counter
@@ -14,7 +15,7 @@ from greycells.graph.cell import INPUT, MAX_SIZE, Cell, located
 from greycells.graph.node import CellError, Node
 from greycells.graph.operations import ELEMENTWISE
 
-MAX_ELEMENTS = 2**24  # of one value, in all heads
+MAX_NUMBERS = 2**26
 _NORMS = ("layer_norm", "rms_norm")
 _CHANGES = 4  # of a state's shape: open, a matrix, and then each size
 
@@ -36,10 +37,8 @@ class _Named(int):
 class _Claim(IntEnum):
     """How strongly a use calls for a size."""
 
-    MEETS_ONE = 0
-    IS_AXIS = 1
-    MEETS_MANY = 2
-    SCALES_MATRIX = 3
+    MEETS_OTHERS = 0
+    SCALES_MATRIX = 1
 
 
 class Shapes:
@@ -103,7 +102,7 @@ class Shapes:
                 return
 
     def _inferred(self, node: Node, args: list[Shape]) -> Shape:
-        """Whatever the arguments are: `_check` looks for mistakes once all is known."""
+        """Mistakes wait for `_check`. Their results are open, lest a state take a wrong shape."""
         widths = [shape[-1] if shape else OPEN for shape in args]
         match node.op:
             case "input":
@@ -124,16 +123,20 @@ class Shapes:
                 return widths[0], 1
             case "row":
                 return 1, widths[0]
+            case "matmul" if len(args[0]) == len(args[1]) == 2:
+                return (OPEN,)
             case "matmul":
                 return (*args[0][:-1], *args[1][1:]) or (1,)
             case "sum" if node.detail is not None and len(args[0]) == 2:
                 return (args[0][node.detail == 0],)
             case "sum":
                 return (1,)
-        return _broadcast(args)
+        shape = _broadcast(args)
+        alike = [arg for arg in args if len(arg) == len(shape)]
+        return (OPEN,) * len(shape) if _disagreement(alike) else shape
 
     def _close_sizes(self) -> bool:
-        """Give open sizes what their uses call for, the certain ones first. False if none is."""
+        """Give open sizes what their uses call for, or else the head's width. False if none is."""
         sizes = [
             (leaf, axis)
             for leaf in self._leaves
@@ -141,8 +144,7 @@ class Shapes:
             if size == OPEN
         ]
         claims = self._claims() if sizes else {}
-        certain = [key for key in sizes if key in claims and claims[key][0] >= _Claim.MEETS_MANY]
-        for leaf, axis in certain or sizes:
+        for leaf, axis in [key for key in sizes if key in claims] or sizes:
             shape = list(self._of[leaf])
             shape[axis] = claims[leaf, axis][1] if (leaf, axis) in claims else self.width
             self._of[leaf] = tuple(shape)
@@ -155,8 +157,8 @@ class Shapes:
             claims[key] = max(new, claims.get(key, new))
 
         def hand_back(source: tuple[Node, int], key: tuple[Node, int]) -> None:
-            if size := self.of(source[0])[source[1]]:
-                claim(key, (_Claim.MEETS_MANY if size > 1 else _Claim.MEETS_ONE, size))
+            if (size := self.of(source[0])[source[1]]) > 1:
+                claim(key, (_Claim.MEETS_OTHERS, size))
             if source in claims:
                 claim(key, claims[source])
 
@@ -168,9 +170,6 @@ class Shapes:
                 for arg, shape in zip(node.args, self._arguments(node), strict=True):
                     if node.op in ELEMENTWISE and len(shape) < len(self._of[node]):
                         claim((arg, 0), (_Claim.SCALES_MATRIX, 1))
-                    elif node.op in ("column", "row", "matmul", "sum", "slice"):
-                        for axis in range(len(shape)):
-                            claim((arg, axis), (_Claim.IS_AXIS, self.width))
                 for source, key in self._equal_axes(node):
                     hand_back(source, key)
         return claims
@@ -192,14 +191,16 @@ class Shapes:
                 yield (node, 0), (node.args[0], 0) if ranks[0] == 2 else (node.args[1], 1)
 
     def _check(self) -> None:
-        cell, per_head = self.cell, set[Node]()
+        cell, per_head, numbers = self.cell, set[Node](), 0
         for node in cell.nodes:
             if problem := self._problem(node, self._arguments(node)):
                 self._refuse(problem, node)
-            if prod(self._of[node]) * self.heads > MAX_ELEMENTS:
+            numbers += self.heads * prod(self._of[node])
+            if numbers > MAX_NUMBERS:
                 self._refuse(
                     f"has a value of the shape {self._of[node]} in each of {self.heads} head(s), "
-                    f"and the limit is {MAX_ELEMENTS:,} numbers. Choose smaller sizes.",
+                    f"which takes a step past the limit of {MAX_NUMBERS:,} numbers in all its "
+                    "values. Choose smaller sizes, or more and narrower heads.",
                     node,
                 )
             reads_own = any(arg in per_head or self.is_sliced(arg, node) for arg in node.args)
@@ -296,7 +297,7 @@ def _disagreement(shapes: list[Shape]) -> str | None:
             f"combines values of different widths: {_label(sizes[0])} and {_label(others[0])}. "
             "Make the sizes equal, or pass one value through p.linear."
         )
-    if any(len({*axis} - {1}) > 1 for axis in zip(*matrices, strict=True)):
+    if any(len({*axis} - {OPEN, 1}) > 1 for axis in zip(*matrices, strict=True)):
         return (
             f"combines matrices of the shapes {' and '.join(map(str, matrices))}. "
             "a[:, None] * b[None, :] has a row for each of a, and a column for each of b."

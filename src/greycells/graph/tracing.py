@@ -21,7 +21,7 @@ from greycells.graph.cell import (
     located,
     name_used_twice,
 )
-from greycells.graph.inits import InitLike, array_shape, as_init, as_range, finite
+from greycells.graph.inits import InitLike, affine_inits, array_shape, as_init, as_range, finite
 from greycells.graph.node import CellError, Node, in_user_code, lift, ordered, outside_user_code
 from greycells.graph.operations import ACTIVATIONS
 
@@ -115,16 +115,9 @@ class CellParameters:
     def _affine(
         self, name: str, size: int | None, init: InitLike | None, bias: InitLike | None
     ) -> tuple[int | None, float | None]:
-        """The size, which an array may give, and the number that the bias starts at."""
-        if init is not None:
-            self.inits[f"{name}.weight"] = as_init(init)
-            size = array_shape(init, (size, ...))[0]
-        if bias is None:
-            return size, None
-        if (bounds := as_range(bias)) and bounds[0] == bounds[1]:
-            return size, bounds[0]
-        self.inits[f"{name}.bias"] = as_init(bias)
-        return array_shape(bias, (size,))[0], 0.0
+        size, start, inits = affine_inits(name, size, init, bias)
+        self.inits |= inits
+        return size, start
 
     def gate(self, name: str, value: Node) -> Node:
         """Return the value, and show it under this name in traces."""

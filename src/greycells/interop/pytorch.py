@@ -76,6 +76,10 @@ def from_torch(module: Any, **options: Any) -> Recurrent:
 def to_torch(layer: Network) -> Any:
     """The stock torch.nn module with a copy of the weights: batch first, and in evaluation mode."""
     recurrence = _only_recurrence(layer)
+    if recurrence.heads > 1:
+        raise InputError(
+            f"torch.nn has no module with heads={recurrence.heads}. Use greycells.nn.Recurrent."
+        )
     weights = {k.removeprefix(f"{recurrence.name}."): a for k, a in layer.state_dict().items()}
     projection = len(weights.get("l0.projection.weight", ()))
     cell = _torch_cell(recurrence.projected_cell, projection, recurrence.size)

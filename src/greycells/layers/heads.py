@@ -130,9 +130,11 @@ class HeadDirection:
         program = _programs(step, run.extras).step
         reads = {**run.masks, **self.weight_arrays(run.extras)}
         reads.update(zip(step.states, run.initial, strict=True))
-        if step.input in program.reads or step.input_slice in program.reads:
+        if direct := [
+            buffer for buffer in (step.input, step.input_slice) if buffer in program.reads
+        ]:
             x = rows if tokens is None else backend.take_rows(rows, tokens)
-            reads[step.input] = reads[step.input_slice] = x
+            reads |= dict.fromkeys(direct, x)
         if self._product_width:
             products = self._rows(len(rows), self._product_width)
             backend.matmul(rows, self._packed(transposed=False), out=products)

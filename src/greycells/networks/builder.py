@@ -98,6 +98,8 @@ class Builder:
         )
 
     def _add(self, node: Node) -> None:
+        if node.op == "matmul":  # so that a learned vector takes the other's width
+            self._meeting(node.args)
         if node.op in ("constant", "vector"):
             self._types[node] = Type(OPEN, SHARED)
         elif node.op in ELEMENTWISE:
@@ -126,8 +128,7 @@ class Builder:
             if self._types[node].width != OPEN:
                 continue
             if node.op == "vector":
-                vector = ops.Vector(node.detail.name, width, node.detail.low, node.detail.high)
-                self._values[node] = self._emit(vector)
+                self._values[node] = self._emit(node.detail(width))
             if node.op == "vector" or any(self._types[arg].width for arg in node.args):
                 self._types[node] = Type(width, SHARED)
 
@@ -158,9 +159,16 @@ class Builder:
                 return self._emit(ops.Slice(start, stop), *args)
             case "concat":
                 return self._operation(ops.Concat(), args)
-            case "column" | "row" | "matmul" | "sum":
+            case "sum" if node.detail != 1:
+                return self._emit(ops.Sum(), *args)
+            case "matmul":
+                left, right = map(self._width, args)
+                if left != right:
+                    raise CellError(f"a @ b needs two of one width, but got {left} and {right}.")
+                return self._emit(ops.Sum(), self.value(node.args[0] * node.args[1]))
+            case "column" | "row" | "sum":
                 raise CellError(
-                    "Matrices, @ and sum belong in a cell. A network's values are vectors: map "
+                    "Matrices belong in a cell. A network's values are vectors: map "
                     "them with p.linear, or write these steps as a cell for p.recurrent."
                 )
             case "rms_norm":

@@ -8,8 +8,8 @@ from typing import Any
 from greycells import checks
 from greycells.cells import CellLike, find_cell
 from greycells.checks import one_of, whole_number
-from greycells.graph.cell import MAX_SIZE, Vector, name_used_twice
-from greycells.graph.inits import as_range, finite
+from greycells.graph.cell import MAX_SIZE, name_used_twice
+from greycells.graph.inits import InitLike, affine_inits, array_shape, as_init, as_range, finite
 from greycells.graph.node import CellError, Node, lift, outside_user_code
 from greycells.graph.operations import concat as concat
 from greycells.graph.tracing import checked_name
@@ -50,20 +50,35 @@ class NetworkParameters:
         self.shown: dict[str, Node] = {}
 
     def linear(
-        self, name: str, *values: Node, size: int | None = None, bias: float | None = 0.0
+        self,
+        name: str,
+        *values: Node,
+        size: int | None = None,
+        bias: InitLike | None = 0.0,
+        init: InitLike | None = None,
+        trainable: bool = True,
     ) -> Node:
-        """A learned affine map of the values, side by side. None leaves the `bias` out."""
+        """A learned affine map of the values, side by side, with a cell's options."""
         name = self.key(name)
         if not values:
             raise CellError(f"p.linear({name!r}, ...) needs values to read, such as x.")
-        return self.layer(ops.Linear(name, self._size(size), _bias(bias)), concat(*values))
+        size, start, inits = affine_inits(name, size, init, bias)
+        layer = ops.Linear(name, self._size(size), start, trainable=bool(trainable))
+        return self.layer(layer.starting_from(inits), concat(*values))
 
-    def vector(self, name: str, init: float | tuple[float, float] = 0.0) -> Node:
-        """A learned vector, as wide as what it meets, that starts at `init` or within a range."""
-        if (bounds := as_range(init)) is None:
-            raise CellError("A network's vector starts at a number, or within a (low, high) range.")
-        node = Node("vector", detail=Vector(self.key(name), *bounds))
-        return self._register(self.key(name), node)
+    def vector(
+        self, name: str, init: InitLike = 0.0, *, size: int | None = None, trainable: bool = True
+    ) -> Node:
+        """A learned vector, as wide as what it meets, with a cell's options."""
+        name, bounds, (size,) = self.key(name), as_range(init), array_shape(init, (size,))
+        inits = {} if bounds else {name: as_init(init)}
+
+        def sized(width: int) -> ops.Vector:
+            vector = ops.Vector(name, width, *(bounds or ()), trainable=bool(trainable))
+            return vector.starting_from(inits)
+
+        node = Node("vector", detail=sized) if size is None else applied(sized(self._size(size)))
+        return self._register(name, node)
 
     def recurrent(
         self,

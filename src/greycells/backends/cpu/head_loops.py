@@ -19,6 +19,7 @@ from greycells.graph.program import Rows
 
 FOLDED = 4  # rows
 ABREAST = 4  # vectors
+LONG_BODY = 64  # operations; beyond that, vectors abreast only add to the time to compile
 
 Address = Callable[[HeadBuffer], Pointer]
 
@@ -121,6 +122,7 @@ class _LoopWriter:
         code, down = self.code, [node for node in self.sums if node.detail == 0]
         registers = 32 if code.target.lanes == 16 or code.target.is_arm else 16
         most = next((n for n in (ABREAST, 2) if 2 * n * len(down) <= registers), 1)
+        most = 1 if len(self.arithmetic) > LONG_BODY else most
         adds = self.columns > most * self.zero.lanes  # each block of columns, to the rows' sums
         for node, out in self.sums.items():
             for top in code.range(0, self.rows, FOLDED) if adds and node.detail else ():

@@ -5,6 +5,8 @@ a few steps. The backward pass runs a segment again, into a frame of memory for 
 goes back through those frames.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -81,9 +83,6 @@ def scan_heads(cpu: Launcher, job: HeadScan, saving: bool) -> Checkpoints:
     if saving:
         ends = np.append(0, np.cumsum(-(-sequences.longest_first[:, 2] // SEGMENT)))
         checkpoints = Checkpoints(cpu.empty(int(ends[-1]) * heads, plan.own.state_floats), ends)
-    if sequences.has_empty:
-        for state in job.program.states:
-            job.writes[state][...] = job.reads[state]
     cycles = sequences.positions * heads * plan.operations / cpu.lanes
     parts = min(cpu.parts(cycles), max(1, sequences.batch * heads))
     cpu.launch(
@@ -112,47 +111,48 @@ def head_kernel(
 ) -> None:
     reads = {buffer: code.argument(Array) for buffer in plan.program.reads}
     writes = {buffer: code.argument(Array) for buffer in plan.writes}
-    memory = scratch[code.part]
-    for item in code.range(shares.data[code.part], shares.data[code.part + 1]):
-        rank = item // heads
+    memory, is_last = scratch[code.part], code.part == code.parts - 1
+    stop = is_last.select(sequences.rows * heads, shares.data[code.part + 1])  # the empty ones too
+    for item in code.range(shares.data[code.part], stop):
+        rank, number = item // heads, item % heads
         sequence, start, length = (sequences[rank][i] for i in range(3))
-        head = _Head(code, reads | writes, item % heads, sequence, start, stride)
-
-        def checkpoint(first: Value, rank: Value = rank, head: _Head = head) -> Pointer:
-            return checkpoints[
-                firsts.data[rank] * heads
-                + head.number * (firsts.data[rank + 1] - firsts.data[rank])
-                + first // SEGMENT
-            ]
-
+        head = _Head(code, reads | writes, number, sequence, start, length, stride)
+        segments = length.ceil_div(SEGMENT)
+        first = code.variable(0)
+        with code.when(checkpoints.rows > 0):
+            first.value = firsts.data[rank] * heads + number * segments
         for state in plan.program.states:
             initial = head.row(state, reads[state], sequence)
             copy_floats(code, memory + plan.own.places[state], initial, state.size)
-        own = plan.own.at(memory, memory)
         if plan.replayed is None:
             for step in code.range(0, length):
                 with code.when((step % SEGMENT == 0) & (checkpoints.rows > 0)):
-                    copy_floats(code, checkpoint(step), memory, plan.own.state_floats)
-                head.step(plan.own.schedule, own, step, AHEAD)
+                    saved = checkpoints[first.value + step // SEGMENT]
+                    copy_floats(code, saved, memory, plan.own.state_floats)
+                head.step(plan.own.schedule, plan.own.at(memory, memory), step, AHEAD)
         else:
-            frame, frames = plan.replayed, memory + plan.own.floats
-
-            def of_step(
-                i: Value, frame: _Frame = frame, frames: Pointer = frames
-            ) -> dict[HeadBuffer, Pointer]:
-                return frame.at(frames + i * frame.floats, frames + (i + 1) * frame.floats)
-
-            for segment in _downward(code, length.ceil_div(SEGMENT)):
-                first = segment * SEGMENT
-                count = (length - first).at_most(SEGMENT)
-                copy_floats(code, frames, checkpoint(first), frame.state_floats)
-                for i in code.range(0, count):
-                    head.step(frame.schedule, of_step(i), first + i, None)
-                for i in _downward(code, count):
-                    head.step(plan.own.schedule, own | of_step(i), first + i, -SEGMENT)
+            for segment in _downward(code, segments):
+                saved = checkpoints[first.value + segment]
+                _back_through(head, plan.own, plan.replayed, memory, saved, segment * SEGMENT)
         for state in plan.program.states:
             final = head.row(state, writes[state], sequence)
             copy_floats(code, final, memory + plan.own.places[state], state.size)
+
+
+def _back_through(
+    head: _Head, own: _Frame, replayed: _Frame, memory: Pointer, saved: Pointer, first: Value
+) -> None:
+    """Run the segment from its `first` step again, and then go back through it."""
+    code, frames, count = head.code, memory + own.floats, (head.length - first).at_most(SEGMENT)
+
+    def frame(i: Value) -> dict[HeadBuffer, Pointer]:
+        return replayed.at(frames + i * replayed.floats, frames + (i + 1) * replayed.floats)
+
+    copy_floats(code, frames, saved, replayed.state_floats)
+    for i in code.range(0, count):
+        head.step(replayed.schedule, frame(i), first + i, None)
+    for i in _downward(code, count):
+        head.step(own.schedule, own.at(memory, memory) | frame(i), first + i, -SEGMENT)
 
 
 def _downward(code: Kernel, count: Value) -> Iterator[Value]:
@@ -168,6 +168,7 @@ class _Head:
     number: Value
     sequence: Value
     start: Value
+    length: Value
     stride: Value
 
     def row(self, buffer: HeadBuffer, array: Array, row: Value | int) -> Pointer:

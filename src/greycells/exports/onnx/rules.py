@@ -180,6 +180,10 @@ def _concat(at: Site, op: ops.Concat, *parts: str) -> str:
     return at.onnx.concat(parts, -1)
 
 
+def _sum(at: Site, op: ops.Sum, x: str) -> str:
+    return at.onnx("ReduceSum", x, [-1])
+
+
 def _repeat(at: Site, op: ops.Repeat, x: str) -> str:
     copies = at.onnx("Expand", at.onnx("Unsqueeze", x, [-1]), [op.times])
     return at.onnx("Reshape", copies, [0] * (1 + at.result.axis.is_time) + [at.result.width])
@@ -275,6 +279,7 @@ RULES: dict[type, Callable[..., Any]] = {
     ops.Slice: _slice,
     ops.Concat: _concat,
     ops.Repeat: _repeat,
+    ops.Sum: _sum,
     ops.Pool: _pool,
     ops.Last: _last,
     ops.Tail: _tail,

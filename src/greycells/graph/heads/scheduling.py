@@ -1,10 +1,11 @@
 """Split a head's step into loops, with as few passes over its matrices as the equations allow.
 
 A pass over a matrix ends where a sum of it is needed. Between two passes come the short loops over
-vectors, whose results are kept in temporaries. A matrix is never kept: a later pass that needs it
-computes it again, from the state.
+vectors, whose results are kept in temporaries. A later pass that needs a matrix computes it again
+from the state, unless that takes more than a few operations.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from greycells.graph.heads.program import HeadBuffer, HeadProgram, NodeShapes, Shape, Store
 from greycells.graph.node import Node, ordered, substitute
-from greycells.graph.program import Rows
+from greycells.graph.program import MOST_TO_REDO, Rows, is_cheap
 
 _Time = tuple[int, int]  # how many passes come before, and then how many loops over vectors
 _PASS = 2**30  # the second number of a pass itself
@@ -53,6 +54,7 @@ class Schedule:
         self._time: dict[Node, _Time] = {}  # of the first loop that can evaluate it
         self._stored: dict[Node, _Time] = {}  # of the first that can load it
         self._constants: set[Node] = set()
+        self._cost: dict[Node, float] = defaultdict(int)  # of computing a matrix again
         self._loops: dict[tuple[_Time, Shape], list[tuple[Node, Node]]] = defaultdict(list)
 
         for node in ordered([*(node for _, node in stores), *kept]):
@@ -94,11 +96,20 @@ class Schedule:
             if self.shapes.is_matrix(node):
                 time[node] = time[node][0], _PASS
             for arg in args:
-                if time[arg] < time[node] and not self.shapes.is_matrix(arg):
-                    self._read(arg)
+                self._carry(arg, time[node])
+            if args and self.shapes.is_matrix(node):
+                own = 1 if is_cheap(node) or node.op == "broadcast" else math.inf
+                self._cost[node] = own + sum(self._cost[arg] for arg in args)
+
+    def _carry(self, node: Node, time: _Time) -> None:
+        """See that a loop at this time can have the node."""
+        is_redone = self.shapes.is_matrix(node) and self._cost[node] <= MOST_TO_REDO
+        if self._time[node] < time and not is_redone:
+            self._read(node)
+            self._cost[node] = 0
 
     def _read(self, node: Node) -> _Time:
-        """From when on other loops can have a vector."""
+        """From when on other loops can load the node."""
         return (0, 0) if node in self._constants else self._keep(node)
 
     def _keep(self, node: Node) -> _Time:
@@ -127,6 +138,7 @@ class Schedule:
         passes = [*self._loops, *((self._time[node], b.shape) for b, node in matrices)]
         for buffer, node in matrices:
             last = max(time for time, shape in passes if shape == buffer.shape)
+            self._carry(node, last)
             self._put(following(buffer).load(), node, last)
         for buffer, node in stores:
             if not self.shapes.is_matrix(node):

@@ -6,7 +6,7 @@ from greycells.networks.operations.convolution import Convolution, Stride
 from greycells.networks.operations.dropout import Dropout
 from greycells.networks.operations.elementwise import Constant, Elementwise, Vector
 from greycells.networks.operations.embedding import Embedding, SkipZeros
-from greycells.networks.operations.features import Concat, Repeat, Slice
+from greycells.networks.operations.features import Concat, Repeat, Slice, Sum
 from greycells.networks.operations.inputs import Input, Rescale, Standardize
 from greycells.networks.operations.linear import Linear
 from greycells.networks.operations.normalisation import Norm, Softmax
@@ -18,13 +18,13 @@ __all__ = [
     "Attention", "Broadcast", "Concat", "Constant", "Convolution", "Dropout", "Elementwise",
     "Embedding", "Flatten", "Flip", "Input", "Last", "Linear", "Norm", "Operation", "Pool",
     "Recurrence", "Repeat", "Rescale", "SkipZeros", "Slice", "Softmax", "Standardize", "Stored",
-    "Stride", "Tail", "Vector",
+    "Stride", "Sum", "Tail", "Vector",
 ]  # fmt: skip
 
 # Those that a model file may hold. Losses join a graph only to train it.
 Stored = (
     (Input | Standardize | Rescale | Vector | Constant)
     | (Embedding | SkipZeros | Linear | Convolution | Stride | Recurrence | Attention)
-    | (Elementwise | Norm | Softmax | Dropout | Slice | Concat | Repeat)
+    | (Elementwise | Norm | Softmax | Dropout | Slice | Concat | Repeat | Sum)
     | (Pool | Last | Tail | Flatten | Flip | Broadcast)
 )

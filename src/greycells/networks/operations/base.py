@@ -1,11 +1,14 @@
 """What every operation says of itself."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Self
 
 from msgspec import Meta
+from msgspec.structs import replace
 
-from greycells.layers.parameters import Parameters
+from greycells.graph.cell import Init
+from greycells.graph.inits import not_saved
+from greycells.layers.parameters import Initialiser, Parameters, given, uniform
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.types import State, Type
 from greycells.storage.structs import Struct
@@ -42,6 +45,24 @@ class Operation(Struct, frozen=True, eq=False, dict=True, tag_field="op", tag=Tr
 
     def forward(self, tape: Tape, weights: Any, *args: Any) -> Tensor:
         raise NotImplementedError
+
+
+class Initialised(Operation, frozen=True, kw_only=True):
+    """One whose first values may be arrays or functions. Of those, a file has only the names."""
+
+    inits: tuple[Name, ...] = ()
+    trainable: bool = True
+
+    def starting_from(self, inits: Mapping[str, Init]) -> Self:
+        operation = replace(self, inits=tuple(inits))
+        vars(operation)["given"] = dict(inits)
+        return operation
+
+    def piece(self, name: str, low: float, high: float) -> dict[str, Initialiser]:
+        """A weight to declare, which starts within this range unless it has an init."""
+        if name not in self.inits:
+            return {name: uniform(low, high)}
+        return {name: given(name, vars(self).get("given", {}).get(name, not_saved))}
 
 
 def dotted(name: str, part: str) -> str:

@@ -15,14 +15,14 @@ from greycells.graph.cell import MAX_ARGUMENTS, MAX_NODES
 from greycells.graph.formula import Formula
 from greycells.graph.node import CellError, Node, lift, ordered, substitute
 from greycells.graph.operations import ELEMENTWISE
-from greycells.layers.parameters import Parameter, Parameters, uniform
-from greycells.networks.operations.base import Name, Operation, Start
+from greycells.layers.parameters import Parameter, Parameters
+from greycells.networks.operations.base import Initialised, Name, Operation, Start
 from greycells.networks.tape import SHARED_ROW, Tape, Tensor
 from greycells.networks.types import SHARED, Type, common_axis, require_kind
 from greycells.storage.structs import Count, Size, Struct, require, require_array
 
 
-class Vector(Operation, frozen=True):
+class Vector(Initialised, frozen=True):
     """A learned vector, which starts between `low` and `high`."""
 
     name: Name
@@ -34,13 +34,14 @@ class Vector(Operation, frozen=True):
         return Type(self.size, SHARED)
 
     def declare(self, parameters: Parameters) -> tuple[Parameters, Parameter]:
-        return parameters, parameters.vector({self.name: uniform(self.low, self.high)}, self.size)
+        pieces = self.piece(self.name, self.low, self.high)
+        return parameters, parameters.vector(pieces, self.size, trainable=self.trainable)
 
     def forward(self, tape: Tape, weights: tuple[Parameters, Parameter]) -> Tensor:
         parameters, vector = weights
 
         def backward(gradient: Array) -> None:
-            if tape.gradients is not None:
+            if tape.gradients is not None and self.trainable:
                 tape.backend.add_rows(vector.of(tape.gradients), gradient)
 
         return tape.record(vector.of(parameters.values), SHARED_ROW, backward)

@@ -54,6 +54,19 @@ class Repeat(Operation, frozen=True):
         return reshaped(tape, copies, x.steps, rows, width=width * self.times)
 
 
+class Sum(Operation, frozen=True):
+    """Of all the features."""
+
+    def type(self, x: Type) -> Type:
+        require_kind("A sum", "numbers", x)
+        return Type(1, x.axis)
+
+    def forward(self, tape: Tape, weights: None, x: Tensor) -> Tensor:
+        backend, ones = tape.backend, tape.backend.full(1.0, 1, x.value.shape[1])
+        total = backend.matmul(x.value, ones.T)
+        return tape.record(total, x.steps, lambda d: tape.send(x, backend.matmul(d, ones)))
+
+
 def columns_of(tape: Tape, x: Tensor, start: int, stop: int) -> Tensor:
     def backward(gradient: Array) -> None:
         if stop - start == x.value.shape[1]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from greycells.backends.protocol import Array, Packed
 from greycells.graph.node import CellError
 from greycells.layers.parameters import Parameter, Parameters, uniform
-from greycells.networks.operations.base import Name, Operation, Start
+from greycells.networks.operations.base import Initialised, Name, Start
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.types import Type, require_kind
 from greycells.storage.structs import Size
@@ -48,7 +48,7 @@ class Affine(NamedTuple):
         return tape.record(backend.matmul(x.value, self.packed, add=bias), x.steps, backward)
 
 
-class Linear(Operation, frozen=True):
+class Linear(Initialised, frozen=True):
     """bias:     its first value; None leaves it out
     gain:     scales the first weights; at 0 the layer starts by adding nothing to a sum
     by_token: whether it has a row for each token of a vocabulary
@@ -62,7 +62,6 @@ class Linear(Operation, frozen=True):
     gain: Start = 1.0
     by_token: bool = False
     tied: Name | None = None
-    trainable: bool = True
 
     def type(self, x: Type) -> Type:
         require_kind("p.linear", "numbers", x)
@@ -71,14 +70,18 @@ class Linear(Operation, frozen=True):
     def declare(self, parameters: Parameters, x: Type) -> Affine:
         if self.tied is None:
             bound = self.gain * x.width**-0.5
-            pieces = {f"{self.name}.weight": uniform(-bound, bound)}
+            pieces = self.piece(f"{self.name}.weight", -bound, bound)
             weight = parameters.matrix(
                 pieces, self.size, x.width, self.by_token, trainable=self.trainable
             )
         else:
             weight = self._table(parameters, x)
-        bias = declare_bias(parameters, self.name, self.bias, self.size, self.trainable)
-        return Affine(parameters, weight, bias)
+        if self.bias is None:
+            return Affine(parameters, weight, None)
+        pieces = self.piece(f"{self.name}.bias", self.bias, self.bias)
+        return Affine(
+            parameters, weight, parameters.vector(pieces, self.size, None, self.trainable)
+        )
 
     def _table(self, parameters: Parameters, x: Type) -> Parameter:
         for table in parameters.declared:

@@ -158,6 +158,10 @@ def _concat(at: Site, op: ops.Concat, *parts: Value) -> Value:
     return [piece for part in parts for piece in at.stream.pieces(part)]
 
 
+def _sum(at: Site, op: ops.Sum, x: Value) -> Value:
+    return at.stream.affine(x, np.ones((1, at.width)), None)
+
+
 def _repeat(at: Site, op: ops.Repeat, x: Value) -> Value:
     return [Piece(at.stream.source(x), 0, at.width, op.times)]
 
@@ -185,6 +189,7 @@ RULES: dict[type, Callable[..., Any]] = {
     ops.Slice: _slice,
     ops.Concat: _concat,
     ops.Repeat: _repeat,
+    ops.Sum: _sum,
     ops.Dropout: _unchanged,
     ops.Last: _unchanged,
     ops.Broadcast: _unchanged,
