@@ -198,14 +198,18 @@ def extras():
 
 
 def matrix_states():
-    def step(p, x, S, h):
+    def step(p, x, memory, h):
         key = greycells.tanh(p.linear("key", x, h, size=columns))
         value = p.conv("past", p.linear("value", x[-1:], shared=True), kernel=2, groups="depthwise")
-        S = (
-            greycells.sigmoid(p.matrix("decay")) * S
-            + (value - S @ key / columns)[:, None] * key[None, :]
+        memory = (
+            greycells.sigmoid(p.matrix("decay")) * memory
+            + (value - memory @ key / columns)[:, None] * key[None, :]
         )
-        return greycells.concat(value @ S, x[:1]), S, greycells.tanh(S @ key + x.sum())
+        return (
+            greycells.concat(value @ memory, x[:1]),
+            memory,
+            greycells.tanh(memory @ key + x.sum()),
+        )
 
     for _ in range(4):
         columns, heads, features = size(2), RNG.integers(1, 4), size()

@@ -72,11 +72,11 @@ def test_kernels_use_the_instruction_set_and_nothing_from_outside(target, bfloat
 )
 def test_matrix_states_are_vectorised_at_any_size(target, wanted):
     @cell
-    def memory(p, x, S):
-        S = sin(p.linear("a", x))[:, None] * S + gelu(x)[None, :]
-        return S @ x, S
+    def outer(p, x, memory):
+        memory = sin(p.linear("a", x))[:, None] * memory + gelu(x)[None, :]
+        return memory @ x, memory
 
-    forward = head_step(memory, 21, 19, 1).programs(Extras()).step
+    forward = head_step(outer, 21, 19, 1).programs(Extras()).step
     for program in (forward, differentiate(forward)):
         listing = assembly(written(target, head_kernel, plan=HeadPlan(program)))
         assert re.search(wanted, listing)

@@ -10,11 +10,17 @@ from greycells.graph.serialising import cell_from_json, cell_to_json
 
 
 @gc.cell
-def everything(p, x, S, h):
+def everything(p, x, memory, h):
     key = gc.rms_norm(p.conv("mixed", p.linear("key", x[1:], h), kernel=2, groups="depthwise"))
     value = gc.concat(p.linear("value", x, size=2, shared=True), (key @ h).sum())
-    S = gc.where(key[None, :] > 0, p.matrix("decay"), 0.5) * S + value[:, None] * key[None, :]
-    return S @ key, S, gc.sin(value @ S + S.sum(axis=0) * p.vector("gain", trainable=False))
+    memory = (
+        gc.where(key[None, :] > 0, p.matrix("decay"), 0.5) * memory + value[:, None] * key[None, :]
+    )
+    return (
+        memory @ key,
+        memory,
+        gc.sin(value @ memory + memory.sum(axis=0) * p.vector("gain", trainable=False)),
+    )
 
 
 GRAPHS = [cell_to_json(cell) for cell in [*CELLS.values(), *[everything] * 8]]

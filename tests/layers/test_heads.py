@@ -1,5 +1,7 @@
 """Matrix states, heads and the rest of the cell language, against the same equations in NumPy."""
 
+# ruff: noqa: N803, N806  # a matrix is S, as in the papers
+
 import copy
 import pickle
 

@@ -66,7 +66,8 @@ class Lowering(Generic[B]):
                 new[i] = if_positive(self.zoneout_masks[i].load(), new[i], old[i])
 
         output = new[0] if cell.readout is None else self._result(cell.readout, lowered)
-        stores: list[tuple[B, Node]] = [(self.output, output), *zip(self.states, new, strict=True)]
+        stores: list[tuple[B, Node]] = [(self.output, output)]
+        stores += zip(self.states, new, strict=True)
         if extras.trace:
             values = [self._result(gate, lowered) for _, gate in cell.gates] + new
             stores += zip(self.traces.values(), values, strict=True)

@@ -13,7 +13,7 @@ from greycells.layers.parameters import Parameter, Parameters, uniform
 from greycells.networks.history import History, check_history, counting_state, counts_in, reshaped
 from greycells.networks.operations.base import Name, Operation, Start
 from greycells.networks.operations.features import columns_of, side_by_side
-from greycells.networks.operations.linear import Affine, declare_bias
+from greycells.networks.operations.linear import Affine
 from greycells.networks.tape import Steps, Tape, Tensor
 from greycells.networks.types import Axis, State, Type, require_steps
 from greycells.storage.structs import Size, require
@@ -104,7 +104,11 @@ class Convolution(Operation, frozen=True):
         else:
             layout = (self.size, self.kernel, inputs), (0, 2, 1)
             weight = parameters.matrix(pieces, self.size, self.kernel * inputs, layout=layout)
-        bias = declare_bias(parameters, self.name, self.bias, self.size)
+        bias = None
+        if self.bias is not None:
+            bias = parameters.vector(
+                {f"{self.name}.bias": uniform(self.bias, self.bias)}, self.size
+            )
         if self.is_depthwise(x.width):
             return [Affine(parameters, weight, bias)]
         return [

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from greycells.backends.protocol import Array, Packed
 from greycells.graph.node import CellError
-from greycells.layers.parameters import Parameter, Parameters, uniform
+from greycells.layers.parameters import Parameter, Parameters
 from greycells.networks.operations.base import Initialised, Name, Start
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.types import Type, require_kind
@@ -53,7 +53,6 @@ class Linear(Initialised, frozen=True):
     gain:     scales the first weights; at 0 the layer starts by adding nothing to a sum
     by_token: whether it has a row for each token of a vocabulary
     tied:     the name of an embedding whose table is the weight
-    trainable: if not, training leaves it alone
     """
 
     name: Name
@@ -96,11 +95,3 @@ class Linear(Initialised, frozen=True):
 
     def forward(self, tape: Tape, weights: Affine, x: Tensor) -> Tensor:
         return weights(tape, x)
-
-
-def declare_bias(
-    parameters: Parameters, name: str, start: float | None, size: int, trainable: bool = True
-) -> Parameter | None:
-    if start is None:
-        return None
-    return parameters.vector({f"{name}.bias": uniform(start, start)}, size, trainable=trainable)
