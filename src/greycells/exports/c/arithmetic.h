@@ -190,7 +190,8 @@ MODEL_INLINE model_vector model_softplus(model_vector x) {
 
 /* sin(x + shift * pi), by taking off the nearest multiple of pi in three parts. */
 MODEL_INLINE model_vector model_wave(model_vector x, float shift) {
-    const model_word whole = model_bits((x * 0.31830989f + shift) + 12582912.0f) - 0x4B400000u;
+    const model_vector halves = model_maximum(x * 0.31830989f + shift, model_all(-4194304.0f));
+    const model_word whole = model_bits(halves + 12582912.0f) - 0x4B400000u;
     const model_vector n = MODEL_CAST((model_mask)whole, model_vector) - shift;
     x = ((x - n * 3.140625f) - n * 9.6750259e-4f) - n * 1.5099580e-7f;
     x = model_minimum(model_maximum(x, model_all(-1.6f)), model_all(1.6f));
@@ -207,11 +208,12 @@ MODEL_INLINE model_vector model_cos(model_vector x) { return model_wave(x, 0.5f)
 /* A series within 1 of zero, and beyond that one of log(1 - erf). */
 MODEL_INLINE model_vector model_erf(model_vector x) {
     const model_vector q = x * x, b = model_minimum(model_abs(x), model_all(4.0f)) - 1.0f;
-    model_vector inner = -0.026854211f + q * (0.0051890872f + q * (-8.0168643e-4f + q * 7.875875e-5f));
-    model_vector outer = -0.0020543009f + b * (3.2023957e-4f + b * (-3.296083e-5f + b * 1.6371514e-6f));
-    inner = x * (1.1283791f + q * (-0.37612626f + q * (0.11283594f + q * inner)));
-    outer = -0.8431047f + b * (-0.04157574f + b * (0.010077808f + b * outer));
-    outer = 1.0f - model_exp(-1.8496056f + b * (-2.6389678f + b * outer));
+    model_vector inner = 0.0051890872f + q * (-8.0168643e-4f + q * 7.875875e-5f);
+    inner = 0.11283594f + q * (-0.026854211f + q * inner);
+    inner = x * (1.1283791f + q * (-0.37612626f + q * inner));
+    model_vector outer = 3.2023957e-4f + b * (-3.296083e-5f + b * 1.6371514e-6f);
+    outer = -0.04157574f + b * (0.010077808f + b * (-0.0020543009f + b * outer));
+    outer = 1.0f - model_exp(-1.8496056f + b * (-2.6389678f + b * (-0.8431047f + b * outer)));
     return model_where(b < 0.0f, inner, model_where(x < 0.0f, -outer, outer));
 }
 

@@ -7,6 +7,7 @@ import numpy as np
 from greycells.backends.stages import HeadStage
 from greycells.exports.c.expressions import expressions
 from greycells.exports.c.site import EACH_STEP, Site
+from greycells.exports.c.source import pointer
 from greycells.graph.heads.program import HeadBuffer
 from greycells.graph.heads.scheduling import Loop, Schedule, following, view
 from greycells.graph.node import Node
@@ -24,11 +25,12 @@ class _HeadWriter:
         self.at, self.stage, self.code = at, stage, at.body
         self.schedule = Schedule(stage.program.stores)
         self.shapes = self.schedule.shapes
+        self.starts = {buffer: start for buffer, (_, start) in stage.sources.items()}
         self.rows: dict[HeadBuffer, str] = {stage.output: "out[t]"}  # with every head's values
         for state, array in zip(stage.program.states, at.states, strict=True):
             self.rows[state] = self.rows[following(state)] = array
-        for buffer, (source, start) in stage.sources.items():
-            self.rows[buffer] = f"{at.sources[source]}[t]" + f" + {start}" * bool(start)
+        for buffer, (source, _) in stage.sources.items():
+            self.rows[buffer] = f"{at.sources[source]}[t]"
         for index, (buffer, weight) in enumerate(stage.weights.items(), 1):
             name = f"{at.name}_weights{index}"
             self.rows[buffer] = at.constants.array(name, np.ravel(weight), pad=False)
@@ -74,17 +76,17 @@ class _HeadWriter:
             return None
         row, (height, width), (rows, columns) = self._address(node), self.shapes[node], loop.shape
         if height == width == 1:
-            return f"model_all(({row})[0])"
+            return f"model_all(*{row})"
         if rows > 1 and width == 1:
-            return f"model_all(({row})[r])"
+            return f"model_all(*{self._address(node, 'r')})"
         row += f" + r * {columns}" * self.shapes.is_matrix(node)
         return f"model_get_part({row}, i, {columns})"
 
-    def _address(self, node: Node) -> str:
+    def _address(self, node: Node, index: str = "") -> str:
         found = view(node)
         assert found
         buffer, offset = found
         if buffer in self.kept:
-            return self.kept[buffer] + f" + {offset}" * bool(offset)
-        head = f" + head * {buffer.size}" * (not buffer.shared)
-        return self.rows[buffer] + head + f" + {offset}" * bool(offset)
+            return pointer(self.kept[buffer], offset, index)
+        head = "" if buffer.shared else f"head * {buffer.size}"
+        return pointer(self.rows[buffer], self.starts.get(buffer, 0) + offset, head, index)

@@ -11,7 +11,7 @@ from greycells.backends.cpu.stream_plan import L1_BYTES, whole_lines
 from greycells.backends.stages import Rounded, Stage
 from greycells.exports.c.expressions import expressions
 from greycells.exports.c.site import EACH_STEP, Site
-from greycells.exports.c.source import number, padded
+from greycells.exports.c.source import number, padded, pointer
 from greycells.graph.node import Node
 from greycells.graph.program import Buffer, Matrix, Rows, Slot
 from greycells.graph.scheduling import Phase, schedule
@@ -151,7 +151,7 @@ class _ProgramWriter:
             case "units":
                 return f"model_all({number(self.stage.sizes[node.detail])})"
             case "load" if node.detail.buffer.width is None:
-                return f"model_all(({self._address(node.detail)})[0])"
+                return f"model_all(*{self._address(node.detail)})"
             case "load":
                 return f"model_get({self._address(node.detail)} + i)"
             case "slot":
@@ -173,7 +173,7 @@ class _ProgramWriter:
         if buffer.rows in (Rows.INPUT, Rows.POSITION):
             is_input = buffer.rows is Rows.INPUT
             rows = self.at.sources[self.stage.sources[buffer]] if is_input else "out"
-            return f"{rows}[t]" + f" + {slot.place * self._width(buffer)}" * bool(slot.place)
+            return pointer(f"{rows}[t]", slot.place * self._width(buffer))
         return self.arrays[buffer] + f"[{slot.place}]" * (buffer in self.stage.vectors)
 
     def _width(self, buffer: Buffer) -> int:

@@ -17,7 +17,7 @@ def _gather(at: Site, stage: Gather) -> None:
         for source, start, stop, times in stage.pieces:
             count, row = (stop - start) * times, f"{at.sources[source]}[t]"
             if times == 1:
-                code.line(f"model_copy(out[t] + {done}, {row} + {start}, {count});")
+                code.line(f"model_copy(&out[t][{done}], &{row}[{start}], {count});")
             else:
                 with code.block(f"for (int i = 0; i < {count}; i++)"):
                     code.line(f"out[t][{done} + i] = {row}[{start} + i / {times}];")

@@ -52,6 +52,12 @@ def padded(width: int) -> str:
     return f"MODEL_PADDED({width})"
 
 
+def pointer(array: str, *offsets: int | str) -> str:
+    """To an element. GCC warns wrongly of bounds where a number is added to a row of an array."""
+    index = " + ".join(str(offset) for offset in offsets if offset)
+    return f"&{array}[{index}]" if index else array
+
+
 class Source:
     """C as it is being written, with a count of the bytes that its arrays take."""
 
