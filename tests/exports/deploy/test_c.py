@@ -9,13 +9,16 @@ import greycells as gc
 from greycells.errors import InputError
 from greycells.exports.c import rules
 from greycells.exports.c.source import number
+from greycells.exports.exportable import Exportable
+from greycells.exports.formats import export
+from greycells.graph.operations import ELEMENTWISE
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 SANITISED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 COMPILERS = {
     "gcc": ["gcc", "-std=c99", "-O2", "-march=native"],
     "clang": ["clang", "-std=c99", "-O1", "-march=native"],
-    "c++": ["g++", "-x", "c++", "-std=c++11", "-O2", "-fsyntax-only"],
+    "c++": ["g++", "-x", "c++", "-std=c++11", "-O1"],
     "sanitised vectors": ["gcc", "-std=c99", "-Og", *SANITISED],
     "sanitised plain": ["gcc", "-std=c99", "-DPLAIN", *SANITISED],
 }
@@ -71,8 +74,7 @@ def check(printed, cases):
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_every_model_gives_its_streams_outputs(tool, program, cases, compiler):
     tool(*COMPILERS[compiler], *STRICT, "main.c", "-o", compiler, cwd=program)
-    if "-fsyntax-only" not in COMPILERS[compiler]:
-        check(tool(str(program / compiler)), cases)
+    check(tool(str(program / compiler)), cases)
 
 
 def test_a_cortex_m4_gives_the_same_numbers(tool, program, cases):
@@ -132,9 +134,6 @@ def test_bad_inputs_are_refused_and_labels_stay_text(run_c, writer, tmp_path):
 
 
 def test_no_label_or_file_name_becomes_code(run_c, tmp_path):
-    from greycells.exports.exportable import Exportable
-    from greycells.exports.formats import export
-
     labels = ["*/ #error /*", "??/\n??=", 'model_x MODEL_X "\\', "@LABELS@ {{ 1 }}", "é\u202e7"]
     layer = gc.Recurrent("rnn", 1, len(labels))
     prefixes = {"int": "int", "2 amps": "model_2_amps", "*??": "model", "Ünï-я": "Uni_u44f"}
@@ -169,7 +168,5 @@ def test_a_stage_without_a_rule_is_refused_by_name(cases, monkeypatch, tmp_path)
 
 
 def test_every_operation_of_a_cell_has_a_function(program):
-    from greycells.graph.operations import ELEMENTWISE
-
     defined = re.findall(r"effect_vector effect_(\w+)\(", (program / "effect.h").read_text())
     assert set(ELEMENTWISE) - set(defined) == {"add", "subtract", "multiply", "divide"}

@@ -32,12 +32,14 @@ def node(tool, tmp_path):
 
 def test_every_model_gives_its_streams_outputs(node, cases):
     for name, case in cases.items():
+        numbers = json.dumps(case.x.ravel().tolist())
         body = f"""
-            const x = (m.tokens ? Int32Array : Float32Array).from({json.dumps(case.x.ravel().tolist())});
+            const x = (m.tokens ? Int32Array : Float32Array).from({numbers});
+            const sample = (t) => x.subarray(t * m.inputs, (t + 1) * m.inputs);
             const whole = [...s.process(x)], other = m.loadSync();
             s.reset(); other.process(x);
-            const first = [0, 1, 2].flatMap((t) => [...s.step(x.subarray(t * m.inputs).slice(0, m.inputs))]);
-            return [whole, [...first, ...s.process(x.subarray(3 * m.inputs))]];"""  # noqa: E501
+            const first = [0, 1, 2].flatMap((t) => [...s.step(sample(t))]);
+            return [whole, [...first, ...s.process(x.subarray(3 * m.inputs))]];"""
         for found in node(case.model, body, case.weights):
             np.testing.assert_allclose(found, case.expected().ravel(), 1e-5, 1e-5, err_msg=name)
 

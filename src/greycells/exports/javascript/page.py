@@ -22,10 +22,11 @@ def page_text(model: Streamed, title: str) -> str:
 
 
 def _panels(model: Streamed) -> list[str]:
-    """An imported effect does not say that it is one, so any such network gets both."""
+    """An imported effect may not say that it is one, so a network of its shape gets both."""
     if can_write(model):
         return ["text"]
+    if model.tokens or model.labels or model.input_size not in (1, model.output_size):
+        return ["rows"]
     if model.metadata.get("sample_rate"):
         return ["sound"]
-    is_signal = model.input_size == model.output_size == 1 and not model.tokens
-    return ["sound", "rows"] if is_signal and not model.takes_missing else ["rows"]
+    return ["sound", "rows"] if model.output_size == 1 and not model.takes_missing else ["rows"]

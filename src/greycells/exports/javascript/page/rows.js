@@ -13,26 +13,23 @@ const rowStream = loadSync();
 
 /** The numbers, row after row. Lines without any, above the first, are a title or a header. */
 function parsed(text) {
-  const separator = [/\t/, /;/, /,/].find((mark) => inputs > 1 && mark.test(text)) ?? /\s+/;
+  const separator = ["\t", ";", ","].find((mark) => inputs > 1 && text.includes(mark));
   const numbers = [];
-  for (const [index, line] of text.trimEnd().split("\n").entries()) {
-    const padded = separator.source === "\\s+" ? line.trim() : line;
-    const cells = padded.split(separator).map((cell) => cell.trim().replace(/^"(.*)"$/, "$1"));
+  for (const [index, line] of text.replace(/\n+$/, "").split("\n").entries()) {
+    const fields = separator ? line.split(separator) : line.trim().split(/\s+/);
+    const cells = fields.map((field) => field.trim().replace(/^"(.*)"$/, "$1"));
     const values = cells.map(numberIn);
-    const isEmpty = !line.trim() && cells.length !== inputs;
+    const isEmpty = !line.trim() && (cells.length !== inputs || !MODEL.takesMissing);
     if (isEmpty || (!numbers.length && !values.some(Number.isFinite))) continue;
-    // A spreadsheet's last row may end in empty cells, which were trimmed with the text.
-    const missing = separator.source === "\\t" ? Math.max(0, inputs - cells.length) : 0;
-    if (cells.length + missing !== inputs) {
+    if (cells.length !== inputs) {
       throw new Error(`Line ${index + 1} has ${cells.length} values, but a step has ${inputs}.`);
     }
-    for (let i = 0; i < inputs; i++) {
-      const [cell, value] = [cells[i] ?? "", values[i] ?? Number.NaN];
-      if (!isReadable(cell, value)) {
+    for (const [i, cell] of cells.entries()) {
+      if (!isReadable(cell, values[i])) {
         const wanted = tokens ? `an id from 0 to ${tokens - 1}` : "a plain number such as 1234.5";
         throw new Error(`Line ${index + 1} has "${cell.slice(0, 30)}", which is not ${wanted}.`);
       }
-      numbers.push(value);
+      numbers.push(values[i]);
     }
   }
   return numbers;
