@@ -19,7 +19,7 @@ from greycells.networks.streaming.ports import open_stream
 from greycells.networks.streaming.stream import Stream
 
 TRIAL_STEPS = 1024  # on which the error of int8 weights is measured
-_USE_ONNX = "To export it for whole sequences, end the file's name with .onnx."
+_USE_ONNX = "An ONNX export (.onnx) can hold this model."
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,8 @@ class Streamed:
             x: Array = rng.integers(self.tokens, size=(1, TRIAL_STEPS), dtype=np.int32)
         else:
             x = rng.standard_normal((1, TRIAL_STEPS, self.input_size))
-            x = (x if port.spread is None else x * port.spread + port.centre).astype(np.float32)
+            x = x * (1 if port.spread is None else port.spread)
+            x = (x + (0 if port.centre is None else port.centre)).astype(np.float32)
         exact = replace(self, weights="float32")._outputs(x, self.starts)
         errors = np.abs(self._outputs(x, self.starts) - exact)
         return {

@@ -341,7 +341,10 @@ class Network:
         stateful: whether ONNX's states are required inputs, as onnxruntime-web needs
         """
         metadata = {"sample_rate": self.sample_rate} if self.sample_rate else {}
-        model = Exportable(self.kind, self.executor, metadata, importable=True, every_state=True)
+        name = type(self).__name__
+        model = Exportable(
+            self.kind, self.executor, metadata, importable=True, every_state=True, name=name
+        )
         return export(model, path, weights, stateful)
 
     def to_file(self) -> ModelFile:
