@@ -132,3 +132,21 @@ def show(browser, tmp_path):
     for page in pages:
         page.close()
     assert not faults
+
+
+@pytest.fixture(scope="session")
+def listener():
+    """A network behind a small front end for sound, with a second stride."""
+    from greycells import Network, pool
+    from greycells.networks import operations as ops
+    from greycells.networks.builder import applied
+    from greycells.networks.front_end import with_front_end
+    from greycells.networks.operations.log_mel import MelSpectrogram
+    from greycells.networks.tracing import trace
+
+    def frames(p, x):
+        x = applied(ops.Standardize(np.arange(3.0) - 5, np.arange(3.0) + 2), x)
+        return pool(p.recurrent("r", p.conv("c", x, 4, stride=2), size=4), "max", window=3)
+
+    graph = trace(frames, {"x": ops.Input(3, "raw")})
+    return Network(with_front_end(graph, MelSpectrogram(1000, 16, 5, 3)), seed=0)

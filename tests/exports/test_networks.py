@@ -230,3 +230,11 @@ def test_an_edited_export_of_version_1_is_not_taken_at_its_word(tmp_path):
     onnx.save(model, path := tmp_path / "edited.onnx")
     with pytest.raises(InputError, match="no RNN, GRU or LSTM"):
         import_model(path)
+
+
+def test_the_front_end_for_sound(listener, exported):
+    x, lengths = np.random.default_rng(0).random((3, 60, 1), np.float32), np.array([60, 1, 33])
+    run, facts, _ = exported(listener)
+    state = listener(x, lengths=[7, 2, 0])[1]
+    feed = as_feed([own["input"] for own in facts["states"]], state)
+    compare(run(x=x, lengths=lengths, **feed), listener(x, state, lengths))

@@ -1,4 +1,8 @@
-"""A causal network as a row of programs, each reading what earlier ones gave at the same step."""
+"""A causal network as a row of programs, each reading what earlier ones gave at the same step.
+
+Behind a stride, results change only now and then. Such a stage has a source `due`, the last that
+it reads. Where that is zero nobody reads the stage's result, so it may skip the step.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +29,7 @@ class Stage:
     vectors: Mapping[Buffer, NDArray[Any]] = field(default_factory=dict)  # (1, columns)
     matrices: Mapping[Matrix, NDArray[Any]] = field(default_factory=dict)  # (depth, columns)
     softmax: Literal["probabilities", "logarithms"] | None = None  # what the output then becomes
+    due: int | None = None
 
     @property
     def output(self) -> Buffer:
@@ -36,7 +41,7 @@ class Stage:
 
     @property
     def reads(self) -> list[int]:
-        return list(self.sources.values())
+        return _given(*self.sources.values(), self.due)
 
     @property
     def state_widths(self) -> list[int]:
@@ -51,6 +56,7 @@ class HeadStage:
     heads: int
     sources: Mapping[HeadBuffer, tuple[int, int]]  # a source, and the feature to start from
     weights: Mapping[HeadBuffer, NDArray[Any]]  # (1, columns); they stay in float32
+    due: int | None = None
 
     @property
     def output(self) -> HeadBuffer:
@@ -62,7 +68,7 @@ class HeadStage:
 
     @property
     def reads(self) -> list[int]:
-        return [source for source, _ in self.sources.values()]
+        return _given(*(source for source, _ in self.sources.values()), self.due)
 
     @property
     def state_widths(self) -> list[int]:
@@ -83,10 +89,11 @@ class Gather:
     """A stage that lays pieces side by side."""
 
     pieces: tuple[Piece, ...]
+    due: int | None = None
 
     @property
     def reads(self) -> list[int]:
-        return [piece.source for piece in self.pieces]
+        return _given(*(piece.source for piece in self.pieces), self.due)
 
     @property
     def output_size(self) -> int:
@@ -103,7 +110,7 @@ class Window:
 
     It gives `taps` of them side by side, the earliest first and `dilation` apart, the last as many
     rows before the latest as the source `lag` says; or else it pools those that it has been given.
-    Where the source `tick` is zero, it takes no new row.
+    Where the source `tick` is zero, it takes no new row; `due` says only when it gives any.
 
     Its states are the ring, the place in it of the earliest row, and for pooling the rows' count.
     """
@@ -116,10 +123,11 @@ class Window:
     pooling: Literal["mean", "max"] | None = None
     tick: int | None = None
     lag: int | None = None
+    due: int | None = None
 
     @property
     def reads(self) -> list[int]:
-        return [source for source in (self.source, self.tick, self.lag) if source is not None]
+        return _given(self.source, self.tick, self.lag, self.due)
 
     @property
     def output_size(self) -> int:
@@ -130,7 +138,37 @@ class Window:
         return [self.depth * self.width, 1, *[1] * bool(self.pooling)]
 
 
-AnyStage = Stage | HeadStage | Gather | Window
+@dataclass(frozen=True)
+class Fourier:
+    """A stage that takes the radix-2 FFT of a row of `size`, by decimation in frequency.
+
+    It gives the real parts and then the imaginary ones, each in bit-reversed order. The source
+    `twiddles` has those two parts of exp(-2 pi i k / size), for each k below size / 2.
+    """
+
+    source: int
+    twiddles: int
+    size: int
+    due: int | None = None
+
+    @property
+    def reads(self) -> list[int]:
+        return _given(self.source, self.twiddles, self.due)
+
+    @property
+    def output_size(self) -> int:
+        return 2 * self.size
+
+    @property
+    def state_widths(self) -> list[int]:
+        return []
+
+
+def _given(*sources: int | None) -> list[int]:
+    return [source for source in sources if source is not None]
+
+
+AnyStage = Stage | HeadStage | Gather | Window | Fourier
 
 
 class Stages(NamedTuple):

@@ -24,6 +24,8 @@ def described(graph: Graph, value: int) -> str:
             return f"dense({size})"
         case ops.Convolution(size=size, kernel=kernel, stride=stride):
             return f"conv({size}, kernel {kernel}{f', stride {stride}' * (stride > 1)})"
+        case ops.LogMel(mel=mel):
+            return f"log-mel({mel.bands} bands, stride {mel.stride})"
         case ops.Pool(window=1):
             return "last step"
         case ops.Pool(kind=kind, window=window):

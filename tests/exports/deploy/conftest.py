@@ -98,7 +98,7 @@ def every_loop(p, x, memory, recent):
 
 
 @pytest.fixture(scope="session")
-def cases(random_networks, writer, line_writer, sensor, effect):
+def cases(random_networks, writer, line_writer, sensor, effect, listener):
     """By a name that is also their prefix in C."""
     found = {}
 
@@ -120,6 +120,7 @@ def cases(random_networks, writer, line_writer, sensor, effect):
         "blocks": Case(gc.Network(every_block, 3, seed=0), noise(3)),
         "heads": Case(gc.Recurrent(every_loop, 3, 10, heads=2, seed=0), noise(3)),
         "gru_heads": Case(gc.Recurrent("gru", 3, 32, heads=2, seed=0), noise(3)),
+        "listener": Case(listener, np.random.default_rng(0).random((STEPS, 1), np.float32)),
         "large": Case(gc.Recurrent("gru", 9, 70, seed=0), noise(9)),
         "rounded": Case(gc.Recurrent("lstm", 5, 19, seed=0), noise(5), "int8"),
         "sensor": Case(sensor, readings),

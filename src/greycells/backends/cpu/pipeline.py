@@ -15,7 +15,7 @@ from greycells.backends.cpu.stream_rearranging import rearrange_rows
 from greycells.backends.cpu.target import chosen_target
 from greycells.backends.protocol import Array, HeadScan, Scan
 from greycells.backends.sequences import Sequences
-from greycells.backends.stages import HeadStage, Rounded, Stage, Stages
+from greycells.backends.stages import Fourier, HeadStage, Rounded, Stage, Stages
 from greycells.graph.program import Program
 
 CACHED_WEIGHTS = 256 * 1024  # floats that one core's L2 holds; more are worth sharing out
@@ -43,9 +43,34 @@ def make_pipeline(stages: Stages, weights: str, alone: bool, threads: int | None
     """For one stream `alone`, or for a batch. Its states come from `renewed`."""
     backend = CpuBackend(chosen_target(), False, threads)
     size = stages.weight_count
+    if any(isinstance(stage, Fourier) for stage in stages.stages):  # nearly every step is skipped
+        fused = FusedPipeline(backend, stages, weights)
+        return fused if alone else TakingTurns(fused)
     if alone and (backend.threads == 1 or weights != "float32" or size <= CACHED_WEIGHTS):
         return FusedPipeline(backend, stages, weights)
     return ScannedPipeline(backend, stages, weights)
+
+
+class TakingTurns:
+    """A batch, one stream after another, so that each can skip the steps that it has no use for."""
+
+    def __init__(self, one: FusedPipeline, batch: int = 0) -> None:
+        self.backend, self._one = one.backend, one.renewed(1)
+        self.states = [state.repeat(batch, axis=0) for state in self._one.states]
+
+    def renewed(self, batch: int) -> TakingTurns:
+        return TakingTurns(self._one, batch)
+
+    def shortcut(self, axes: int) -> None:
+        return None
+
+    def run(self, x: Array, out: Array) -> None:
+        for row in range(len(x)):
+            for own, state in zip(self._one.states, self.states, strict=True):
+                own[0] = state[row]
+            self._one.run(x[row : row + 1], out[row : row + 1])
+            for own, state in zip(self._one.states, self.states, strict=True):
+                state[row] = own[0]
 
 
 class ScannedPipeline:

@@ -6,6 +6,7 @@ import numpy as np
 
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.head_loops import Layout, write_step
+from greycells.backends.cpu.stream_kernel import due_steps
 from greycells.backends.cpu.stream_plan import whole_lines
 from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.values import INT64, POINTER, Pointer
@@ -41,6 +42,7 @@ class HeadStagePlan:
         code, stage = Code(self.target, [POINTER, INT64]), self.stage
         addresses, steps = code.parameters[0].of(POINTER), code.parameters[1]
         weights, memory, outputs, *sources = (addresses[i] for i in range(3 + len(stage.sources)))
+        due = None if stage.due is None else addresses[3 + len(sources)]
         fixed: dict[HeadBuffer, Pointer] = {
             buffer: weights + start
             for buffer, start in zip(stage.weights, self._starts, strict=False)
@@ -53,10 +55,10 @@ class HeadStagePlan:
             for buffer, place in self._temporaries.places.items()
         }
         for head in code.range(0, stage.heads):
-            for step in code.range(0, steps):
+            for step in due_steps(code, steps, due):
                 rows = fixed | {stage.output: outputs + step * whole_lines(stage.output_size)}
                 for (buffer, (_, start)), source, stride in zip(
-                    stage.sources.items(), sources, self.strides, strict=True
+                    stage.sources.items(), sources, self.strides, strict=False
                 ):
                     rows[buffer] = source + (step * stride + start)
                 own = {b: row if b.shared else row + head * b.size for b, row in rows.items()}

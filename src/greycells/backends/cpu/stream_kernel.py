@@ -10,6 +10,7 @@ Rows are padded to whole blocks. What lies in the padding is computed, and never
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from operator import add
 
 from greycells.backends.cpu.code import Code
@@ -18,6 +19,7 @@ from greycells.backends.cpu.stream_plan import Factor, StreamPlan, Tiling, whole
 from greycells.backends.cpu.stream_products import Weights, multiply
 from greycells.backends.cpu.values import BYTE, FLOAT, INT64, POINTER, Lanes, Pointer, Value
 from greycells.backends.cpu.vector_math import compute
+from greycells.backends.cpu.wishes import LINE
 from greycells.graph.node import Node, ordered
 from greycells.graph.program import Buffer, Rows, Slot
 from greycells.graph.scheduling import Phase
@@ -33,6 +35,13 @@ def stage_code(plan: StreamPlan) -> Code:
     return code
 
 
+def due_steps(code: Code, steps: Value, due: Pointer | None) -> Iterator[Value]:
+    """A loop that skips the steps whose row of `due` is zero."""
+    for step in code.range(0, steps):
+        with nullcontext() if due is None else code.when(due[step * LINE] > 0):
+            yield step
+
+
 class _StageWriter:
     def __init__(self, code: Code, plan: StreamPlan) -> None:
         self.code, self.plan = code, plan
@@ -40,6 +49,7 @@ class _StageWriter:
         self.weights: Pointer = addresses[0].of(BYTE)
         self.memory: Pointer = addresses[1]
         self.rows = {b: addresses[2 + i] for i, b in enumerate([plan.output, *plan.sources])}
+        self.due = addresses[3 + len(plan.sources)] if plan.may_skip else None
         self.is_hoisting = self.steps >= FEWEST_HOISTED
 
     def write(self) -> None:
@@ -50,7 +60,7 @@ class _StageWriter:
                     if factor.ahead is not None:
                         self.hoist(factor, plan.tilings[phase])
         before = counter[0]
-        for step in code.range(0, self.steps):
+        for step in due_steps(code, self.steps, self.due):
             for phase in plan.phases:
                 if phase.sums:
                     self.sum_units(phase, step)

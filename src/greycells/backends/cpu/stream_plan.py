@@ -56,6 +56,7 @@ class StreamPlan:
         self.target, self.weights, self.chunk = target, weights, chunk
         self.sizes, self.softmax, self.output = stage.sizes, stage.softmax, stage.output
         self.sources, self.item_size = list(stage.sources), _ITEM_SIZES[weights]
+        self.may_skip = stage.due is not None
         self._plan = plan = Plan(stage.program)
         self.phases = plan.phases
         self.weight_bytes = 0
@@ -77,7 +78,7 @@ class StreamPlan:
 
     def __repr__(self) -> str:
         settings = self.sizes, self.sources, list(self.places), self.weights, self.chunk
-        return f"StreamPlan({self._plan}, {settings}, {self.softmax})"
+        return f"StreamPlan({self._plan}, {settings}, {self.softmax}, {self.may_skip})"
 
     def stride(self, buffer: Buffer) -> int:
         """From one slot to the next, in the stage's own memory."""
@@ -116,6 +117,7 @@ class StreamPlan:
             depth = left.buffer.columns(self.sizes)
             columns = len(met[left]) * self.tilings[phase].padded
             is_hoisted = self.is_large and left.buffer.rows is Rows.INPUT and depth >= 4
+            is_hoisted &= not self.may_skip
             weights = self._reserve_bytes(self.bytes_of(depth, columns))
             scales = self._reserve_bytes(4 * columns * (self.weights == "int8"))
             ahead = self._reserve(self.chunk * columns) if is_hoisted else None

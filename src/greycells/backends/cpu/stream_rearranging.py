@@ -1,4 +1,4 @@
-"""The stages of a stream that only move values: side by side, or through a ring buffer."""
+"""The stages of a stream that are no programs: they gather values, keep them, or take an FFT."""
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -7,35 +7,56 @@ from greycells.backends.cpu.code import Code, Kernel
 from greycells.backends.cpu.stream_plan import whole_lines
 from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.values import INT64, POINTER, Array, Int, Pointer, Value
-from greycells.backends.stages import Gather, Window
+from greycells.backends.stages import Fourier, Gather, Window
+
+Rearranging = Gather | Window | Fourier
 
 
-def rearranging_code(target: Target, stage: Gather | Window, strides: Sequence[int]) -> Code:
+def rearranging_code(target: Target, stage: Rearranging, strides: Sequence[int]) -> Code:
     """For one stream, called as `stage_code` is. `strides` are those of the sources' rows."""
     code = Code(target, [POINTER, INT64])
     addresses, steps = code.parameters[0].of(POINTER), code.parameters[1]
     states = [addresses[1] + start for start in accumulate([0, *stage.state_widths])]
     for step in code.range(0, steps):
         sources = [addresses[3 + i] + step * stride for i, stride in enumerate(strides)]
-        _step(code, stage, addresses[2] + step * whole_lines(stage.output_size), sources, states)
+        due = code.number(1) if stage.due is None else sources[-1][0]
+        _take_in(code, stage, sources, states)
+        with code.when(due > 0):
+            out = addresses[2] + step * whole_lines(stage.output_size)
+            _give(code, stage, out, sources, states)
     return code
 
 
-def rearrange_rows(
-    code: Kernel, batch: Int, steps: Int, out: Array, *, stage: Gather | Window
-) -> None:
+def rearrange_rows(code: Kernel, batch: Int, steps: Int, out: Array, *, stage: Rearranging) -> None:
     """For a batch of streams. The sources follow among the arguments, and then the states."""
     sources, states = (
         [code.argument(Array) for _ in each] for each in (stage.reads, stage.state_widths)
     )
     for stream in code.range(*code.share(batch)):
         for row in code.range(stream * steps, (stream + 1) * steps):
-            _step(code, stage, out[row], [a[row] for a in sources], [a[stream] for a in states])
+            own = [a[row] for a in sources], [a[stream] for a in states]
+            _take_in(code, stage, *own)
+            _give(code, stage, out[row], *own)
 
 
-def _step(
-    code: Code, stage: Gather | Window, out: Pointer, sources: list[Pointer], states: list[Pointer]
+def _take_in(code: Code, stage: Rearranging, sources: list[Pointer], states: list[Pointer]) -> None:
+    if not isinstance(stage, Window):
+        return
+    (ring, earliest, *count), width, depth = states, stage.width, stage.depth
+    with code.when((code.number(1) if stage.tick is None else sources[1][0]) > 0):
+        place = _index(earliest[0], depth - 1)
+        _copy(code, ring + place * width, sources[0], width)
+        earliest[0] = (place == depth - 1).select(0.0, earliest[0] + 1)
+        if stage.pooling:
+            count[0][0] = (count[0][0] + 1).at_most(depth)
+
+
+def _give(
+    code: Code, stage: Rearranging, out: Pointer, sources: list[Pointer], states: list[Pointer]
 ) -> None:
+    sources = sources if stage.due is None else sources[:-1]
+    if isinstance(stage, Fourier):
+        return _fourier(code, stage.size, out, *sources)
     if isinstance(stage, Window):
         return _window(code, stage, out, sources, states)
     for (_, start, stop, times), source in zip(stage.pieces, sources, strict=True):
@@ -53,13 +74,6 @@ def _window(
     code: Code, stage: Window, out: Pointer, sources: list[Pointer], states: list[Pointer]
 ) -> None:
     (ring, earliest, *count), width, depth = states, stage.width, stage.depth
-    with code.when((code.number(1) if stage.tick is None else sources[1][0]) > 0):
-        place = _index(earliest[0], depth - 1)
-        _copy(code, ring + place * width, sources[0], width)
-        earliest[0] = (place == depth - 1).select(0.0, earliest[0] + 1)
-        if stage.pooling:
-            count[0][0] = (count[0][0] + 1).at_most(depth)
-
     latest = _index(earliest[0], depth - 1) + (2 * depth - 1)
 
     def row(steps_back: Value | int) -> Pointer:
@@ -87,6 +101,22 @@ def _pool(
             out[lanes] = a + b if stage.pooling == "mean" else a.at_least(b)
     for lanes in code.vectors(0, width) if stage.pooling == "mean" else ():
         out[lanes] /= count.to(out.element)
+
+
+def _fourier(code: Code, size: int, real: Pointer, x: Pointer, twiddles: Pointer) -> None:
+    imaginary = real + size
+    _copy(code, real, x, size)
+    for lanes in code.vectors(0, code.integer(size)):
+        imaginary[lanes] = code.number(0, lanes.count)
+    for half in (size >> shift for shift in range(1, size.bit_length())):
+        for k in code.range(0, half):
+            turn = twiddles + k * (size // half // 2)
+            cos, sin = turn[0], turn[size // 2]
+            for a in code.range(k, size, 2 * half):
+                b = a + half
+                re, im = real[a] - real[b], imaginary[a] - imaginary[b]
+                real[a], imaginary[a] = real[a] + real[b], imaginary[a] + imaginary[b]
+                real[b], imaginary[b] = re * cos - im * sin, re * sin + im * cos
 
 
 def _copy(code: Code, out: Pointer, source: Pointer, count: int) -> None:

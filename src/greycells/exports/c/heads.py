@@ -44,6 +44,7 @@ class _HeadWriter:
         self.at.multiply_adds = stage.heads * sum(int(np.prod(self.shapes[n])) for n in products)
         code.line(f"{EACH_STEP} model_clear(out[t], {stage.output_size});")
         with code.block(f"for (int head = 0; head < {stage.heads}; head++)"), code.block(EACH_STEP):
+            self.at.skip_unless(stage.due)
             for loop in self.schedule.loops:
                 self._loop(loop)
 

@@ -54,6 +54,7 @@ class _ProgramWriter:
         for factor in filter(lambda factor: factor.is_hoisted, factors):
             self._multiply(factor)
         with code.block(EACH_STEP):
+            self.at.skip_unless(stage.due)
             for phase in self.phases:
                 for factor in filter(lambda factor: not factor.is_hoisted, self.factors[phase]):
                     self._multiply(factor)
@@ -74,6 +75,7 @@ class _ProgramWriter:
         for index, (left, results) in enumerate(met.items(), count + 1):
             is_input = left.buffer.rows is Rows.INPUT
             is_hoisted = self.is_large and is_input and left.buffer.columns(self.stage.sizes) >= 4
+            is_hoisted &= self.stage.due is None
             factors.append(_Factor(f"product{index}", left, results, width, is_hoisted))
         return factors
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from greycells.backends.stages import AnyStage, Gather, HeadStage, Stage, Window
+from greycells.backends.stages import AnyStage, Fourier, Gather, HeadStage, Stage, Window
 from greycells.errors import InputError
 from greycells.exports.c.heads import write_heads
 from greycells.exports.c.programs import write_program
@@ -13,6 +13,7 @@ from greycells.exports.c.site import EACH_STEP, Site
 def _gather(at: Site, stage: Gather) -> None:
     at.summary, code, done = "Lay values side by side", at.body, 0
     with code.block(EACH_STEP):
+        at.skip_unless(stage.due)
         code.line(f"model_clear(out[t], {stage.output_size});")
         for source, start, stop, times in stage.pieces:
             count, row = (stop - start) * times, f"{at.sources[source]}[t]"
@@ -40,6 +41,7 @@ def _window(at: Site, stage: Window) -> None:
                 f"{earliest}[0] = (float)((place + 1) % {depth});",
                 *(f"if ({own}[0] < {depth}) {own}[0] += 1;" for own in count),
             )
+        at.skip_unless(stage.due)
         code.line(
             f"const int32_t latest = (int32_t){earliest}[0] + {2 * depth - 1};",
             f"model_clear(out[t], {stage.output_size});",
@@ -70,11 +72,39 @@ def _pool(at: Site, stage: Window, row: Callable[[str], str]) -> None:
         code.line(f"{each_unit} out[t][i] /= count;")
 
 
+def _fourier(at: Site, stage: Fourier) -> None:
+    at.summary, code, size = f"An FFT of {stage.size} points", at.body, stage.size
+    at.multiply_adds = 2 * size * (size.bit_length() - 1)
+    with code.block(EACH_STEP):
+        at.skip_unless(stage.due)
+        code.line(
+            f"float *re = out[t], *im = out[t] + {size};",
+            f"model_clear(re, {2 * size});",
+            f"memset(im, 0, {size} * sizeof *im);",
+            f"model_copy(re, {at.sources[stage.source]}[t], {size});",
+        )
+        with (
+            code.block(f"for (int half = {size // 2}; half > 0; half /= 2)"),
+            code.block("for (int k = 0; k < half; k++)"),
+        ):
+            code.line(f"const float *w = {at.sources[stage.twiddles]}[t] + {size // 2} / half * k;")
+            with code.block(f"for (int a = k; a < {size}; a += 2 * half)"):
+                code.line(
+                    "const int b = a + half;",
+                    "const float x = re[a] - re[b], y = im[a] - im[b];",
+                    "re[a] += re[b];",
+                    "im[a] += im[b];",
+                    f"re[b] = x * w[0] - y * w[{size // 2}];",
+                    f"im[b] = x * w[{size // 2}] + y * w[0];",
+                )
+
+
 RULES: dict[type, Callable[[Site, Any], None]] = {
     Stage: write_program,
     HeadStage: write_heads,
     Gather: _gather,
     Window: _window,
+    Fourier: _fourier,
 }
 
 

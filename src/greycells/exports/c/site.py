@@ -34,3 +34,8 @@ class Site:
         self.body.line(f"float {name}{outer}[{padded(width)}] MODEL_ALIGNED;")
         self.floats += width
         return name
+
+    def skip_unless(self, due: int | None) -> None:
+        """In the loop over steps."""
+        if due is not None:
+            self.body.line(f"if ({self.sources[due]}[t][0] <= 0) continue;")

@@ -16,6 +16,7 @@ from greycells.graph.node import ordered
 from greycells.networks import operations as ops
 from greycells.networks.operations.elementwise import argument
 from greycells.networks.operations.inputs import WILDEST
+from greycells.networks.operations.log_mel import FLOOR
 from greycells.networks.types import SEQUENCE, Axis, Type
 
 VECTOR = ":vector"  # ends the name of a network's learned vector, which an input may have too
@@ -118,14 +119,11 @@ def _stride(at: Site, op: ops.Stride, x: str) -> str:
 def _convolution(at: Site, op: ops.Convolution, x: str, firsts: str | None = None) -> str:
     onnx, steps = at.onnx, at.steps
     if op.causal:
-        history = onnx.concat([at.initial[0], x], 0)
-        at.final = [steps.latest(history, op.history)]
-        x = onnx.part(history, 0, op.history - op.reach)
+        x = _after_past(at, x, op.history, op.reach)
     else:
         x = onnx("Pad", steps.masked(x), [op.reach // 2, 0, 0, op.reach - op.reach // 2, 0, 0])
     if firsts:
-        span = onnx("Mul", at.axes[at.result.axis].time, op.stride)
-        x = steps.stretch(x, firsts, onnx("Add", span, op.reach + 1 - op.stride))
+        x = _from_first(at, x, firsts, op.reach)
     y = onnx(
         "Conv",
         onnx("Transpose", x, perm=[1, 2, 0]),
@@ -136,6 +134,33 @@ def _convolution(at: Site, op: ops.Convolution, x: str, firsts: str | None = Non
         group=op.groups,
     )
     return onnx("Transpose", y, perm=[2, 0, 1])
+
+
+def _log_mel(at: Site, op: ops.LogMel, x: str, firsts: str) -> str:
+    """The transform is a convolution, since few runtimes have ONNX's own STFT."""
+    onnx, mel = at.onnx, op.mel
+    waves = mel.spectrum(np.eye(mel.window)).T[:, None]
+    kernel = onnx.constant(np.concatenate([waves.real, waves.imag]).astype(np.float32))
+    x = _from_first(at, _after_past(at, x, op.history, mel.window - 1), firsts, mel.window - 1)
+    parts = onnx("Conv", onnx("Transpose", x, perm=[1, 2, 0]), kernel, strides=[mel.stride])
+    squares = onnx("Transpose", onnx("Mul", parts, parts), perm=[2, 0, 1])
+    power = onnx("MatMul", squares, np.tile(mel.filters, (2, 1)).astype(np.float32))
+    centred = onnx("Sub", onnx("Log", onnx("Add", power, FLOOR)), op.centre.astype(np.float32))
+    return onnx("Div", centred, op.spread.astype(np.float32))
+
+
+def _after_past(at: Site, x: str, depth: int, reach: int) -> str:
+    """x, after as many steps of a state of this depth as a causal window reaches back."""
+    history = at.onnx.concat([at.initial[0], x], 0)
+    at.final = [at.steps.latest(history, depth)]
+    return at.onnx.part(history, 0, depth - reach)
+
+
+def _from_first(at: Site, x: str, firsts: str, reach: int) -> str:
+    """Each row from the first window that a stride keeps."""
+    stride = at.arguments[1].width
+    span = at.onnx("Mul", at.axes[at.result.axis].time, stride)
+    return at.steps.stretch(x, firsts, at.onnx("Add", span, reach + 1 - stride))
 
 
 def _recurrence(at: Site, op: ops.Recurrence, x: str) -> str:
@@ -270,6 +295,7 @@ RULES: dict[type, Callable[..., Any]] = {
     ops.Linear: _linear,
     ops.Stride: _stride,
     ops.Convolution: _convolution,
+    ops.LogMel: _log_mel,
     ops.Recurrence: _recurrence,
     ops.Attention: _attention,
     ops.Elementwise: _elementwise,

@@ -9,6 +9,7 @@ from greycells.networks.operations.embedding import Embedding, SkipZeros
 from greycells.networks.operations.features import Concat, Repeat, Slice, Sum
 from greycells.networks.operations.inputs import Input, Rescale, Standardize
 from greycells.networks.operations.linear import Linear
+from greycells.networks.operations.log_mel import LogMel
 from greycells.networks.operations.normalisation import Norm, Softmax
 from greycells.networks.operations.pooling import Pool
 from greycells.networks.operations.recurrent import Recurrence
@@ -16,14 +17,14 @@ from greycells.networks.operations.time import Broadcast, Flatten, Flip, Last, T
 
 __all__ = [
     "Attention", "Broadcast", "Concat", "Constant", "Convolution", "Dropout", "Elementwise",
-    "Embedding", "Flatten", "Flip", "Input", "Last", "Linear", "Norm", "Operation", "Pool",
-    "Recurrence", "Repeat", "Rescale", "SkipZeros", "Slice", "Softmax", "Standardize", "Stored",
-    "Stride", "Sum", "Tail", "Vector",
+    "Embedding", "Flatten", "Flip", "Input", "Last", "Linear", "LogMel", "Norm", "Operation",
+    "Pool", "Recurrence", "Repeat", "Rescale", "SkipZeros", "Slice", "Softmax", "Standardize",
+    "Stored", "Stride", "Sum", "Tail", "Vector",
 ]  # fmt: skip
 
 # Those that a model file may hold. Losses join a graph only to train it.
 Stored = (
-    (Input | Standardize | Rescale | Vector | Constant)
+    (Input | Standardize | LogMel | Rescale | Vector | Constant)
     | (Embedding | SkipZeros | Linear | Convolution | Stride | Recurrence | Attention)
     | (Elementwise | Norm | Softmax | Dropout | Slice | Concat | Repeat | Sum)
     | (Pool | Last | Tail | Flatten | Flip | Broadcast)

@@ -42,10 +42,14 @@ class Pending:
 
 
 class Clock(NamedTuple):
-    """The sources that say whether a strided axis has a step now, and how long ago it had one."""
+    """The sources that say whether a strided axis has a step now, and how long ago it had one.
+
+    Results are `due` at each tick, and at the first step from a state that was set.
+    """
 
     tick: int
     lag: int
+    due: int
 
 
 class Layers(NamedTuple):
@@ -71,9 +75,16 @@ class StreamBuilder:
         self.stages: list[AnyStage] = []
         self.states: list[Layers | Ring] = []  # in the order of the network's
         self._state_count = 0
+        self._dues: list[int | None] = [None]  # of each source that is right only when it is due
 
     def add(self, stage: AnyStage) -> int:
+        """Unless it has its own `due`, it skips the steps that its sources skip."""
+        dues = (stage.due, *(self._dues[source] for source in stage.reads))
+        return self._append(replace(stage, due=next(filter(None, dues), None)))
+
+    def _append(self, stage: AnyStage) -> int:
         self.stages.append(stage)
+        self._dues.append(stage.due)
         self.widths.append(stage.output_size)
         self._state_count += len(stage.state_widths)
         return len(self.stages)
@@ -93,6 +104,26 @@ class StreamBuilder:
             if value == self.pieces(value[0].source)
             else self.add(Gather(tuple(value)))
         )
+
+    def held(self, value: Value) -> Value:
+        """The value at every step: where it is not due, the latest that was."""
+        if not (due := next(filter(None, self._dues_of(value)), None)):
+            return value
+        source, x = self.source(value), Buffer("input", Rows.INPUT, 0)
+        latest = Buffer("latest", Rows.STATE, 0).slot()
+        new = if_positive(_TICK.slot().load(), x.slot().load(), latest.load())
+        program = Program(((_OUTPUT.slot(), new), (latest, new)))
+        return self._append(Stage(program, (self.widths[source],), {x: source, _TICK: due}))
+
+    def aligned(self, values: Sequence[Value]) -> Sequence[Value]:
+        """Values that are to meet. Those of different strides can do so only at every step."""
+        dues = {due for value in values for due in self._dues_of(value)}
+        return values if len(dues) < 2 else list(map(self.held, values))
+
+    def _dues_of(self, value: Value) -> list[int | None]:
+        if isinstance(value, Pending):
+            return [self._dues[source] for source in value.matrices]
+        return [self._dues[piece.source] for piece in self.pieces(value)]
 
     def pieces(self, value: Value) -> list[Piece]:
         if isinstance(value, list):

@@ -81,7 +81,11 @@ def lowered(
         elif value not in values:
             first = graph.types[args[0]]
             at = Site(stream, executor.weights[value], first.width, clocks.get(first.axis))
-            values[value] = _rule(operation)(at, operation, *(values[arg] for arg in args))
+            given = [values[arg] for arg in args]
+            meets = isinstance(operation, ops.Elementwise | ops.Concat)
+            values[value] = _rule(operation)(
+                at, operation, *(stream.aligned(given) if meets else given)
+            )
         if isinstance(values[value], Clock):
             clocks[graph.types[value].axis] = values[value]
         elif uses[value] > 1 and graph.types[value].axis != SHARED:
@@ -101,7 +105,7 @@ def lowered(
         found = values[value]
         if centres_inside and port.centre is not None:
             found = uncentred(stream, found, port.centre)
-        pieces += stream.pieces(found)
+        pieces += stream.pieces(stream.held(found))
     result = stream.source(pieces)
     if result != len(stream.stages) or not result:
         stream.elementwise(lambda x: x, [result])

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable
 from functools import reduce
-from operator import add
+from operator import add, mul
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from greycells.backends.stages import Piece, Stage, Window
+from greycells.backends.stages import Fourier, Piece, Stage, Window
 from greycells.graph.cell import MAX_ARGUMENTS
 from greycells.graph.lowering import Extras
 from greycells.graph.node import Node, ordered
-from greycells.graph.operations import if_positive, maximum, minimum
+from greycells.graph.operations import if_positive, log, maximum, minimum
 from greycells.graph.program import Buffer, Program, Rows
 from greycells.layers.heads import HeadDirection
 from greycells.layers.stack import Stack
 from greycells.networks import operations as ops
 from greycells.networks.operations.elementwise import argument
 from greycells.networks.operations.inputs import WILDEST
+from greycells.networks.operations.log_mel import FLOOR
 from greycells.networks.streaming.builder import Clock, Layers, Pending, Ring, StreamBuilder, Value
 
 
@@ -71,16 +72,19 @@ def _norm(at: Site, op: ops.Norm, x: Value) -> Value:
 
 def _stride(at: Site, op: ops.Stride, x: Value) -> Clock:
     stream, state = at.stream, Buffer("lag", Rows.STATE, 0)
-    outer = Buffer("tick", Rows.INPUT, 0)
+    outer, output = Buffer("tick", Rows.INPUT, 0), Buffer("output", Rows.POSITION, 0).slot()
     old = state.slot().load()
     new = if_positive(op.stride - 1.5 - old, old + 1, 0.0)
     new = if_positive(outer.slot().load(), new, old) if at.clock else new
-    program = Program(((Buffer("output", Rows.POSITION, 0).slot(), new), (state.slot(), new)))
+    program = Program(((output, new), (state.slot(), new)))
     stream.states.append(Layers([stream.next_state]))
     lag = stream.add(Stage(program, (1,), {outer: at.clock.tick} if at.clock else {}))
     ticks = at.clock[:1] if at.clock else ()
     tick = stream.elementwise(lambda lag, tick=1.0: if_positive(lag, 0.0, tick), [lag, *ticks])
-    return Clock(tick, lag)
+    started = Buffer("started", Rows.STATE, 0).slot()
+    due = if_positive(started.load(), outer.slot().load(), 1.0)
+    program = Program(((output, due), (started, maximum(started.load(), 1.0))))
+    return Clock(tick, lag, stream.add(Stage(program, (1,), {outer: tick})))
 
 
 def _window(at: Site, x: Value, depth: int, **options: Any) -> int:
@@ -91,8 +95,8 @@ def _window(at: Site, x: Value, depth: int, **options: Any) -> int:
 
 
 def _convolution(at: Site, op: ops.Convolution, x: Value, clock: Clock | None = None) -> Value:
-    lag = clock.lag if clock else None
-    taps = _window(at, x, op.history, taps=op.kernel, dilation=op.dilation, lag=lag)
+    strided = {"lag": clock.lag, "due": clock.due} if clock else {}
+    taps = _window(at, x, op.history, taps=op.kernel, dilation=op.dilation, **strided)
     weights, biases = zip(*(affine.arrays for affine in at.weights), strict=True)
     bias = np.zeros((1, op.size)) if op.bias is None else np.hstack(biases)
     if op.is_depthwise(at.width):
@@ -112,6 +116,24 @@ def _depthwise(at: Site, op: ops.Convolution, taps: int, weight: Any, bias: Any)
     terms = (x.slot(k).load() * w.slot(k).load() for k in range(op.kernel))
     program = Program(((output.slot(), reduce(add, terms, b.slot().load())),))
     return at.stream.add(Stage(program, (op.size,), {x: taps}, {w: weight, b: bias}))
+
+
+def _log_mel(at: Site, op: ops.LogMel, x: Value, clock: Clock) -> Value:
+    stream, mel, size = at.stream, op.mel, op.mel.window
+    taps = _window(at, x, op.history, taps=size, lag=clock.lag, due=clock.due)
+    turns = np.exp(-2j * np.pi * np.arange(size // 2) / size)
+    frame = stream.elementwise(mul, [taps, Pending({}, mel.hann)])
+    twiddles = Pending({}, np.concatenate([turns.real, turns.imag]))
+    turning = stream.elementwise(lambda _, constant: constant, [taps, twiddles])  # when it is due
+    spectrum = stream.add(Fourier(frame, turning, size))
+    parts = [[Piece(spectrum, start, start + size)] for start in (0, size)]
+    power = stream.elementwise(lambda re, im: re * re + im * im, parts)
+    bit_reversed = np.arange(size).reshape([2] * (size.bit_length() - 1)).T.ravel()
+    filters = np.pad(mel.filters, ((0, size // 2), (0, 0)))[bit_reversed]
+    return stream.elementwise(
+        lambda bands, centre, spread: (log(bands + FLOOR) - centre) / spread,
+        [stream.affine(power, filters.T, None), Pending({}, op.centre), Pending({}, op.spread)],
+    )
 
 
 def _pool(at: Site, op: ops.Pool, x: Value) -> Value:
@@ -182,6 +204,7 @@ RULES: dict[type, Callable[..., Any]] = {
     ops.Recurrence: _recurrence,
     ops.Stride: _stride,
     ops.Convolution: _convolution,
+    ops.LogMel: _log_mel,
     ops.Pool: _pool,
     ops.Elementwise: _elementwise,
     ops.Norm: _norm,
