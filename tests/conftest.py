@@ -25,11 +25,13 @@ settings.load_profile("repeatable")
 def pytest_configure(config):
     """Compute alike on different CPUs, and keep this run's kernels out of the user's cache.
 
-    Under AVX2 the precision "auto" is float32, here and in the programs that tests start. A test
-    of bfloat16 asks for it by name.
+    Under AVX2 or NEON the precision "auto" is float32, here and in the programs that tests start.
+    A test of bfloat16 asks for it by name.
     """
     if host_target().has("avx2") and host_target().has("fma"):
         os.environ.setdefault("GREYCELLS_TARGET", "avx2")
+    elif host_target().is_arm:
+        os.environ.setdefault("GREYCELLS_TARGET", "neon")
     if not os.environ.get("GREYCELLS_CACHE"):
         folder = os.environ["GREYCELLS_CACHE"] = tempfile.mkdtemp(prefix="greycells-kernels-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

@@ -7,7 +7,9 @@ import inspect
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -15,13 +17,16 @@ import torch
 
 from greycells import InputError
 from greycells.backends import make_backend
+from greycells.backends.cpu.target import host_target
 
+collect_ignore = [] if find_spec("triton") else ["cuda"]
 INTERPRETED = not torch.cuda.is_available()
-TARGETS = ["host", "avx2", "sse2"]
+TARGETS = ["host", "neon"] if host_target().is_arm else ["host", "avx2", "sse2"]
 
 with pytest.MonkeyPatch.context() as patch:  # Triton settles this as it is imported
     patch.setenv("TRITON_INTERPRET", str(int(INTERPRETED)))
-    import triton.language as tl  # noqa: F401  # the interpreter wants it among a kernel's globals
+    with suppress(ImportError):  # it exists only for Linux
+        import triton.language as tl  # noqa: F401  # the interpreter wants it among the globals
 
 
 def cpu_backend(target, monkeypatch):
@@ -54,6 +59,7 @@ def interpreted():
 
 @pytest.fixture
 def cuda(monkeypatch):
+    pytest.importorskip("triton")
     if INTERPRETED:
         monkeypatch.setenv("TRITON_INTERPRET", "1")
         interpret_blocks_together(monkeypatch)

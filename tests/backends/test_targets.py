@@ -1,19 +1,21 @@
 """The code written for each instruction set, whether or not this CPU can run it."""
 
 import re
+import sys
+from pathlib import Path
 
 import pytest
 
 from greycells import InputError, cell, gelu, sin
 from greycells.backends import make_backend
-from greycells.backends.cpu import elementwise, matmul, packing, softmax, threads
+from greycells.backends.cpu import elementwise, matmul, packing, softmax, target, threads
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.compiler import assembly
 from greycells.backends.cpu.head_scan import HeadPlan, head_kernel
 from greycells.backends.cpu.launcher import written
 from greycells.backends.cpu.scan_kernel import scan_kernel
 from greycells.backends.cpu.scan_plan import Plan
-from greycells.backends.cpu.target import Target
+from greycells.backends.cpu.target import Target, arm_target
 from greycells.backends.cpu.tiles import panel_code
 from greycells.cells import CELLS
 from greycells.graph.heads.differentiation import differentiate
@@ -32,31 +34,31 @@ def assert_self_contained(listing):
 
 
 @pytest.mark.parametrize(
-    ("target", "bfloat16", "wanted"),
+    ("chip", "bfloat16", "wanted"),
     [
         (Target(X86, "haswell", "+avx,+avx2,+fma"), False, r"vfmadd\w+ps\s.*ymm"),
         (Target(X86, "skylake-avx512", "+avx2,+fma,+avx512f"), False, r"vfmadd\w+ps\s.*zmm"),
         (Target(X86, "znver4", "+avx2,+fma,+avx512f,+avx512bf16"), True, r"vdpbf16ps\s.*zmm"),
-        (Target(ARM, "generic", "+neon"), False, r"fmla\s+v\d+\.4s"),
-        (Target(ARM, "generic", "+neon,+bf16"), True, r"bfdot\s"),
+        (arm_target(ARM, bfloat16=False), False, r"fmla\s+v\d+\.4s"),
+        (arm_target(ARM, bfloat16=True), True, r"bfdot\s"),
     ],
     ids=["avx2", "avx512", "avx512-bfloat16", "neon", "neon-bfloat16"],
 )
-def test_kernels_use_the_instruction_set_and_nothing_from_outside(target, bfloat16, wanted):
+def test_kernels_use_the_instruction_set_and_nothing_from_outside(chip, bfloat16, wanted):
     plan = Plan(step_of(CELLS["gru_norm"]).program(Extras()))
     kernels = [
-        panel_code(target, bfloat16, transposed=False),
-        written(target, scan_kernel, plan=plan, bfloat16=bfloat16),
-        written(target, packing._pack, transposed=True, bfloat16=bfloat16),
-        written(target, matmul._matmul, transposed=True),
-        written(target, softmax.cross_entropy, gradient=True),
-        written(target, softmax.draw),
-        written(target, elementwise.dropout),
-        threads._lead(Code(target, threads._LEAD)),
+        panel_code(chip, bfloat16, transposed=False),
+        written(chip, scan_kernel, plan=plan, bfloat16=bfloat16),
+        written(chip, packing._pack, transposed=True, bfloat16=bfloat16),
+        written(chip, matmul._matmul, transposed=True),
+        written(chip, softmax.cross_entropy, gradient=True),
+        written(chip, softmax.draw),
+        written(chip, elementwise.dropout),
+        threads._lead(Code(chip, threads._LEAD)),
     ]
     listings = list(map(assembly, kernels))
     assert re.search(wanted, listings[0])
-    assert ("zmm" in "".join(listings)) == target.has("avx512f")
+    assert ("zmm" in "".join(listings)) == chip.has("avx512f")
     for listing in listings:
         assert_self_contained(listing)
 
@@ -87,3 +89,16 @@ def test_an_unknown_target_is_refused(monkeypatch):
     monkeypatch.setenv("GREYCELLS_TARGET", "avx1024")
     with pytest.raises(InputError, match="'avx1024'; this CPU can run host"):
         make_backend()
+
+
+@pytest.mark.parametrize(
+    ("features", "wanted"),
+    [("fp asimd", "+neon"), ("fp asimd bf16 sve2 sme", "+neon,+bf16"), ("sve bf16", "+neon,+bf16")],
+)
+def test_arm_gets_neon_and_its_own_bfloat16_but_never_sve(monkeypatch, features, wanted):
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(target.binding, "get_process_triple", lambda: ARM)
+    monkeypatch.setattr(Path, "read_text", lambda _: f"processor\t: 0\nFeatures\t: {features}\n")
+    found = target.host_target.__wrapped__()
+    assert (found.cpu, found.features) == ("generic", wanted)
+    assert found.bfloat16_pays == ("bf16" in features)

@@ -1,25 +1,59 @@
-"""How many cores a container pays for."""
+"""How many threads a process takes."""
+
+import os
 
 import pytest
 
-from greycells.backends.cpu.threads import cpu_quota
+from greycells.backends import make_backend
+from greycells.backends.cpu import cores
+from greycells.backends.cpu.threads import pool
+
+VERSION_2, VERSION_1 = "0::/jobs/mine", "4:cpu,cpuacct:/jobs\n3:memory:/other"
 
 
 @pytest.mark.parametrize(
-    ("files", "cores"),
+    ("groups", "files", "quota"),
     [
-        ({}, None),
-        ({"cpu.max": "max 100000"}, None),
-        ({"cpu.max": "200000 100000"}, 2),
-        ({"cpu.max": "150000 100000"}, 2),
-        ({"cpu.max": "5000 100000"}, 1),
-        ({"cpu.max": ""}, None),
-        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        (VERSION_2, {}, None),
+        (VERSION_2, {"cpu.max": "max 100000"}, None),
+        (VERSION_2, {"cpu.max": "150000 100000"}, 2),
+        (VERSION_2, {"cpu.max": "5000 100000"}, 1),
+        (VERSION_2, {"cpu.max": ""}, None),
+        (VERSION_2, {"jobs/cpu.max": "300000 100000", "jobs/mine/cpu.max": "800000 100000"}, 3),
+        (VERSION_2, {"jobs/mine/cpu.max": "200000 100000", "theirs/cpu.max": "1 100000"}, 2),
+        (VERSION_1, {"cpu/jobs/cpu.cfs_quota_us": "300", "cpu/jobs/cpu.cfs_period_us": "100"}, 3),
+        (VERSION_1, {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
     ],
 )
-def test_cpu_quota(tmp_path, files, cores):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
+def test_the_tightest_quota_above_the_process_counts(tmp_path, groups, files, quota):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert cpu_quota(tmp_path) == cores
+    assert cores.cpu_quota(tmp_path) == quota
+
+
+@pytest.mark.parametrize(
+    ("asked", "ranks", "threads"),
+    [("", 1, 8), ("1", 1, 1), ("3,1", 1, 3), ("0", 1, 8), ("many", 1, 8), ("1", 2, 4), ("3", 2, 3)],
+)
+def test_omp_num_threads_sets_the_default(monkeypatch, asked, ranks, threads):
+    monkeypatch.setattr(cores, "usable_cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    assert cores.default_threads(ranks) == threads
+
+
+def test_given_threads_come_before_the_default(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert make_backend().threads == 1
+    assert make_backend(threads=2).threads == min(2, cores.usable_cores())
+
+
+def test_pythons_count_of_cores_is_a_limit(monkeypatch):
+    """PYTHON_CPU_COUNT sets it, below the size of the affinity mask."""
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    assert make_backend(threads=64).threads == 1
+
+
+def test_the_pools_clock_runs():
+    assert pool().clock_runs()

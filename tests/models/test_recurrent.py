@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from greycells import InputError, Recurrent, tanh
 from greycells.backends.cpu import compiler
-from greycells.backends.cpu.threads import usable_cores
+from greycells.backends.cpu.cores import usable_cores
 from greycells.migration import open_model
 
 

@@ -20,7 +20,7 @@ from torch.utils.checkpoint import checkpoint
 from greycells import nn
 from greycells.backends.cpu import openmp
 from greycells.backends.cpu.backend import CpuBackend
-from greycells.backends.cpu.threads import usable_cores
+from greycells.backends.cpu.cores import usable_cores
 from greycells.nn import function
 
 KINDS = ["RNN", "GRU", "LSTM"]

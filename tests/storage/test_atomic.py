@@ -1,11 +1,24 @@
 import errno
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
 from greycells.errors import InputError
 from greycells.storage.atomic import check_output, remove_drafts, replacing, write_atomically
+
+WINDOWS = sys.platform == "win32"
+
+
+def linked(make, source, path):
+    """Windows lets only some users make symbolic links."""
+    try:
+        make(source, path)
+        path.stat()
+    except OSError as error:
+        pytest.skip(f"cannot make a link here: {error}")
+    return path
 
 
 @pytest.fixture
@@ -35,8 +48,7 @@ def test_a_full_disk_leaves_the_previous_file_and_no_litter(existing, monkeypatc
 
 
 def test_a_link_is_written_through(existing, tmp_path):
-    (tmp_path / "link").symlink_to(existing)
-    write_atomically(tmp_path / "link", b"new")
+    write_atomically(linked(os.symlink, existing, tmp_path / "link"), b"new")
     assert existing.read_bytes() == b"new"
 
 
@@ -49,13 +61,18 @@ def test_an_existing_output_needs_force(existing):
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])
 def test_an_input_is_never_an_output(existing, tmp_path, link):
-    link(existing, tmp_path / "alias")
+    linked(link, existing, tmp_path / "alias")
     with pytest.raises(InputError, match="also an input"):
         check_output(tmp_path / "alias", inputs=[tmp_path / "gone", existing], force=True)
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [(".", "is a folder"), ("no/model", "no folder"), ("x" * 300, "too long")]
+    ("name", "message"),
+    [
+        (".", "is a folder"),
+        ("no/model", "no folder"),
+        ("x" * 300, "Cannot write" if WINDOWS else "too long"),
+    ],
 )
 def test_impossible_outputs_are_refused(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
@@ -64,11 +81,15 @@ def test_impossible_outputs_are_refused(tmp_path, name, message):
 
 def test_drafts_of_killed_writers_are_removed_and_no_others(existing, tmp_path):
     killed = [replacing(existing), replacing(tmp_path / "other")]
-    drafts = [Path(writer.__enter__().name) for writer in killed]
+    files = [writer.__enter__() for writer in killed]
+    for file in files:
+        file.close()  # as a process's end does
+    drafts = [Path(file.name) for file in files]
     remove_drafts(existing)
     assert set(tmp_path.iterdir()) == {existing, drafts[1]}
 
 
+@pytest.mark.skipif(WINDOWS, reason="Windows has access lists in place of these bits")
 def test_a_private_file_stays_private(existing):
     existing.chmod(0o600)
     write_atomically(existing, b"new")
@@ -83,3 +104,16 @@ def test_a_file_in_an_input_folder_is_an_input_unless_it_is_a_model(tmp_path):
     check_output(model, inputs=[tmp_path], force=True)
     with pytest.raises(InputError, match="also an input"):
         check_output(text, inputs=[tmp_path], force=True)
+
+
+def test_a_folder_that_refuses_new_files_is_tried_once(tmp_path, monkeypatch):
+    tries = []
+
+    def refuse(path, *_):
+        tries.append(path)
+        raise PermissionError(errno.EACCES, "Access is denied")
+
+    monkeypatch.setattr(Path, "open", refuse)
+    with pytest.raises(InputError, match="Access is denied"):
+        check_output(tmp_path / "model")
+    assert len(tries) == 1

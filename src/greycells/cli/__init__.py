@@ -54,7 +54,8 @@ def main() -> None:
     show_notices()
     try:
         with standard_streams():
-            app(prog_name="greycells")
+            # Click would expand ~, %PATH% and * in every argument, even a prompt.
+            app(prog_name="greycells", windows_expand_args=False)
     except InputError as error:
         say(f"Error: {error}")
         sys.exit(2)

@@ -1,5 +1,12 @@
 """`greycells demo`: watch a network learn, with nothing to download."""
 
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from subprocess import list2cmdline
 from typing import Annotated
 
 from greycells.terminal.options import option
@@ -8,10 +15,10 @@ from greycells.terminal.output import say
 NEXT = """
 To try next, on any text file of yours:
 
-    greycells train text my.txt -o my.safetensors
-    greycells sample my.safetensors --prompt "The " --temperature 0.8
-    greycells evaluate my.safetensors other.txt
-    greycells tokens "It is the brain, the little grey cells" --window 15"""
+    {greycells} train text my.txt -o my.safetensors
+    {greycells} sample my.safetensors --prompt "The " --temperature 0.8
+    {greycells} evaluate my.safetensors other.txt
+    {greycells} tokens "It is the brain, the little grey cells" --window 15"""
 
 
 def demo(
@@ -31,4 +38,18 @@ def demo(
         model.fit("\n\n".join(paragraphs), callback=callback)
     say("\nIt now writes:\n")
     print(model.generate("The ", length=500, temperature=0.7), flush=True)
-    say(NEXT)
+    say(NEXT.format(greycells=_command()))
+
+
+def _command() -> str:
+    """How to call this very installation from here, which may not be on the PATH."""
+    own, usual = (
+        shutil.which("greycells", path=sysconfig.get_path("scripts")),
+        shutil.which("greycells"),
+    )
+    if own and usual and Path(own).samefile(usual):
+        return "greycells"
+    program, *rest = [own] if own else [sys.executable, "-m", "greycells"]
+    if Path(program).parent.is_relative_to(Path.cwd()) and Path(program).parent != Path.cwd():
+        program = str(Path(program).relative_to(Path.cwd()))
+    return (list2cmdline if os.name == "nt" else shlex.join)([program, *rest])

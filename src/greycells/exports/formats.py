@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from greycells.checks import one_of
 from greycells.errors import InputError, spelled
 from greycells.exports.exportable import Exportable
-from greycells.exports.extras import require
 from greycells.exports.streamed import Streamed
+from greycells.extras import require
 from greycells.storage.atomic import write_atomically
 
 Figures = dict[str, Any]  # what the command prints

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from greycells.errors import InputError, spelled
-from greycells.exports.extras import require
 from greycells.exports.limits import MAX_BYTES, check_count
+from greycells.extras import require
 from greycells.interop import state_dicts, tensor_files
 from greycells.interop.draft import Imported
 from greycells.interop.from_nam import read_nam

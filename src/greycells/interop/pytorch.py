@@ -7,8 +7,8 @@ from greycells.backends.protocol import Array
 from greycells.cells import CELLS
 from greycells.errors import InputError
 from greycells.exports.blocks import Blocks, Order, Weights, side_suffixes, stacked, unstacked
-from greycells.exports.extras import require
 from greycells.exports.variants import stock_name
+from greycells.extras import require
 from greycells.graph.cell import Cell
 from greycells.models.network import Network
 from greycells.models.recurrent import Recurrent

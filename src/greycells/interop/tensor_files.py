@@ -16,8 +16,8 @@ import safetensors
 
 from greycells.errors import InputError
 from greycells.exports.blocks import Weights
-from greycells.exports.extras import require
 from greycells.exports.limits import MAX_JSON_BYTES, Budget, check_count, checked_archive
+from greycells.extras import require
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model")  # where training checkpoints keep it
 _WEIGHT_KEY = re.compile(r"\bweight(_ih|$)")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from greycells.errors import InputError
+from greycells.extras import require
 from greycells.readers.headers import column_names, distinct
 from greycells.readers.text_file import check_unpacked
 
@@ -14,6 +15,7 @@ from greycells.readers.text_file import check_unpacked
 def pandas_frame(data: Any, name: str) -> pd.DataFrame:
     """An index of dates, or one with a name, becomes a column."""
     if hasattr(data, "to_pandas"):  # as Polars and Arrow have it
+        require("pyarrow", "parquet")
         data = data.to_pandas()
     if not isinstance(data, pd.DataFrame | pd.Series):
         data = pd.Series(data) if np.ndim(data) == 1 else pd.DataFrame(data)
@@ -34,9 +36,7 @@ def is_parquet(path: Path) -> bool:
 
 def parquet_frame(path: Path) -> pd.DataFrame:
     """A field inside another becomes the column `outer.inner`."""
-    import pyarrow as pa  # type: ignore[import-untyped]
-    from pyarrow import parquet
-
+    pa, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
     try:
         with path.open("rb") as stored:
             file = parquet.ParquetFile(stored)

@@ -2,14 +2,11 @@
 
 import re
 from functools import cache
+from pathlib import Path
 
 import pandas as pd
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_LANGUAGES = (
-    *("de", "de_AT", "fr", "es", "it", "pt", "nl", "ca", "sv", "da", "nb", "fi", "pl", "cs"),
-    *("sk", "hr", "sl", "hu", "ro", "tr", "id", "ru", "uk", "bg", "el"),
-)
 _WORD = re.compile(r"[^\W\d_]{3,}(?:-feira)?")
 _BETWEEN_PARTS = r"\b(?:del?|le|den|г|р|r)\b|(?<=\d)(?:er|º|°)"
 _WITH_YEAR = re.compile(
@@ -23,7 +20,7 @@ def in_english(days: pd.Series) -> pd.Series:
     words -= {"del", "den"}
     if not 0 < len(words) <= 24:
         return days
-    known = [names for names in map(_names, _LANGUAGES) if words <= names.keys()]
+    known = [names for names in _languages() if words <= names.keys()]
     if len({tuple(names[word] for word in words) for names in known}) != 1:
         return days
     days = days.str.replace(re.compile(_BETWEEN_PARTS), "", regex=True)
@@ -31,17 +28,16 @@ def in_english(days: pd.Series) -> pd.Series:
 
 
 @cache
-def _names(language: str) -> dict[str, str]:
-    """The English for each month, and nothing for each day of the week."""
-    from babel.dates import get_day_names, get_month_names
+def _languages() -> list[dict[str, str]]:
+    lines = Path(__file__).with_suffix(".txt").read_text("utf-8").splitlines()
+    return [_names(*line.split(";")[1:]) for line in lines if not line.startswith("#")]
 
-    names = {}
-    for get, english in (get_day_names, [""] * 7), (get_month_names, ["", *MONTHS]):
-        for width in ("wide", "abbreviated"):
-            for context in ("format", "stand-alone"):
-                for number, name in get(width, context, language).items():
-                    for word in _WORD.findall(name.lower())[-1:]:
-                        names[word] = english[number]
+
+def _names(*spellings: str) -> dict[str, str]:
+    """The English for each month, and nothing for each day of the week."""
+    names = dict.fromkeys(spellings[-1].split(), "")
+    for english, words in zip(MONTHS, spellings, strict=False):
+        names |= dict.fromkeys(words.split(), english)
     # Programs often cut a name to three letters, which the language itself may not do.
     months = [(word[:3], month) for word, month in names.items() if month]
     cut = dict(months)

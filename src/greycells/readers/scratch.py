@@ -1,6 +1,5 @@
 """The place for temporary files and arrays as large as a corpus."""
 
-import os
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,6 +11,7 @@ import platformdirs
 from numpy.typing import DTypeLike, NDArray
 
 from greycells.errors import InputError
+from greycells.storage.atomic import try_writing
 
 IN_MEMORY_BYTES = 32 << 20
 
@@ -21,7 +21,9 @@ def scratch_folder() -> Path:
     cache = Path(platformdirs.user_cache_dir("greycells"))
     with suppress(OSError):
         cache.mkdir(parents=True, exist_ok=True)
-    return cache if os.access(cache, os.W_OK) else Path(tempfile.gettempdir())
+        try_writing(cache)
+        return cache
+    return Path(tempfile.gettempdir())
 
 
 def stored(pieces: Iterable[NDArray[Any]], dtype: DTypeLike, what: str) -> NDArray[Any]:

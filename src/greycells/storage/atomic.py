@@ -4,7 +4,6 @@ import hashlib
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,10 +22,20 @@ def check_output(path: str | Path, *, inputs: Sequence[Path] = (), force: bool =
         folder = _destination(path).parent
         if not folder.is_dir():
             raise InputError(f"Cannot write {path}: there is no folder {folder}. Create it first.")
-        # Permission bits say nothing of read-only mounts or access lists; trying does.
-        tempfile.TemporaryFile(dir=folder).close()
+        try_writing(folder)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def try_writing(folder: Path) -> None:
+    """Raise the OSError that making a file there would.
+
+    Permission bits say nothing of read-only mounts or access lists. And on Windows, `tempfile`
+    takes a refusal for a clash of names, and tries two billion others.
+    """
+    probe = folder / f".greycells-{secrets.token_hex(8)}.tmp"
+    probe.open("xb").close()
+    probe.unlink()
 
 
 def write_atomically(path: str | Path, data: bytes) -> None:

@@ -1,7 +1,10 @@
 """The arguments and options that several commands take."""
 
 import inspect
+import os
+import sys
 from collections.abc import Callable
+from glob import glob
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,12 +13,26 @@ import typer
 from greycells.errors import InputError
 
 
+def expanded(value: Any) -> Any:
+    """In paths alone, what a Unix shell would expand: ~, and patterns among several files."""
+    if isinstance(value, Path):
+        return Path(os.path.expanduser(value))  # noqa: PTH111  # Path's fails on an unknown user
+    if isinstance(value, list) and value and isinstance(value[0], Path):
+        paths = map(expanded, value)
+        found = ([p] if p.exists() else sorted(glob(str(p))) or [p] for p in paths)  # noqa: PTH207
+        return [Path(path) for each in found for path in each]
+    return value
+
+
+_EXPAND = expanded if sys.platform == "win32" else None
+
+
 def option(help: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False, callback=_EXPAND)
 
 
 def file(help: str, metavar: str = "FILE") -> Any:
-    return typer.Argument(help=help, metavar=metavar, show_default=False)
+    return typer.Argument(help=help, metavar=metavar, show_default=False, callback=_EXPAND)
 
 
 def refuse_unused(

@@ -1,5 +1,6 @@
 """Results go to standard output; progress, notices and errors to standard error."""
 
+import errno
 import io
 import json
 import logging
@@ -22,7 +23,8 @@ class _Outlet(io.FileIO):
             os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
             if self.fileno() != 1:
                 return len(data)
-            if isinstance(error, BrokenPipeError):  # the reader has all that it wants
+            is_closed = sys.platform == "win32" and error.errno == errno.EINVAL
+            if is_closed or isinstance(error, BrokenPipeError):  # the reader has all that it wants
                 sys.exit(0)
             raise InputError(
                 f"Cannot write to standard output: {error.strerror}. Send it somewhere else."

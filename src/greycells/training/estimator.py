@@ -16,6 +16,7 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from greycells.backends import DEVICES, make_backend
+from greycells.backends.cpu.cores import default_threads
 from greycells.backends.protocol import Array, Backend
 from greycells.checks import number, one_of, whole_number
 from greycells.errors import InputError
@@ -220,7 +221,7 @@ class Estimator(ABC):
         """For training. Ranks on one machine divide its cores, and each has its own GPU."""
         ranks, threads, device = current_ranks.get(), self.threads, device or self.device
         if ranks.on_this_machine > 1:
-            threads = threads or max(1, make_backend().threads // ranks.on_this_machine)
+            threads = threads or default_threads(ranks.on_this_machine)
         if ranks.link and device == "cuda":
             device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
         return make_backend(precision, threads, device)

@@ -5,8 +5,9 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from greycells.cgroups import group_folders
 from greycells.errors import InputError
 from greycells.layers.parameters import Parameters
 
@@ -38,19 +39,7 @@ def memory_limits(root: Path = Path("/")) -> Iterator[tuple[int, str]]:
     for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             yield limit, "this process, by its ulimit,"
-    for file in _cgroup_files(root):
-        with suppress(OSError, ValueError):  # "max" is no limit
-            yield int(file.read_text()), "this container"
-
-
-def _cgroup_files(root: Path) -> Iterator[Path]:
-    """Of this process's control group and those above it, in either version of their layout."""
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            group = PurePosixPath(path.lstrip("/"))
-            for folder in (group, *group.parents):
-                if not controllers:
-                    yield root / "sys/fs/cgroup" / folder / "memory.max"
-                elif "memory" in controllers.split(","):
-                    yield root / "sys/fs/cgroup/memory" / folder / "memory.limit_in_bytes"
+    for folder in group_folders("memory", root):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # "max" is no limit
+                yield int((folder / name).read_text()), "this container"

@@ -11,9 +11,10 @@ import numpy as np
 
 from greycells.backends.cpu.code import Kernel
 from greycells.backends.cpu.compiler import native_function
+from greycells.backends.cpu.cores import default_threads, usable_cores
 from greycells.backends.cpu.memory import Recycler
 from greycells.backends.cpu.target import Target
-from greycells.backends.cpu.threads import ARGUMENTS, pool, usable_cores
+from greycells.backends.cpu.threads import ARGUMENTS, pool
 from greycells.backends.protocol import RuntimeScalar
 
 CYCLES_PER_PART = 12_000  # less work than this is not worth handing to another thread
@@ -49,7 +50,7 @@ class Launcher:
     def __init__(self, target: Target, bfloat16: bool, threads: int | None) -> None:
         self.target, self.bfloat16 = target, bfloat16
         self.lanes, self.panel = target.lanes, target.panel
-        self.threads = min(threads or usable_cores(), usable_cores())
+        self.threads = min(threads or default_threads(), usable_cores())
         self.empty = Recycler().empty
         self._functions: dict[Hashable, int] = {}
         self._recording = _Recording()

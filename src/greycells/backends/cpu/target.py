@@ -1,8 +1,12 @@
 """The instruction set to compile for, and the register tile that suits it."""
 
+import ctypes
 import os
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 from llvmlite import binding
 
@@ -55,12 +59,40 @@ class Target:
         return self.has_bfloat16 and (self.is_arm or self.cpu.startswith("znver"))
 
 
+@cache
 def host_target() -> Target:
-    try:
-        features = binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot list them on some Arm systems; the CPU's name implies them
-        features = ""
-    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    triple, cpu = binding.get_process_triple(), binding.get_host_cpu_name()
+    if Target(triple, cpu, "").is_arm:
+        return arm_target(triple, _arm_has_bfloat16())
+    return Target(triple, cpu, binding.get_host_cpu_features().flatten())
+
+
+def arm_target(triple: str, bfloat16: bool) -> Target:
+    """NEON, and nothing that the CPU's name alone implies: a virtual machine may lack it.
+
+    LLVM's own list will not do. It never has bfloat16, and it is empty on macOS. On an Apple M4
+    under Linux it has SVE2, whose instructions run there only in the streaming mode.
+    """
+    return Target(triple, "generic", f"+neon{',+bf16' * bfloat16}")
+
+
+def _arm_has_bfloat16() -> bool:
+    if sys.platform == "darwin":
+        found, size = ctypes.c_int(0), ctypes.c_size_t(4)
+        ask = ctypes.CDLL(None).sysctlbyname
+        ask(
+            b"hw.optional.arm.FEAT_BF16",
+            ctypes.byref(found),
+            ctypes.byref(size),
+            None,
+            ctypes.c_size_t(0),
+        )
+        return bool(found.value)
+    with suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        cores = [line.split() for line in lines if line.startswith("Features")]
+        return bool(cores) and all("bf16" in features for features in cores)
+    return False
 
 
 def chosen_target() -> Target:
@@ -76,6 +108,8 @@ def _named(name: str) -> Target:
         choices["avx2"] = Target(host.triple, "haswell", "+avx,+avx2,+fma")
     if host.is_x86:
         choices["sse2"] = Target(host.triple, "x86-64", "")
+    if host.is_arm:
+        choices["neon"] = arm_target(host.triple, bfloat16=False)
     if name not in choices:
         raise InputError(f"GREYCELLS_TARGET is {name!r}; this CPU can run {', '.join(choices)}.")
     return choices[name]

@@ -11,20 +11,19 @@ finds itself mostly waiting, it works alone for a while, and then tries again.
 """
 
 import ctypes
-import math
 import os
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.compiler import native_function
+from greycells.backends.cpu.cores import MOST_THREADS
 from greycells.backends.cpu.target import host_target
 from greycells.backends.cpu.values import INT32, INT64, POINTER, VOID, Pointer, Value, call
 
@@ -42,23 +41,6 @@ SPINS_BEFORE_SLEEPING = 5_000  # a millisecond or two: longer than Python takes 
 TRIAL, LONGEST_ALONE = 0.03, 1.0  # seconds
 
 
-def usable_cores() -> int:
-    """The cores that this process may run on, and that its container's quota pays for."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(1, min(cores, cpu_quota(Path("/sys/fs/cgroup")) or cores))
-
-
-@cache
-def cpu_quota(cgroup: Path) -> int | None:
-    """The quota in whole cores, from either version of Linux's control groups."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # "max" is no quota
-            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
-            if quota > 0:
-                return math.ceil(quota / period)
-    return None
-
-
 class Pool:
     """The process's helper threads, started as they are first needed."""
 
@@ -73,7 +55,7 @@ class Pool:
             os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
-        words = np.zeros(((os.cpu_count() or 1) + 1) * LINE, np.int64)
+        words = np.zeros((MOST_THREADS + 1) * LINE, np.int64)
         words = words[-words.ctypes.data % (8 * LINE) // 8 :]
         if sys.platform == "win32":
             give_way = ctypes.windll.kernel32.SwitchToThread
@@ -108,6 +90,14 @@ class Pool:
                 self._review()
         finally:
             self._busy.release()
+
+    def clock_runs(self) -> bool:
+        """Whether native code can tell the time here. If not, a crowded machine goes unnoticed."""
+        with self._busy:
+            before = self._board[ELAPSED]
+            nothing = np.array([ARGUMENTS, 0, 0, 1], np.int64).tobytes()  # a job of no stages
+            self._lead(nothing, ARGUMENTS, 1_000_000, self._address)
+            return self._board[ELAPSED] > before
 
     def _review(self) -> None:
         was_crowded = self._crowded
@@ -179,8 +169,7 @@ def _await(code: Code, board: Pointer, line: Pointer) -> None:
 
 
 def _ticks(code: Code) -> Value:
-    counter = "llvm.readcyclecounter" if code.target.is_x86 else "llvm.readsteadycounter"
-    return Value(code.builder, call(code.builder, counter, INT64, []))
+    return Value(code.builder, call(code.builder, "llvm.readcyclecounter", INT64, []))
 
 
 def _assist(code: Code) -> Code:
