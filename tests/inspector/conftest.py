@@ -87,7 +87,8 @@ def _classify():
 
 
 def _regress():
-    return Regressor(members=1, **SMALL).fit(signals(), signals().sum(axis=1)), signals()[0]
+    model = Regressor(members=1, reservoir_size=0, **SMALL)
+    return model.fit(signals(), signals().sum(axis=1)), signals()[0]
 
 
 def _follow():

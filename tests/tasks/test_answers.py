@@ -51,7 +51,9 @@ def with_weights(model, **values):
 @pytest.mark.parametrize("per_step", [True, False])
 def test_an_overflow_is_an_error_that_names_the_step(per_step):
     x = RNG.normal(size=(9, 3, 1))
-    model = Regressor(cell="indrnn", **TINY).fit(x, x if per_step else x.sum(axis=(1, 2)))
+    model = Regressor(cell="indrnn", reservoir_size=0, **TINY).fit(
+        x, x if per_step else x.sum(axis=(1, 2))
+    )
     # Now h = 3 h + 3, so h is 1.5 * (3 ** step - 1), and float32 ends at 2.3 * 3 ** 80.
     with_weights(model, **{"": 3.0, "hidden.weight": 0.0, "output.weight": 1e-3})
     assert np.isfinite(model.predict([np.zeros(80)])).all()

@@ -138,6 +138,8 @@ def test_a_prediction_is_the_same_alone_and_in_a_batch(case, trained):
 
 def test_a_grid_search_over_a_pipeline_finds_the_setting_that_learns(case):
     task = clone(case.task).set_params(steps=100)
+    if "reservoir_size" in task.get_params():
+        task.set_params(reservoir_size=0)  # which would answer well at any learning rate
     grid = {f"{type(task).__name__.lower()}__learning_rate": [1e-7, 0.01]}
     folds = TimeSeriesSplit(2) if task.kind == "forecast" else KFold(2)
     search = GridSearchCV(
@@ -204,6 +206,7 @@ def test_the_options_of_recurrent_reach_every_recurrent_layer(case, tmp_path):
     found = [
         {name: getattr(layer, name) for name in options}
         for _, layer in model.network_.graph.all(Recurrence)
+        if not layer.name.startswith("reservoir.")
     ]
     assert found and all(each == options for each in found)
     assert model.info().items() >= options.items() and answers(model, case.data[0])

@@ -93,14 +93,14 @@ def task_dropout(x: Node, rate: float) -> Node:
 
 
 def own_recurrences(graph: Graph) -> list[ops.Recurrence]:
-    """The recurrent layers that are the task's, and not of a user's network."""
-    users = _users_values(graph)
+    """The recurrent layers that the task's settings describe."""
+    users = _other_values(graph)
     return [layer for value, layer in graph.all(ops.Recurrence) if value not in users]
 
 
 def retuned(graph: Graph, dropout: float, options: Mapping[str, Any]) -> Graph:
     """The same network, with another rate of dropout and other options in the task's own layers."""
-    users, vertices = _users_values(graph), list(graph.vertices)
+    users, vertices = _other_values(graph), list(graph.vertices)
     for value, operation, args in graph:
         if value not in users and isinstance(operation, ops.Dropout):
             vertices[value] = Vertex(ops.Dropout(dropout), args)
@@ -143,5 +143,7 @@ def _bodies(graph: Graph) -> list[tuple[str, int, int]]:
     return [(s, graph.value(f"{s}_input"), graph.value(f"{s}_output")) for s in scopes]
 
 
-def _users_values(graph: Graph) -> set[int]:
-    return {value for _, first, last in _bodies(graph) for value in graph.needed([last], [first])}
+def _other_values(graph: Graph) -> set[int]:
+    """Those of a user's network, and the layers of a reservoir."""
+    users = {value for _, first, last in _bodies(graph) for value in graph.needed([last], [first])}
+    return users | {value for name, value in graph.names.items() if name.startswith("reservoir.")}

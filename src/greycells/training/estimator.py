@@ -78,7 +78,6 @@ class Estimator(ABC):
     layout_type: ClassVar[Any] = dict
     hyperparameters_type: ClassVar[Any]
     items: ClassVar[str] = "examples"  # what its speed is counted in
-    starts_trained: ClassVar[bool] = False  # whether its first weights are already a good model
     fixed_by_init: ClassVar[tuple[str, ...]] = ()
     unsaved: ClassVar[tuple[str, ...]] = ("threads", "device", "init")  # they are one machine's
 
@@ -147,6 +146,11 @@ class Estimator(ABC):
     @property
     def is_fitted(self) -> bool:
         return hasattr(self, "record_")
+
+    @property
+    def _starts_trained(self) -> bool:
+        """Whether its first weights are already a good model."""
+        return False
 
     @property
     def training_(self) -> dict[str, Any]:
@@ -379,7 +383,7 @@ class Estimator(ABC):
             logger.warning("Skipped %d step(s) whose gradient was not finite.", skipped)
         if not trainer.finished:
             return
-        if self.record_.best_step == 0 and not self.starts_trained:
+        if self.record_.best_step == 0 and not self._starts_trained:
             logger.warning(
                 "No step improved the validation loss, so the model has the weights it began with."
             )

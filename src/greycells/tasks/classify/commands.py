@@ -22,11 +22,14 @@ def train(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     members: options.Members = None,
+    reservoir_size: examples.ReservoirSize = None,
+    causal: examples.Causal = False,
 ) -> None:
     """Learn to label texts or numeric sequences."""
     from greycells.tasks.classify.model import Classifier
 
-    model = training.model(Classifier, {"members": members})
+    own = {"members": members, "reservoir_size": reservoir_size, "causal": causal}
+    model = training.model(Classifier, own)
     reading = {"text": text, "label": label, "series": series, "input": input}
     examples.train(training, model, path, **reading, decimal=decimal, sheet=sheet)
 

@@ -15,6 +15,7 @@ from msgspec import Meta
 from greycells.backends.protocol import Array, Indices
 from greycells.errors import InputError
 from greycells.networks.graph import Graph
+from greycells.networks.streaming.stream import Stream
 from greycells.networks.tape import Tensor
 from greycells.networks.types import SEQUENCE
 from greycells.readers.example_layout import ExampleLayout
@@ -23,10 +24,17 @@ from greycells.storage.structs import Finite, require
 from greycells.tasks.classify.metrics import compare_with_commonest, confusion, macro_f1
 from greycells.tasks.classify.network import classifier, require_classifier
 from greycells.tasks.summary import counted, listed_counts, shown
-from greycells.tasks.supervised.calibration import best_temperature, log_softmax
-from greycells.tasks.supervised.defaults import pooled_defaults
+from greycells.tasks.supervised.calibration import (
+    best_scale,
+    best_temperature,
+    log_loss,
+    log_softmax,
+)
+from greycells.tasks.supervised.continuous import as_in_a_stream
+from greycells.tasks.supervised.defaults import for_numbers, pooled_defaults
 from greycells.tasks.supervised.feeding import cross_entropy
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
+from greycells.tasks.supervised.pooled import Pooled
 from greycells.tasks.supervised.reading import (
     InputSchema,
     Items,
@@ -36,7 +44,6 @@ from greycells.tasks.supervised.reading import (
     same_length,
     study_inputs,
 )
-from greycells.tasks.supervised.task import Supervised
 from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, Which
 from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Validation
@@ -61,12 +68,18 @@ class ClassifySchema(InputSchema, frozen=True, kw_only=True):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(Supervised[Labelled, ClassifySchema, ExampleLayout]):
-    """X is strings, a (batch, time, features) array, or a list of (time, features) arrays."""
+class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
+    """X is strings, a (batch, time, features) array, or a list of (time, features) arrays.
+
+    causal: whether it reads only forward, and learns to forget earlier events, so as to stream
+    """
 
     kind: ClassVar[str] = "classify"
+    fixed_by_init: ClassVar[tuple[str, ...]] = (*Pooled.fixed_by_init, "causal")
     schema_type: ClassVar[Any] = ClassifySchema
     layout_type: ClassVar[Any] = ExampleLayout
+
+    causal: bool = False
 
     def fit(
         self, X: Any, y: Any, *, valid: tuple[Any, Any] | None = None, **options: Unpack[RunOptions]
@@ -89,6 +102,10 @@ class Classifier(Supervised[Labelled, ClassifySchema, ExampleLayout]):
         for which, logits in self._calibrated_logits(items):
             best[which] = logits.argmax(axis=1)
         return self.classes_[best]
+
+    def stream(self, **options: Any) -> Stream:
+        """From each step's features to the probability of each class, for the latest steps."""
+        return self._causal_stream(**options)
 
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
         """`accuracy`, `macro_f1`, and `confusion[label][prediction]`, a count."""
@@ -158,7 +175,10 @@ class Classifier(Supervised[Labelled, ClassifySchema, ExampleLayout]):
         return Examples(self.reader_.encode(items), classes, self.reader_.groups(items))
 
     def _defaults(self, examples: Examples) -> Hyperparameters:
-        return pooled_defaults(examples, bool(self.reader_.words), noisy=True)
+        hparams = pooled_defaults(examples, bool(self.reader_.words), noisy=True)
+        if self.reader_.words:
+            return hparams
+        return for_numbers(hparams, examples, self.causal, self.network is not None)
 
     def _graph(self) -> Graph:
         return classifier(self.reader_.source, self._body(), self.hyperparameters_, self._rarity)
@@ -167,17 +187,28 @@ class Classifier(Supervised[Labelled, ClassifySchema, ExampleLayout]):
         require_classifier(graph, self.reader_.source, self._scopes, len(self.classes_))
 
     def _feed(self, batch: Batch) -> dict[str, Tensor]:
+        if self.hyperparameters_.causal and self.reader_.numbers:
+            batch = as_in_a_stream(batch, self.hyperparameters_.length)
         return self.reader_.feed(batch, self.hyperparameters_.dropout)
 
     def _loss(self) -> Loss:
         return cross_entropy(len(self.classes_), SEQUENCE)
+
+    def _readout_targets(self, examples: Examples, which: Which) -> Array:
+        return (examples.answers[which, None] == np.arange(len(self.classes_))).astype(float)
+
+    def _surprise(self, outputs: Array, wanted: Array) -> float:
+        return log_loss(outputs, wanted)
+
+    def _best_scale(self, outputs: Array, wanted: Array) -> float:
+        return best_scale(outputs, wanted)
 
     def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         """With unbalanced classes, the logits of rare ones are raised (Menon et al., 2021).
 
         The amount of this logit adjustment is chosen for the best sum of accuracy and macro F1.
         """
-        logits, wanted = held_out.outputs(ensemble), held_out.answers()
+        logits, wanted = self._held_out_outputs(ensemble, held_out), held_out.answers()
         loss, temperature = best_temperature(logits, wanted)
 
         def predicted(adjustment: float) -> Indices:

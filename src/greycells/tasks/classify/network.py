@@ -20,7 +20,7 @@ def classifier(source: shared.Source, body: Body, hparams: Hyperparameters, rari
         adjustment = shared.calibration(p, "logit_adjustment") * shared.constant(rarity)
         return softmax(p.name("logits", shared.with_temperature(p, logits) + adjustment))
 
-    member = partial(shared.pooled_encoder, body=body, dropout=hparams.dropout, size=len(rarity))
+    member = partial(shared.pooled_encoder, body=body, hparams=hparams, size=len(rarity))
     return shared.ensemble(source, hparams, member, probabilities)
 
 

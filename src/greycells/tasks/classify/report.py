@@ -32,7 +32,7 @@ class TaskSubject(SequenceSubject[Classifier]):
         classes, quantity = self.likeliest, "the class's log-probability"
         names = [f"the class “{label}”" for label in self.model.classes_[classes]]
         rows = np.zeros_like(classes)
-        return [Targets(self.outputs[0], quantity, names, rows, of_log_probability(classes))]
+        return [Targets(self.explained, quantity, names, rows, of_log_probability(classes))]
 
     def scores(self, items: list[Any]) -> Array:
         """Unlike a probability, the odds still move where the model is almost sure."""

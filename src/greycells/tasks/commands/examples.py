@@ -13,6 +13,10 @@ Series = Annotated[list[str] | None, option("Says which sequence a row is a step
 Input = Annotated[
     list[str] | None, option("A channel to read; by default, the other numbers.", "COLUMN")
 ]
+ReservoirSize = Annotated[
+    int | None, option("Frozen filters that read numeric sequences; 0 for none.", "N")
+]
+Causal = Annotated[bool, option("Read only forward, so as to stream.", None, "--causal")]
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl", ".parquet")
 

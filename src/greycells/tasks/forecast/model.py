@@ -91,7 +91,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
     kind: ClassVar[str] = "forecast"
     schema_type: ClassVar[Any] = Schema
     seconds: ClassVar[float] = 60.0
-    starts_trained: ClassVar[bool] = True
+    _starts_trained: ClassVar[bool] = True
     fixed_by_init: ClassVar[tuple[str, ...]] = (*Supervised.fixed_by_init, "horizon")
 
     horizon: int | None = None

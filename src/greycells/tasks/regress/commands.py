@@ -25,12 +25,13 @@ def train(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     members: options.Members = None,
+    reservoir_size: examples.ReservoirSize = None,
 ) -> None:
     """Learn a number for each text or sequence, or an audio effect from two recordings."""
     from greycells.readers.audio import is_audio
     from greycells.tasks.regress.model import Regressor
 
-    model = training.model(Regressor, {"members": members})
+    model = training.model(Regressor, {"members": members, "reservoir_size": reservoir_size})
     reading = {"text": text, "label": label, "series": series, "input": input}
     reading |= {"decimal": decimal, "sheet": sheet}
     if target or is_audio(path):

@@ -24,10 +24,11 @@ from greycells.tasks.regress import signals
 from greycells.tasks.regress.network import regressor
 from greycells.tasks.regress.schema import Paired, RegressSchema
 from greycells.tasks.summary import counted
-from greycells.tasks.supervised.defaults import pooled_defaults
+from greycells.tasks.supervised.defaults import for_numbers, pooled_defaults
 from greycells.tasks.supervised.feeding import squared_error
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.network import TIME, require_ensemble
+from greycells.tasks.supervised.pooled import Pooled
 from greycells.tasks.supervised.reading import (
     Items,
     Reader,
@@ -37,15 +38,14 @@ from greycells.tasks.supervised.reading import (
     study_inputs,
 )
 from greycells.tasks.supervised.scaling import Scaling, is_constant
-from greycells.tasks.supervised.task import Supervised
 from greycells.tasks.task import bidirectional
-from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss
+from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, Which
 from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Comparison, Validation
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Regressor(Supervised[Paired, RegressSchema, ExampleLayout]):
+class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
     """X is as for `Classifier`. y has a value or several for each sequence, or for each step.
 
     per_step: whether y is for each step. A step's prediction then depends only on the steps up
@@ -53,7 +53,7 @@ class Regressor(Supervised[Paired, RegressSchema, ExampleLayout]):
     """
 
     kind: ClassVar[str] = "regress"
-    fixed_by_init: ClassVar[tuple[str, ...]] = (*Supervised.fixed_by_init, "per_step")
+    fixed_by_init: ClassVar[tuple[str, ...]] = (*Pooled.fixed_by_init, "per_step")
     schema_type: ClassVar[Any] = RegressSchema
     layout_type: ClassVar[Any] = ExampleLayout
 
@@ -167,7 +167,9 @@ class Regressor(Supervised[Paired, RegressSchema, ExampleLayout]):
             return replace(
                 hparams, hidden_size=32, batch_size=16, weight_decay=0.0, passes=100, members=1
             )
-        return hparams
+        if self.reader_.words or self.schema_.per_step:
+            return hparams
+        return for_numbers(hparams, examples, False, self.network is not None)
 
     @property
     def _axis(self) -> Axis:
@@ -203,10 +205,16 @@ class Regressor(Supervised[Paired, RegressSchema, ExampleLayout]):
         ensemble, validate = self._ensemble(learner), self._validator(learner, held_out)
         return signals.signal_objective(ensemble, examples, blocks, self.hyperparameters_, validate)
 
+    def _readout_targets(self, examples: Examples, which: Which) -> Array:
+        return examples.answers[which].astype(float)
+
+    def _surprise(self, outputs: Array, wanted: Array) -> float:
+        return float(np.log(np.mean(np.square(outputs - wanted, dtype=float)) + 1e-12)) / 2
+
     def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         """The loss is of standardised targets, and the comparison in the targets' own units."""
         wanted, mean = _rows(held_out.answers()), _rows(held_out.training.answers).mean(axis=0)
-        squares = np.square(held_out.outputs(ensemble) - wanted, dtype=np.float64)
+        squares = np.square(self._held_out_outputs(ensemble, held_out) - wanted, dtype=np.float64)
         variances = np.square(self.schema_.targets.spread)
         comparison = Comparison.of(
             "mean squared error",

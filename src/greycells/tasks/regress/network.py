@@ -18,12 +18,14 @@ def regressor(source: Source, body: Body, hparams: Hyperparameters, schema: Regr
         return applied(ops.Rescale(*schema.targets.arrays()), standardized)
 
     layers, size = _per_step if schema.per_step else pooled_encoder, len(schema.targets.centre)
-    member = partial(layers, body=body, dropout=hparams.dropout, size=size)
+    member = partial(layers, body=body, hparams=hparams, size=size)
     return ensemble(source, hparams, member, rescaled)
 
 
-def _per_step(p: NetworkParameters, x: Node, body: Body, dropout: float, size: int) -> Node:
+def _per_step(
+    p: NetworkParameters, x: Node, body: Body, hparams: Hyperparameters, size: int
+) -> Node:
     """A skip connection takes the input to the output, so the body learns only what differs."""
-    steps = task_dropout(body(p, x, causal=True, per_step=True), dropout)
+    steps = task_dropout(body(p, x, causal=True, per_step=True), hparams.dropout)
     learned = p.linear("output", steps, size=size)
     return learned + p.layer(ops.Linear(p.key("skip"), size, gain=0), x)

@@ -30,7 +30,7 @@ class TaskSubject(SequenceSubject[Regressor]):
         else:
             columns = np.arange(len(units))
             names, rows = [f"output {column}" for column in columns], 0 * columns
-        return [Targets(self.outputs[0], "the output", names, rows, of_columns(columns, units))]
+        return [Targets(self.explained, "the output", names, rows, of_columns(columns, units))]
 
     def scores(self, items: list[Any]) -> Array:
         return np.reshape(self.model.predict(items), (len(items), -1))

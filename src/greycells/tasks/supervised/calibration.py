@@ -5,11 +5,16 @@ import numpy as np
 from greycells.backends.protocol import Array, Indices
 
 TEMPERATURES = (1.0, 1.25, 1.5, 2.0, 3.0)
+SCALES = tuple(2 ** (power / 2) for power in range(-4, 11))
 
 
 def log_softmax(logits: Array) -> Array:
     shifted = logits - logits.max(axis=1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def log_loss(logits: Array, targets: Indices) -> float:
+    return float(-log_softmax(logits)[np.arange(len(targets)), targets].mean())
 
 
 def best_temperature(logits: Array, targets: Indices) -> tuple[float, float]:
@@ -18,5 +23,18 @@ def best_temperature(logits: Array, targets: Indices) -> tuple[float, float]:
     A network grows overconfident well before its answers get worse. Judged at its best
     temperature, it is not stopped for that.
     """
-    hits = np.arange(len(targets)), targets
-    return min((float(-log_softmax(logits / t)[hits].mean()), t) for t in TEMPERATURES)
+    return min((log_loss(logits / t, targets), t) for t in TEMPERATURES)
+
+
+def best_scale(scores: Array, targets: Indices) -> float:
+    """The factor that makes logits of any scores.
+
+    The targets are smoothed as Platt (1999) does, or a few right answers would make it infinite.
+    """
+    doubt = 1 / (len(targets) + 2)
+
+    def loss(scale: float) -> float:
+        uniform = -float(log_softmax(scale * scores).mean())
+        return (1 - doubt) * log_loss(scale * scores, targets) + doubt * uniform
+
+    return min(SCALES, key=loss)

@@ -1,8 +1,15 @@
 """The default hyperparameters of a network that gives one answer for a whole sequence."""
 
+import numpy as np
+from msgspec.structs import replace
+
+from greycells.networks.history import MAX_HISTORY
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.task import MOST_MEMBERS
 from greycells.training.ensemble import Examples, batch_size_for
+
+FOLDED = 32  # steps, about, that are left of a long sequence for the recurrent layers
+LONGEST_STRIDE = MAX_HISTORY // 64
 
 
 def pooled_defaults(examples: Examples, reads_text: bool, noisy: bool) -> Hyperparameters:
@@ -16,3 +23,19 @@ def pooled_defaults(examples: Examples, reads_text: bool, noisy: bool) -> Hyperp
     return Hyperparameters(
         64, 1, 1, noise, batch_size, 0.006, 0.05, passes=30, members=MOST_MEMBERS
     )
+
+
+def for_numbers(
+    hparams: Hyperparameters, examples: Examples, causal: bool, has_own_network: bool
+) -> Hyperparameters:
+    """Add folding and a reservoir. A user's own network answers alone, and reads every step."""
+    sequences = examples.inputs.sequences
+    length = int(np.median(sequences.lengths))
+    hparams = replace(hparams, length=length)
+    if has_own_network:
+        return hparams
+    # The readout's cost grows with the cube of the lesser of the examples and the features.
+    is_small = causal or len(examples) > 2_000 or sequences.positions > 4e6
+    units = 256 if is_small else 1_024 if sequences.positions < 2e6 else 512
+    stride = int(np.clip(length // FOLDED, 1, LONGEST_STRIDE))
+    return replace(hparams, stride=stride, reservoir_size=units)

@@ -1,5 +1,7 @@
 """The parts of a graph that the classifier, the regressor and the tagger share."""
 
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import add
@@ -19,11 +21,14 @@ from greycells.storage.structs import require
 from greycells.tasks.body import Body, task_dropout
 from greycells.tasks.interface import require_interface
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
+from greycells.tasks.supervised.reservoir import OUTPUTS, POOLED, READOUT, reservoir
 from greycells.tasks.supervised.scaling import Scaling
 from greycells.training.ensemble import CALIBRATION
 
 TIME = Axis("time")
 STANDARDIZED = "standardized"  # the value from which numeric inputs are fed
+BLEND = "blend"  # of the members' outputs and a reservoir's
+LONGEST_WINDOW = 4_096  # steps, which a stream must keep
 
 Layers = Callable[[NetworkParameters, Node], Node]
 Source = Scaling | int  # how numbers are standardized, or how many word features there are
@@ -37,7 +42,11 @@ def ensemble(source: Source, hparams: Hyperparameters, member: Layers, answer: L
             x = p.name(STANDARDIZED, applied(ops.Standardize(*source.arrays()), x))
         scopes = (p.scope(f"m{index}") for index in range(hparams.members))
         outputs = [own.name("outputs", member(own, features(own, x))) for own in scopes]
-        return answer(p, mean(outputs))
+        if not hparams.reservoir_size:
+            return answer(p, mean(outputs))
+        frozen = reservoir(p, x, hparams.reservoir_size, p.width(outputs[0]), hparams.causal)
+        members = calibration(p, "members") * mean(outputs)
+        return answer(p, p.name(BLEND, members + calibration(p, "reservoir") * frozen))
 
     def features(p: NetworkParameters, x: Node) -> Node:
         if isinstance(source, Scaling):
@@ -53,13 +62,30 @@ def mean(values: Sequence[Node]) -> Node:
     return reduce(add, values) / len(values) if len(values) > 1 else values[0]
 
 
-def pooled_encoder(p: NetworkParameters, x: Node, body: Body, dropout: float, size: int) -> Node:
-    """One row for a sequence, from each unit's largest value and each direction's last output."""
-    steps = body(p, x, causal=False, per_step=False)
+def pooled_encoder(
+    p: NetworkParameters, x: Node, body: Body, hparams: Hyperparameters, size: int
+) -> Node:
+    """One row for a sequence, from each unit's largest value and each direction's last output.
+
+    A causal one pools over an example's length only, so that a stream forgets earlier events.
+    """
+    stride, causal = hparams.stride, hparams.causal
+    if stride > 1:
+        kernel = 2 * stride - 1  # so that, centred, it reaches the last step
+        x = p.conv("fold", x, max(hparams.hidden_size // 2, 1), kernel, stride, causal=causal)
+    steps = body(p, x, causal=causal, per_step=False)
+    window = _folded(p, steps, hparams.length) if causal else None
     is_bidirectional = isinstance(steps.detail, ops.Recurrence) and steps.detail.direction == "both"
     # Naming it puts it first, so that its few gradients are added to the pool's in place.
     last = p.name("last", applied(ops.Last(p.width(steps) // 2 if is_bidirectional else 0), steps))
-    return p.linear("output", task_dropout(concat(pool(steps, "max"), last), dropout), size=size)
+    pooled = concat(pool(steps, "max", window), last)
+    return p.linear("output", task_dropout(pooled, hparams.dropout), size=size)
+
+
+def _folded(p: NetworkParameters, steps: Node, length: int) -> int | None:
+    """How many of a value's steps stand for so many of the input's."""
+    strides = re.findall(r"with stride (\d+)", p.type(steps).axis.name)
+    return min(math.ceil(length / math.prod(map(int, strides))), LONGEST_WINDOW) or None
 
 
 def with_temperature(p: NetworkParameters, logits: Node) -> Node:
@@ -95,6 +121,15 @@ def require_ensemble(
     for name in calibrated:
         is_there = vectors.get(f"{CALIBRATION}.{name}") == Type(1, SHARED)
         require(is_there, f"Its network has no calibration {name!r}.")
+
+
+def require_reservoir(graph: Graph, scope: str) -> None:
+    """Refuse a graph whose reservoir's readout cannot be fitted again."""
+    layers = {getattr(operation, "name", ""): args for _, operation, args in graph}
+    wanted = {f"{CALIBRATION}.members", f"{CALIBRATION}.reservoir"}
+    fits = wanted <= layers.keys() and layers.get(READOUT) == (graph.value(POOLED),)
+    fits &= graph.type_of(OUTPUTS) == graph.type_of(f"{scope}outputs")
+    require(fits, "Its network lacks the reservoir that its hyperparameters name.")
 
 
 def _input(source: Source) -> ops.Input:

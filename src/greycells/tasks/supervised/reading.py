@@ -21,6 +21,8 @@ from greycells.tasks.supervised.network import Source
 from greycells.tasks.supervised.scaling import Scaling
 from greycells.training.ensemble import Batch, Which, groups_of
 
+FEWEST_SUSPECT_FEATURES = 16  # with fewer steps than half as many, the axes may be swapped
+
 logger = logging.getLogger("greycells")
 
 Items = list[Any]  # all strings, or all arrays
@@ -80,6 +82,14 @@ def study_inputs(items: Items) -> dict[str, Any]:
     """The fields of an `InputSchema`."""
     if isinstance(items[0], str):
         return {"words": TextFeatures.from_texts(items)}
+    shapes = {item.shape for item in items}
+    steps, features = shapes.pop()
+    if not shapes and features >= max(2 * steps, FEWEST_SUSPECT_FEATURES):
+        logger.warning(
+            f"X has the shape {len(items), steps, features}, which is read as (cases, time, "
+            f"channels): {counted(steps, 'step')} of {features:,} channels. If it is (cases, "
+            "channels, time), as aeon and sktime have it, pass X.transpose(0, 2, 1)."
+        )
     return {"numbers": Scaling.of(_stacked(items, items[0].shape[1]).values)}
 
 

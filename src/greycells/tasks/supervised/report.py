@@ -17,6 +17,7 @@ from greycells.inspector.subject import Inspectable, Subject
 from greycells.inspector.taps import Taps, as_sequence
 from greycells.networks.operations.embedding import Bags
 from greycells.networks.tape import Steps, Tensor
+from greycells.tasks.supervised.network import BLEND
 from greycells.tasks.supervised.reading import Reader
 
 MOST_OCCLUDED = 40_000  # words, in all the copies of a text that each lack some
@@ -41,6 +42,10 @@ class SequenceSubject(Subject[Model]):
         if not words:
             self.example: Any = self.one_of(numeric_sequences(self.given, reader.channels, True))
             self.steps: Any = self.cut(self.example)
+            if BLEND in self.graph.names:
+                self.notes.append(
+                    "A reservoir of filters answers too. Predictions and saliency include it."
+                )
             return [as_sequence(self.steps)], [Labels.of_numbers(self.steps)]
         self.texts = texts(self.given)
         self.example = self.one_of(self.texts)
@@ -48,6 +53,11 @@ class SequenceSubject(Subject[Model]):
         if len(split) == words.splitting.most_words:
             self.notes.append("A longer text is cut: the model reads its two ends.")
         return [bags_of(words, [self.steps])], [Labels(self.steps, "words")]
+
+    @property
+    def explained(self) -> int:
+        """The value whose gradient is the saliency."""
+        return self.graph.names.get(BLEND, self.outputs[0])
 
     def prefixes(self) -> tuple[Array, list[Any]]:
         """Some steps, and the input up to each."""

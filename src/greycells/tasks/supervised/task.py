@@ -15,8 +15,11 @@ from greycells.backends import make_backend
 from greycells.backends.protocol import Array
 from greycells.checks import whole_number
 from greycells.data.ragged import Ragged
+from greycells.errors import InputError, spelled
 from greycells.layers.parameters import Parameters
 from greycells.networks.executor import Executor, Key
+from greycells.networks.streaming.ports import open_stream
+from greycells.networks.streaming.stream import Stream
 from greycells.networks.tape import Tensor
 from greycells.tasks.finite import first_not_finite, not_finite
 from greycells.tasks.summary import counted
@@ -62,11 +65,24 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
     def check(self) -> None:
         super().check()
         whole_number("members", 1 if self.members is None else self.members, most=FOLDS)
+        if (causal := self.get_params().get("causal", False)) not in (False, True):
+            raise InputError(f"causal must be True or False, but got {causal!r}.")
 
     @property
     def _scopes(self) -> list[str]:
         """What each member's names begin with."""
         return [f"m{index}." for index in range(self.hyperparameters_.members)]
+
+    def _causal_stream(self, **options: Any) -> Stream:
+        """For a task that has the setting `causal`."""
+        if self.get_params()["causal"]:
+            self._require_fitted()
+        if not self.is_fitted or self.executor_.graph.looks_ahead():
+            raise InputError(
+                f"This {type(self).__name__} is bidirectional: it reads each sequence from its end "
+                f"too, so it cannot stream. Train it with {spelled('causal', True)}."
+            )
+        return open_stream(self.executor_, **options)
 
     def _ensemble(self, executor: Executor | None = None, ranks: Ranks = ALONE) -> Ensemble:
         return Ensemble(executor or self.executor_, self._scopes, self._feed, self._loss(), ranks)
@@ -106,6 +122,7 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
         self.hyperparameters_ = hparams = replace(self._defaults(examples), **given)
         if earlier:
             kept = ("hidden_size", "embedding_size", "layers", "members")
+            kept += ("causal", "length", "stride", "reservoir_size")
             return replace(
                 hparams, **{name: getattr(earlier.hyperparameters_, name) for name in kept}
             )
@@ -121,6 +138,7 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
 
     def _step_seconds(self, parameters: Parameters, positions: float) -> float:
         """An estimate for one member."""
+        positions /= self.hyperparameters_.stride
         return step_seconds(within(self._scopes[0], parameters), positions, self._other_flops())
 
     def _schedule(self, objective: Any) -> Schedule:
@@ -152,7 +170,8 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
     def _positions_at_once(self, examples: Examples) -> int:
         """The members take turns, so the activations of only one are kept."""
         share = min(1, self.hyperparameters_.batch_size / len(examples))
-        return int(share * examples.inputs.sequences.positions) // self.hyperparameters_.members
+        positions = int(share * examples.inputs.sequences.positions) // self.hyperparameters_.stride
+        return positions // self.hyperparameters_.members
 
     def _describe(self, data: Data, examples: Examples) -> list[str]:
         return [f"{counted(len(examples), 'example')}."]

@@ -1,0 +1,117 @@
+"""A task with one answer for each sequence, in which a reservoir answers beside the members."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, Self
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from greycells.backends.protocol import Array
+from greycells.checks import whole_number
+from greycells.errors import InputError, spelled
+from greycells.networks.executor import Executor
+from greycells.tasks.supervised import reservoir
+from greycells.tasks.supervised.hyperparameters import MOST_UNITS, Hyperparameters
+from greycells.tasks.supervised.network import require_reservoir
+from greycells.tasks.supervised.readout import fit_readout, prepare_reservoir
+from greycells.tasks.supervised.task import Data, Supervised
+from greycells.training.ensemble import Ensemble, Examples, HeldOut, Which
+from greycells.training.estimator import Layout, Schema
+
+SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)  # of the answer, for the members
+USUAL_SHARE, CONVICTION = 0.3, 20.0  # the log prior of a share falls with its squared distance
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Pooled(Supervised[Data, Schema, Layout]):
+    """`reservoir_size` is how many frozen filters read numeric sequences; 0 leaves them out."""
+
+    fixed_by_init: ClassVar[tuple[str, ...]] = (*Supervised.fixed_by_init, "reservoir_size")
+
+    reservoir_size: int | None = None
+
+    def check(self) -> None:
+        super().check()
+        whole_number("reservoir_size", self.reservoir_size or 0, least=0, most=MOST_UNITS)
+
+    @property
+    def _starts_trained(self) -> bool:
+        return bool(self.hyperparameters_.reservoir_size)
+
+    def _choose(self, examples: Examples, valid: object, earlier: Self | None) -> Hyperparameters:
+        if self.reservoir_size and not self._defaults(examples).length:
+            raise InputError(
+                f"{spelled('reservoir_size')} is for one answer to each numeric sequence. "
+                "Leave it out."
+            )
+        return super()._choose(examples, valid, earlier)
+
+    def _initialise(
+        self, learner: Executor, rng: np.random.Generator, encoded: Examples, earlier: Self | None
+    ) -> None:
+        """The readout is solved here, once. Fine-tuning leaves the whole reservoir as it is."""
+        super()._initialise(learner, rng, encoded, earlier)
+        if not self.hyperparameters_.reservoir_size:
+            return
+        ensemble, hparams = self._ensemble(), self.hyperparameters_
+        require_reservoir(learner.graph, self._scopes[0])
+        ensemble.parameters.assign(np.array(learner.parameters.values))
+        with threadpool_limits(ensemble.backend.threads, "blas"):
+            if not earlier:
+                prepare_reservoir(ensemble, encoded, hparams)
+            targets = partial(self._readout_targets, encoded)
+            self._readout = fit_readout(ensemble, encoded, targets, hparams, bool(earlier))
+        learner.parameters.assign(ensemble.parameters.values.copy())
+        self._scale = self._best_scale(self._readout.outputs, encoded.answers[self._readout.which])
+        self._on_valid: Array | None = None
+
+    def _held_out_outputs(self, ensemble: Ensemble, held_out: HeldOut) -> Array:
+        """The members' outputs, blended with the reservoir's in the shares that validate best."""
+        members = held_out.outputs(ensemble)
+        if not self.hyperparameters_.reservoir_size:
+            return members
+        frozen, wanted = self._reservoir_outputs(ensemble, held_out), held_out.answers()
+        scales = min(1.0, self._best_scale(members, wanted)), self._scale
+        examples = len(np.unique(np.concatenate(held_out.which))) * (not held_out.is_training_data)
+
+        def blend(share: float) -> Array:
+            return share * scales[0] * members + (1 - share) * scales[1] * frozen
+
+        def cost(share: float) -> float:
+            prior = CONVICTION * (share - USUAL_SHARE) ** 2
+            return examples * self._surprise(blend(share), wanted) + prior
+
+        share = min(SHARES, key=cost)
+        ensemble.calibrate(members=share * scales[0], reservoir=(1 - share) * scales[1])
+        return blend(share)
+
+    def _reservoir_outputs(self, ensemble: Ensemble, held_out: HeldOut) -> Array:
+        """For an example that the readout was fitted on, what a fit without it gives."""
+        examples, which = held_out.examples, np.concatenate(held_out.which)
+        if self._on_valid is None:
+            known = dict(zip(*self._readout, strict=True)) if examples is held_out.training else {}
+            if len(rest := np.setdiff1d(which, list(known))):
+                found = ensemble.values(examples, [reservoir.OUTPUTS], rest)
+                known.update(zip(rest, found, strict=True))
+            self._on_valid = np.array([known[index] for index in which])
+        return self._on_valid
+
+    def _describe_network(self, learner: Executor) -> str:
+        units, members = self.hyperparameters_.reservoir_size, super()._describe_network(learner)
+        return f"{members[:-1]}, with a reservoir of {units:,} filters." if units else members
+
+    @abstractmethod
+    def _readout_targets(self, examples: Examples, which: Which) -> Array:
+        """(examples, outputs), for least squares."""
+
+    @abstractmethod
+    def _surprise(self, outputs: Array, wanted: Array) -> float:
+        """The mean negative log-likelihood of the answers, up to a constant."""
+
+    def _best_scale(self, outputs: Array, wanted: Array) -> float:
+        """The factor that calibrates these outputs."""
+        return 1.0

@@ -1,0 +1,96 @@
+"""Fit a reservoir to examples: draw its thresholds, and solve for its readout."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from greycells.backends.protocol import Array
+from greycells.backends.sequences import Sequences
+from greycells.data.ragged import Ragged
+from greycells.tasks.supervised import reservoir
+from greycells.tasks.supervised.continuous import after_others
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
+from greycells.tasks.supervised.ridge import ridge
+from greycells.training.ensemble import Ensemble, Examples, Which
+
+MOST_ROWS = 12_000  # that the readout is fitted on
+MOST_WORK = 2e9  # steps times units, for those rows
+FOR_THRESHOLDS = 2e7  # likewise
+FOR_MIXTURES = 600  # rows
+# Shares of the variance, for each statistic and the last outputs: even, or with one stressed.
+MIXTURES = np.array([1, 1, 1, 1, 0.2]) + np.vstack([np.zeros(5), np.diag([12, 12, 12, 12, 4])])
+
+
+class CrossValidated(NamedTuple):
+    which: Which  # the examples that a readout was fitted on
+    outputs: Array  # for each, of a fit that left it out
+
+
+def prepare_reservoir(ensemble: Ensemble, examples: Examples, hparams: Hyperparameters) -> None:
+    """Draw the frozen weights, in place."""
+    parameters, rng = ensemble.parameters, np.random.default_rng([hparams.seed, 3])
+    weights = parameters.named(parameters.values)
+    reservoir.draw_filters(weights, hparams.length, rng)
+    reservoir.draw_pooling(weights, hparams.length, hparams.causal, rng)
+    which = _sample(examples, 256, FOR_THRESHOLDS / hparams.reservoir_size, rng)
+    filtered = ensemble.values(examples, [reservoir.FILTERS], which)
+    sequences = Sequences.end_to_end(examples.lengths(which))
+    reservoir.draw_thresholds(weights, Ragged(filtered, sequences), rng)
+    parameters.assign(parameters.values)
+
+
+def fit_readout(
+    ensemble: Ensemble,
+    examples: Examples,
+    targets_of: Callable[[Which], Array],
+    hparams: Hyperparameters,
+    keep: bool,
+) -> CrossValidated:
+    """Solve for the readout's weights, and set them unless it is to `keep` those that it has.
+
+    Kept weights that are this very solution, as in a resumed run, have seen the examples too.
+    """
+    parameters, rng = ensemble.parameters, np.random.default_rng([hparams.seed, 4])
+    weights, copies = parameters.named(parameters.values), 1 + hparams.causal
+    weight, bias = (weights[f"{reservoir.READOUT}.{name}"] for name in ("weight", "bias"))
+    which = _sample(examples, MOST_ROWS // copies, MOST_WORK / hparams.reservoir_size / copies, rng)
+    features = ensemble.values(examples, [reservoir.POOLED], which)
+    if hparams.causal:  # each example once more, as a stream would meet it
+        joined = Examples(after_others(examples.inputs, which, hparams.length, hparams.seed))
+        features = np.vstack([features, ensemble.values(joined, [reservoir.POOLED])])
+    rows = np.tile(which, copies)
+    groups = rows if examples.groups is None else examples.groups[rows]
+    problem = targets_of(rows), groups, np.ones(len(rows))
+
+    scales = _best_scales(features, *problem)
+    solved = ridge(features * scales, *problem)
+    if not keep:
+        weight[...], bias[...] = solved.weight * scales, solved.bias
+        parameters.assign(parameters.values)
+    has_seen = np.linalg.norm(weight - solved.weight * scales) <= 0.01 * np.linalg.norm(weight)
+    outputs = solved.held_out if has_seen else features @ weight.T + bias
+    return CrossValidated(which, outputs[: len(which)])
+
+
+def _best_scales(features: Array, *problem: Array) -> Array:
+    """A factor for each feature, by the mixtures of statistics that predict best."""
+    spreads = features.std(axis=0, dtype=np.float64).reshape(MIXTURES.shape[1], -1)
+    # A feature that barely varies in training must not be magnified.
+    even = 1 / (spreads + 0.5 * spreads.mean(axis=1, keepdims=True) + 1e-4)
+    even /= np.linalg.norm(even * spreads, axis=1, keepdims=True).clip(1)
+    some = slice(FOR_MIXTURES)
+
+    def scales(mixture: Array) -> Array:
+        return (even * np.sqrt(mixture / mixture.sum())[:, None]).ravel()
+
+    trials = (ridge(features[some] * scales(m), *(a[some] for a in problem)) for m in MIXTURES)
+    errors = np.array([trial.error for trial in trials]) + 1e-12
+    votes = (errors.min() / errors) ** 15 / MIXTURES.sum(axis=1)
+    return scales(votes @ MIXTURES)
+
+
+def _sample(examples: Examples, most: int, steps: float, rng: np.random.Generator) -> Which:
+    """At random, up to so many examples, and past the second up to so many steps."""
+    which = rng.permutation(len(examples))[:most]
+    return which[: max(2, int(np.cumsum(examples.lengths(which)).searchsorted(steps)))]
