@@ -105,9 +105,12 @@ class ReferenceBackend:
                 values = heads.evaluate(program.nodes, loads.__getitem__)
             for buffer, node in program.stores:
                 shape = len(running), scan.heads, *buffer.shape
-                value = np.broadcast_to(values[node], shape).reshape(len(running), -1)
+                value = np.broadcast_to(values[node], shape)
+                value = (value.sum(axis=1) if buffer.shared else value).reshape(len(running), -1)
                 if buffer.rows is Rows.TOTAL:
                     scan.writes[buffer][0] += value.sum(axis=0)
+                elif buffer.shared:
+                    scan.writes[buffer][rows[buffer.rows]] += value
                 else:
                     states.get(buffer, scan.writes[buffer])[rows[buffer.rows]] = value
         for state, array in states.items():

@@ -18,7 +18,7 @@ from greycells.graph.heads.lowering import Columns, HeadStep, Programs, Weight, 
 from greycells.graph.heads.program import HeadBuffer, HeadProgram
 from greycells.graph.lowering import Extras
 from greycells.graph.program import Rows
-from greycells.layers.direction import Backward, Input, Run, State, by_input_row
+from greycells.layers.direction import Backward, Run, State, by_input_row
 from greycells.layers.parameters import CACHE_LINE, Parameter, Parameters, given, uniform
 
 Arrays = dict[HeadBuffer, Array]
@@ -97,29 +97,30 @@ class HeadDirection:
             loads = reads | dict(zip(map(gradient_of, step.states), d_final, strict=True))
             loads[gradient_of(step.output)] = d_outputs
             d_products = self._rows(run.sequences.positions, self._product_width)
-            places = {
-                gradient_of(buffer): d_products[:, columns]
-                for buffer, columns in self.product_columns.items()
-                if not buffer.shared
-            }
+            places = {}
+            for buffer, columns in self.product_columns.items():
+                places[gradient_of(buffer)] = d_products[:, columns]
+                if buffer.shared or buffer not in program.reads:
+                    backend.apply(fill, d_products[:, columns], 0.0)
             found = self._run(program, run.sequences, loads, places, saved)
             if gradients is not None:
                 self._add_to_weights(gradients, programs.once, reads, found)
 
-            for buffer, columns in self.product_columns.items():
-                if buffer.shared or gradient_of(buffer) not in found:
-                    backend.apply(fill, d_products[:, columns], 0.0)
-                    self._add_heads(d_products[:, columns], buffer, found)
             d_products = by_input_row(backend, d_products, run.x)
             if gradients is not None and self._product_width:
                 self._add_to_input_weights(gradients, backend.matmul(d_products.T, run.x.rows))
+            for buffer in (step.input, step.input_slice) if run.to_input else ():
+                if gradient_of(buffer) in found:
+                    direct = by_input_row(backend, found[gradient_of(buffer)], run.x)
+                    if d_rows is None:
+                        d_rows = direct
+                    else:
+                        backend.apply(add, d_rows, direct)
             if run.to_input and self._product_width:
                 d_rows = backend.matmul(d_products, to_input, add=d_rows, out=d_rows)
             if d_rows is None:
                 rows, width = run.x.rows.shape
                 d_rows = zeros(backend, rows if run.to_input else 0, width)
-            for buffer in (step.input, step.input_slice) if run.to_input else ():
-                self._add_heads(d_rows, buffer, found, run.x)
             return d_rows, [found[gradient_of(state)] for state in step.states]
 
         return backward
@@ -165,7 +166,8 @@ class HeadDirection:
                 writes[buffer] = zeros(backend, backend.threads, spaced)[:, :columns]
             else:
                 rows = sequences.batch if buffer.rows is Rows.STATE else sequences.positions
-                writes[buffer] = backend.empty(rows, self.columns(buffer))
+                shape = rows, self.columns(buffer)
+                writes[buffer] = zeros(backend, *shape) if buffer.shared else backend.empty(*shape)
         if writes:
             backend.scan_heads(HeadScan(program, self.heads, sequences, reads, writes, saved))
         return writes
@@ -236,7 +238,7 @@ class HeadDirection:
         backend = self.parameters.backend
 
         def total(buffer: HeadBuffer, totals: Arrays) -> Array:
-            row = zeros(backend, 1, self.heads * buffer.size)
+            row = zeros(backend, 1, self.columns(buffer))
             backend.add_rows(row, totals[gradient_of(buffer)])
             return row
 
@@ -250,15 +252,4 @@ class HeadDirection:
             for buffer, columns in self.step.parts.items():
                 if gradient_of(buffer) in totals:
                     d_weight = self._part(gradients, columns)
-                    for share in total(buffer, totals).reshape(-1, *d_weight.shape):
-                        backend.apply(add, d_weight, share)
-
-    def _add_heads(
-        self, out: Array, buffer: HeadBuffer, found: Arrays, x: Input | None = None
-    ) -> None:
-        """Add a buffer's gradient, if it has one. A shared buffer gets one from each head."""
-        backend, width = self.parameters.backend, out.shape[1]
-        if (gradient := found.get(gradient_of(buffer))) is not None:
-            gradient = by_input_row(backend, gradient, x) if x else gradient
-            for start in range(0, gradient.shape[1], width):
-                backend.apply(add, out, gradient[:, start : start + width])
+                    backend.apply(add, d_weight, total(buffer, totals).reshape(d_weight.shape))

@@ -101,7 +101,8 @@ class _LoopWriter:
         for destination, node in self.stores:
             buffer, out = self.place(destination)
             out += offset
-            out[index] = out[index] + values[node] if buffer.rows is Rows.TOTAL else values[node]
+            adds = buffer.shared or buffer.rows is Rows.TOTAL
+            out[index] = out[index] + values[node] if adds else values[node]
         return {node: values[node.args[0]] for node in self.sums}
 
     def vector(self) -> None:

@@ -84,11 +84,14 @@ def scan_heads(cpu: Launcher, job: HeadScan, saving: bool) -> Checkpoints:
         ends = np.append(0, np.cumsum(-(-sequences.longest_first[:, 2] // SEGMENT)))
         checkpoints = Checkpoints(cpu.empty(int(ends[-1]) * heads, plan.own.state_floats), ends)
     cycles = sequences.positions * heads * plan.operations / cpu.lanes
-    parts = min(cpu.parts(cycles), max(1, sequences.batch * heads))
+    # Heads that add to one row stay on one thread.
+    together = heads if any(b.shared and b.rows is Rows.POSITION for b in plan.writes) else 1
+    parts = min(cpu.parts(cycles), max(1, sequences.batch * heads // together))
+    shares = sequences.shares(parts, heads // together)[0] * together
     cpu.launch(
         cpu.function(head_kernel, plan=plan),
         parts,
-        *(heads, sequences.stride, sequences.longest_first, sequences.shares(parts, heads)[0]),
+        *(heads, sequences.stride, sequences.longest_first, shares),
         *checkpoints,
         cpu.empty(parts, max(1024, plan.floats)),
         *[job.reads[buffer] for buffer in job.program.reads],

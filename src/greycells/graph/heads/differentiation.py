@@ -15,9 +15,8 @@ ZERO = lift(0.0)
 
 @cache
 def gradient_of(buffer: HeadBuffer) -> HeadBuffer:
-    """Each head has its own, even of a shared buffer."""
     rows = Rows.TOTAL if buffer.rows is Rows.SHARED else buffer.rows
-    return HeadBuffer(f"d {buffer.name}", rows, buffer.shape)
+    return HeadBuffer(f"d {buffer.name}", rows, buffer.shape, buffer.shared)
 
 
 def differentiate(forward: HeadProgram) -> HeadProgram:

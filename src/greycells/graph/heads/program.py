@@ -30,7 +30,8 @@ Shape = tuple[int, int]
 class HeadBuffer(NamedTuple):
     """A two-dimensional array. A row holds a value of this shape for each head, head after head.
 
-    If it is `shared`, a row holds one for all heads. No gradient is wanted of a `constant` one.
+    If it is `shared`, a row holds one for all heads, and their stores add to it. No gradient is
+    wanted of a `constant` one.
     """
 
     name: str
