@@ -96,15 +96,14 @@ def random_network_parts():
 
 @pytest.fixture(scope="module")
 def browser():
-    """With GREYCELLS_NEEDS_BROWSER or GREYCELLS_NEEDS_TOOLS, having no Chromium is a failure."""
+    """With GREYCELLS_NEEDS_TOOLS, having no Chromium is a failure."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         names = "chromium", "chromium-browser", "google-chrome", playwright.chromium.executable_path
         found = next(filter(None, map(shutil.which, names)), None)
         if not found:
-            needs = map(os.environ.get, ["GREYCELLS_NEEDS_BROWSER", "GREYCELLS_NEEDS_TOOLS"])
-            stop = pytest.fail if any(needs) else pytest.skip
+            stop = pytest.fail if os.environ.get("GREYCELLS_NEEDS_TOOLS") else pytest.skip
             stop("needs Chromium: install your system's, or run `playwright install chromium`")
         browser = playwright.chromium.launch(executable_path=found)
         yield browser

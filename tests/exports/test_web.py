@@ -21,7 +21,7 @@ BRIEFLY = {"steps": 5, "hidden_size": 8, "seed": 0, "threads": 1, "precision": "
 def node():
     command = ["node", "-e", "require.resolve('onnxruntime-web')"]
     if not shutil.which("node") or subprocess.run(command, capture_output=True).returncode:
-        missing = pytest.fail if os.environ.get("GREYCELLS_NEEDS_ONNXRUNTIME_WEB") else pytest.skip
+        missing = pytest.fail if os.environ.get("GREYCELLS_NEEDS_TOOLS") else pytest.skip
         missing("This needs Node, with the npm package onnxruntime-web on NODE_PATH.")
 
     def run(jobs):

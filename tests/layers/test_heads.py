@@ -1,7 +1,5 @@
 """Matrix states, heads and the rest of the cell language, against the same equations in NumPy."""
 
-# ruff: noqa: N803, N806  # a matrix is S, as in the papers
-
 import copy
 import pickle
 

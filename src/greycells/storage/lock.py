@@ -14,7 +14,7 @@ def locked(path: Path) -> Iterator[None]:
     lock = Path(f"{os.path.realpath(path)}.lock")
     try:
         descriptor = _acquire(lock)
-    except (BlockingIOError, FileExistsError):
+    except BlockingIOError:
         raise InputError(
             f"Another run is writing {path}. Wait for it to end, or choose another name."
         ) from None
@@ -23,21 +23,14 @@ def locked(path: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):
-            if not os.fstat(descriptor).st_size:  # or it is someone's file of that name
-                lock.unlink()
-        os.close(descriptor)
+        _release(lock, descriptor)
 
 
 def _acquire(lock: Path) -> int:
-    if sys.platform == "win32":  # which deletes such a file when its process ends
-        return os.open(lock, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
-    import fcntl
-
     while True:
         descriptor = os.open(lock, os.O_CREAT | os.O_RDWR, 0o666)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _try_locking(descriptor)
         except BlockingIOError:
             os.close(descriptor)
             raise
@@ -45,4 +38,29 @@ def _acquire(lock: Path) -> int:
             return descriptor
         if os.fstat(descriptor).st_nlink:  # or its last holder has deleted it meanwhile
             return descriptor
+        os.close(descriptor)
+
+
+def _try_locking(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except PermissionError:
+            raise BlockingIOError from None
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _release(lock: Path, descriptor: int) -> None:
+    """POSIX must delete the file while it is still locked; Windows cannot while it is open."""
+    if sys.platform == "win32":
+        os.close(descriptor)
+    with suppress(OSError):
+        if not lock.stat().st_size:  # or it is someone's file of that name
+            lock.unlink()
+    if sys.platform != "win32":
         os.close(descriptor)
