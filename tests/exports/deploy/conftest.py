@@ -69,6 +69,12 @@ def sensor():
 
 
 @pytest.fixture(scope="session")
+def classifier():
+    x = np.random.default_rng(0).normal(size=(24, 10, 2))
+    return gc.Classifier(**SMALL, members=1, causal=True).fit(x, ["still", "*/ moving"] * 12)
+
+
+@pytest.fixture(scope="session")
 def effect():
     x = np.random.default_rng(0).normal(0, 0.2, (4, 50, 1))
     model = gc.Regressor(**SMALL, members=1, per_step=True)
@@ -98,7 +104,7 @@ def every_loop(p, x, memory, recent):
 
 
 @pytest.fixture(scope="session")
-def cases(random_networks, writer, line_writer, sensor, effect, listener):
+def cases(random_networks, writer, line_writer, sensor, classifier, effect, listener):
     """By a name that is also their prefix in C."""
     found = {}
 
@@ -124,6 +130,7 @@ def cases(random_networks, writer, line_writer, sensor, effect, listener):
         "large": Case(gc.Recurrent("gru", 9, 70, seed=0), noise(9)),
         "rounded": Case(gc.Recurrent("lstm", 5, 19, seed=0), noise(5), "int8"),
         "sensor": Case(sensor, readings),
+        "classifier": Case(classifier, noise(2)),
         "effect": Case(effect, noise(1)),
         "writer": Case(writer, ids),
         "lines": Case(line_writer, ids),

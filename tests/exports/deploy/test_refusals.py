@@ -22,7 +22,10 @@ MODELS = {
     "Tagger cannot.*reads text": lambda: gc.Tagger(members=1, **BRIEFLY).fit(
         *[[text.split() for text in TEXTS]] * 2
     ),
-    "both directions|bidirectional": lambda: gc.Recurrent("gru", 2, 3, bidirectional=True),
+    "Train it with causal=True": lambda: gc.Classifier(members=1, **BRIEFLY).fit(
+        np.random.default_rng(0).normal(size=(20, 6, 2)), TEXTS
+    ),
+    "Recurrent cannot.*bidirectional": lambda: gc.Recurrent("gru", 2, 3, bidirectional=True),
 }
 
 
