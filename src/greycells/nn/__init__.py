@@ -8,6 +8,6 @@ except ModuleNotFoundError as error:
     ) from error
 
 from greycells.nn.recurrent import Recurrent
-from greycells.nn.stock import GRU, LSTM, RNN, stock_copy
+from greycells.nn.stock import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell, stock_copy
 
-__all__ = ["GRU", "LSTM", "RNN", "Recurrent", "stock_copy"]
+__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell", "Recurrent", "stock_copy"]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
@@ -19,8 +20,8 @@ class Batch:
         batch, steps = self.shape if batch_first else self.shape[::-1]
         self.sequences = Sequences.equal(batch, steps, not batch_first)
 
-    def state_shape(self, depth: int, width: int) -> tuple[int, ...]:
-        return depth, self.sequences.batch, width
+    def state_shape(self, depth: int, *own: int) -> tuple[int, ...]:
+        return depth, self.sequences.batch, *own
 
     def initial(self, state: Tensor) -> Tensor:
         """From the user's shape and order to the sequences'."""
@@ -42,14 +43,25 @@ class Batch:
 class Unbatched(Batch):
     """(time, features), whose states have no batch axis either."""
 
-    def state_shape(self, depth: int, width: int) -> tuple[int, ...]:
-        return depth, width
+    def state_shape(self, depth: int, *own: int) -> tuple[int, ...]:
+        return depth, *own
 
     def initial(self, state: Tensor) -> Tensor:
         return state.unsqueeze(1)
 
     def result(self, outputs: Tensor, final: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
         return outputs.squeeze(0), [state.squeeze(1) for state in final]
+
+
+class OneStep(Batch):
+    """(batch, features) or (features), as torch.nn's cells take it. States have no layer axis."""
+
+    def __init__(self, x: Tensor) -> None:
+        self.shape = x.shape[:-1]
+        self.sequences = Sequences.equal(self.shape.numel(), 1)
+
+    def state_shape(self, depth: int, *own: int) -> tuple[int, ...]:
+        return *self.shape, *own
 
 
 class Packed(Batch):
@@ -98,6 +110,28 @@ class Packed(Batch):
 
     def restore(self, backend: Backend, rows: Array) -> Array:
         return backend.take_rows(rows, self._positions)
+
+
+def is_one_step(x: object, batch_first: bool) -> bool:
+    if not isinstance(x, Tensor) or x.dim() not in (2, 3):
+        return False
+    return x.shape[1 if batch_first and x.dim() == 3 else 0] == 1
+
+
+def checked_resets(resets: object, x: Tensor | PackedSequence) -> Tensor:
+    """A boolean for each step of each sequence, packed as x is."""
+    if isinstance(x, PackedSequence):
+        x, resets = x.data, resets.data if isinstance(resets, PackedSequence) else resets
+    if not isinstance(resets, Tensor):
+        found = f"a {type(resets).__name__}"
+    elif resets.dtype is not torch.bool or resets.shape != x.shape[:-1]:
+        found = f"{resets.dtype} of shape {tuple(resets.shape)}"
+    else:
+        return resets
+    raise InputError(
+        f"resets must be a tensor of booleans of shape {tuple(x.shape[:-1])}, which is the input's "
+        f"without its features, but is {found}. Pass, for instance, resets=episode_starts.bool()."
+    )
 
 
 def batch_of(x: Tensor | PackedSequence, batch_first: bool) -> tuple[Tensor, Batch]:

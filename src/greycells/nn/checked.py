@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 from greycells.backends import DEVICES
 from greycells.backends.protocol import Backend
 from greycells.errors import InputError
-from greycells.nn.batches import Batch, batch_of
+from greycells.nn.batches import Batch, OneStep, batch_of, checked_resets
 from greycells.nn.devices import is_captured, placement_of
 from greycells.nn.function import Call, Rates, Twin
 from greycells.nn.replay import ReplayedCall
@@ -38,10 +38,15 @@ class Checked:
         x: Sequential,
         hx: Hidden | None,
         weights: Sequence[Tensor],
+        resets: Sequential | None = None,
     ) -> None:
         _check_eager()
-        x, self.batch = batch_of(x, module.batch_first)
-        state = _as_sequence(hx)
+        given, self.build, state = x, build, as_sequence(hx)
+        if isinstance(module, torch.nn.RNNCellBase) and isinstance(x, Tensor):
+            self.batch: Batch = OneStep(x)
+        else:
+            x, self.batch = batch_of(x, module.batch_first)
+        self.resets = None if resets is None else checked_resets(resets, given)
         self.autocast = torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
         _check_alike([x, *state, *weights], self.autocast)
         if is_captured(x):  # every replay would drop the same units, and might read freed memory
@@ -58,8 +63,10 @@ class Checked:
                 f"input has {x.shape[-1]} features, but this module expects {module.input_size}. "
                 f"Put the features on the last axis, or build it with input_size={x.shape[-1]}."
             )
+        stack = self.network.stack
+        self.state_shapes = [self.batch.state_shape(stack.depth, n) for n in stack.state_widths]
         if hx is not None:
-            _check_state(self.network, self.batch, state)
+            _check_state(self.network, self.state_shapes, state)
         _check_weights(self.network, weights)
         self.x, self.initial, self.weights = x, list(map(self.batch.initial, state)), weights
 
@@ -70,44 +77,56 @@ class Checked:
         # From PyTorch's generator, so that manual_seed and activation checkpointing repeat it.
         seed = int(torch.randint(2**62, (), device="cpu")) if any(rates) else None
         call = self._call(self.network, self.batch, len(self.initial), rates, seed, twin)
+        if self.resets is not None:
+            backend = self.network.backend
+            flags = self.resets.numpy(force=True).astype(backend.dtype, order="C")[..., None]
+            call.resets = self.batch.strip(backend, flags)
         working = torch.float64 if self.x.dtype is torch.float64 else torch.float32
         results = call(*_cast([self.x, *self.initial, *self.weights], working))
         first, *rest = _cast(results, dtype)
         outputs, final = self.batch.result(first, rest)
-        return outputs, final[0] if len(final) == 1 else tuple(final)
+        return outputs, as_hidden(final)
 
 
-def _as_sequence(hx: Hidden | None) -> Sequence[Tensor]:
+def as_sequence(hx: Hidden | None) -> Sequence[Tensor]:
     if hx is None:
         return ()
-    return hx if isinstance(hx, Sequence) else (hx,)
+    return hx if isinstance(hx, tuple | list) else (hx,)  # type: ignore[return-value]
+
+
+def as_hidden(states: Sequence[Tensor]) -> Hidden:
+    return states[0] if len(states) == 1 else tuple(states)
 
 
 def _cast(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
     return [tensor if tensor.dtype is dtype else tensor.to(dtype) for tensor in tensors]
 
 
-def _check_eager() -> None:
-    if (
+def is_eager() -> bool:
+    return not (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or torch._C._get_tracing_state()
         or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
-    ):
+    )
+
+
+def _check_eager() -> None:
+    if not is_eager():
         raise InputError(
             "The kernels do not run under torch.func, forward-mode differentiation or tracing. "
             "Call the module directly, and differentiate it with torch.autograd."
         )
 
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+PLAIN = (Tensor, torch.nn.Parameter)
 _SINGLE_OR_LESS = {torch.float32, torch.bfloat16, torch.float16}
 
 
 def _check_alike(tensors: Sequence[Tensor], autocast: bool) -> None:
     device = tensors[0].device
     for tensor in tensors:
-        if type(tensor) not in _PLAIN or tensor.layout is not torch.strided:
+        if type(tensor) not in PLAIN or tensor.layout is not torch.strided:
             raise InputError(f"The kernels read dense tensors, not this {type(tensor).__name__}.")
         if tensor.device != device:
             raise InputError(
@@ -125,9 +144,10 @@ def _check_alike(tensors: Sequence[Tensor], autocast: bool) -> None:
     )
 
 
-def _check_state(network: Network, batch: Batch, state: Sequence[Tensor]) -> None:
+def _check_state(
+    network: Network, expected: list[tuple[int, ...]], state: Sequence[Tensor]
+) -> None:
     stack = network.stack
-    expected = [batch.state_shape(stack.depth, width) for width in stack.state_widths]
     if [part.shape for part in state] != expected:
         raise InputError(
             f"hx must have a tensor for each of {', '.join(s.name for s in stack.cell.states)}, "

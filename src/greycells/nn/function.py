@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from greycells.backends.arrays import zeros
-from greycells.backends.protocol import RuntimeScalar
+from greycells.backends.protocol import Array, RuntimeScalar
 from greycells.backends.randomness import new_seed
 from greycells.layers.direction import Input
 from greycells.layers.noise import Noise
@@ -26,6 +26,11 @@ Rates = tuple[float, float, float]  # dropout, recurrent dropout and zoneout
 # The same work in PyTorch's own operations: (batch, x, initial, weights) to (outputs, *final).
 Twin = Callable[[Batch, Tensor, Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 
+NO_TWIN = (
+    "The kernels have no second derivatives (create_graph=True) or batched gradients. "
+    "greycells.nn.RNN, GRU and LSTM take them from PyTorch if there are no resets and no dropout; "
+    "otherwise use torch.nn's module, or a loop of PyTorch operations."
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,6 +46,16 @@ def uncompiled(function: Function) -> Function:
     return cast(Function, call)
 
 
+def wants_gradients(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def needs_twin(d_results: Sequence[Tensor | None]) -> bool:
+    """Whether this backward pass is to be differentiated again, or is batched by vmap."""
+    is_vmapped = not all(d is None or torch._C._has_storage(d) for d in d_results)
+    return torch.is_grad_enabled() or is_vmapped
+
+
 @dataclass(slots=True)
 class Call:
     """All of a call but its tensors, which are x, any initial states, and the weights."""
@@ -51,10 +66,11 @@ class Call:
     rates: Rates
     seed: int | None  # None if nothing is dropped
     twin: Twin | None
+    resets: Array | None = None  # (positions, 1)
 
     def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
         """The outputs, and then the final states."""
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        if wants_gradients(*tensors):
             return Recurrence.apply(self, *tensors)  # type: ignore[no-untyped-call]
         return self.results(self.run(tensors))
 
@@ -66,18 +82,16 @@ class Call:
             if self.seed is None
             else Noise(RuntimeScalar(new_seed(np.random.default_rng(self.seed))), *self.rates)
         )
-        network.parameters.assign(network.values(rest[self.states :]))
-        try:
-            return network.stack(
+        with network.lent(network.values(rest[self.states :]), {}) as stack:
+            return stack(
                 Input(self.batch.strip(network.backend, x)),
                 self.batch.sequences,
                 rest[: self.states] or None,
                 saving=any(wanted),
                 noise=noise,
+                resets=self.resets,
                 to_input=any(wanted[:1]),
             )
-        finally:
-            network.parameters.assign(None)
 
     def results(self, done: Pass) -> tuple[Tensor, ...]:
         outputs = self.batch.restore(self.network.backend, done.outputs)
@@ -107,12 +121,8 @@ class Call:
         self, tensors: Sequence[Tensor], d_results: Sequence[Tensor | None], wanted: Sequence[bool]
     ) -> list[Tensor | None]:
         """Slower, but these can be differentiated again, and batched by vmap."""
-        if self.twin is None or self.seed is not None:
-            raise RuntimeError(
-                "The kernels have no second derivatives (create_graph=True) or batched gradients. "
-                "greycells.nn.RNN, GRU and LSTM take them from PyTorch if no dropout is active; "
-                "otherwise use torch.nn's module, or a loop of PyTorch operations."
-            )
+        if self.twin is None or self.seed is not None or self.resets is not None:
+            raise RuntimeError(NO_TWIN)
         # Views, so that a tensor that is given twice, or computed from another, counts once.
         with torch.enable_grad():
             x, *rest = views = [tensor.view_as(tensor) for tensor in tensors]
@@ -162,8 +172,7 @@ class Recurrence(torch.autograd.Function):
     def backward(ctx: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
         call, wanted = ctx.call, ctx.needs_input_grad[1:]
         token, *tensors = ctx.saved_tensors  # which refuses if one has been changed in place
-        is_vmapped = not all(d is None or torch._C._has_storage(d) for d in d_results)
-        if torch.is_grad_enabled() or is_vmapped:
+        if needs_twin(d_results):
             return None, *call.gradients_by_twin(tensors, d_results, wanted)
         tape = _tapes.get(token.data_ptr())
         if tape is not None and tape.addresses == [tensor.data_ptr() for tensor in tensors]:

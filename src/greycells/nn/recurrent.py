@@ -1,5 +1,6 @@
 """The PyTorch module for any cell."""
 
+from functools import partial
 from operator import attrgetter
 
 import torch
@@ -8,10 +9,12 @@ from greycells.backends.protocol import Backend
 from greycells.cells import CellLike, find_cell
 from greycells.errors import InputError
 from greycells.models.recurrent import Recurrent as Layer
-from greycells.nn.checked import Checked, Hidden, Sequential
+from greycells.nn.batches import is_one_step
+from greycells.nn.checked import Checked, Hidden, Sequential, as_hidden, as_sequence
 from greycells.nn.function import uncompiled
+from greycells.nn.stepping import captured_step
 from greycells.nn.tracing import Leaf
-from greycells.nn.weights import NamedWeights, Sizes
+from greycells.nn.weights import NamedWeights, Sizes, weight_of
 
 
 class Recurrent(Leaf):
@@ -85,11 +88,21 @@ class Recurrent(Leaf):
         """Programs written for torch.nn's modules call this. Here there is nothing to do."""
 
     @uncompiled
-    def forward(self, input: Sequential, hx: Hidden | None = None) -> tuple[Sequential, Hidden]:
-        weights = [attrgetter(name)(self) for name in self._names]
-        checked = Checked(self, self._network, input, hx, weights)
+    def forward(
+        self, input: Sequential, hx: Hidden | None = None, resets: Sequential | None = None
+    ) -> tuple[Sequential, Hidden]:
+        """Where `resets` is true, the state starts afresh before the step."""
+        weights = [weight_of(self, name) for name in self._names]
+        check = partial(Checked, self, self._network, input, hx, weights, resets)
         rates = (self.dropout, self.recurrent_dropout, self.zoneout)
-        return checked.run(rates if self.training else (0.0, 0.0, 0.0), checked.x.dtype)
+        rates = rates if self.training else (0.0, 0.0, 0.0)
+        if is_one_step(input, self.batch_first) and not any(rates) and not self.bidirectional:
+            given = input, *as_sequence(hx)
+            if step := captured_step(self, given, weights, resets, check):
+                outputs, *final = step(given, weights, resets)  # type: ignore[arg-type]
+                return outputs, as_hidden(final)
+        checked = check()
+        return checked.run(rates, checked.x.dtype)
 
     def _network(self, backend: Backend) -> NamedWeights:
         cell = self.cell.projected(self.proj_size) if self.proj_size else self.cell

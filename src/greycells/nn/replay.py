@@ -113,7 +113,7 @@ class ReplayedCall(Call):
 
     def _replay(self, tensors: Sequence[Tensor], wanted: Sequence[bool]) -> _Replay | None:
         x, weights = tensors[0], tensors[1 + self.states :]
-        varies = self.seed is not None or isinstance(self.batch, Packed)
+        varies = self.seed is not None or self.resets is not None or isinstance(self.batch, Packed)
         if varies or not may_replay(x.device) or not all(map(Tensor.is_contiguous, weights)):
             return None
         layout = x.shape, self.batch.batch_first, self.states

@@ -1,12 +1,13 @@
 """Stacks that own no weights: each call lends them a module's tensors.
 
-Nothing derived from the weights outlives a call, because a change made through `.data` leaves no
+They keep nothing that is derived from the weights, because a change made through `.data` leaves no
 trace by which to notice it.
 """
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -26,14 +27,22 @@ class Sizes(NamedTuple):
     bidirectional: bool
 
 
+def weight_of(module: Any, name: str) -> Any:
+    """`attrgetter(name)(module)`, which would take a microsecond for each part of the name."""
+    for part in name.split("."):
+        own = module._modules if part in module._modules else module._parameters
+        module = own[part] if part in own else getattr(module, part)
+    return module
+
+
 class _Lent(threading.local, Parameters):
     """Each thread lends its own values."""
 
     def __init__(self, backend: Backend) -> None:
         Parameters.__init__(self, backend)
 
-    def assign(self, values: Any) -> None:
-        self.values, self._derived = values, {}
+    def lend(self, values: Any, derived: dict[Hashable, Any]) -> None:
+        self.values, self._derived = values, derived
 
 
 class Network(ABC):
@@ -42,6 +51,15 @@ class Network(ABC):
     def __init__(self, backend: Backend, cell: Cell, sizes: Sizes) -> None:
         self.backend, self.parameters = backend, _Lent(backend)
         self.stack = Stack(self.parameters, cell, *sizes)
+
+    @contextmanager
+    def lent(self, values: Any, derived: dict[Hashable, Any]) -> Iterator[Stack]:
+        """The stack, with these values. What it derives from them is kept in `derived`."""
+        self.parameters.lend(values, derived)
+        try:
+            yield self.stack
+        finally:
+            self.parameters.lend(None, {})
 
     @abstractmethod
     def values(self, weights: Sequence[Array]) -> Any:
