@@ -6,8 +6,10 @@ from pathlib import Path
 
 from greycells.cells.files import defined_in
 from greycells.cells.gru import gru, gru_classic, gru_norm, mingru
+from greycells.cells.linear_attention import gated_deltanet, mlstm, rwkv7
 from greycells.cells.lstm import lstm, lstm_norm, lstm_peephole, slstm
 from greycells.cells.rnn import indrnn, rnn, rnn_relu
+from greycells.cells.state_space import lmu, lru, mamba, mamba2
 from greycells.errors import InputError
 from greycells.graph.cell import Cell
 from greycells.graph.tracing import cell
@@ -18,6 +20,8 @@ CELLS = {
         (rnn, rnn_relu, indrnn),
         (gru, gru_classic, gru_norm, mingru),
         (lstm, lstm_peephole, lstm_norm, slstm),
+        (mamba, mamba2, lru, lmu),
+        (gated_deltanet, mlstm, rwkv7),
     )
     for built_in in family
 }
