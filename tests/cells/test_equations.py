@@ -1,4 +1,4 @@
-"""Each built-in cell against its paper's equations, written out in PyTorch."""
+"""Each classic built-in cell against its paper's equations, written out in PyTorch."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ import torch
 from torch import cat, exp, relu, sigmoid, tanh
 
 from greycells import Recurrent
-from greycells.cells import CELLS
 
 GATES = ("input", "forget", "candidate", "output")
 
@@ -79,7 +78,7 @@ EQUATIONS = {
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float64", 1e-11), ("float32", 1e-5)])
-@pytest.mark.parametrize("name", CELLS)
+@pytest.mark.parametrize("name", EQUATIONS)
 def test_outputs_and_gradients(name, precision, tolerance):
     rng = np.random.default_rng(0)
     layer = Recurrent(name, 7, 21, precision=precision, seed=0)

@@ -41,6 +41,15 @@ def odd(p, x, h, narrow=0.5, fixed=0.0):
     return h, exp(-abs(rms_norm(b))) * stop_gradient(tanh(narrow)), 2.0
 
 
+@cell
+def sliced(p, x, h, c):
+    """Slices, joins and convolutions, of values that have heads and of values that have none."""
+    u = p.conv("own", p.linear("u", rms_norm(x), h, size=4), kernel=3, groups="depthwise")
+    z = p.conv("all", x, size=4, kernel=2, dilation=2) * p.linear("s", x[1:], size=1, shared=True)
+    h = tanh(u + z * x[:1] + concat(p.vector("v", size=3), x[2:]))
+    return h * x, h, tanh(concat(h[1:], (h + c).sum()))
+
+
 def random_layer(*arguments, **options):
     layer, rng = Recurrent(*arguments, **options), np.random.default_rng(0)
     layer.load_state_dict(
@@ -50,11 +59,16 @@ def random_layer(*arguments, **options):
 
 
 @pytest.mark.parametrize("both", [False, True])
-@pytest.mark.parametrize("name", [*CELLS, "projected", "odd"])
+@pytest.mark.parametrize("name", [*CELLS, "projected", "odd", "two heads", "sliced"])
 def test_a_layer(name, both, exported, agree):
-    chosen = {"projected": "lstm", "odd": odd}.get(name, name)
-    projection = 2 if name == "projected" else None
-    layer = random_layer(chosen, 3, 5, 2, both, projection_size=projection, precision="float64")
+    chosen = {"projected": "lstm", "odd": odd, "two heads": "gru", "sliced": sliced}.get(name, name)
+    options = {"projection_size": 2} if name == "projected" else {}
+    sizes = 3, 5, 2
+    if name in ("mamba", "mamba2", "rwkv7", "sliced"):  # which a second layer would not suit
+        sizes, options = (3, 3, 1), {"heads": 1 if name == "rwkv7" else 3}
+    elif name in ("two heads", "mlstm"):
+        sizes, options = (3, 4, 2), {"heads": 2}
+    layer = random_layer(chosen, *sizes, both, **options, precision="float64")
     run, _, path = exported(layer)
     operators = {node.op_type for node in onnx.load(path).graph.node}
     assert operators & {"RNN", "GRU", "LSTM", "Scan"} == {NATIVE.get(name, "Scan")}

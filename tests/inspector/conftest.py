@@ -136,6 +136,8 @@ CASES = {
     "translate": _translate,
     "layer": lambda: (Recurrent("lstm", 2, 5, layers=2, seed=0), signals()[0]),
     "both ways": lambda: (Recurrent("gru", 2, 5, 2, bidirectional=True, seed=0), signals()[0]),
+    "matrices": lambda: (Recurrent("mlstm", 2, 6, 2, heads=2, seed=0), signals()[0]),
+    "blocks": lambda: (LanguageModel(cell="mamba", layers=1, **SMALL).fit(TEXT), TEXT[:40]),
     "imported": lambda: (imported(LSTM, GRU, FinalOutput()), signals()[:2].reshape(9, 4) / 3),
     "tokens": lambda: (imported(Lookup(7, 4), GRU), IDS),
     "strided": lambda: (Network(strided, 2, 5, seed=0), signals()[0]),

@@ -53,12 +53,29 @@ def test_every_kind_of_model_shows_every_layer_on_a_phone(case, show, any_kind):
         if "h" in layer["signals"]:
             shown = number(page.locator("#diagram .state[data-name=h] .value"))
             assert shown == pytest.approx(layer["signals"]["h"][int(step), 0], abs=6e-4)
-        assert page.locator("#diagram").is_visible() == ("h" in layer["signals"])
+        assert page.locator("#diagram").is_visible() == bool({"h", "C", "S"} & {*layer["signals"]})
     untitled = "all => all.filter(c => c.querySelectorAll('.title:not(:empty)').length < 2).length"
     assert page.locator(".chart:visible").evaluate_all(untitled) == 0
     assert page.locator("section h2").count() == 7
     assert not re.search("NaN|undefined|Infinity", page.inner_html("main"))
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_matrix_state_is_a_picture_for_each_head(case, show):
+    layer, x, report = case("matrices")
+    page, memory = show(report.html), layer.trace(x[None])[2]["l0.C"][0]
+    page.fill("#step", "4")
+    assert page.locator("#heat").is_hidden()
+    assert page.locator("#matrices canvas").count() == 2
+    picture = page.locator("#matrices canvas").nth(1)
+    picture.click(position={"x": picture.bounding_box()["width"] - 5, "y": 5})
+    assert number(page.locator("#unit-value")) == pytest.approx(memory[4, 1, 0, 2], abs=6e-4)
+    alphas = picture.evaluate("c => [...c.getContext('2d').getImageData(0, 0, 3, 3).data]")[3::4]
+    expected = np.abs(memory[4, 1]).ravel()
+    np.testing.assert_allclose(alphas, 255 * expected / np.abs(memory[4]).max(), atol=1.5)
+    page.click("#signals button:text-is('n')")
+    assert page.locator("#heat").is_visible()
+    assert page.locator("#matrices").is_hidden()
 
 
 def test_the_diagram_follows_the_arrow_keys(case, show):

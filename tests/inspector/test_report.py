@@ -105,7 +105,7 @@ def test_a_language_model_without_an_input_reads_its_own_sample(case):
 
 
 def test_every_other_model_asks_for_an_input(case, any_kind):
-    if any_kind != "language":
+    if any_kind not in ("language", "blocks"):
         with pytest.raises(InputError, match=r"To inspect this .*, give it"):
             case(any_kind)[0].inspect()
 

@@ -53,7 +53,8 @@ def layer():
 
 @pytest.mark.parametrize("cell", CELLS)
 def test_pieces_of_1_7_and_92_give_the_whole_sequence(cell):
-    layer, x = exact_layer(cell, 3, 10, 2), samples(100, 3)
+    width = 10 if cell == "mamba" else 3
+    layer, x = exact_layer(cell, width, 10, 2), samples(100, width)
     outputs, state = layer(x[None])
     stream = layer.stream()
     tolerance = 1e-4 if "norm" in cell else 1e-5  # normalising ten units magnifies rounding

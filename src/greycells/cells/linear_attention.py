@@ -1,5 +1,7 @@
 """Cells whose state is a matrix that maps keys to values, and is read with a query."""
 
+# ruff: noqa: N803, N806  # matrices are capitals, as in the papers
+
 from typing import Any
 
 from numpy.random import Generator
@@ -45,7 +47,8 @@ def mlstm(p: CellParameters, x: Node, C: Node, n: Node, m: Node) -> tuple[Node, 
     write, forget = p.gate("input", exp(log_input - m)), p.gate("forget", exp(log_kept - m))
     C = forget * C + (write * v)[:, None] * k[None, :]
     n = forget * n + write * k
-    return (C @ q) / (maximum(abs(n @ q), exp(-m)) + 1e-6), C, n, m
+    floor = exp(-maximum(m, -40))  # which would otherwise overflow
+    return (C @ q) / (maximum(abs(n @ q), floor) + 1e-6), C, n, m
 
 
 @cell

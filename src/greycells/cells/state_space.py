@@ -1,5 +1,7 @@
 """State-space models: a linear recurrence, whose first weights give it a long memory."""
 
+# ruff: noqa: N803, N806  # matrices are capitals, as in the papers
+
 from typing import Any
 
 import numpy as np
@@ -43,13 +45,14 @@ def mamba(p: CellParameters, x: Node, S: Node) -> tuple[Node, Node]:
 def mamba2(p: CellParameters, x: Node, S: Node) -> tuple[Node, Node]:
     """Mamba-2 (Dao and Gu, 2024): one decay for each head, and 64 states for each channel.
 
-    It has as many inputs as units, and all heads share B and C.
+    The values, B, C and the step size are all projections of the input. Heads share B and C.
     """
+    v = p.linear("value", x, bias=None)
     step = p.gate("step", softplus(p.linear("step", x, size=1, bias=step_bias)))
     decay = p.gate("decay", exp(-step * exp(p.vector("A_log", init=log_rate, size=1))))
     B, C = (p.linear(name, x, size=64, bias=None, shared=True) for name in "BC")
-    S = decay * S + (step * x)[:, None] * B[None, :]
-    return S @ C + p.vector("D", init=1.0, size=1) * x, S
+    S = decay * S + (step * v)[:, None] * B[None, :]
+    return S @ C + p.vector("D", init=1.0, size=1) * v, S
 
 
 def _on_a_ring(shape: Shape, rng: Generator) -> Any:

@@ -2,14 +2,19 @@
 
 from typing import Any
 
-from greycells.graph.cell import INPUT, Cell
-from greycells.graph.node import Node
+from greycells.graph.cell import INPUT, LEARNED, Cell
+from greycells.graph.node import Node, ordered
 from greycells.graph.operations import ACTIVATIONS
 from greycells.inspector.equations import FUNCTIONS, OPERATORS
 
 MOST_OPERATIONS = 24
 _SYMBOLS = OPERATORS | FUNCTIONS | {"multiply": "×", "linear": "W", "vector": "v", "constant": ""}
-_SYMBOLS |= {"rms_norm": "rms", "stop_gradient": "stop"}  # so as to fit in a circle
+_SYMBOLS |= {"conv": "W∗", "matrix": "M", "sum": "Σ", "column": "", "row": "", "slice": ""}
+_SYMBOLS |= {
+    "rms_norm": "rms",
+    "stop_gradient": "stop",
+    "concat": "cat",
+}  # so as to fit in a circle
 
 Sources = dict[int, bool]  # shapes that a value comes from, and whether through learned weights
 
@@ -34,11 +39,12 @@ def _shapes(cell: Cell, operations: bool) -> list[dict[str, Any]]:
     shapes: list[dict[str, Any]] = []
     sources: dict[Node, Sources] = {}
     gated = {gate for _, gate in cell.gates}
-    for node in cell.nodes:
+    shown = set(ordered(node for node, _, _ in named))  # which leaves out a readout
+    for node in filter(shown.__contains__, cell.nodes):
         feeding: Sources = {}
         for arg in node.args:
             for source, learned in sources[arg].items():
-                feeding[source] = feeding.get(source, True) and (learned or node.op == "linear")
+                feeding[source] = feeding.get(source, True) and (learned or node.op in LEARNED)
         if gated.intersection(node.args):
             gated.add(node)
         own = [(role, name) for value, role, name in named if value is node]
@@ -56,7 +62,7 @@ def _shapes(cell: Cell, operations: bool) -> list[dict[str, Any]]:
 
 def _is_telling(node: Node, sources: dict[Node, Sources]) -> bool:
     """Whether it combines values, bends one, or stops its gradient."""
-    if node.op in ("linear", "layer_norm", "rms_norm"):
+    if node.op in ("linear", "conv", "layer_norm", "rms_norm"):
         return False
     varying = sum(bool(sources[arg]) for arg in node.args)
     return varying > 1 or node.op in ACTIVATIONS or _symbol(node) in ("1−", "stop")

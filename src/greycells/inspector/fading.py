@@ -10,6 +10,7 @@ from greycells.inspector.taps import lengths, spread
 from greycells.inspector.traces import LayerTrace
 
 WORK = 3e10  # floating-point operations
+MOST_STATES = 5e7  # numbers, in all the steps that are run again
 REACH, MOST_PLACES = 100, 120
 FORGOTTEN = 0.1  # of a unit's largest change
 
@@ -23,7 +24,8 @@ def fading(trace: LayerTrace) -> dict[str, Any]:
     x, steps = trace.x, len(trace.x)
     reach = min(steps, REACH)
     rerun = reach if trace.is_causal else steps
-    affordable = min(WORK / trace.flops, 40_000) / rerun
+    width = trace.stack.depth * sum(trace.stack.state_widths)
+    affordable = min(WORK / trace.flops, 40_000, MOST_STATES / width) / rerun
     places = steps - 1 - spread(steps, min(affordable, MOST_PLACES))[::-1]
     donors = np.array([_donor(x, place) for place in places])
 

@@ -176,6 +176,7 @@ def _recurrent(subject: Subject[Any], trace: LayerTrace) -> dict[str, Any]:
         "cell": {
             "name": cell.name,
             "states": [{"name": state.name, "start": state.start} for state in cell.states],
+            "has_readout": cell.readout is not None,
             "equations": equations(cell),
             "diagram": diagram(cell),
         },
@@ -190,5 +191,5 @@ def _named_values(subject: Subject[Any], group: dict[str, int]) -> dict[str, Any
     return _steps(subject, next(iter(group.values()))) | {
         "name": ", ".join(group),
         "cell": None,
-        "layers": [{"level": 0, "reverse": False, "signals": signals}],
+        "layers": [{"level": 0, "reverse": False, "signals": signals, "matrices": {}}],
     }

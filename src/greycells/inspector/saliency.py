@@ -12,6 +12,7 @@ from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
 from greycells.inspector.taps import ROWWISE, Taps, flops, lengths, spread
 from greycells.inspector.traces import LayerTrace
+from greycells.layers.direction import Direction
 from greycells.networks import operations as ops
 from greycells.networks.tape import Steps, Tape, Tensor
 
@@ -80,8 +81,11 @@ def by_gradient(taps: Taps, traces: Sequence[LayerTrace], targets: Targets) -> l
         or (isinstance(each, ops.Broadcast) and each.shared)
         for _, each in graph.all(ops.Operation, path)
     )
+    # A layer with heads keeps its state only at some steps, so its cuts cannot move.
+    on_path = [trace for trace in traces if trace.value in path]
+    can_cut &= all(isinstance(d, Direction) for t in on_path for d, *_ in t.stack.layers)
     if by_step and can_cut:
-        found = _in_windows(taps, [t for t in traces if t.value in path], sources, targets)
+        found = _in_windows(taps, on_path, sources, targets)
     else:
         found = _by_copies(taps, sources, targets)
     follows, steps = taps.origins(end)

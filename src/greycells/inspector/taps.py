@@ -7,6 +7,8 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
+from greycells.layers.direction import Direction
+from greycells.layers.heads import HeadDirection
 from greycells.layers.stack import Stack
 from greycells.networks import operations as ops
 from greycells.networks.executor import Executor, Key
@@ -125,7 +127,15 @@ def flops(executor: Executor, values: Iterable[int]) -> int:
 
 def _weights_in(stack: Stack) -> int:
     directions = [direction for level in stack.layers for direction in level]
-    return sum(prod(w.shape) for w in {w for d in directions for w, _ in d.matrices.values()})
+    return sum(map(_weights_of, directions))
+
+
+def _weights_of(direction: Direction | HeadDirection) -> int:
+    if isinstance(direction, Direction):
+        return sum(prod(weight.shape) for weight in {w for w, _ in direction.matrices.values()})
+    # Updating and reading an entry of a state costs about as much as three weights.
+    weights = sum(prod(weight.shape) for weight in direction.weights.values())
+    return weights + 3 * sum(direction.state_widths)
 
 
 def spread(count: int, most: float) -> Array:

@@ -23,6 +23,7 @@ class Layer(NamedTuple):
     level: int
     reverse: bool
     signals: dict[str, Array]  # each gate, and then each state: (time, units)
+    matrices: dict[str, tuple[int, ...]]  # the (heads, rows, columns) of those that are matrices
 
 
 @dataclass
@@ -57,11 +58,13 @@ class LayerTrace:
         states = {state.new for state in cell.states}
         names = [name for name, gate in cell.gates if gate not in states]
         names += [state.name for state in cell.states]
+        shapes = self.stack.trace_shapes
         return [
             Layer(
                 level,
                 is_reverse or bool(side),
                 {name: self.gates[f"{direction.name}.{name}"].value for name in names},
+                {n: shape for n in names if len(shape := shapes[f"{direction.name}.{n}"]) > 1},
             )
             for level, directions in enumerate(self.stack.layers)
             for side, direction in enumerate(directions)
@@ -107,7 +110,7 @@ def most_steps(executor: Executor, values: Sequence[int], named: Mapping[str, in
     """How long an input may be, for a page to hold these layers' gates and the named values."""
     width = sum(executor.graph.types[value].width for value in named.values())
     width += sum(
-        buffer.columns(direction.sizes)
+        direction.columns(buffer)
         for value, _ in executor.graph.all(ops.Recurrence, values)
         for level in executor.weights[value].layers
         for direction in level

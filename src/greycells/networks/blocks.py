@@ -44,7 +44,7 @@ BLOCKS = {
     block.cell: block
     for block in (
         Block(state_space.mamba, expansion=2, normalised=False),
-        Block(state_space.mamba2, expansion=2),
+        Block(state_space.mamba2),
         Block(state_space.lru, has_heads=False),
         Block(linear_attention.gated_deltanet),
         Block(linear_attention.mlstm),

@@ -63,8 +63,8 @@ class Checked:
                 f"input has {x.shape[-1]} features, but this module expects {module.input_size}. "
                 f"Put the features on the last axis, or build it with input_size={x.shape[-1]}."
             )
-        stack = self.network.stack
-        self.state_shapes = [self.batch.state_shape(stack.depth, n) for n in stack.state_widths]
+        depth, shapes = self.network.stack.depth, self.network.state_shapes
+        self.state_shapes = [self.batch.state_shape(depth, *shape) for shape in shapes]
         if hx is not None:
             _check_state(self.network, self.state_shapes, state)
         _check_weights(self.network, weights)
@@ -82,8 +82,9 @@ class Checked:
             flags = self.resets.numpy(force=True).astype(backend.dtype, order="C")[..., None]
             call.resets = self.batch.strip(backend, flags)
         working = torch.float64 if self.x.dtype is torch.float64 else torch.float32
-        results = call(*_cast([self.x, *self.initial, *self.weights], working))
-        first, *rest = _cast(results, dtype)
+        initial = [state.flatten(2) for state in self.initial]
+        first, *rest = _cast(call(*_cast([self.x, *initial, *self.weights], working)), dtype)
+        rest = list(map(_unflattened, rest, self.network.state_shapes))
         outputs, final = self.batch.result(first, rest)
         return outputs, as_hidden(final)
 
@@ -91,11 +92,16 @@ class Checked:
 def as_sequence(hx: Hidden | None) -> Sequence[Tensor]:
     if hx is None:
         return ()
-    return hx if isinstance(hx, tuple | list) else (hx,)  # type: ignore[return-value]
+    return hx if isinstance(hx, tuple | list) else (hx,)
 
 
 def as_hidden(states: Sequence[Tensor]) -> Hidden:
     return states[0] if len(states) == 1 else tuple(states)
+
+
+def _unflattened(state: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The kernels hold each sequence's matrices in one row."""
+    return state.reshape(*state.shape[:2], *shape) if len(shape) > 1 else state
 
 
 def _cast(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:

@@ -25,6 +25,8 @@ class Recurrent(Leaf):
     `l0.forget.weight`, and the three kinds of dropout are as there.
     """
 
+    heads = 1  # of a module that was pickled without them
+
     def __init__(
         self,
         cell: CellLike,
@@ -32,6 +34,7 @@ class Recurrent(Leaf):
         hidden_size: int,
         num_layers: int = 1,
         *,
+        heads: int = 1,
         batch_first: bool = False,
         dropout: float = 0.0,
         bidirectional: bool = False,
@@ -46,18 +49,22 @@ class Recurrent(Leaf):
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.batch_first, self.bidirectional, self.proj_size = batch_first, bidirectional, proj_size
         self.dropout, self.recurrent_dropout, self.zoneout = dropout, recurrent_dropout, zoneout
+        self.heads = heads
         layer = self._new_layer()
         self.output_size = layer.output_size
         weights = layer.state_dict()
         self._names = list(weights)
+        declared = layer.executor.parameters.declared
+        frozen = {name for each in declared if not each.trainable for name in each.pieces}
         for name, values in weights.items():
             initial = torch.tensor(values, device=device, dtype=dtype or torch.get_default_dtype())
-            self._register(name, torch.nn.Parameter(initial))
+            self._register(name, torch.nn.Parameter(initial.contiguous(), name not in frozen))
 
     def _new_layer(self) -> Layer:
         """A layer checks the settings and draws the weights, from PyTorch's seed."""
         return Layer(
             *(self.cell, self.input_size, self.hidden_size, self.num_layers, self.bidirectional),
+            heads=self.heads,
             projection_size=self.proj_size or None,
             dropout=self.dropout,
             recurrent_dropout=self.recurrent_dropout,
@@ -105,12 +112,13 @@ class Recurrent(Leaf):
         return checked.run(rates, checked.x.dtype)
 
     def _network(self, backend: Backend) -> NamedWeights:
-        cell = self.cell.projected(self.proj_size) if self.proj_size else self.cell
-        sizes = Sizes(self.input_size, self.hidden_size, self.num_layers, bool(self.bidirectional))
-        return NamedWeights(backend, cell, sizes)
+        cell = self.cell.projected(self.proj_size // self.heads) if self.proj_size else self.cell
+        sizes = self.input_size, self.hidden_size, self.num_layers, bool(self.bidirectional)
+        return NamedWeights(backend, cell, Sizes(*sizes, self.heads))
 
     def __repr__(self) -> str:
         changed = [f"{name}={getattr(self, name)!r}" for name in _SETTINGS if getattr(self, name)]
+        changed += [f"heads={self.heads}"] * (self.heads > 1)
         sizes = f"{self.input_size}, {self.hidden_size}, {self.num_layers}"
         return f"Recurrent({', '.join([repr(self.cell.name), sizes, *changed])})"
 

@@ -64,7 +64,7 @@ def captured_step(
         steps[shapes] = None
     elif 0 < prod(given[0].shape[:-1]) * sum(map(Tensor.numel, weights)) <= MOST_PRODUCTS:
         checked = check()
-        steps[shapes] = step = checked and Step(checked, given)
+        steps[shapes] = step = None if checked is None else Step(checked, given)
     return step
 
 
@@ -114,7 +114,7 @@ class Step:
     ) -> Sequence[Tensor]:
         """The output, and then the new states."""
         if wants_gradients(*given, *weights):
-            return _Stepping.apply(self, resets, *given, *weights)  # type: ignore[no-untyped-call, no-any-return]
+            return _Stepping.apply(self, resets, *given, *weights)  # type: ignore[no-untyped-call]
         return self.forward(given, resets)
 
     def forward(
@@ -138,7 +138,8 @@ class Step:
     def _take(self, given: Sequence[Tensor], resets: Tensor | None) -> None:
         if self._copies != self._memory:
             self._copies = list(map(bytearray, self._memory))
-            self._values, self._packed = self._network.values(self._weights), {}
+            self._values = self._network.values(self._weights)
+            self._packed: dict[Hashable, Any] = {}
             self._forward = _Captured(self._network.backend, self._forward_work)
             self._backward = _Captured(self._network.backend, self._backward_work)
         for own, tensor in zip(self._given_tensors, given, strict=False):

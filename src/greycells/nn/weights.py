@@ -25,6 +25,7 @@ class Sizes(NamedTuple):
     hidden_size: int
     layers: int
     bidirectional: bool
+    heads: int = 1
 
 
 def weight_of(module: Any, name: str) -> Any:
@@ -50,7 +51,9 @@ class Network(ABC):
 
     def __init__(self, backend: Backend, cell: Cell, sizes: Sizes) -> None:
         self.backend, self.parameters = backend, _Lent(backend)
-        self.stack = Stack(self.parameters, cell, *sizes)
+        self.stack = Stack(self.parameters, cell, *sizes[:-1], heads=sizes.heads)
+        first, shapes = self.stack.layers[0][0].name, self.stack.trace_shapes
+        self.state_shapes = [shapes[f"{first}.{state.name}"] for state in cell.states]
 
     @contextmanager
     def lent(self, values: Any, derived: dict[Hashable, Any]) -> Iterator[Stack]:
@@ -136,6 +139,7 @@ class TorchWeights(Network):
         self.shapes = {}
         for level in self.stack.layers:
             for direction in level:
+                assert isinstance(direction, Direction)
                 at, widths = direction.name, direction.state_widths
                 biases = [f"bias_ih_{at}", f"bias_hh_{at}"]
                 self.shapes[f"weight_ih_{at}"] = rows, direction.step.input.columns(direction.sizes)

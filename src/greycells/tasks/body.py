@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from greycells.graph.cell import Cell, located
 from greycells.graph.node import CellError, Node, lift
+from greycells.graph.operations import rms_norm
 from greycells.graph.tracing import at_the_users_line
 from greycells.networks import operations as ops
+from greycells.networks.blocks import BLOCKS
 from greycells.networks.builder import applied
 from greycells.networks.graph import Graph, Vertex
 from greycells.networks.language import NetworkParameters
@@ -19,7 +21,10 @@ from greycells.storage.structs import require
 
 @dataclass(frozen=True)
 class Body:
-    """Without a `network`, it is recurrent layers with these `options` of `Recurrent`."""
+    """Without a `network`, it is recurrent layers with these `options` of `Recurrent`.
+
+    A cell that has one of the `BLOCKS` runs inside it.
+    """
 
     network: NetworkFunction | None
     cell: Cell
@@ -42,8 +47,7 @@ class Body:
         per_step: whether the task needs a value for every step of x, which rules out a stride
         """
         if self.network is None:
-            sizes = self.hidden_size, self.layers
-            return p.recurrent(name, x, self.cell, *sizes, not causal, **self.options)
+            return self.recurrent(p, name, x, self.layers, bidirectional=not causal)
         with at_the_users_line(self.network.function):
             if len(names := self.network.input_names) != 1:
                 raise CellError(
@@ -61,6 +65,25 @@ class Body:
             culprit = p.names.get(f"{p.key('body')}.{alone.name_of(value)}", result)
             raise located(message, culprit.origin)
         return p.name("body_output", result)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether its outputs are the recurrent layers' own, with the directions side by side."""
+        return self.network is None and self.cell not in BLOCKS
+
+    def recurrent(
+        self, p: NetworkParameters, name: str, x: Node, layers: int, bidirectional: bool = False
+    ) -> Node:
+        size, options = self.hidden_size, dict(self.options)
+        if (block := BLOCKS.get(self.cell)) is None:
+            return p.recurrent(name, x, self.cell, size, layers, bidirectional, **options)
+        p, rate = p.scope(name), options.pop("dropout", 0.0)
+        if p.width(x) != size:  # without a bias, the norms would leave of one number only its sign
+            x = p.linear("input", x, size=size, bias=0.5)
+        for layer in range(layers):
+            change = block(p.scope(f"block{layer}"), x, bidirectional, **options)
+            x += task_dropout(change, rate) if layer + 1 < layers else change
+        return rms_norm(x)
 
 
 def _misfit(graph: Graph, causal: bool, per_step: bool) -> tuple[int, str] | None:
@@ -85,6 +108,11 @@ def _misfit(graph: Graph, causal: bool, per_step: bool) -> tuple[int, str] | Non
                 "Use only layers that read forward."
             )
     return None
+
+
+def in_whole_heads(units: int, heads: int | None) -> int:
+    """A size that the task chose, rounded up so that the user's heads share it equally."""
+    return units + -units % (heads or 1)
 
 
 def task_dropout(x: Node, rate: float) -> Node:

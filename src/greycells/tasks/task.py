@@ -19,7 +19,7 @@ from greycells.networks.outline import outline
 from greycells.networks.tracing import NetworkLike, find_network
 from greycells.storage.model_file import ModelFile, write_model
 from greycells.storage.structs import from_plain
-from greycells.tasks.body import Body, SavedNetwork, own_recurrences, retuned
+from greycells.tasks.body import Body, SavedNetwork, in_whole_heads, own_recurrences, retuned
 from greycells.tasks.registry import TASKS
 from greycells.training.estimator import Estimator
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from greycells.inspector.subject import Request, Subject
 
 DEFAULT_CELL = "gru"
-RECURRENT_OPTIONS = ("projection_size", "recurrent_dropout", "zoneout", "recompute_every")
+RECURRENT_OPTIONS = ("heads", "projection_size", "recurrent_dropout", "zoneout", "recompute_every")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,7 +36,8 @@ class Task(Estimator):
     """`network` is a function `(p, x)` from steps to steps, in place of the recurrent layers."""
 
     fixed_by_init: ClassVar[tuple[str, ...]] = (
-        *("network", "cell", "hidden_size", "embedding_size", "layers", "projection_size"),
+        *("network", "cell", "hidden_size", "embedding_size", "layers", "heads"),
+        "projection_size",
     )
     replaced_by_network: ClassVar[tuple[str, ...]] = ("cell", "layers", *RECURRENT_OPTIONS)
     unsaved: ClassVar[tuple[str, ...]] = (*Estimator.unsaved, "tokenizer")
@@ -46,6 +47,7 @@ class Task(Estimator):
     hidden_size: int | None = None
     embedding_size: int | None = None
     layers: int | None = None
+    heads: int | None = None
     dropout: float | None = None
     recurrent_dropout: float | None = None
     zoneout: float | None = None
@@ -57,13 +59,21 @@ class Task(Estimator):
 
     def check(self) -> None:
         super().check()
-        most = dict.fromkeys(("hidden_size", "embedding_size", "projection_size"), MAX_SIZE)
+        most = dict.fromkeys(
+            ("hidden_size", "embedding_size", "heads", "projection_size"), MAX_SIZE
+        )
         most |= {"layers": MAX_LAYERS, "recompute_every": 2**40}
         for name, value in self.given().items():
             if name in most:
                 whole_number(name, value, most=most[name])
             elif name in ("dropout", "recurrent_dropout", "zoneout"):
                 rate(name, value)
+        if self.heads and self.hidden_size and self.hidden_size % self.heads:
+            raise InputError(
+                f"The heads share the units equally, but {spelled('heads')} is {self.heads} and "
+                f"{spelled('hidden_size')} is {self.hidden_size}. Choose a multiple of "
+                f"{self.heads}, such as {in_whole_heads(self.hidden_size, self.heads)}."
+            )
         if self.network is not None:
             self._refuse_replaced(spelled("network"))
 
@@ -79,6 +89,8 @@ class Task(Estimator):
         graph = self.executor_.graph
         member = next((name for name in ("m0.outputs", "outputs") if name in graph.names), None)
         options = {name: value for name, value in self._recurrent_options().items() if value}
+        if options.get("heads") == 1:
+            del options["heads"]
         network = outline(graph, None if member is None else [graph.value(member)])
         facts = {"cell": self.cell_.name, "network": network, **options, **facts}
         replaced = self.replaced_by_network if self._network_name else ()

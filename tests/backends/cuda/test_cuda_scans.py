@@ -49,7 +49,9 @@ def launched(cuda, monkeypatch):
     return names
 
 
-@pytest.mark.parametrize("name", CELLS)
+@pytest.mark.parametrize(
+    "name", [name for name, c in CELLS.items() if c.readout is None and not c.inits]
+)
 def test_built_in_cells_take_one_launch_each_way(launched, name):
     check(name, 7, [2, 0, 1])
     kernel = "scan" if name in ("mingru", "indrnn") else "register_scan"  # they have no product

@@ -1,40 +1,45 @@
 """Any cell as a `Scan`, whose body is written from the cell's graph."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 from greycells.exports.blocks import Weights
 from greycells.exports.onnx.arithmetic import affine, elementwise, normalised
 from greycells.exports.onnx.builder import Builder
+from greycells.exports.onnx.heads import HeadsStep
 from greycells.exports.onnx.steps import Steps
 from greycells.graph.cell import INPUT
 from greycells.graph.node import Node, ordered
 from greycells.layers.direction import Direction
+from greycells.layers.heads import HeadDirection
 
 
 def scan(
     steps: Steps,
-    direction: Direction,
+    direction: Direction | HeadDirection,
     weights: Weights,
     x: str,
     initial: Sequence[str],
     reverse: bool,
 ) -> tuple[str, list[str]]:
     """The outputs, and each (batch, width) final state. Padding leaves the state as it was."""
-    body, cell = _Body(steps.onnx, direction, weights), direction.step.cell
-    final = [
-        body.onnx("Where", body.real, body.values[state.new], body.values[old])
-        for state, old in zip(cell.states, cell.old_states, strict=True)
-    ]
-    widths = direction.state_widths
-    output = final[0] if cell.readout is None else body.values[cell.readout]
+    onnx, widths = Builder(steps.onnx), direction.state_widths
+    old = [onnx.input(onnx.new_name("state"), ["batch", width]) for width in widths]
+    step = onnx.input(onnx.new_name("input"), ["batch", "features"])
+    real = onnx.input(onnx.new_name("real"), ["batch", 1], bool)
+    body: Any = _Step if isinstance(direction, Direction) else HeadsStep
+    output, *new = body(onnx, direction, weights, real).results(step, old)
+    final = [onnx("Where", real, *pair) for pair in zip(new, old, strict=True)]
+    output = final[0] if direction.step.cell.readout is None else output
     for value, width in zip([*final, output], [*widths, direction.output_width], strict=True):
-        body.onnx.output(body.onnx.new_name("result"), value, ["batch", width])
+        onnx.output(onnx.new_name("result"), value, ["batch", width])
     *final, outputs = steps.onnx.several(
         len(initial) + 1,
         "Scan",
         *(*initial, x, steps.real),
-        body=body.onnx.finished(),
+        body=onnx.finished(),
         num_scan_inputs=2,
         scan_input_directions=[int(reverse)] * 2,
         scan_output_directions=[int(reverse)],
@@ -42,19 +47,23 @@ def scan(
     return outputs, final
 
 
-class _Body:
-    def __init__(self, outer: Builder, direction: Direction, weights: Weights) -> None:
-        self.onnx = onnx = Builder(outer)
-        self.direction, self.weights = direction, weights
-        cell = direction.step.cell
-        self.values = {
-            node: onnx.input(onnx.new_name(node.op), ["batch", self._width(node)])
-            for node in (*cell.old_states, INPUT)
-        }
-        self.real = onnx.input(onnx.new_name("real"), ["batch", 1], bool)
-        for node in ordered([*(state.new for state in cell.states), cell.output]):
-            if node not in self.values:
-                self.values[node] = self._value(node, [self.values[arg] for arg in node.args])
+@dataclass
+class _Step:
+    """Of a cell that has only vectors and one head. Each value is (batch, width)."""
+
+    onnx: Builder
+    direction: Direction
+    weights: Weights
+    real: str
+
+    def results(self, x: str, states: Sequence[str]) -> list[str]:
+        """The output, and then the new states."""
+        cell = self.direction.step.cell
+        values = {INPUT: x} | dict(zip(cell.old_states, states, strict=True))
+        for node in ordered(roots := [cell.output, *(state.new for state in cell.states)]):
+            if node not in values:
+                values[node] = self._value(node, [values[arg] for arg in node.args])
+        return [values[node] for node in roots]
 
     def _width(self, node: Node) -> int:
         return self.direction.sizes[self.direction.step.widths.of(node)]

@@ -1,10 +1,10 @@
 """A recurrent stack: ONNX's own operators for the cells that it has, and a `Scan` for the rest."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from greycells.errors import InputError
 from greycells.exports.blocks import Weights
 from greycells.exports.onnx.scan import scan
 from greycells.exports.onnx.steps import Steps
@@ -12,6 +12,7 @@ from greycells.exports.onnx_layout import NATIVE, to_operands
 from greycells.exports.variants import stock_name
 from greycells.graph.cell import INPUT
 from greycells.layers.direction import Direction
+from greycells.layers.heads import HeadDirection
 from greycells.layers.stack import Stack
 
 
@@ -20,13 +21,9 @@ def run_stack(
 ) -> tuple[str, list[str]]:
     """The outputs, and each (layers * directions, batch, width) final state."""
     onnx, finals = steps.onnx, []
-    layer = _native if stock_name(stack.cell) in NATIVE else _scanned
-    for index, sides in enumerate(stack.layers):
-        if not (level := [side for side in sides if isinstance(side, Direction)]):
-            raise InputError(
-                f"The cell {stack.cell.name} has heads, matrices or slices, which cannot be "
-                "exported to ONNX."
-            )
+    is_native = stock_name(stack.cell) in NATIVE and isinstance(stack.layers[0][0], Direction)
+    layer: Any = _native if is_native else _scanned
+    for index, level in enumerate(stack.layers):
         rows = index * len(level), (index + 1) * len(level)
         own = [onnx.part(s, 0, *rows) for s in initial] if len(stack.layers) > 1 else initial
         x, final = layer(steps, level, weights, x, own, reverse)
@@ -71,7 +68,7 @@ def _native(
 
 def _scanned(
     steps: Steps,
-    level: Sequence[Direction],
+    level: Sequence[Direction | HeadDirection],
     weights: Weights,
     x: str,
     initial: list[str],

@@ -1,6 +1,7 @@
 """Apply the rules to a whole graph, between inputs and outputs that are batch first."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -127,8 +128,9 @@ class Writer:
         result = rule(at, vertex.operation, *(self._values[arg] for arg in vertex.args))
         for (state, ports), final in zip(states, at.final, strict=True):
             if at.steps.carried:
-                self._finals.append((ports["output"], final, [state.depth, "batch", state.width]))
-                facts = {"shape": [state.depth, 1, state.width], "start": state.start}
+                shown = self._in_shape(final, state, state.matrices)
+                self._finals.append((ports["output"], shown, _state_shape(state, "batch")))
+                facts = {"shape": _state_shape(state, 1), "start": state.start}
                 self.metadata.setdefault("states", []).append(ports | facts)
         return result
 
@@ -145,11 +147,21 @@ class Writer:
     def _initial(self, state: State, ports: dict[str, str], steps: Steps) -> str:
         onnx, name = self.onnx, ports["input"]
         if steps.carried and self.stateful:
-            return onnx.input(name, [state.depth, "batch", state.width])
-        start: Any = np.full((state.depth, 1, state.width), state.start, np.float32)
+            given = onnx.input(name, _state_shape(state, "batch"))
+            return self._in_shape(given, state, [state.width])
+        start: Any = np.full(state.shape(1), state.start, np.float32)
         if steps.carried:
-            start = onnx.input(name, [state.depth, f"rows_{name}", state.width], default=start)
+            start = onnx.input(name, _state_shape(state, f"rows_{name}"), default=start)
+        start = self._in_shape(start, state, [state.width])
         return onnx("Expand", start, onnx.concat([steps.batch, [1]], 0))
+
+    def _in_shape(self, value: Any, state: State, axes: Sequence[int]) -> Any:
+        """A matrix state is flat inside the graph, and has its own axes at the ports."""
+        return self.onnx("Reshape", value, [0, 0, *axes]) if state.matrices else value
+
+
+def _state_shape(state: State, batch: int | str) -> Shape:
+    return [state.depth, batch, *state.shape(1)[2:]]
 
 
 def _shape(found: Type) -> Shape:

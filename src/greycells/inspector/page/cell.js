@@ -34,6 +34,7 @@ function readingOf({ role, name }) {
   if (role === "input") {
     const below = strand.layers.filter(({ level }) => level === layer.level - 1);
     if (!below.length) return atStep(strand.x, step);
+    if (strand.cell.has_readout) return { units: 0 }; // which is not traced
     const { units, scale } = below[0].output;
     const at = (unit) => below[Math.floor(unit / units)].output.at(step, unit % units);
     return { units: units * below.length, scale, at };

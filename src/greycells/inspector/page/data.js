@@ -55,6 +55,7 @@ export const layers = data.strands.flatMap((strand) => {
   strand.x &&= new Signal("x", strand.x);
   return strand.layers.map((layer, index) => {
     const signals = new Map(layer.signals.map(([name, own]) => [name, new Signal(name, own)]));
+    for (const [name, signal] of signals) signal.matrix = layer.matrices[name];
     return Object.assign(layer, strand.fading?.layers[index], {
       strand,
       signals,

@@ -6,23 +6,28 @@ import { choose, follow, state } from "./state.js";
 
 const COLUMN = 12; // pixels, when the map shows only some of the steps
 
-function paintHeat(canvas, signal, first, count) {
-  const { codes, low, step, units, scale } = signal;
-  const image = new ImageData(count, units);
+// `valueAt(row, column)` is drawn at full strength where it reaches the scale.
+export function paintPixels(canvas, rows, columns, scale, valueAt) {
+  const image = new ImageData(columns, rows);
   const pixels = image.data;
-  for (let t = 0; t < count; t++) {
-    for (let unit = 0; unit < units; unit++) {
-      const value = low[unit] + codes[(first + t) * units + unit] * step[unit];
+  for (let column = 0; column < columns; column++) {
+    for (let row = 0; row < rows; row++) {
+      const value = valueAt(row, column);
       const colour = value < 0 ? NEGATIVE : POSITIVE;
-      const at = 4 * (unit * count + t);
+      const at = 4 * (row * columns + column);
       pixels[at] = colour[0];
       pixels[at + 1] = colour[1];
       pixels[at + 2] = colour[2];
       pixels[at + 3] = (255 * Math.abs(value)) / scale;
     }
   }
-  Object.assign(canvas, { width: count, height: units });
+  Object.assign(canvas, { width: columns, height: rows });
   canvas.getContext("2d").putImageData(image, 0, 0);
+}
+
+function paintHeat(canvas, signal, first, count) {
+  const { units, scale } = signal;
+  paintPixels(canvas, units, count, scale, (unit, t) => signal.at(first + t, unit));
   canvas.style.height = `${clamp(4 * units, Math.min(28 * units, 200), 512)}px`;
 }
 
@@ -58,6 +63,11 @@ export function showHeatmap() {
 
   function draw() {
     const { signal, step, unit } = state;
+    host.hidden = Boolean(signal.matrix);
+    if (signal.matrix) {
+      shown = {};
+      return;
+    }
     const room = Math.max(1, Math.floor(width / COLUMN));
     const count = whole.checked ? signal.steps : Math.min(signal.steps, room);
     const first = Math.min(step - (step % count), signal.steps - count);

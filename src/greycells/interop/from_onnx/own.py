@@ -76,7 +76,7 @@ def _weights(graph: Graph, tensors: Weights) -> Weights:
     """Only ONNX's recurrent operators hold them otherwise than a state dict does."""
     executor, found = Executor(graph, make_backend()), dict(tensors)
     for value, recurrence in graph.all(Recurrence):
-        if native := NATIVE.get(stock_name(recurrence.projected_cell)):
+        if recurrence.heads == 1 and (native := NATIVE.get(stock_name(recurrence.projected_cell))):
             for level in executor.weights[value].layers:
                 keys = {role: f"{level[0].name}.{role}" for role in "WRBP"}
                 operands = {role: tensors[key] for role, key in keys.items() if key in tensors}

@@ -23,13 +23,14 @@ Model = TypeVar("Model", bound="Task")
 @dataclass(frozen=True, kw_only=True)
 class Training:
     output: Annotated[Path, option("Where to save the model.", "MODEL", "-o", "--output")]
-    cell: Annotated[str | None, option("gru, lstm, rnn, ... or file.py:function.", "NAME")] = None
+    cell: Annotated[str | None, option("gru, lstm, mamba, ... or file.py:function.", "NAME")] = None
     network: Annotated[
         str | None, option("Your own layers, in place of the recurrent ones.", "FILE.py:FUNCTION")
     ] = None
     hidden_size: Annotated[int | None, option("Units in each layer.", "N")] = None
     embedding_size: Annotated[int | None, option("Numbers for each token.", "N")] = None
     layers: Annotated[int | None, option("Recurrent layers.", "N")] = None
+    heads: Annotated[int | None, option("Split each layer into so many heads.", "N")] = None
     dropout: Annotated[float | None, option("The share of values to drop.", "P")] = None
     recurrent_dropout: Annotated[float | None, option("Dropout of the hidden state.", "P")] = None
     zoneout: Annotated[float | None, option("The share of units left unchanged.", "P")] = None

@@ -15,7 +15,7 @@ from greycells.networks.streaming.stream import Stream
 from greycells.networks.tape import Tape, Tensor
 from greycells.tasks.beam_search import beam_search
 from greycells.tasks.finite import not_finite
-from greycells.tasks.language.scoring import log_probabilities, states_after
+from greycells.tasks.language.scoring import log_probabilities, states_after, stream_state
 
 BURST = 32  # tokens drawn in one call, without a return to Python between them
 
@@ -46,8 +46,7 @@ def drawn(
         latest.clear()  # each holds a copy of the weights
         latest[count, weights] = stream
     stream = stream.fork()
-    state = states_after(executor, [context[:-1]])
-    stream.state = [part.value.repeat(count, axis=1) for part in state]
+    stream.state = [part.repeat(count, axis=1) for part in stream_state(executor, context[:-1])]
     pipeline, backend = stream.pipeline, stream.pipeline.backend
     seeds = np.full(count, new_seed(rng), np.int32)
     tokens = np.full((1 + BURST, count), context[-1], np.int32)

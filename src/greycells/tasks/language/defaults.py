@@ -11,6 +11,7 @@ from greycells.data.batches import LONGEST_EXAMPLE, Spans
 from greycells.networks.executor import Executor
 from greycells.networks.operations.embedding import MOST_IN_TABLE
 from greycells.networks.tracing import NetworkLike
+from greycells.tasks.body import in_whole_heads
 from greycells.tasks.language.network import Shape
 from greycells.tasks.language.objective import LanguageObjective
 from greycells.tasks.language.schema import LanguageHyperparameters
@@ -29,6 +30,7 @@ class Settings(Protocol):
     hidden_size: int | None
     embedding_size: int | None
     layers: int | None
+    heads: int | None
     tied: bool | None
     dropout: float | None
     batch_size: int | None
@@ -56,7 +58,8 @@ def choose_shape(given: Settings, vocabulary_size: int, tokens: int) -> Shape:
     by_text = 96 * (tokens / 5e4) ** 0.3 * math.sqrt(3)
     units = min(by_time, by_text, 1024) / math.sqrt(2 * layers - 1)
     multiple = 64 if units > 112 else 32
-    hidden_size = given.hidden_size or max(64, round(units / multiple) * multiple)
+    units = max(64, round(units / multiple) * multiple)
+    hidden_size = given.hidden_size or in_whole_heads(units, given.heads)
     large = vocabulary_size > MOST_IN_TABLE
     tied = given.tied
     if tied is None:  # sharing helps where examples are scarce, and hinders where time is

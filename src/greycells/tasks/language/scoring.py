@@ -78,6 +78,12 @@ def states_after(executor: Executor, contexts: Sequence[Indices]) -> list[Tensor
     return read(executor, contexts)[1]
 
 
+def stream_state(executor: Executor, context: Indices) -> list[Array]:
+    """After one context, in the shapes that a stream takes."""
+    parts = zip(states_after(executor, [context]), executor.plan().states, strict=True)
+    return [part.value.reshape(state.shape(1)) for part, state in parts]
+
+
 def log_probabilities(executor: Executor, logits: Tensor) -> Array:
     """(batch, vocabulary), in the logits' place."""
     require_finite(logits.value)

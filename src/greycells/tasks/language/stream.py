@@ -9,7 +9,7 @@ from greycells.errors import InputError
 from greycells.networks.language import softmax
 from greycells.networks.streaming.lowering import lowered
 from greycells.networks.streaming.stream import Stream
-from greycells.tasks.language.scoring import states_after
+from greycells.tasks.language.scoring import stream_state
 from greycells.tasks.language.writing import Writer
 
 
@@ -19,8 +19,8 @@ class TextStream(Stream):
     def __init__(self, writer: Writer, **options: Any) -> None:
         executor, self._writer = writer.executor, writer
         chances = executor.extended(lambda p, logits: softmax(logits), ["outputs"])
-        start = states_after(executor, [np.array([writer.opening] * writer.lines, np.int32)])
-        super().__init__(lowered(chances), **options, start=[part.value for part in start])
+        start = stream_state(executor, np.array([writer.opening] * writer.lines, np.int32))
+        super().__init__(lowered(chances), **options, start=start)
 
     def _advance(self, given: Any, out: Array | None, timed: bool) -> Array:
         if isinstance(given, str):

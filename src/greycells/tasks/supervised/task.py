@@ -21,6 +21,7 @@ from greycells.networks.executor import Executor, Key
 from greycells.networks.streaming.ports import open_stream
 from greycells.networks.streaming.stream import Stream
 from greycells.networks.tape import Tensor
+from greycells.tasks.body import in_whole_heads
 from greycells.tasks.finite import first_not_finite, not_finite
 from greycells.tasks.summary import counted
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
@@ -119,7 +120,9 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
         names = self.given().keys() & set(Hyperparameters.__struct_fields__)
         given = {name: np.asarray(getattr(self, name)).item() for name in names}
         given["seed"] = self._seed()
-        self.hyperparameters_ = hparams = replace(self._defaults(examples), **given)
+        hparams = self._defaults(examples)
+        given.setdefault("hidden_size", in_whole_heads(hparams.hidden_size, self.heads))
+        self.hyperparameters_ = hparams = replace(hparams, **given)
         if earlier:
             kept = ("hidden_size", "embedding_size", "layers", "members")
             kept += ("causal", "length", "stride", "reservoir_size")

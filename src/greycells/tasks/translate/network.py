@@ -14,7 +14,7 @@ from greycells.networks.language import NetworkParameters, concat, pool
 from greycells.networks.tracing import trace
 from greycells.networks.types import SEQUENCE, SHARED
 from greycells.storage.structs import require
-from greycells.tasks.body import Body, task_dropout
+from greycells.tasks.body import Body, in_whole_heads, task_dropout
 from greycells.tasks.interface import require_interface
 
 MEMORY = ("keys", "values", "encoder_summary")  # all that the decoder reads of the source
@@ -27,16 +27,17 @@ def inputs_of(sources: int, targets: int) -> dict[str, ops.Input]:
 
 def translation_graph(sources: int, targets: int, size: int, body: Body, dropout: float) -> Graph:
     """`size` is the embeddings'. The body is the encoder, and its settings are the decoders'."""
-    cell, units, options = body.cell, body.hidden_size, body.options
+    units = body.hidden_size
 
     def embedded(p: NetworkParameters, name: str, ids: Node, tokens: int) -> Node:
         return p.layer(ops.Embedding(name, tokens, size, size**-0.5), ids) * (size**0.5 / 2)
 
     def encoded(p: NetworkParameters, x: Node) -> tuple[Node, Node]:
         """A value for each token, and one for the sentence."""
-        encoder = body if body.network else replace(body, hidden_size=-(-units // 2))
+        half = in_whole_heads(-(-units // 2), body.options.get("heads"))
+        encoder = replace(body, hidden_size=half) if body.is_bare else body
         values = p.name("values", encoder(p, x, causal=False, per_step=True, name="encoder"))
-        if body.network:
+        if not body.is_bare:
             return values, pool(values, "mean")
         return values, applied(ops.Last(reversed=p.width(values) // 2), values)
 
@@ -46,10 +47,10 @@ def translation_graph(sources: int, targets: int, size: int, body: Body, dropout
         summary = p.linear("encoder_summary", whole, size=size)
 
         y = task_dropout(embedded(p, "target_embedding", written, targets), dropout) + summary
-        queries = p.recurrent("lower_decoder", y, cell, units, body.layers, **options)
+        queries = body.recurrent(p, "lower_decoder", y, body.layers)
         keys = p.layer(ops.Linear("keys", p.width(queries), gain=0.5), values)
         context = p.name("context", applied(ops.Attention(), queries, keys, values))
-        upper = p.recurrent("upper_decoder", context, cell, units, **options)
+        upper = body.recurrent(p, "upper_decoder", context, layers=1)
         joined = task_dropout(concat(queries, context, upper), dropout)
         softmax = ops.Linear("softmax", targets, by_token=True, tied="target_embedding")
         logits = p.layer(softmax, p.linear("projection", joined, size=size))
