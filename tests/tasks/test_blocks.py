@@ -23,10 +23,10 @@ def test_a_language_model_of_blocks_saves_samples_and_goes_on_training(tmp_path)
 
 
 def test_a_classifier_of_blocks_learns():
-    X = np.random.default_rng(0).normal(size=(200, 8, 2))
-    y = X[:, 0, 0] > 0
-    model = Classifier(cell="gated_deltanet", hidden_size=16, members=1, steps=60, seed=0)
-    assert (model.fit(X[:150], y[:150]).predict(X[150:]) == y[150:]).mean() > 0.85
+    X = np.random.default_rng(0).normal(size=(600, 8, 2))
+    y = X[..., 0].sum(axis=1) > 0
+    model = Classifier(cell="gated_deltanet", hidden_size=16, members=1, steps=150, seed=0)
+    assert (model.fit(X[:500], y[:500]).predict(X[500:]) == y[500:]).mean() > 0.85
 
 
 def test_a_translator_of_blocks_decodes_a_token_at_a_time():

@@ -1,6 +1,6 @@
 """State-space models: a linear recurrence, whose first weights give it a long memory."""
 
-# ruff: noqa: N803, N806  # matrices are capitals, as in the papers
+# ruff: noqa: N806  # matrices are capitals, as in the papers
 
 from typing import Any
 
