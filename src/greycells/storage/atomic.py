@@ -22,18 +22,18 @@ def check_output(path: str | Path, *, inputs: Sequence[Path] = (), force: bool =
         folder = _destination(path).parent
         if not folder.is_dir():
             raise InputError(f"Cannot write {path}: there is no folder {folder}. Create it first.")
-        try_writing(folder)
+        try_writing(folder, len(path.name))
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
 
 
-def try_writing(folder: Path) -> None:
-    """Raise the OSError that making a file there would.
+def try_writing(folder: Path, name_length: int = 0) -> None:
+    """Raise the OSError that making a file there would, with so long a name.
 
     Permission bits say nothing of read-only mounts or access lists. And on Windows, `tempfile`
     takes a refusal for a clash of names, and tries two billion others.
     """
-    probe = folder / f".greycells-{secrets.token_hex(8)}.tmp"
+    probe = folder / f".greycells-{secrets.token_hex(8)}.tmp".ljust(name_length, "p")
     probe.open("xb").close()
     probe.unlink()
 
