@@ -96,10 +96,9 @@ def _outputs(model: Network, inputs: Iterator[Any]) -> Iterator[Any]:
     """From (batch, time, features) blocks to (time, batch * outputs) ones."""
     import numpy as np
 
-    from greycells.networks.operations import Stride
-
     first, stream = next(inputs), None
-    if not model.is_pooled and not model.graph.all(Stride):  # whose stream repeats its outputs
+    axes = {model.graph.types[value].axis for value in (*model.graph.inputs, *model.graph.outputs)}
+    if len(axes) == 1:  # behind a stride or a pool, a stream repeats its outputs
         with suppress(InputError):  # if it reads from the end too, it needs the whole
             stream = model.stream(batch=len(first))
     inputs = chain([first], inputs)

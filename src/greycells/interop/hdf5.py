@@ -1,4 +1,4 @@
-"""Read the tensors in a Keras model's HDF5 file, in a process of its own.
+"""Read the tensors and texts in a Keras model's HDF5 file, in a process of its own.
 
 One wrong byte can send the HDF5 library into an endless loop, out of Python's reach.
 """
@@ -7,25 +7,34 @@ import faulthandler
 import io
 import os
 import pickle
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
+import numpy as np
 
 from greycells.errors import InputError
 from greycells.exports.limits import Budget, check_count
 
-_OF_TRAINING = ("optimizer", "metrics", "_compile_metrics", "_compile_loss", "_loss_tracker")
+_OF_TRAINING = {"optimizer", "optimizer_weights", "metrics"}
+_OF_TRAINING |= {"_compile_metrics", "_compile_loss", "_loss_tracker"}
+_TEXTS = re.compile(r"(model_config|keras_version|weight_names)(\d*)")  # a long list is in parts
 DEEPEST = 16  # groups within groups
 SECONDS, BYTES_A_SECOND = 5, 2**24  # that reading may take
 MEMORY = 2**30  # bytes, beside room for the data
 
 
-def read_tensors(data: bytes, file_bytes: int) -> dict[str, Any]:
-    """By their paths. `file_bytes` is the size of the file that the data was unpacked from."""
+class Contents(NamedTuple):
+    tensors: dict[str, Any]  # by their paths
+    texts: dict[str, dict[str, list[str]]]  # each group's attributes, by its path
+
+
+def read_hdf5(data: bytes, file_bytes: int) -> Contents:
+    """`file_bytes` is the size of the file that the data was unpacked from."""
     seconds = SECONDS + len(data) / BYTES_A_SECOND
     path = os.pathsep.join(filter(None, sys.path))
     reader = subprocess.run(
@@ -38,7 +47,7 @@ def read_tensors(data: bytes, file_bytes: int) -> dict[str, Any]:
         raise ValueError("HDF5 cannot read its weights")
     if isinstance(result := pickle.loads(reader.stdout), InputError):
         raise result
-    return result
+    return Contents(*result)
 
 
 def _serve(file_bytes: str, seconds: str) -> None:
@@ -49,16 +58,17 @@ def _serve(file_bytes: str, seconds: str) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY + 4 * len(data),) * 2)
     faulthandler.dump_traceback_later(float(seconds), exit=True)
     try:
-        result: object = _tensors(data, Budget(int(file_bytes)))
+        result: object = _contents(data, Budget(int(file_bytes)))
     except InputError as error:
         result = error
     faulthandler.cancel_dump_traceback_later()
     pickle.dump(result, sys.stdout.buffer)
 
 
-def _tensors(data: bytes, budget: Budget) -> dict[str, Any]:
+def _contents(data: bytes, budget: Budget) -> tuple[dict[str, Any], dict[str, Any]]:
     tensors = {}
     with h5py.File(io.BytesIO(data)) as file:
+        texts = {"": _texts(file, budget)}
         for count, (name, item) in enumerate(_items(file, ""), 1):
             check_count("groups and tensors", count)
             if isinstance(item, h5py.Dataset):
@@ -68,7 +78,20 @@ def _tensors(data: bytes, budget: Budget) -> dict[str, Any]:
                     raise InputError(f"The tensor {name!r} has the dtype {item.dtype}.")
                 budget.spend(f"The tensor {name!r}", item.shape)
                 tensors[name] = item[...]
-    return tensors
+            else:
+                texts[name] = _texts(item, budget)
+    return tensors, texts
+
+
+def _texts(group: Any, budget: Budget) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    keys = filter(None, map(_TEXTS.fullmatch, group.attrs))
+    for key in sorted(keys, key=lambda key: int(key[2] or 0)):
+        items = np.ravel(group.attrs[key[0]]).tolist()
+        texts = [item.decode() if isinstance(item, bytes) else str(item) for item in items]
+        budget.spend(f"The attribute {key[0]!r}", [sum(map(len, texts))])
+        found.setdefault(key[1], []).extend(texts)
+    return found
 
 
 def _items(group: Any, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -76,7 +99,7 @@ def _items(group: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     for key in group:
         if not isinstance(group.get(key, getlink=True), h5py.HardLink):
             raise InputError(f"{prefix + key!r} is a link, and links are never followed.")
-        if prefix or key not in _OF_TRAINING:
+        if key not in _OF_TRAINING or prefix.startswith("model_weights/"):  # named by users
             item = group[key]
             yield prefix + key, item
             if isinstance(item, h5py.Group):

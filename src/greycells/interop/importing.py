@@ -22,7 +22,8 @@ _STATE_DICTS = {
     ".safetensors": tensor_files.read_safetensors,
 }
 _JSON = ".json", ".aidax", ".nam"
-_SUFFIXES = (*_STATE_DICTS, *_JSON, ".keras", ".onnx")
+_KERAS = ".keras", ".h5", ".hdf5"
+_SUFFIXES = (*_STATE_DICTS, *_JSON, *_KERAS, ".onnx")
 
 
 def import_model(
@@ -79,11 +80,11 @@ def _draft(path: Path, answers: Answers, node: str | None) -> Imported:
         raise InputError(f"It describes its whole network. Leave out {spelled(given[0])}.")
     if suffix in _JSON:
         return read_nam(document) if suffix == ".nam" else read_rtneural(document)
-    if suffix == ".keras":
+    if suffix in _KERAS:
         require("h5py", "keras")
-        from greycells.interop import from_keras
+        from greycells.interop.from_keras import read_keras
 
-        return from_keras.draft_of(path)
+        return read_keras(path)
     require("onnx", "onnx")
     from greycells.interop import from_onnx
 
@@ -114,4 +115,4 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _printable(error: Exception) -> str:
     """Messages quote the file, which must not get to write to a terminal."""
-    return "".join(c if c.isprintable() else " " for c in str(error)[:1_000])
+    return "".join(c if c.isprintable() else " " for c in str(error)[:2_000])

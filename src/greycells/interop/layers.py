@@ -15,17 +15,21 @@ from greycells.backends.protocol import Array
 from greycells.checks import whole_number
 from greycells.errors import InputError
 from greycells.exports.blocks import Weights, side_suffixes
+from greycells.exports.limits import Budget, check_count
 from greycells.graph.cell import MAX_SIZE, Cell
 from greycells.graph.node import CellError, Node
+from greycells.graph.operations import if_positive
 from greycells.layers.stack import MAX_LAYERS
 from greycells.models.network import Network
 from greycells.networks import operations as ops
 from greycells.networks.activations import labelled
+from greycells.networks.builder import applied
 from greycells.networks.graph import Graph
 from greycells.networks.language import NetworkParameters
 from greycells.networks.operations.base import dotted
 from greycells.networks.operations.embedding import MOST_IN_TABLE
 from greycells.networks.tracing import trace
+from greycells.networks.types import Axis
 
 
 @contextmanager
@@ -58,13 +62,15 @@ class Built:
         return network
 
 
-def built(function: Callable[..., Any], inputs: Mapping[str, ops.Input]) -> Built:
-    """The network of `function(layers, *inputs)`."""
+def built(
+    function: Callable[..., Any], inputs: Mapping[str, ops.Input], budget: Budget | None = None
+) -> Built:
+    """The network of `function(layers, *inputs)`. The `budget` is for layers that are repeated."""
     by_layer: dict[str, Weights] = {}
     for given in inputs.values():
         whole_number("An input's size", given.width, most=2**24)
     try:
-        graph = trace(lambda p, *values: function(Layers(p, by_layer), *values), inputs)
+        graph = trace(lambda p, *values: function(Layers(p, by_layer, budget), *values), inputs)
     except CellError as error:
         raise InputError(str(_unlocated(error))) from error
     names = (getattr(vertex.operation, "name", None) for vertex in graph.vertices)
@@ -79,8 +85,20 @@ class Layers:
     keys are those of a `Recurrent`.
     """
 
-    def __init__(self, p: NetworkParameters, weights: dict[str, Weights]) -> None:
-        self.p, self._weights, self._seen = p, weights, Counter[str]()
+    def __init__(
+        self, p: NetworkParameters, weights: dict[str, Weights], budget: Budget | None
+    ) -> None:
+        self.p, self._weights, self._budget, self._seen = p, weights, budget, Counter[str]()
+        self._first_on_axis: dict[Axis, Node] = {}
+        self._kept: dict[Node, Node] = {}  # by their mask
+        self._nonzero: dict[Node, Node] = {}  # by the token ids
+
+    def count_call(self, weights: int) -> None:
+        """Each call of a layer gets a copy of its weights, and models within models multiply."""
+        self._seen["calls"] += 1
+        check_count("calls of layers", self._seen["calls"])
+        if self._budget:
+            self._budget.spend("A copy of its weights", [weights])
 
     def name(self, kind: str) -> str:
         count = self._seen[kind]
@@ -105,6 +123,32 @@ class Layers:
         bias = np.zeros(size) if bias is None else bias
         self._weights[name] = {f"{name}.weight": weight, f"{name}.bias": bias}
         return self.p.conv(name, x, size, kernel, **options)
+
+    def taps(self, x: Node, windows: ops.Taps) -> Node:
+        windows = replace(windows, name=self.name("windows"))
+        axis = windows.type(self.p.type(x)).axis
+        if windows.keeps_steps or axis not in self._first_on_axis:
+            self._first_on_axis.setdefault(axis, taps := self.p.layer(windows, x))
+            return taps
+        return self.p.layer(windows, x, self._first_on_axis[axis])
+
+    def nonzero_tokens(self, ids: Node) -> Node:
+        """A mask. Its table gets no gradient, so it stays as it is."""
+        if ids not in self._nonzero:
+            table = np.arange(self.p.width(ids), dtype=np.float32).clip(0, 1)[:, None]
+            self._nonzero[ids] = if_positive(self.embedding(ids, table, "mask"), 1.0, 0.0)
+        return self._nonzero[ids]
+
+    def unmasked(self, x: Node, mask: Node | None) -> Node:
+        """Only the steps at which the mask is 1."""
+        if mask is None:
+            return x
+        kept = self._kept.setdefault(mask, applied(ops.KeptSteps(len(self._kept)), mask))
+        return applied(ops.TakeSteps(), x, kept)
+
+    def held(self, y: Node, mask: Node | None) -> Node:
+        """Back at all the steps, of which a masked one repeats the value before it."""
+        return y if mask is None else applied(ops.HoldSteps(), y, self._kept[mask], mask)
 
     def vector(self, kind: str, values: Array) -> Node:
         """It is learned, if the network is trained further."""

@@ -8,6 +8,7 @@ from greycells.graph.inits import finite
 from greycells.graph.node import Node
 from greycells.graph.operations import (
     exp,
+    gelu,
     if_positive,
     maximum,
     minimum,
@@ -38,6 +39,7 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "relu": relu,
     "softplus": softplus,
     "exp": exp,
+    "gelu": gelu,
     "softsign": lambda x: x / (1 + abs(x)),
     "silu": silu,
     "mish": lambda x: x * tanh(softplus(x)),

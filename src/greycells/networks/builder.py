@@ -204,7 +204,10 @@ class Builder:
         return self._emit(operation, *args)
 
     def _is_strided(self, value: int) -> bool:
-        return any(t.kind == "steps" and t.axis == self._axis(value) for t in self._value_types)
+        """Whether its axis has only some of another's steps."""
+        pairs = zip(self._vertices, self._value_types, strict=True)
+        first = next(vertex for vertex, found in pairs if found.axis == self._axis(value))
+        return isinstance(first.operation, ops.Stride | ops.Taps | ops.KeptSteps)
 
     def _widened(self, value: int, width: int) -> int:
         return value if self._width(value) == width else self._once(ops.Repeat(width), value)

@@ -104,7 +104,7 @@ class Plan:
             args = [values[source] for source in sources]
             args += state[own]
             values[value] = result = operation.forward(tape, weights, *args)
-            final += result.state
+            final += result.state[: own.stop - own.start]
             if not is_learned:
                 result.needs_gradient = any(arg.needs_gradient for arg in args)
             for source in spent:  # so that its memory can be used again

@@ -9,7 +9,7 @@ from msgspec import Meta, field
 
 from greycells.forking import cached_property
 from greycells.graph.node import CellError
-from greycells.networks.operations import Input, Operation, Stored, Tail
+from greycells.networks.operations import Input, Operation, Stored, Tail, Unflatten
 from greycells.networks.operations.base import Name
 from greycells.networks.types import MAX_WIDTH, SHARED, State, Type
 from greycells.storage.structs import Count, Struct, require
@@ -53,9 +53,11 @@ class Graph(Struct, frozen=True, eq=False, dict=True):
             args = [types[arg] for arg in vertex.args]
             types.append(found := result_type(vertex.operation, args))
             # One axis is one set of lengths, so only one operation may decide them, but for
-            # a tail, whose lengths are always the same.
+            # those that fix the number of steps.
             is_new = args and found.axis.is_time and all(x.axis != found.axis for x in args)
-            is_clash = is_new and found.axis in axes and not isinstance(vertex.operation, Tail)
+            is_clash = (
+                is_new and found.axis in axes and not isinstance(vertex.operation, Tail | Unflatten)
+            )
             require(not is_clash, f"{found.axis.name} is made twice.")
             axes.add(found.axis)
         return types

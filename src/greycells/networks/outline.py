@@ -26,6 +26,8 @@ def described(graph: Graph, value: int) -> str:
             return f"conv({size}, kernel {kernel}{f', stride {stride}' * (stride > 1)})"
         case ops.LogMel(mel=mel):
             return f"log-mel({mel.bands} bands, stride {mel.stride})"
+        case ops.Taps(kernel=kernel, stride=stride):
+            return f"windows({kernel}{f', stride {stride}' * (stride > 1)})"
         case ops.Pool(window=1):
             return "last step"
         case ops.Pool(kind=kind, window=window):
@@ -44,6 +46,8 @@ def described(graph: Graph, value: int) -> str:
 
 _WORDS: dict[type, str] = {
     ops.SkipZeros: "skip token 0",
+    ops.TakeSteps: "skip masked steps",
+    ops.FinalState: "final state",
     ops.Flip: "flip time",
     ops.Attention: "attention",
     ops.Concat: "concat",

@@ -82,6 +82,9 @@ class Softmax:
     def __str__(self) -> str:
         return "log_softmax" if self.log else "softmax"
 
+    def as_layer(self, x: Node) -> Node:
+        return applied(ops.Softmax(bool(self.log)), x)
+
 
 @dataclass(frozen=True)
 class Flip:
@@ -204,10 +207,8 @@ def _through(
             )
         case Affine(size):
             return p.layer(ops.Linear(name, size), y)
-        case Activation():
-            return applied(ops.Elementwise.of(link(argument(0)), [argument(0)], str(link)), y)
-        case Softmax(log):
-            return applied(ops.Softmax(bool(log)), y)
+        case Activation() | Softmax():
+            return link.as_layer(y)
         case Flip():
             return applied(ops.Flip(), y)
         case LastStep():

@@ -17,7 +17,9 @@ from greycells.networks import operations as ops
 from greycells.networks.operations.elementwise import argument
 from greycells.networks.operations.inputs import WILDEST
 from greycells.networks.operations.log_mel import FLOOR
+from greycells.networks.operations.states import NO_SUCH_STATE
 from greycells.networks.types import SEQUENCE, Axis, Type
+from greycells.storage.structs import require
 
 VECTOR = ":vector"  # ends the name of a network's learned vector, which an input may have too
 
@@ -25,6 +27,11 @@ VECTOR = ":vector"  # ends the name of a network's learned vector, which an inpu
 class Bags(NamedTuple):
     ids: str  # (time, batch, features)
     scales: str
+
+
+class Kept(NamedTuple):
+    times: str  # (time, batch): the steps that a mask keeps, and then the others
+    counts: str  # (time, batch): how many it has kept so far
 
 
 class Raw(NamedTuple):
@@ -163,9 +170,77 @@ def _from_first(at: Site, x: str, firsts: str, reach: int) -> str:
     return at.steps.stretch(x, firsts, at.onnx("Add", span, reach + 1 - stride))
 
 
+def _taps(at: Site, op: ops.Taps, x: str, *like: str) -> str:
+    onnx, steps = at.onnx, at.steps
+    waits = firsts = onnx("Expand", op.wait, steps.batch)
+    if op.after:
+        history = onnx("Pad", steps.masked(x), [op.history, 0, 0, op.history, 0, 0])
+    else:
+        history = onnx.concat([at.initial[0], x], 0)
+        at.final = [steps.latest(history, op.history)]
+    if at.initial[1:]:
+        waits = firsts = onnx.cast(onnx("Reshape", at.initial[1], [-1]), np.int64)
+    if op.centred:
+        spare = onnx("Mod", onnx("Sub", steps.lengths, 1), op.stride)
+        firsts = onnx(
+            "Sub", op.before, onnx("Div", onnx("Max", onnx("Sub", op.reach, spare), 0), 2)
+        )
+
+    def windows(lengths: str) -> str:
+        spans = onnx("Max", onnx("Sub", lengths, waits), 0)
+        return onnx("Div", onnx("Add", spans, op.stride - 1), op.stride)
+
+    own = at.axes.setdefault(at.result.axis, steps.fewer(windows))
+    if at.initial[1:]:
+        passed = onnx("Sub", steps.lengths, onnx("Mul", own.lengths, op.stride))
+        at.final.append(
+            onnx("Unsqueeze", onnx.cast(onnx("Sub", waits, passed), np.float32), [0, 2])
+        )
+    offsets = np.arange(op.kernel)[:, None] * op.dilation - op.reach + op.after + op.history
+    times = onnx("Add", onnx("Unsqueeze", onnx("Mul", own.numbers, op.stride), [1, 2]), firsts)
+    times = onnx("Min", onnx("Add", times, offsets), onnx("Sub", onnx("Shape", history, end=1), 1))
+    taps = onnx("Transpose", steps.at(history, times), perm=[0, 2, 1, 3])
+    return onnx("Reshape", taps, [0, 0, at.result.width])
+
+
+def _kept_steps(at: Site, op: ops.KeptSteps, mask: str) -> Kept:
+    """TopK is a stable sort, which moves the other steps to the end."""
+    onnx, steps = at.onnx, at.steps
+    kept = onnx.cast(onnx("Greater", onnx("Squeeze", steps.masked(mask), [2]), 0.0), np.int64)
+    lengths = onnx("ReduceSum", kept, [0], keepdims=0)
+    at.axes[at.result.axis] = Steps(onnx, steps.batch, steps.time, lengths, steps.carried)
+    return Kept(onnx.several(2, "TopK", kept, steps.time, axis=0)[1], onnx("CumSum", kept, 0))
+
+
+def _take_steps(at: Site, op: ops.TakeSteps, x: str, kept: Kept) -> str:
+    return at.steps.at(x, kept.times)
+
+
+def _hold_steps(at: Site, op: ops.HoldSteps, x: str, kept: Kept, mask: str) -> str:
+    return at.steps.at(at.onnx("Pad", x, [1, 0, 0, 0, 0, 0]), kept.counts)
+
+
+def _started_recurrence(at: Site, op: ops.StartedRecurrence, x: str, *initial: str) -> str:
+    at.initial = [at.onnx("Unsqueeze", part, [0]) for part in initial]
+    outputs, at.final = _recurrence(at, op, x), []
+    return outputs
+
+
+def _final_state(at: Site, op: ops.FinalState, outputs: str) -> str:
+    require(op.part < len(finals := at.steps.finals.get(outputs, [])), NO_SUCH_STATE)
+    return at.onnx("Squeeze", finals[op.part], [0])
+
+
+def _unflatten(at: Site, op: ops.Unflatten, x: str) -> str:
+    onnx, carried = at.onnx, any(steps.carried for steps in at.axes.values())
+    at.axes[at.result.axis] = Steps(onnx, at.steps.batch, onnx.constant([op.steps]), None, carried)
+    return onnx.swap(onnx("Reshape", x, [0, op.steps, at.result.width]))
+
+
 def _recurrence(at: Site, op: ops.Recurrence, x: str) -> str:
     reverse = op.direction == "reverse"
     outputs, at.final = run_stack(at.steps, at.declared, at.weights, x, at.initial, reverse)
+    at.steps.finals[outputs] = at.final
     return outputs
 
 
@@ -297,6 +372,13 @@ RULES: dict[type, Callable[..., Any]] = {
     ops.Convolution: _convolution,
     ops.LogMel: _log_mel,
     ops.Recurrence: _recurrence,
+    ops.StartedRecurrence: _started_recurrence,
+    ops.FinalState: _final_state,
+    ops.Taps: _taps,
+    ops.KeptSteps: _kept_steps,
+    ops.TakeSteps: _take_steps,
+    ops.HoldSteps: _hold_steps,
+    ops.Unflatten: _unflatten,
     ops.Attention: _attention,
     ops.Elementwise: _elementwise,
     ops.Norm: _norm,

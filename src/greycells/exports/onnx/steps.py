@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -34,6 +35,7 @@ class Steps:
         self.zero_padded: set[str] = set()
         self.finite_padded: set[str] = set()
         self.ends: dict[tuple[str, int], str] = {}  # by a value and its reversed features: its Last
+        self.finals: dict[str, list[str]] = {}  # by a recurrent layer's outputs: its final states
 
     @property
     def real(self) -> str:
@@ -83,6 +85,17 @@ class Steps:
         onnx = self.onnx
         times = onnx("Add", onnx("Unsqueeze", self._range(count), [1]), starts)
         return self.at(sequence, onnx("Min", times, onnx("Sub", onnx("Shape", sequence, end=1), 1)))
+
+    def fewer(self, counted: Callable[[str], str]) -> Steps:
+        """An axis with so many steps for each of these lengths."""
+        shown = self.onnx("ReduceMax", counted(self.onnx("Expand", self.shown, self.batch)))
+        time = self.onnx("Max", shown, 1)  # some operators refuse a sequence of no steps
+        return Steps(self.onnx, self.batch, time, counted(self.lengths), self.carried, shown)
+
+    @property
+    def numbers(self) -> str:
+        """(time,): from 0 up."""
+        return self._range(self.time)
 
     def at(self, sequence: str, times: str) -> str:
         """Each row at its own times, whose last axis is the batch."""

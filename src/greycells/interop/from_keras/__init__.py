@@ -1,76 +1,79 @@
-"""Read a .keras file, without Keras."""
+"""Read a .keras or .h5 file of Keras 2 or 3, without Keras."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from greycells.checks import whole_number
 from greycells.errors import InputError
-from greycells.interop.draft import Draft
-from greycells.interop.from_keras.archive import read_archive
-from greycells.interop.from_keras.layers import Importer
-from greycells.interop.from_keras.settings import check_stock
-from greycells.networks.sequential import FinalOutput, Link, Lookup, Recurrence
+from greycells.exports.limits import Budget
+from greycells.graph.node import Node
+from greycells.interop.from_keras.file import read_file
+from greycells.interop.from_keras.models import MODELS, Model
+from greycells.interop.from_keras.rowwise import SharedStepsError
+from greycells.interop.from_keras.values import Value
+from greycells.interop.layers import Built, Layers, built
+from greycells.networks import operations as ops
 
 
-def draft_of(path: Path) -> Draft:
-    model, tensors = read_archive(path)
-    if model["class_name"] not in ("Sequential", "Functional"):
+def read_keras(path: Path) -> Built:
+    file = read_file(path)
+    if file.model["class_name"] not in MODELS:
         raise InputError(
-            f"It holds a {model['class_name']}, whose forward pass is code. "
+            f"It holds a {file.model['class_name']}, whose forward pass is code. "
             "Save a Sequential or a functional model."
         )
-    check_stock(model)
-    layers = model["config"]["layers"]
-    if model["class_name"] == "Functional":
-        _check_one_path(layers, model["config"]["output_layers"])
-    importer = Importer(tensors)
-    importer.add_all(layers)
-    if stray := list(tensors):
-        raise InputError(f"No layer has a place for the tensor {stray[0]!r}.")
-    _check_mask(importer.draft.links)
-    return importer.draft
-
-
-def _check_mask(links: list[Link]) -> None:
-    """Releases of Keras 3 differ on whether a mask outlives the first recurrent layer."""
-    match links:
-        case [Lookup(), Recurrence(layers=1), FinalOutput(), *_]:
-            pass
-        case [Lookup(skips_zero=True), *_]:
-            raise InputError(
-                "mask_zero=True is honoured only before one recurrent layer that returns its last "
-                "output. Save the model without the mask, and pass lengths."
-            )
-
-
-def _check_one_path(layers: list[Any], outputs: Any) -> None:
-    """Each layer is called once, on the first output of the layer before it and on nothing else."""
-    source: list[Any] = []
-    names = {layer["name"] for layer in layers}
-    for layer in layers:
-        calls = layer["inbound_nodes"]
-        options = [(k, v) for call in calls for k, v in call["kwargs"].items() if v]
-        # Keras notes a mask that it passes on by itself as an argument, too, but not as a layer's.
-        options = [(k, v) for k, v in options if k != "mask" or names & {s[0] for s in _sources(v)}]
-        if options or list(_sources([call["args"] for call in calls])) != source:
-            reason = f"is called with {options[0][0]}" if options else "is part of a branch"
-            raise InputError(
-                f"The {layer['class_name']} layer {layer['name']!r} {reason}. "
-                "Only a chain of layers, one after the other, can be imported."
-            )
-        source = [[layer["name"], 0, 0]]
-    if list(_sources(outputs)) != source:
-        raise InputError(f"Its outputs are {outputs}, but only its last layer's can be imported.")
-
-
-def _sources(value: Any) -> Iterator[list[Any]]:
-    """Every [layer, call, output] that is named within."""
-    if isinstance(value, dict):
-        yield from _sources(
-            value["config"]["keras_history"] if "config" in value else [*value.values()]
+    model = Model(file.model, file.release)
+    if model.refused:
+        raise InputError(
+            f"These cannot be honoured: {'; '.join(model.refused)}. Save the model without them, "
+            "or export it as ONNX."
         )
-    elif value and isinstance(value[0], str):
-        yield value
-    else:
-        for item in value:
-            yield from _sources(item)
+    file.fill(model.layers)
+    shapes = [model.shapes[source.layer] for source in model.inputs]
+    # Inputs share their steps if they have one fixed length, or turn out to be merged.
+    lengths = [_length(shape, index in model.tokens) for index, shape in enumerate(shapes)]
+    groups = [lengths.index(length) if length else i for i, length in enumerate(lengths)]
+    while True:
+        try:
+            return _built(model, shapes, groups, Budget(path.stat().st_size))
+        except SharedStepsError as error:
+            merged = {group for group in groups if _axis(group) in error.args[0]}
+            if len(merged) < 2:
+                raise InputError("It merges values whose steps do not match.") from None
+            groups = [min(merged) if group in merged else group for group in groups]
+
+
+def _length(shape: Any, is_tokens: bool) -> int | None:
+    if not shape or len(shape) not in ((2,) if is_tokens else (2, 3)):
+        raise InputError(
+            f"An input has the shape {shape}, but must be (batch, time, features), (batch, "
+            "features) or, before an Embedding, (batch, time)."
+        )
+    has_length = (is_tokens or len(shape) == 3) and shape[1] is not None
+    return whole_number("An input's length", shape[1]) if has_length else None
+
+
+def _axis(group: int) -> str:
+    return f"time_{group}" if group else "time"
+
+
+def _built(model: Model, shapes: Sequence[Any], groups: Sequence[int], budget: Budget) -> Built:
+    names = [source.layer for source in model.inputs]
+    if len(names) == 1 or not all(name.isidentifier() for name in names):
+        names = [f"x{index or ''}" for index in range(len(names))]
+    inputs = [
+        ops.Input(model.tokens[index], "tokens", _axis(group))
+        if index in model.tokens
+        else ops.Input(shape[-1], axis=_axis(group) if len(shape) == 3 else "sequence")
+        for index, (shape, group) in enumerate(zip(shapes, groups, strict=True))
+    ]
+
+    def network(layers: Layers, *nodes: Node) -> list[Node]:
+        values = [
+            Value(node, given.axis != "sequence", _length(shape, given.kind == "tokens"))
+            for node, given, shape in zip(nodes, inputs, shapes, strict=True)
+        ]
+        return [y.steps(layers) if y.has_time else y.node for y in model.apply(layers, *values)]
+
+    return built(network, dict(zip(names, inputs, strict=True)), budget)

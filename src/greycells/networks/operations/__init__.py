@@ -10,16 +10,20 @@ from greycells.networks.operations.features import Concat, Repeat, Slice, Sum
 from greycells.networks.operations.inputs import Input, Rescale, Standardize
 from greycells.networks.operations.linear import Linear
 from greycells.networks.operations.log_mel import LogMel
+from greycells.networks.operations.masking import HoldSteps, KeptSteps, TakeSteps
 from greycells.networks.operations.normalisation import Norm, Softmax
 from greycells.networks.operations.pooling import Pool
 from greycells.networks.operations.recurrent import Recurrence
-from greycells.networks.operations.time import Broadcast, Flatten, Flip, Last, Tail
+from greycells.networks.operations.states import FinalState, StartedRecurrence
+from greycells.networks.operations.taps import Taps
+from greycells.networks.operations.time import Broadcast, Flatten, Flip, Last, Tail, Unflatten
 
 __all__ = [
     "Attention", "Broadcast", "Concat", "Constant", "Convolution", "Dropout", "Elementwise",
-    "Embedding", "Flatten", "Flip", "Input", "Last", "Linear", "LogMel", "Norm", "Operation",
-    "Pool", "Recurrence", "Repeat", "Rescale", "SkipZeros", "Slice", "Softmax", "Standardize",
-    "Stored", "Stride", "Sum", "Tail", "Vector",
+    "Embedding", "FinalState", "Flatten", "Flip", "HoldSteps", "Input", "KeptSteps", "Last",
+    "Linear", "LogMel", "Norm", "Operation", "Pool", "Recurrence", "Repeat", "Rescale", "SkipZeros",
+    "Slice", "Softmax", "Standardize", "StartedRecurrence", "Stored", "Stride", "Sum", "Tail",
+    "TakeSteps", "Taps", "Unflatten", "Vector",
 ]  # fmt: skip
 
 # Those that a model file may hold. Losses join a graph only to train it.
@@ -27,5 +31,6 @@ Stored = (
     (Input | Standardize | LogMel | Rescale | Vector | Constant)
     | (Embedding | SkipZeros | Linear | Convolution | Stride | Recurrence | Attention)
     | (Elementwise | Norm | Softmax | Dropout | Slice | Concat | Repeat | Sum)
-    | (Pool | Last | Tail | Flatten | Flip | Broadcast)
+    | (Pool | Last | Tail | Flatten | Unflatten | Flip | Broadcast)
+    | (Taps | KeptSteps | TakeSteps | HoldSteps | StartedRecurrence | FinalState)
 )

@@ -100,3 +100,19 @@ class Flatten(Operation, frozen=True):
 
     def forward(self, tape: Tape, width: int, x: Tensor) -> Tensor:
         return reshaped(tape, x, x.steps.each(), x.steps.sequences.batch, width=width)
+
+
+class Unflatten(Operation, frozen=True):
+    """The inverse of `Flatten`: a sequence's value, cut into so many steps."""
+
+    steps: Size
+
+    def type(self, x: Type) -> Type:
+        require_kind("Unflattening", "numbers", x)
+        fits = x.axis == SEQUENCE and x.width % self.steps == 0
+        require(fits, f"This value cannot be cut into {self.steps} steps.")
+        return Type(x.width // self.steps, Axis(f"{self.steps} steps", self.steps))
+
+    def forward(self, tape: Tape, weights: None, x: Tensor) -> Tensor:
+        (batch, width), count = x.value.shape, self.steps
+        return reshaped(tape, x, x.steps.each(count), batch * count, width=width // count)

@@ -52,6 +52,13 @@ class Clock(NamedTuple):
     due: int
 
 
+class Clocked(NamedTuple):
+    """The first value on an axis, with that axis's clock."""
+
+    source: int
+    clock: Clock
+
+
 class Layers(NamedTuple):
     """Where a state lies among the stages' states: one for each layer."""
 

@@ -16,7 +16,14 @@ from greycells.networks import operations as ops
 from greycells.networks.executor import Executor, Key
 from greycells.networks.graph import Graph
 from greycells.networks.operations.embedding import MOST_IN_TABLE
-from greycells.networks.streaming.builder import Clock, Layers, Pending, Ring, StreamBuilder
+from greycells.networks.streaming.builder import (
+    Clock,
+    Clocked,
+    Layers,
+    Pending,
+    Ring,
+    StreamBuilder,
+)
 from greycells.networks.streaming.centres import centred, uncentred
 from greycells.networks.streaming.rules import RULES, Site
 from greycells.networks.streaming.tables import tabulated
@@ -86,7 +93,9 @@ def lowered(
             values[value] = _rule(operation)(
                 at, operation, *(stream.aligned(given) if meets else given)
             )
-        if isinstance(values[value], Clock):
+        if isinstance(values[value], Clocked):
+            values[value], clocks[graph.types[value].axis] = values[value]
+        elif isinstance(values[value], Clock):
             clocks[graph.types[value].axis] = values[value]
         elif uses[value] > 1 and graph.types[value].axis != SHARED:
             values[value] = stream.source(values[value])

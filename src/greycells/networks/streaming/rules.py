@@ -19,7 +19,15 @@ from greycells.networks import operations as ops
 from greycells.networks.operations.elementwise import argument
 from greycells.networks.operations.inputs import WILDEST
 from greycells.networks.operations.log_mel import FLOOR
-from greycells.networks.streaming.builder import Clock, Layers, Pending, Ring, StreamBuilder, Value
+from greycells.networks.streaming.builder import (
+    Clock,
+    Clocked,
+    Layers,
+    Pending,
+    Ring,
+    StreamBuilder,
+    Value,
+)
 
 
 class Site(NamedTuple):
@@ -108,6 +116,35 @@ def _convolution(at: Site, op: ops.Convolution, x: Value, clock: Clock | None = 
     for group, weight in enumerate(weights):
         whole[group, :, :, group] = weight.reshape(len(weight), op.kernel, -1)
     return at.stream.affine(taps, whole.reshape(op.size, -1), bias)
+
+
+def _taps(at: Site, op: ops.Taps, x: Value, *like: Value) -> Value | Clocked:
+    if op.keeps_steps:
+        return _window(at, x, op.history, taps=op.kernel, dilation=op.dilation)
+    stream, state = at.stream, Buffer("wait", Rows.STATE, 0)
+    outer, old = Buffer("tick", Rows.INPUT, 0), state.slot().load()
+    new, left = (if_positive(old, old - 1, due) for due in (op.stride - 1.0, -1.0))
+    if at.clock:
+        new, left = (if_positive(outer.slot().load(), each, old) for each in (new, left))
+    program = Program(((Buffer("output", Rows.POSITION, 0).slot(), left), (state.slot(), new)))
+    place = stream.next_state
+    # The steps still to wait, or -1 at the one that completes a window.
+    wait = stream.add(Stage(program, (1,), {outer: at.clock.tick} if at.clock else {}))
+    tick = stream.elementwise(lambda wait: if_positive(-wait, 1.0, 0.0), [wait])
+    lag = stream.elementwise(
+        lambda w: if_positive(-w, 0.0, maximum(op.stride - 1 - w, 0.0)), [wait]
+    )
+    taps = _window(at, x, op.history, taps=op.kernel, dilation=op.dilation, lag=lag)
+    stream.states.append(Layers([place]))
+    return Clocked(taps, Clock(tick, lag))
+
+
+def _kept_steps(at: Site, op: ops.KeptSteps, mask: Value) -> Clock:
+    ticks = at.clock[:1] if at.clock else ()
+    tick = at.stream.elementwise(
+        lambda mask, tick=1.0: if_positive(mask, tick, 0.0), [mask, *ticks]
+    )
+    return Clock(tick, lag=tick)  # only a convolution with a stride reads a lag, and its own
 
 
 def _depthwise(at: Site, op: ops.Convolution, taps: int, weight: Any, bias: Any) -> Value:
@@ -205,6 +242,10 @@ RULES: dict[type, Callable[..., Any]] = {
     ops.Stride: _stride,
     ops.Convolution: _convolution,
     ops.LogMel: _log_mel,
+    ops.Taps: _taps,
+    ops.KeptSteps: _kept_steps,
+    ops.TakeSteps: _unchanged,
+    ops.HoldSteps: _unchanged,  # between its steps, a recurrent layer holds its output
     ops.Pool: _pool,
     ops.Elementwise: _elementwise,
     ops.Norm: _norm,
