@@ -29,7 +29,7 @@ def run(command):
 @pytest.mark.parametrize(
     ("command", "option"),
     [
-        ("train classify a.csv -o m --label anger --label joy", "--label"),
+        ("train regress a.csv -o m --label anger --label joy", "--label"),
         ("train text a.txt -o m --output=n", "--output"),
         ("train forecast a.csv -o m --horizon 1 --day-first --month-first", "--day-first"),
         ("predict m --text a --text b", "--text"),

@@ -77,7 +77,7 @@ def test_sequences_of_unequal_length(write):
     [
         ("text,label\ngood,pos\nbad,\n", "line 3, column label: the label is empty"),
         ("text,label,class\ngood,a,b\n", "'label', 'class'. Choose one with --label"),
-        ("__label__a x\n__label__a __label__b y\n", "line 2, has 2 labels"),
+        ("__label__a x\ny\n", "line 2, has 0 labels"),
         ("".join(f"word{i} and more\n" for i in range(30)), "seems to have no labels"),
         (TS + "1:b\n", "line 7: expected 2 channels"),
         (TS + "1:x:b\n", "line 7, channel 2"),

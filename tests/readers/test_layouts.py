@@ -162,14 +162,6 @@ def test_folders_that_are_no_classes(files, message):
         read_examples("reviews")
 
 
-@pytest.mark.parametrize(
-    "labels", [['["a"]', '["z", "a"]'], ["['a']", "['a', 'z']"], ["a|z", "z|a"], ["[1]", "[]"]]
-)
-def test_lists_of_labels_are_refused(labels):
-    with pytest.raises(InputError, match=r"line 3.*is a list of labels"):
-        read_examples(saved(pd.DataFrame({"text": ["one", "two"], "label": labels})))
-
-
 def test_a_whole_number_is_one_class_however_it_is_written():
     path = saved("text,label\na,1.0\nb,1\nc,0.0\nd,1.10\ne,1.1\n")
     assert read_examples(path).labels == ["1", "1", "0.0", "1.10", "1.1"]

@@ -22,7 +22,7 @@ def evaluate(
     context: Annotated[int | None, option("Restart the state every N tokens.", "N")] = None,
     per_line: Annotated[bool, option("Score each line of a text.", None, "--per-line")] = False,
     text: options.Text = None,
-    label: options.Label = None,
+    label: options.Labels = None,
     beam_size: options.BeamSize = None,
     threads: options.Threads = None,
     encoding: options.Encoding = None,
@@ -35,8 +35,11 @@ def evaluate(
     loaded = load(model, threads)
     if loaded.kind not in TASKS:
         raise InputError(f"{model} holds a {loaded.kind} layer, which has no task to be scored on.")
-    own = {"target": target, "context": context, "per_line": per_line or None, "text": text}
-    own |= {"label": label, "beam_size": beam_size, "sheet": sheet}
+    if label and len(label) > 1 and loaded.kind != "classify":
+        raise InputError(f"--label is given {len(label)} times, but takes one value. Give it once.")
+    own: dict[str, Any] = {"target": target, "context": context, "per_line": per_line or None}
+    own |= {"label": label[0] if label and len(label) == 1 else label}
+    own |= {"text": text, "beam_size": beam_size, "sheet": sheet}
     score = TASKS[loaded.kind].commands.evaluate
     result = score(
         loaded, EvaluateRequest(path, encoding, json), **refuse_unused(own, score, loaded.kind)

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from greycells.backends.protocol import Array, Indices
 from greycells.backends.randomness import scramble
 from greycells.backends.sequences import Sequences
+from greycells.data.pretrained import Vocabulary
 from greycells.data.ragged import Ragged
 from greycells.data.word_hashes import LONGEST_PIECE, WHOLE, WordHashes, word_hashes
 from greycells.readers.splitting import Splitting
@@ -80,12 +81,16 @@ class Words:
         )
 
 
-class WordFeatures(Struct, frozen=True):
-    """The features that a model knows. Pieces are from `shortest` to four characters long."""
+class WordFeatures(Struct, frozen=True, kw_only=True):
+    """The features that a model knows. Pieces are from `shortest` to four characters long.
+
+    The tokens of a `pretrained` table are features too, numbered on from the `known` ones.
+    """
 
     known: np.ndarray  # (features,) uint32, the hashes in ascending order
     shortest: Annotated[int, Meta(ge=1, le=LONGEST_PIECE)]
     pairs: bool
+    pretrained: Vocabulary | None = None
 
     def __post_init__(self) -> None:
         require_array("known", self.known, np.uint32, None)
@@ -95,24 +100,35 @@ class WordFeatures(Struct, frozen=True):
     @classmethod
     def from_sentences(cls, sentences: Iterable[Iterable[str]]) -> Self:
         """For a tagger, whose network sees each word's neighbours and needs no pairs."""
-        return cls(_select_features(_hash_words(sentences, 2), pairs=False), 2, False)
+        known = _select_features(_hash_words(sentences, 2), pairs=False)
+        return cls(known=known, shortest=2, pairs=False)
 
     def encode(self, sentences: Iterable[Iterable[str]], most_steps: int | None = None) -> Words:
-        ids, hashes, pair_hashes = _hash_words(sentences, self.shortest)
+        ids, hashes, pair_hashes, distinct = _hash_words(sentences, self.shortest)
         features, owners = self._find(hashes.values), hashes.sequences.owners
         order = hashes.sequences.steps_in
         pieces = np.maximum(hashes.sequences.lengths - WHOLE, 1)[owners]
-        scales, known = np.where(order < WHOLE, 1, pieces**-0.5).astype(np.float32), features >= 0
+        scales = np.where(order < WHOLE, 1, pieces**-0.5).astype(np.float32)
+        is_identity, kept = order == WHOLE - 1, np.flatnonzero(features >= 0)
+        if self.pretrained:
+            tokens = self.pretrained.encode(distinct)
+            counts = tokens.sequences.lengths[tokens.sequences.owners]
+            features = np.append(features, tokens.values + len(self.known))
+            owners = np.append(owners, tokens.sequences.owners)
+            scales = np.append(scales, counts.astype(np.float32) ** -0.5)
+            is_identity = np.append(is_identity, np.zeros(len(counts), bool))
+            kept = np.flatnonzero(features >= 0)
+            kept = kept[owners[kept].argsort(kind="stable")]
         pairs = self._find(pair_hashes) if self.pairs else np.full(len(pair_hashes), -1, np.int32)
         return Words(
             Ragged(np.stack([ids.values, pairs], axis=1), ids.sequences),
             Sequences.end_to_end(ids.sequences.lengths.clip(0, most_steps)),
             Ragged(
-                features[known],
-                Sequences.end_to_end(np.bincount(owners[known], minlength=len(hashes))),
+                features[kept],
+                Sequences.end_to_end(np.bincount(owners[kept], minlength=len(hashes))),
             ),
-            scales[known],
-            (order == WHOLE - 1)[known],
+            scales[kept],
+            is_identity[kept],
         )
 
     def _find(self, hashes: NDArray[np.uint32]) -> Indices:
@@ -121,7 +137,7 @@ class WordFeatures(Struct, frozen=True):
         return np.where(self.known[places] == distinct, places, -1).astype(np.int32)[which]
 
 
-class TextFeatures(WordFeatures, frozen=True):
+class TextFeatures(WordFeatures, frozen=True, kw_only=True):
     """The features of whole texts, with the rule that cuts those into words."""
 
     splitting: Splitting
@@ -129,7 +145,8 @@ class TextFeatures(WordFeatures, frozen=True):
     @classmethod
     def from_texts(cls, texts: Iterable[str]) -> Self:
         split = Splitting()
-        return cls(_select_features(_hash_words(map(split, texts), 3), pairs=True), 3, True, split)
+        known = _select_features(_hash_words(map(split, texts), 3), pairs=True)
+        return cls(known=known, shortest=3, pairs=True, splitting=split)
 
     def encode_texts(self, texts: Iterable[str]) -> Words:
         return self.encode(map(self.splitting, texts), MOST_STEPS)
@@ -139,6 +156,7 @@ class _Hashed(NamedTuple):
     ids: Ragged  # for each word of each sentence, its place among the distinct words
     hashes: WordHashes  # of each distinct word
     pair_hashes: NDArray[np.uint32]  # of each word with the one before
+    distinct: Iterable[str]
 
 
 def _hash_words(sentences: Iterable[Iterable[str]], shortest: int) -> _Hashed:
@@ -153,12 +171,12 @@ def _hash_words(sentences: Iterable[Iterable[str]], shortest: int) -> _Hashed:
     own = hashes.values[hashes.sequences.starts + WHOLE - 1][ids]
     before = np.roll(own, 1)
     before[sequences.starts[sequences.lengths > 0]] = 0
-    return _Hashed(Ragged(ids, sequences), hashes, scramble(scramble(before) + own))
+    return _Hashed(Ragged(ids, sequences), hashes, scramble(scramble(before) + own), index)
 
 
 def _select_features(hashed: _Hashed, pairs: bool) -> NDArray[np.uint32]:
     """The commonest features. Of those that one example alone has, only fragments may be kept."""
-    ids, hashes, pair_hashes = hashed
+    ids, hashes, pair_hashes, _ = hashed
     owners, order = hashes.sequences.owners, hashes.sequences.steps_in
     examples = ids.sequences.owners
     first, last = (ends[owners] for ends in _extent(ids.values, examples, examples))

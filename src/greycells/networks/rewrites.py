@@ -27,7 +27,7 @@ def rewrite(calls: dict[int, Call], types: list[Type], wanted: Collection[int]) 
             continue
         before = calls[first]
         match before.operation, call.operation:
-            case Embedding(tokens=tokens), Recurrence() if tokens <= MOST_IN_TABLE:
+            case Embedding(tokens=tokens, trainable=True), Recurrence() if tokens <= MOST_IN_TABLE:
                 if types[before.args[0]].kind == "tokens":
                     calls[first] = before._replace(operation=WholeTable())
             case Linear(bias=float()), CrossEntropy():

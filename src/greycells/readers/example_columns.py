@@ -145,9 +145,10 @@ def described(table: Table, layout: ExampleLayout) -> str:
     else:
         first, *_, last = layout.inputs
         form, roles = "sequence", [f"{len(layout.inputs):,} steps in {first!r} to {last!r}"]
-    used = {layout.text, layout.label, *layout.series, *layout.times, *layout.inputs}
+    labels = layout.indicators or [layout.label]
+    used = {layout.text, *labels, *layout.series, *layout.times, *layout.inputs}
     unused = [column for column in table.columns if column not in used]
-    roles += [f"labels in {layout.label!r}", *[f"ignoring {listed(unused)}"] * bool(unused)]
+    roles += [f"labels in {listed(labels)}", *[f"ignoring {listed(unused)}"] * bool(unused)]
     return f"a table with a row for each {form}: {'; '.join(roles)}"
 
 

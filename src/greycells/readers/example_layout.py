@@ -11,6 +11,7 @@ class ExampleLayout(Struct, frozen=True):
 
     inputs: with `series`, a column for each channel; without, a column for each step.
     series: the columns that say which sequence a row is a step of.
+    indicators: a column of 0 and 1 for each label, the first of which is `label`.
     times: the columns that order a sequence's rows.
     numbered: all the columns of a table that had no header.
     coarse: whether the labels of lines were cut at their colon.
@@ -28,3 +29,4 @@ class ExampleLayout(Struct, frozen=True):
     decimal_marks: dict[str, DecimalMark] = {}  # noqa: RUF012 (msgspec copies it)
     coarse: bool = False
     labels_are_words: bool = False
+    indicators: tuple[str, ...] = ()

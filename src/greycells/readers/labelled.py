@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -25,6 +26,7 @@ from greycells.readers.grids import (
     read_text,
 )
 from greycells.readers.json_lines import is_json_lines
+from greycells.readers.label_sets import first_list, indicated, lists_in
 from greycells.readers.labels import classes_in, values_in
 from greycells.readers.names import listed
 from greycells.readers.table_sequences import Rows, one_for_each, sequences_in
@@ -41,12 +43,16 @@ logger = logging.getLogger("greycells")
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Texts, or arrays of shape (time, channels), each with a label or else with a value."""
+    """Texts, or arrays of shape (time, channels), each with a label, a list of them or a value."""
 
     inputs: Inputs
-    labels: list[str] | None
+    labels: list[Any] | None
     values: NDArray[np.float64] | None
     layout: ExampleLayout
+
+    @property
+    def multilabel(self) -> bool:
+        return isinstance((self.labels or [None])[0], tuple)
 
     @property
     def pair(self) -> tuple[Inputs, object]:
@@ -58,7 +64,7 @@ def read_examples(
     path: str | Path,
     *,
     text: str | None = None,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     series: Sequence[str] = (),
     inputs: Sequence[str] = (),
     decimal: str | None = None,
@@ -67,10 +73,16 @@ def read_examples(
     sheet: str | None = None,
     layout: ExampleLayout | None = None,
     classes: Collection[str] = (),
+    multilabel: bool | None = None,
 ) -> Examples:
-    """The examples in a file or folder, read by the training file's `layout` and `classes`."""
-    path, columns = Path(path), Columns(text, label, tuple(series), tuple(inputs), layout)
-    reader = _Reader(columns, numeric, decimal, classes)
+    """The examples in a file or folder, read by the training file's `layout` and `classes`.
+
+    Several `label` columns are indicators. Unless `multilabel` is given, the labels show it.
+    """
+    named = [label] if isinstance(label, str) else list(label or ())
+    first = next(iter(named), None)
+    path, columns = Path(path), Columns(text, first, tuple(series), tuple(inputs), layout)
+    reader = _Reader(columns, numeric, decimal, classes, named, not numeric and multilabel)
     if is_binary_table(path, sheet):
         return reader.table(read_table(path, sheet=sheet, to_table=columns.to_table))
     if path.is_dir():
@@ -100,10 +112,12 @@ class _Reader:
     numeric: bool
     decimal: str | None
     classes: Collection[str]
+    named: Sequence[str]  # the label columns
+    multilabel: bool | None
 
     def table(self, table: Table) -> Examples:
         table = self._in_notation(without_total(table) if self.numeric else table)
-        layout = self.columns.layout(table, numeric=self.numeric)
+        layout = self._layout(table)
         logger.info("%s is %s.", table.name, described(table, layout))
         if not layout.text:
             sequences, rows = sequences_in(table, layout)
@@ -114,6 +128,18 @@ class _Reader:
             logger.warning("Keeping empty texts: %d, first at %s.", empty, place)
         return self._examples(texts, table, layout)
 
+    def _layout(self, table: Table) -> ExampleLayout:
+        """No indicator may be taken for an input."""
+        trained = self.columns.trained.indicators if self.columns.trained else ()
+        names = self.named or (trained if table.matching(*trained) else ())
+        indicators = tuple(dict.fromkeys(table.find(name, "label") for name in names))
+        if len(indicators) < 2:
+            return self.columns.layout(table, numeric=self.numeric)
+        rest = replace(table, frame=table.frame.drop(columns=list(indicators[1:])))
+        layout = self.columns.layout(rest, numeric=self.numeric)
+        numbered = () if layout.header else tuple(table.columns)
+        return msgspec.structs.replace(layout, indicators=indicators, numbered=numbered)
+
     def arff(self, table: Table) -> Examples:
         """The last attribute is the label, as Weka has it."""
         columns = self.columns
@@ -123,7 +149,7 @@ class _Reader:
 
     def fasttext(self, name: str, content: str) -> Examples:
         self._state(name, "in fastText's format")
-        table = self._in_notation(labelled_lines.fasttext_table(name, content))
+        table = self._in_notation(labelled_lines.fasttext_table(name, content, self.multilabel))
         return self._examples(table.texts("text"), table, ExampleLayout("fasttext"))
 
     def lines(self, name: str, content: str) -> Examples:
@@ -178,13 +204,25 @@ class _Reader:
         if self.numeric:
             answers = values_in(table, column)
         else:
-            answers = np.array(classes_in(table, column, self.classes), object)
+            answers = np.fromiter(self._labels(table, column, layout.indicators), object)
         if rows and layout.series:
             answers = one_for_each(table, column, answers, rows)
         layout = msgspec.structs.replace(layout, decimal_marks=table.decimal_marks)
         if self.numeric:
             return Examples(inputs, None, answers, layout)
         return Examples(inputs, answers.tolist(), None, layout)
+
+    def _labels(self, table: Table, column: str, indicators: Sequence[str]) -> Sequence[Any]:
+        row = 0 if indicators else first_list(table, column, self.classes)
+        if self.multilabel is False and row is not None:
+            raise InputError(
+                f"{table.place(row, column)}: this is a list of labels, but each training example "
+                "had one. Give one label for each example, or train on lists too."
+            )
+        if indicators:
+            return indicated(table, indicators)
+        read = lists_in if self.multilabel or row is not None else classes_in
+        return read(table, column, self.classes)
 
 
 def _require_class_folders(folder: Path, files: list[tuple[str, ...]]) -> None:

@@ -1,5 +1,6 @@
 """Lines that start with their label: `label text`, and fastText's `__label__x text`."""
 
+import json
 import logging
 import re
 from collections import Counter
@@ -33,18 +34,20 @@ def start_with_values(text: str) -> bool:
     return all(is_amount(line.lstrip().partition(" ")[0]) for line in lines)
 
 
-def fasttext_table(name: str, text: str) -> Table:
-    """Columns "label" and "text", from lines with one `__label__` each."""
+def fasttext_table(name: str, text: str, multilabel: bool | None) -> Table:
+    """Columns "label" and "text". If a line has several labels, each line's are a JSON list."""
     lines = _filled_lines(name, text)
+    found = list(map(_FASTTEXT_LABEL.findall, lines.values()))
+    are_lists = max(map(len, found)) > 1 if multilabel is None else multilabel
     rows = []
-    for number, line in lines.items():
-        labels = _FASTTEXT_LABEL.findall(line)
-        if len(labels) != 1:
+    for (number, line), labels in zip(lines.items(), found, strict=True):
+        if len(labels) != 1 and not are_lists:
             raise InputError(
-                f"{name}, line {number}, has {len(labels)} labels, but an example belongs to "
-                f"one class. Give each line exactly one {_FASTTEXT_PREFIX}."
+                f"{name}, line {number}, has {len(labels)} labels, but each example must have "
+                f"one. Give each line exactly one {_FASTTEXT_PREFIX}."
             )
-        rows.append((labels[0], without_fasttext_labels(line)))
+        label = json.dumps(labels) if are_lists else labels[0]
+        rows.append((label, without_fasttext_labels(line)))
     return _table(name, rows, list(lines))
 
 

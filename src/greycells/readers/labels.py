@@ -11,8 +11,6 @@ from greycells.errors import InputError
 from greycells.readers.tables import Table
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:[.,]00?|\.0{4,})?")
-_LIST = re.compile(r"\[(|.*[\s,].*)\]|\(['\"].*,.*\)|\{['\"].*,.*\}", re.DOTALL)
-_BETWEEN_LABELS = re.compile(r"\s*[,;|]\s*")
 
 
 def classes_in(table: Table, column: str, known: Collection[str] = ()) -> list[str]:
@@ -21,20 +19,10 @@ def classes_in(table: Table, column: str, known: Collection[str] = ()) -> list[s
     # macOS writes é as e and an accent, which must not make a second class.
     labels = {cell: unicodedata.normalize("NFC", cell.strip()) for cell in dict.fromkeys(cells)}
     known = set(known)
-    orders: dict[frozenset[str], list[str]] = {}
     for cell, label in labels.items():
         if not label:
             place = table.place(cells.index(cell), column)
             raise InputError(f"{place}: the label is empty. Fill it in, or remove the example.")
-        parts = _BETWEEN_LABELS.split(label)
-        is_reordered = orders.setdefault(frozenset(parts), parts) != parts
-        is_list = _LIST.fullmatch(label) or (is_reordered and not table.is_numeric(column))
-        if is_list and label not in known:
-            raise InputError(
-                f"{table.place(cells.index(cell), column)}: {label!r:.80} is a list of labels, "
-                "but a classifier gives each example one class. Give one label for each example, "
-                "or train a classifier for each label, on a column of 0 and 1."
-            )
     spellings = [*sorted(set(labels.values()), key=lambda s: (len(s), s), reverse=True), *known]
     usual = {_meaning(label): label for label in spellings}
     names = {c: label if label in known else usual[_meaning(label)] for c, label in labels.items()}

@@ -83,7 +83,7 @@ def sequences_in(table: Table, layout: ExampleLayout) -> tuple[list[np.ndarray],
 def one_for_each(table: Table, column: str, labels: np.ndarray, rows: list[Rows]) -> np.ndarray:
     """The label that all the rows of each sequence share."""
     for own in rows:
-        if len(other := own[labels[own] != labels[own[0]]]):
+        if len(other := own[labels[own] != labels[own[:1]]]):
             cells = table.texts(column)
             raise InputError(
                 f"{table.place(other[0], column)}: the label changes within a sequence, from "

@@ -64,6 +64,13 @@ Stride = Annotated[int | None, option("Train on overlapping windows this far apa
 
 Text = Annotated[str | None, option("The column of texts.", "COLUMN")]
 Label = Annotated[str | None, option("The column of answers.", "COLUMN")]
+Labels = Annotated[
+    list[str] | None, option("The column of answers; or, repeated, of 0 and 1 for each.", "COLUMN")
+]
+Embeddings = Annotated[
+    str | None,
+    option("Pretrained vectors: a .vec or GloVe file, or a published model.", "NAME_OR_PATH"),
+]
 Members = Annotated[int | None, option("How many networks answer together.", "N")]
 Decimal = Annotated[
     str | None, option("The decimal mark, . or , where 1.234 is ambiguous.", "MARK")

@@ -56,12 +56,15 @@ class Learning(Protocol):
 class Examples:
     """`inputs` has `sequences`, and `take` for a batch; `answers` is an array, or has `take`.
 
-    Examples in one of the `groups` are never split between training and validation.
+    Examples in one of the `groups` are never split between training and validation. With fewer
+    than `fewest_groups`, nothing is held out. Each is drawn as often as its `weights` say.
     """
 
     inputs: Any
     answers: Any = None
     groups: Which | None = None
+    weights: Array | None = None
+    fewest_groups: int = 2 * FOLDS
 
     def __len__(self) -> int:
         return self.inputs.sequences.batch
@@ -81,6 +84,19 @@ class Examples:
         if isinstance(self.answers, np.ndarray):
             return np.ones_like(which)
         return self.inputs.answer_counts(which)
+
+    def counted(self) -> Which:
+        """Those that have any weight."""
+        return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
+
+    def resampled(self, which: Which, offset: float = 0.5) -> Which:
+        """As many, each as often as its weight says: systematic resampling, from this offset."""
+        if self.weights is None:
+            return which
+        which = np.random.default_rng(0).permutation(which)  # or it may fall in step with a pattern
+        which = which[self.weights[which].argsort(kind="stable")]
+        ends = np.cumsum(self.weights[which])
+        return which[ends.searchsorted((np.arange(len(which)) + offset) / len(which) * ends[-1])]
 
     def pieces(self, which: Which | None = None) -> Iterator[Which]:
         """In order, few enough at a time to bound the memory."""
@@ -217,20 +233,22 @@ def groups_of(items: Sequence[Hashable]) -> Which:
 
 def folds(examples: Examples, members: int, seed: int) -> list[tuple[Which, Which]]:
     """For each member, what it learns from and what it is validated on."""
-    everything = np.arange(len(examples))
-    groups = everything if examples.groups is None else examples.groups
+    everything = examples.counted()
+    groups = everything if examples.groups is None else examples.groups[everything]
+    groups = np.unique(groups, return_inverse=True)[1]
     count = int(groups.max()) + 1
-    if count < 2 * FOLDS:  # too few to spare any
+    if count < examples.fewest_groups:  # too few to spare any
         return [(everything, everything)] * members
     rank = np.random.default_rng([seed, 2]).permutation(count)
     answers = examples.answers
     are_classes = isinstance(answers, np.ndarray) and answers.dtype.kind == "i"
     if are_classes:  # each fold has its share of each
         classes = np.zeros(count, np.int64)
-        classes[groups] = answers
+        classes[groups] = answers[everything]
         rank[np.lexsort((rank, classes))] = np.arange(count)
-    fold = rank[groups] % max(FOLDS, len(examples) // MOST_HELD_OUT)
-    return [(everything[fold != member], everything[fold == member]) for member in range(members)]
+    fold = rank[groups] % max(FOLDS, len(everything) // MOST_HELD_OUT)
+    held_out = (fold == member % count for member in range(members))
+    return [(everything[~own], everything[own]) for own in held_out]
 
 
 @dataclass(frozen=True)
@@ -269,9 +287,10 @@ def hold_out(
     """What each member learns from, and is validated on: a fold, unless `valid` is given."""
     if valid is None:
         shares, which = zip(*folds(examples, members, seed), strict=True)
-        return shares, HeldOut(examples, which, examples, len(shares[0]) == len(examples))
+        is_all = np.array_equal(shares[0], which[0])
+        return shares, HeldOut(examples, list(map(examples.resampled, which)), examples, is_all)
     which = (np.arange(len(valid)),) * members
-    return (np.arange(len(examples)),) * members, HeldOut(valid, which, examples)
+    return (examples.counted(),) * members, HeldOut(valid, which, examples)
 
 
 class Members(Protocol):
@@ -301,12 +320,15 @@ class ExamplesObjective:
         self.batch_size = min(hparams.batch_size, *map(len, shares))
         self.steps_per_epoch = len(shares[0]) / self.batch_size
         self.positions = self.batch_size * examples.inputs.sequences.positions / len(examples)
+        self._epochs: dict[int, tuple[int, Which]] = {}
 
     def learn(self, step: int, rng: np.random.Generator, gradients: Array) -> StepOutput:
         tape, total = Tape(self.ensemble.backend, gradients, rng), 0.0
         draws = step * self.batch_size + np.arange(self.batch_size)
         weights: dict[Parameter, float] = {}
         for index, (scope, share) in enumerate(zip(self.ensemble.scopes, self.shares, strict=True)):
+            if self.examples.weights is not None:
+                share = self._resampled(index, int(draws[0]) // len(share))
             which, weight = share[shuffled(draws, len(share), self.seed + index)], 1.0
             rows = slice(0, None)
             if self.ranks.link:
@@ -317,6 +339,13 @@ class ExamplesObjective:
             total += weight * self.ensemble.mean_loss(tape, scope, batch)
             tape.backward()
         return StepOutput(total / len(self.shares), self.batch_size, tape.sparse_rows(), weights)
+
+    def _resampled(self, member: int, epoch: int) -> Which:
+        """A member's weighted examples, which are drawn anew for each epoch."""
+        if member not in self._epochs or self._epochs[member][0] != epoch:
+            offset = np.random.default_rng([self.seed, member, epoch]).random()
+            self._epochs[member] = epoch, self.examples.resampled(self.shares[member], offset)
+        return self._epochs[member][1]
 
     def carried(self) -> dict[str, Array]:
         return {}

@@ -346,7 +346,9 @@ class Estimator(ABC):
         if checkpoints.resumed:
             before = earlier.record_.schedule
             if checkpoints.has_new_limits(self.given()):
-                return replace(before, steps=fresh.steps, seconds=fresh.seconds)
+                return replace(
+                    before, steps=fresh.steps, seconds=fresh.seconds, most_steps=fresh.most_steps
+                )
             return before
         if self.learning_rate:
             return fresh

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from greycells.backends.compile_time import seconds_compiling
 from greycells.backends.protocol import Array
@@ -16,12 +17,14 @@ from greycells.training.progress import Callback, Progress
 from greycells.training.ranks import current_ranks
 from greycells.training.records import RunningSums, Snapshot, TrainerState, TrainingRecord
 from greycells.training.reducer import GradientReducer
-from greycells.training.schedule import Schedule
+from greycells.training.schedule import DECAY, Schedule
 from greycells.training.signals import interrupts_deferred
 
 HISTORY = 100  # entries for a whole run
 PATIENCE = 3  # validations without a better loss, after which the run winds down early
 WIND_DOWN = 0.15  # of the run so far, over which the learning rate then falls to nothing
+STRETCH = 1.5  # times as many steps, for a run that is still improving when its rate should fall
+WORTH_STRETCHING = 0.01, 0.03  # the least gain over the last third: in nats, and as a share
 BAD_STEPS = 25  # in a row, after which training has diverged for good
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 3.0, 0.02  # as often as both allow
 
@@ -122,7 +125,23 @@ class Trainer:
         if valid_loss is not None or int(state.done * HISTORY) > int(before * HISTORY):
             state.history.append(progress)
             state.since_entry = RunningSums()
+        if valid_loss is not None and self._is_too_short():
+            steps = min(schedule.most_steps, round(STRETCH * (schedule.steps or 0)))
+            self.schedule = replace(schedule, steps=steps)
+            state.done = self.schedule.done(state.step, next_end)
+            state.validations = int(state.done * schedule.validations)
         return progress, Requests(*map(bool, requests))
+
+    def _is_too_short(self) -> bool:
+        """Whether the learning rate is about to decay, though the loss is still falling fast."""
+        state, schedule = self.state, self.schedule
+        is_at_decay = state.validations == math.ceil((1 - DECAY) * schedule.validations)
+        has_room = schedule.most_steps > (schedule.steps or math.inf) and not self.finished
+        if not (is_at_decay and has_room and state.is_held_out and state.winding_down is None):
+            return False
+        losses = [entry.valid_loss for entry in state.history if entry.step < 0.7 * state.step]
+        earlier, (nats, share) = min(filter(None, losses), default=0.0), WORTH_STRETCHING
+        return earlier - (state.best_loss or 0.0) > max(nats, share * earlier)
 
     def _rate(self, done: float) -> float:
         began = self.state.winding_down
@@ -150,10 +169,11 @@ class Trainer:
         state, sums = self.state, self.state.since_entry
         steps = sums.steps
         seconds = state.seconds - (state.history[-1].seconds if state.history else 0.0)
+        done = max(state.done, state.history[-1].done if state.history else 0.0)  # if stretched
         return Progress(
             step=state.step,
             epoch=state.step / self.objective.steps_per_epoch,
-            done=1.0 if self.finished else state.done,
+            done=1.0 if self.finished else done,
             seconds=state.seconds,
             items_per_second=sums.items / max(seconds, 1e-9),
             learning_rate=rate,

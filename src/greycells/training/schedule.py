@@ -12,7 +12,10 @@ WARMUP, DECAY = 0.02, 0.6  # shares of the run
 
 
 class Schedule(Struct, frozen=True):
-    """A run ends after `steps` or `seconds`, whichever comes first; at least one is set."""
+    """A run ends after `steps` or `seconds`, whichever comes first; at least one is set.
+
+    With `most_steps`, it grows up to that length for as long as validation improves.
+    """
 
     steps: Count | None
     seconds: Amount | None
@@ -20,6 +23,7 @@ class Schedule(Struct, frozen=True):
     weight_decay: Amount
     max_precondition_size: Count  # see Soap
     validations: Count
+    most_steps: Count = 0
 
     def __post_init__(self) -> None:
         require(self.steps or self.seconds, "A schedule needs a limit in steps or in seconds")

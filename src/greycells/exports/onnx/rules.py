@@ -14,6 +14,7 @@ from greycells.exports.onnx.steps import Steps
 from greycells.exports.scaling import OuterScaling
 from greycells.graph.node import ordered
 from greycells.networks import operations as ops
+from greycells.networks.operations.bags import TINY
 from greycells.networks.operations.elementwise import argument
 from greycells.networks.operations.inputs import WILDEST
 from greycells.networks.operations.log_mel import FLOOR
@@ -25,7 +26,7 @@ VECTOR = ":vector"  # ends the name of a network's learned vector, which an inpu
 
 
 class Bags(NamedTuple):
-    ids: str  # (time, batch, features)
+    ids: str  # (time, batch, features), or (batch, features) with one bag for each sequence
     scales: str
 
 
@@ -90,8 +91,33 @@ def _embedding(at: Site, op: ops.Embedding, ids: str | Bags) -> str:
     onnx, table = at.onnx, at.weight(f"{op.name}.weight")
     if isinstance(ids, str):
         return onnx("Gather", table, ids)
-    sums = onnx("MatMul", onnx("Unsqueeze", ids.scales, [2]), onnx("Gather", table, ids.ids))
-    return onnx("Squeeze", sums, [2])
+    sums = onnx("MatMul", onnx("Unsqueeze", ids.scales, [-2]), onnx("Gather", table, ids.ids))
+    return onnx("Squeeze", sums, [-2])
+
+
+def _bag_slice(at: Site, op: ops.BagSlice, x: Bags) -> Bags:
+    onnx, ids = at.onnx, at.onnx("Sub", x.ids, op.start)
+    kept = onnx("And", onnx("GreaterOrEqual", ids, 0), onnx("Less", x.ids, op.stop))
+    return Bags(onnx("Where", kept, ids, 0), onnx("Where", kept, x.scales, 0.0))
+
+
+def _tf_idf(at: Site, op: ops.TfIdf, x: Bags) -> Bags:
+    """Each occurrence of an id keeps its place, and gets its share of the id's weight."""
+    onnx, steps = at.onnx, at.steps
+    ids, scales = (onnx("Flatten", onnx.swap(each)) for each in (x.ids, steps.masked(x.scales)))
+    rows = onnx("Unsqueeze", onnx("Range", 0, onnx("Squeeze", steps.batch), 1), [1])
+    keys = onnx("Reshape", onnx("Add", ids, onnx("Mul", rows, at.width)), [-1])
+    distinct, _, places = onnx.several(3, "Unique", keys)
+    zeros, flat = onnx("Expand", 0.0, onnx("Shape", distinct)), onnx("Reshape", scales, [-1])
+    totals = onnx("ScatterElements", zeros, places, flat, reduction="add")
+    totals = onnx("Reshape", onnx("Gather", totals, places), onnx("Shape", ids))
+
+    idf = onnx("Gather", np.append(op.idf, np.float32(0))[at.declared], ids)
+    weighted = onnx("Mul", scales, idf)
+    squared_length = onnx("ReduceSum", onnx("Mul", weighted, idf), [1])
+    divisor = onnx("Mul", onnx("Add", totals, TINY), onnx("Add", squared_length, TINY))
+    terms = onnx("Gather", at.declared.clip(0), ids)
+    return Bags(terms, onnx("Div", weighted, onnx("Sqrt", divisor)))
 
 
 def _skip_zeros(at: Site, op: ops.SkipZeros, ids: str) -> str:
@@ -365,6 +391,8 @@ RULES: dict[type, Callable[..., Any]] = {
     ops.Rescale: _rescale,
     ops.Vector: _vector,
     ops.Constant: _constant,
+    ops.BagSlice: _bag_slice,
+    ops.TfIdf: _tf_idf,
     ops.Embedding: _embedding,
     ops.SkipZeros: _skip_zeros,
     ops.Linear: _linear,

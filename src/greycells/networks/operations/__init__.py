@@ -1,6 +1,7 @@
 """The operations that a graph is made of. Each is defined once, in a file with its relatives."""
 
 from greycells.networks.operations.attention import Attention
+from greycells.networks.operations.bags import BagSlice, TfIdf
 from greycells.networks.operations.base import Operation
 from greycells.networks.operations.convolution import Convolution, Stride
 from greycells.networks.operations.dropout import Dropout
@@ -19,16 +20,17 @@ from greycells.networks.operations.taps import Taps
 from greycells.networks.operations.time import Broadcast, Flatten, Flip, Last, Tail, Unflatten
 
 __all__ = [
-    "Attention", "Broadcast", "Concat", "Constant", "Convolution", "Dropout", "Elementwise",
-    "Embedding", "FinalState", "Flatten", "Flip", "HoldSteps", "Input", "KeptSteps", "Last",
-    "Linear", "LogMel", "Norm", "Operation", "Pool", "Recurrence", "Repeat", "Rescale", "SkipZeros",
-    "Slice", "Softmax", "Standardize", "StartedRecurrence", "Stored", "Stride", "Sum", "Tail",
-    "TakeSteps", "Taps", "Unflatten", "Vector",
+    "Attention", "BagSlice", "Broadcast", "Concat", "Constant", "Convolution", "Dropout",
+    "Elementwise", "Embedding", "FinalState", "Flatten", "Flip", "HoldSteps", "Input", "KeptSteps",
+    "Last", "Linear", "LogMel", "Norm", "Operation", "Pool", "Recurrence", "Repeat", "Rescale",
+    "SkipZeros", "Slice", "Softmax", "Standardize", "StartedRecurrence", "Stored", "Stride", "Sum",
+    "Tail", "TakeSteps", "Taps", "TfIdf", "Unflatten", "Vector",
 ]  # fmt: skip
 
 # Those that a model file may hold. Losses join a graph only to train it.
 Stored = (
     (Input | Standardize | LogMel | Rescale | Vector | Constant)
+    | (BagSlice | TfIdf)
     | (Embedding | SkipZeros | Linear | Convolution | Stride | Recurrence | Attention)
     | (Elementwise | Norm | Softmax | Dropout | Slice | Concat | Repeat | Sum)
     | (Pool | Last | Tail | Flatten | Unflatten | Flip | Broadcast)

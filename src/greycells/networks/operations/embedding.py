@@ -42,6 +42,7 @@ class Embedding(Operation, frozen=True):
     size: Size
     deviation: Start = 1.0
     sparse: bool = False
+    trainable: bool = True
 
     def type(self, ids: Type) -> Type:
         if ids.kind not in ("tokens", "bags"):
@@ -58,7 +59,10 @@ class Embedding(Operation, frozen=True):
 
     def declare(self, parameters: Parameters, ids: Type) -> Table:
         pieces = {f"{self.name}.weight": normal(self.deviation)}
-        return Table(parameters, parameters.matrix(pieces, self.tokens, self.size, by_token=True))
+        weight = parameters.matrix(
+            pieces, self.tokens, self.size, by_token=True, trainable=self.trainable
+        )
+        return Table(parameters, weight)
 
     def forward(self, tape: Tape, table: Table, ids: Tensor) -> Tensor:
         backend, given = tape.backend, ids.value
@@ -66,7 +70,7 @@ class Embedding(Operation, frozen=True):
         bags: Any = given
 
         def backward(gradient: Array) -> None:
-            if tape.gradients is None:
+            if tape.gradients is None or not self.trainable:
                 return
             d_table = table.weight.of(tape.gradients)
             if is_bags:
@@ -76,7 +80,9 @@ class Embedding(Operation, frozen=True):
             else:
                 backend.add_rows(d_table, gradient, given)
 
-        tape.use_rows(table.weight, (bags.features if is_bags else given) if self.sparse else None)
+        used = bags.features if is_bags else given
+        if self.trainable:
+            tape.use_rows(table.weight, used if self.sparse else None)
         if not is_bags:
             return tape.record(backend.take_rows(table.rows, given), ids.steps, backward)
         rows = zeros(backend, ids.steps.sequences.positions, self.size)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from greycells.tasks.commands import examples
 from greycells.tasks.commands.training import Training, with_training_options
 from greycells.terminal import options
-from greycells.terminal.options import file
+from greycells.terminal.options import file, option
 from greycells.terminal.requests import PredictRequest
 
 
@@ -16,12 +16,16 @@ def train(
     training: Training,
     path: Annotated[Path, file("A table, labelled lines, a folder of classes, .ts or ARFF.")],
     text: options.Text = None,
-    label: options.Label = None,
+    label: options.Labels = None,
     series: examples.Series = None,
     input: examples.Input = None,
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     members: options.Members = None,
+    embeddings: options.Embeddings = None,
+    svm: Annotated[
+        bool | None, option("Whether a linear model of texts answers too.", None, "--svm/--no-svm")
+    ] = None,
     reservoir_size: examples.ReservoirSize = None,
     causal: examples.Causal = False,
 ) -> None:
@@ -29,7 +33,7 @@ def train(
     from greycells.tasks.classify.model import Classifier
 
     own = {"members": members, "reservoir_size": reservoir_size, "causal": causal}
-    model = training.model(Classifier, own)
+    model = training.model(Classifier, own | {"embeddings": embeddings, "svm": svm})
     reading = {"text": text, "label": label, "series": series, "input": input}
     examples.train(training, model, path, **reading, decimal=decimal, sheet=sheet)
 
@@ -38,9 +42,14 @@ def predict(model: Any, request: PredictRequest, text: str | None = None) -> Ite
     classes = model.classes_.tolist()
     for batch in examples.inputs(model, request, text):
         for row in model.predict_proba(batch):
-            label = classes[row.argmax()]
             probabilities = dict(zip(classes, row.tolist(), strict=True))
-            yield request.line(str(label), label=label, probabilities=probabilities)
+            if model.multilabel_:
+                labels = [label for label, share in probabilities.items() if share > 0.5]
+                plain = ", ".join(map(str, labels))
+                yield request.line(plain, labels=labels, probabilities=probabilities)
+            else:
+                label = classes[row.argmax()]
+                yield request.line(str(label), label=label, probabilities=probabilities)
 
 
 evaluate = examples.evaluate

@@ -10,6 +10,7 @@ from greycells.tasks.supervised.exporting import feed_items, input_metadata
 
 def exportable(model: Classifier) -> Exportable:
     metadata = input_metadata(model.reader_) | {"labels": model.schema_.classes}
+    metadata |= {"multilabel": True} if model.multilabel_ else {}
     return Exportable(model.kind, model.executor_, metadata)
 
 

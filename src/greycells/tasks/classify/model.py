@@ -1,13 +1,12 @@
-"""`Classifier`: one label for each text or numeric sequence."""
+"""`Classifier`: a label, or several, for each text or numeric sequence."""
 
 from __future__ import annotations
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self, Unpack
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, Self, Unpack
 
 import numpy as np
 from msgspec import Meta
@@ -21,8 +20,11 @@ from greycells.networks.types import SEQUENCE
 from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.names import note_near_duplicates
 from greycells.storage.structs import Finite, require
+from greycells.tasks.classify import multilabel
+from greycells.tasks.classify.labels import LabelSets, one_label_each
 from greycells.tasks.classify.metrics import compare_with_commonest, confusion, macro_f1
 from greycells.tasks.classify.network import classifier, require_classifier
+from greycells.tasks.classify.texts import TextClassifier
 from greycells.tasks.summary import counted, listed_counts, shown
 from greycells.tasks.supervised.calibration import (
     best_scale,
@@ -34,7 +36,6 @@ from greycells.tasks.supervised.continuous import as_in_a_stream
 from greycells.tasks.supervised.defaults import for_numbers, pooled_defaults
 from greycells.tasks.supervised.feeding import cross_entropy
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
-from greycells.tasks.supervised.pooled import Pooled
 from greycells.tasks.supervised.reading import (
     InputSchema,
     Items,
@@ -44,13 +45,14 @@ from greycells.tasks.supervised.reading import (
     same_length,
     study_inputs,
 )
+from greycells.tasks.supervised.weighting import Weighting
 from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, Which
 from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Validation
 
 UNBALANCED = 3  # times as many in the commonest class as in the median one, or in the other
 
-Labelled = tuple[Items, list[Any]]
+Labelled = tuple[Items, list[Any] | LabelSets]
 
 logger = logging.getLogger("greycells")
 
@@ -58,6 +60,7 @@ logger = logging.getLogger("greycells")
 class ClassifySchema(InputSchema, frozen=True, kw_only=True):
     classes: list[str | bool | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | Finite]
     counts: list[Annotated[int, Meta(ge=1, le=2**60)]]  # of each class in the training data
+    form: Literal["label", "lists", "indicators"] = "label"  # of y, and so of the predictions
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,23 +71,43 @@ class ClassifySchema(InputSchema, frozen=True, kw_only=True):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
+class Classifier(TextClassifier[Labelled, ExampleLayout]):
     """X is strings, a (batch, time, features) array, or a list of (time, features) arrays.
 
     causal: whether it reads only forward, and learns to forget earlier events, so as to stream
     """
 
     kind: ClassVar[str] = "classify"
-    fixed_by_init: ClassVar[tuple[str, ...]] = (*Pooled.fixed_by_init, "causal")
+    fixed_by_init: ClassVar[tuple[str, ...]] = (*TextClassifier.fixed_by_init, "causal")
     schema_type: ClassVar[Any] = ClassifySchema
     layout_type: ClassVar[Any] = ExampleLayout
 
     causal: bool = False
 
+    schema_: ClassifySchema = field(init=False)
+
     def fit(
-        self, X: Any, y: Any, *, valid: tuple[Any, Any] | None = None, **options: Unpack[RunOptions]
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        valid: tuple[Any, Any] | None = None,
+        **options: Unpack[RunOptions],
     ) -> Self:
-        return self._fit(_labelled(X, y), read_valid(valid, _labelled), options)
+        """y has a label for each example; or a list of labels, or a row of an indicator matrix.
+
+        sample_weight: how much each example counts
+        groups:        each example's author, say; a group is held out for validation as a whole
+        """
+        data = _labelled(X, y)
+        weighting = Weighting.of(len(data[0]), sample_weight, groups)
+        return self._fit_weighted(data, read_valid(valid, _labelled), weighting, options)
+
+    @property
+    def multilabel_(self) -> bool:
+        return self.schema_.form != "label"
 
     def predict_proba(self, X: Any) -> Array:
         """(examples, classes), in the order of `classes_`."""
@@ -92,11 +115,17 @@ class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
         items = as_items(X)
         probabilities = np.empty((len(items), len(self.classes_)))
         for which, logits in self._calibrated_logits(items):
-            probabilities[which] = np.exp(log_softmax(logits))
+            logs = -np.logaddexp(0, -logits) if self.multilabel_ else log_softmax(logits)
+            probabilities[which] = np.exp(logs)
         return probabilities
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Any:
+        """In the form that y had: an array of labels, lists of labels, or an indicator matrix."""
         self._require_fitted()
+        if self.schema_.form == "lists":
+            return [self.classes_[row].tolist() for row in self.predict_proba(X) > 0.5]
+        if self.schema_.form == "indicators":
+            return (self.predict_proba(X) > 0.5).astype(int)
         items = as_items(X)
         best = np.empty(len(items), np.intp)
         for which, logits in self._calibrated_logits(items):
@@ -108,11 +137,19 @@ class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
         return self._causal_stream(**options)
 
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
-        """`accuracy`, `macro_f1`, and `confusion[label][prediction]`, a count."""
+        """`accuracy`, `macro_f1`, and `confusion[label][prediction]`, a count.
+
+        With several labels: `micro_f1`, `macro_f1`, and the `accuracy` of whole sets of labels.
+        """
+        self._require_fitted()
         items, labels = _labelled(X, y)
+        if isinstance(labels := self._in_own_form(labels), LabelSets):
+            matrix, unseen = labels.matrix(self.schema_.classes)
+            _note_unseen(unseen)
+            chosen = np.pad(self.predict_proba(items) > 0.5, ((0, 0), (0, len(unseen))))
+            return multilabel.label_scores(matrix, chosen)
         predicted = self.predict(items).tolist()
-        if unseen := sorted(set(labels) - set(self.classes_.tolist()), key=str):
-            logger.warning("Training never saw the label(s) %s: they count as wrong.", unseen[:5])
+        _note_unseen(unseen := sorted(set(labels) - set(self.classes_.tolist()), key=str))
         names = [*self.classes_.tolist(), *unseen]
         index = {name: i for i, name in enumerate(names)}
         wanted, given = (np.array([index[name] for name in side]) for side in (labels, predicted))
@@ -123,13 +160,14 @@ class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
         }
 
     def score(self, X: Any, y: Any) -> float:
-        return self.evaluate(X, y)["accuracy"]
+        result = self.evaluate(X, y)
+        return result.get("micro_f1", result["accuracy"])
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags
 
         tags = super().__sklearn_tags__()
-        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_label=True)
         return tags
 
     def _calibrated_logits(self, items: Items) -> Iterator[tuple[Which, Array]]:
@@ -140,8 +178,25 @@ class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
         for which in filter(len, examples.pieces()):
             yield which, self._forward(examples, ["logits"], which).astype(np.float64)
 
+    def _in_own_form(self, labels: list[Any] | LabelSets) -> list[Any] | LabelSets:
+        if not isinstance(labels, LabelSets):
+            return LabelSets([[label] for label in labels]) if self.multilabel_ else labels
+        if not self.multilabel_:
+            raise InputError("This model gives each example one label. Give y one for each too.")
+        return labels
+
     def _study(self, data: Labelled) -> ClassifySchema:
         items, labels = data
+        if isinstance(labels, LabelSets):
+            answers = multilabel.study_labels(labels)
+        else:
+            answers = self._study_classes(labels)
+        schema: ClassifySchema = self._with_pretrained(
+            ClassifySchema(**answers, **study_inputs(items))
+        )
+        return schema
+
+    def _study_classes(self, labels: list[Any]) -> dict[str, Any]:
         classes, counts = np.unique(labels, return_counts=True)
         if len(classes) == 1:
             raise InputError(
@@ -154,9 +209,7 @@ class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
                 "the label column; to predict numbers, train a regressor."
             )
         note_near_duplicates(labels, "classes")
-        return ClassifySchema(
-            classes=classes.tolist(), counts=counts.tolist(), **study_inputs(items)
-        )
+        return {"classes": classes.tolist(), "counts": counts.tolist()}
 
     def _use(self, schema: ClassifySchema) -> None:
         super()._use(schema)
@@ -164,27 +217,35 @@ class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
         self._rarity = np.log(max(schema.counts) / np.array(schema.counts))
 
     def _encode(self, data: Labelled) -> Examples:
-        items, labels = data
+        items, labels = data[0], self._in_own_form(data[1])
         index = {name: i for i, name in enumerate(self.classes_.tolist())}
-        if unseen := [label for label in labels if label not in index]:
+        if isinstance(labels, LabelSets):
+            answers, unseen = labels.matrix(list(index))
+        else:
+            answers = np.array([index.get(label, 0) for label in labels], np.int32)
+            unseen = [label for label in labels if label not in index]
+        if unseen:
             raise InputError(
                 f"The label {unseen[0]!r} is not among those of the training data, or of the init "
                 f"model: {', '.join(map(repr, list(index)[:10]))}. Correct it or leave it out."
             )
-        classes = np.array([index[label] for label in labels], np.int32)
-        return Examples(self.reader_.encode(items), classes, self.reader_.groups(items))
+        return Examples(self.reader_.encode(items), answers, self.reader_.groups(items))
 
     def _defaults(self, examples: Examples) -> Hyperparameters:
         hparams = pooled_defaults(examples, bool(self.reader_.words), noisy=True)
+        self._log_odds = multilabel.log_odds(examples.answers) if self.multilabel_ else None
         if self.reader_.words:
-            return hparams
+            return self._for_texts(hparams, examples)
         return for_numbers(hparams, examples, self.causal, self.network is not None)
 
     def _graph(self) -> Graph:
-        return classifier(self.reader_.source, self._body(), self.hyperparameters_, self._rarity)
+        answers = self._rarity, self._log_odds, self._tf_idf
+        return classifier(self.reader_.source, self._body(), self.hyperparameters_, *answers)
 
     def _check_graph(self, graph: Graph) -> None:
-        require_classifier(graph, self.reader_.source, self._scopes, len(self.classes_))
+        require_classifier(
+            graph, self.reader_.source, self._scopes, len(self.classes_), self._has_svm
+        )
 
     def _feed(self, batch: Batch) -> dict[str, Tensor]:
         if self.hyperparameters_.causal and self.reader_.numbers:
@@ -192,16 +253,23 @@ class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
         return self.reader_.feed(batch, self.hyperparameters_.dropout)
 
     def _loss(self) -> Loss:
+        if self.multilabel_:
+            return multilabel.label_loss(len(self.classes_))
         return cross_entropy(len(self.classes_), SEQUENCE)
 
     def _readout_targets(self, examples: Examples, which: Which) -> Array:
+        if self.multilabel_:
+            return 2.0 * examples.answers[which] - 1
         return (examples.answers[which, None] == np.arange(len(self.classes_))).astype(float)
 
+    def _choices(self, logits: Array, wanted: Array) -> tuple[Array, Indices]:
+        return multilabel.as_two_classes(logits, wanted) if self.multilabel_ else (logits, wanted)
+
     def _surprise(self, outputs: Array, wanted: Array) -> float:
-        return log_loss(outputs, wanted)
+        return log_loss(*self._choices(outputs, wanted))
 
     def _best_scale(self, outputs: Array, wanted: Array) -> float:
-        return best_scale(outputs, wanted)
+        return best_scale(*self._choices(outputs, wanted))
 
     def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         """With unbalanced classes, the logits of rare ones are raised (Menon et al., 2021).
@@ -209,6 +277,8 @@ class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
         The amount of this logit adjustment is chosen for the best sum of accuracy and macro F1.
         """
         logits, wanted = self._held_out_outputs(ensemble, held_out), held_out.answers()
+        if self.multilabel_:
+            return multilabel.validate(ensemble, logits, wanted, held_out.training.answers)
         loss, temperature = best_temperature(logits, wanted)
 
         def predicted(adjustment: float) -> Indices:
@@ -219,14 +289,23 @@ class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
             return float(np.mean(given == wanted)) + macro_f1(wanted, given) - 0.02 * adjustment
 
         unbalanced = bool(np.sort(self._rarity)[len(self._rarity) // 2] > np.log(UNBALANCED))
-        adjustment = max((0.0, 0.25, 0.5, 0.75, 1.0), key=quality) if unbalanced else 0.0
+        adjusts = unbalanced and held_out.training.weights is None  # weights say what counts
+        adjustment = max((0.0, 0.25, 0.5, 0.75, 1.0), key=quality) if adjusts else 0.0
         ensemble.calibrate(log_temperature=np.log(temperature), logit_adjustment=adjustment)
         trained_on, given = held_out.training.answers, predicted(adjustment)
         return Validation(loss, compare_with_commonest(wanted, given, trained_on, unbalanced))
 
     def _describe(self, data: Labelled, examples: Examples) -> list[str]:
         items, labels = data
-        (inputs, first), counts = describe_inputs(items, examples.inputs), Counter(labels)
+        inputs, first = describe_inputs(items, examples.inputs)
+        if isinstance(labels, LabelSets):
+            counts = Counter(labels.counts())
+            return [
+                inputs,
+                f"{counted(len(counts), 'label')}, any number for each: {listed_counts(counts)}.",
+                f"For example: {first} -> [{', '.join(map(shown, labels.sets[0]))}]",
+            ]
+        counts = Counter(labels)
         return [
             inputs,
             f"{counted(len(counts), 'class', 'classes')}: {listed_counts(counts)}.",
@@ -234,24 +313,17 @@ class Classifier(Pooled[Labelled, ClassifySchema, ExampleLayout]):
         ]
 
     def _facts(self) -> dict[str, Any]:
-        return {**self.reader_.facts(), "classes": self.classes_.tolist()}
+        several = {"multilabel": True} if self.multilabel_ else {}
+        return {**self.reader_.facts(), "classes": self.classes_.tolist(), **several}
+
+
+def _note_unseen(labels: list[Any]) -> None:
+    if labels:
+        logger.warning("Training never saw the label(s) %s: they count as wrong.", labels[:5])
 
 
 def _labelled(X: Any, y: Any) -> Labelled:
-    items, labels = as_items(X), np.asarray(y, object)
-    if labels.ndim != 1:
-        raise InputError(
-            f"y must hold one label for each example, but has the shape {labels.shape}."
-        )
-    same_length(items, labels.tolist())
-    plain = [label.item() if isinstance(label, np.generic) else label for label in labels]
-    for index, label in enumerate(plain):
-        is_label = isinstance(label, str) or (isinstance(label, int | float) and _fits(label))
-        if not is_label or isinstance(label, str) != isinstance(plain[0], str):
-            raise InputError(f"y[{index}] is {label!r}. Labels must be all strings or all numbers.")
-    return items, plain
-
-
-def _fits(number: float) -> bool:
-    """Whether a model file can hold it as a class."""
-    return abs(number) < 2**63 if isinstance(number, int) else math.isfinite(number)
+    items, y = as_items(X), list(y) if isinstance(y, Iterator) else y
+    labels = LabelSets.of(y) or one_label_each(y)
+    same_length(items, labels.sets if isinstance(labels, LabelSets) else labels)
+    return items, labels

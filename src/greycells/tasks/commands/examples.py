@@ -29,9 +29,11 @@ def train(training: Training, model: Any, path: Path, **given: Any) -> None:
     examples, valid = read_examples(path, **given), None
     model.layout_ = examples.layout
     if training.valid:
-        classes = set(examples.labels or ())
+        labels, given["multilabel"] = examples.labels or (), examples.multilabel
+        classes = set().union(*labels) if examples.multilabel else set(labels)
         valid = read_examples(training.valid, layout=examples.layout, classes=classes, **given)
-    training.run(model, examples.pair, valid and valid.pair, [path])
+    read = [path, model.get_params().get("embeddings")]
+    training.run(model, examples.pair, valid and valid.pair, read)
 
 
 def inputs(model: Any, request: PredictRequest, text: str | None) -> Iterator[Any]:
@@ -54,7 +56,7 @@ def evaluate(
     model: Any,
     request: EvaluateRequest,
     text: str | None = None,
-    label: str | None = None,
+    label: str | list[str] | None = None,
     sheet: str | None = None,
 ) -> Any:
     from greycells.readers.labelled import read_examples
@@ -68,9 +70,13 @@ def evaluate(
         sheet=sheet,
         layout=model.layout_,
         classes=_class_names(model),
+        multilabel=getattr(model, "multilabel_", False),
     )
     if examples.labels is None:
         return model.evaluate(*examples.pair)
+    if examples.multilabel:
+        lists = [_as_classes(list(own), model.classes_) for own in examples.labels]
+        return model.evaluate(examples.inputs, list(map(set, lists)))
     return model.evaluate(examples.inputs, _as_classes(examples.labels, model.classes_))
 
 

@@ -38,6 +38,7 @@ from greycells.tasks.supervised.reading import (
     study_inputs,
 )
 from greycells.tasks.supervised.scaling import Scaling, is_constant
+from greycells.tasks.supervised.weighting import Weighting
 from greycells.tasks.task import bidirectional
 from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, Which
 from greycells.training.estimator import RunOptions, read_valid
@@ -67,9 +68,19 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
             raise InputError(f"per_step must be True, False or None, but got {self.per_step!r}.")
 
     def fit(
-        self, X: Any, y: Any, *, valid: tuple[Any, Any] | None = None, **options: Unpack[RunOptions]
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        valid: tuple[Any, Any] | None = None,
+        **options: Unpack[RunOptions],
     ) -> Self:
-        return self._fit(Paired.of(X, y), read_valid(valid, Paired.of), options)
+        """`sample_weight` and `groups` are as for `Classifier`."""
+        data = Paired.of(X, y)
+        weighting = Weighting.of(len(data.items), sample_weight, groups)
+        return self._fit_weighted(data, read_valid(valid, Paired.of), weighting, options)
 
     def predict(self, X: Any) -> Any:
         """Shaped as y was; per step, a list of arrays unless X is one array."""
@@ -197,6 +208,11 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
     def _objective(self, learner: Executor, examples: Examples, valid: Examples | None) -> Any:
         if not self._is_signal(examples):
             return super()._objective(learner, examples, valid)
+        if self._weighting.is_given:
+            raise InputError(
+                "Long signals are learned in windows, which take no sample_weight or groups. "
+                "Leave those out, and give the signals to validate on as valid."
+            )
         blocks = signals.blocks_of(examples)
         if valid is None:
             chosen = blocks.spread(min(blocks.tokens // 10, 100_000))

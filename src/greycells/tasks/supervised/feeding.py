@@ -48,19 +48,19 @@ def cross_entropy(classes: int, axis: Axis) -> Loss:
     def loss(p: NetworkParameters, logits: Node, y: Node) -> Node:
         return losses.cross_entropy(logits, y)
 
-    return Loss(loss, {"y": ops.Input(classes, "tokens", axis.name)}, _feed_answers)
+    return Loss(loss, {"y": ops.Input(classes, "tokens", axis.name)}, feed_answers)
 
 
 def squared_error(outputs: int, axis: Axis) -> Loss:
     def loss(p: NetworkParameters, predicted: Node, y: Node) -> Node:
         return applied(MeanLoss(), losses.mse(predicted, y))
 
-    return Loss(loss, {"y": ops.Input(outputs, axis=axis.name)}, _feed_answers)
+    return Loss(loss, {"y": ops.Input(outputs, axis=axis.name)}, feed_answers)
 
 
-def _feed_answers(batch: Batch) -> dict[str, Tensor]:
+def feed_answers(batch: Batch) -> dict[str, Tensor]:
     answers = batch.examples.answers_of(batch.which)
     values = answers.values if isinstance(answers, Ragged) else answers
-    if values.dtype.kind == "f":
+    if values.dtype.kind in "fb":
         values = values.astype(batch.backend.dtype, copy=False)
     return {"y": Tensor(values, needs_gradient=False)}

@@ -29,3 +29,4 @@ class Hyperparameters(Struct, frozen=True):
     length: Count = 0  # of a typical numeric sequence that has one answer
     stride: Size = 1  # so many steps are folded into one, for the recurrent layers
     reservoir_size: Annotated[int, Meta(ge=0, le=MOST_UNITS)] = 0
+    svm_examples: Count = 0  # the most that a text classifier's linear model is fitted to

@@ -23,6 +23,7 @@ from greycells.tasks.interface import require_interface
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.reservoir import OUTPUTS, POOLED, READOUT, reservoir
 from greycells.tasks.supervised.scaling import Scaling
+from greycells.tasks.supervised.words import WordSource
 from greycells.training.ensemble import CALIBRATION
 
 TIME = Axis("time")
@@ -31,7 +32,7 @@ BLEND = "blend"  # of the members' outputs and a reservoir's
 LONGEST_WINDOW = 4_096  # steps, which a stream must keep
 
 Layers = Callable[[NetworkParameters, Node], Node]
-Source = Scaling | int  # how numbers are standardized, or how many word features there are
+Source = Scaling | WordSource  # how numbers are standardized, or which word features there are
 
 
 def ensemble(source: Source, hparams: Hyperparameters, member: Layers, answer: Layers) -> Graph:
@@ -40,6 +41,8 @@ def ensemble(source: Source, hparams: Hyperparameters, member: Layers, answer: L
     def network(p: NetworkParameters, x: Node) -> Node:
         if isinstance(source, Scaling):
             x = p.name(STANDARDIZED, applied(ops.Standardize(*source.arrays()), x))
+        else:
+            source.split(p, x)
         scopes = (p.scope(f"m{index}") for index in range(hparams.members))
         outputs = [own.name("outputs", member(own, features(own, x))) for own in scopes]
         if not hparams.reservoir_size:
@@ -51,9 +54,8 @@ def ensemble(source: Source, hparams: Hyperparameters, member: Layers, answer: L
     def features(p: NetworkParameters, x: Node) -> Node:
         if isinstance(source, Scaling):
             return p.name("features", x)
-        size = hparams.embedding_size
-        table = ops.Embedding(p.key("embedding"), source, size, deviation=0.05, sparse=True)
-        return task_dropout(p.name("features", p.layer(table, x)), hparams.dropout)
+        embedded = source.embedded(p, hparams.embedding_size)
+        return task_dropout(p.name("features", embedded), hparams.dropout)
 
     return trace(network, {"x": _input(source)}, hparams.hidden_size)
 
@@ -135,4 +137,4 @@ def require_reservoir(graph: Graph, scope: str) -> None:
 def _input(source: Source) -> ops.Input:
     if isinstance(source, Scaling):
         return ops.Input(len(source.centre), "raw")
-    return ops.Input(source, "bags")
+    return source.input()

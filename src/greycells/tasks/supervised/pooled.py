@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,6 +17,7 @@ from greycells.networks.executor import Executor
 from greycells.tasks.supervised import reservoir
 from greycells.tasks.supervised.hyperparameters import MOST_UNITS, Hyperparameters
 from greycells.tasks.supervised.network import require_reservoir
+from greycells.tasks.supervised.reading import Reader, as_items
 from greycells.tasks.supervised.readout import fit_readout, prepare_reservoir
 from greycells.tasks.supervised.task import Data, Supervised
 from greycells.training.ensemble import Ensemble, Examples, HeldOut, Which
@@ -34,9 +35,36 @@ class Pooled(Supervised[Data, Schema, Layout]):
 
     reservoir_size: int | None = None
 
+    reader_: Reader = field(init=False)
+
     def check(self) -> None:
         super().check()
         whole_number("reservoir_size", self.reservoir_size or 0, least=0, most=MOST_UNITS)
+
+    def transform(self, X: Any) -> Array:
+        """(examples, features): the vectors that the members make of each, side by side.
+
+        They are what the last linear layers read, and serve for search, clustering or plots.
+        """
+        self._require_fitted()
+        graph, items = self.executor_.graph, as_items(X)
+        wanted = [graph.vertices[graph.value(f"{scope}output")].args[0] for scope in self._scopes]
+        if graph.types[wanted[0]].axis.is_time:
+            raise InputError("This model answers for each step, so a sequence has no one vector.")
+        if not items:
+            return np.zeros((0, sum(graph.types[value].width for value in wanted)), np.float32)
+        return self._forward(Examples(self.reader_.encode(items)), wanted)
+
+    def fit_transform(self, X: Any, y: Any, **options: Any) -> Array:
+        items = as_items(X)
+        return self.fit(items, y, **options).transform(items)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import TransformerTags
+
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
+        return tags
 
     @property
     def _starts_trained(self) -> bool:

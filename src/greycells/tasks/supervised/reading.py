@@ -19,6 +19,7 @@ from greycells.tasks.summary import counted, excerpt
 from greycells.tasks.supervised.feeding import feed_numbers, feed_words
 from greycells.tasks.supervised.network import Source
 from greycells.tasks.supervised.scaling import Scaling
+from greycells.tasks.supervised.words import WordSource
 from greycells.training.ensemble import Batch, Which, groups_of
 
 FEWEST_SUSPECT_FEATURES = 16  # with fewer steps than half as many, the axes may be swapped
@@ -121,7 +122,7 @@ class Reader:
 
     @property
     def source(self) -> Source:
-        return len(self.words.known) if self.words else cast(Scaling, self.numbers)
+        return WordSource.of(self.words) if self.words else cast(Scaling, self.numbers)
 
     def facts(self) -> dict[str, Any]:
         if self.words:

@@ -61,7 +61,8 @@ def fit_readout(
         features = np.vstack([features, ensemble.values(joined, [reservoir.POOLED])])
     rows = np.tile(which, copies)
     groups = rows if examples.groups is None else examples.groups[rows]
-    problem = targets_of(rows), groups, np.ones(len(rows))
+    weighting = np.ones(len(rows)) if examples.weights is None else examples.weights[rows]
+    problem = targets_of(rows), groups, weighting
 
     scales = _best_scales(features, *problem)
     solved = ridge(features * scales, *problem)
@@ -92,5 +93,5 @@ def _best_scales(features: Array, *problem: Array) -> Array:
 
 def _sample(examples: Examples, most: int, steps: float, rng: np.random.Generator) -> Which:
     """At random, up to so many examples, and past the second up to so many steps."""
-    which = rng.permutation(len(examples))[:most]
+    which = rng.permutation(examples.counted())[:most]
     return which[: max(2, int(np.cumsum(examples.lengths(which)).searchsorted(steps)))]

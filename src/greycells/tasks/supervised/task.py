@@ -25,8 +25,10 @@ from greycells.tasks.body import in_whole_heads
 from greycells.tasks.finite import first_not_finite, not_finite
 from greycells.tasks.summary import counted
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
+from greycells.tasks.supervised.weighting import Weighting
 from greycells.tasks.task import Task
 from greycells.training.budget import FEWEST_STEPS, SECONDS, schedule_for, step_seconds
+from greycells.training.checkpoints import Checkpoints
 from greycells.training.ensemble import (
     CALIBRATION,
     FOLDS,
@@ -40,7 +42,7 @@ from greycells.training.ensemble import (
     hold_out,
     within,
 )
-from greycells.training.estimator import Layout, Schema
+from greycells.training.estimator import Layout, RunOptions, Schema
 from greycells.training.ranks import ALONE, Ranks, current_ranks
 from greycells.training.schedule import Schedule
 from greycells.training.validation import Validation
@@ -56,6 +58,7 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
 
     hyperparameters_type: ClassVar[Any] = Hyperparameters
     seconds: ClassVar[float] = SECONDS
+    _weighting = Weighting()  # of the examples that are being fitted
 
     members: int | None = None
 
@@ -116,6 +119,22 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
 
         return bisect_left(range(len(one.values)), True, 1, key=overflows)
 
+    def _fit_weighted(
+        self, data: Data, valid: Data | None, weighting: Weighting, options: RunOptions
+    ) -> Self:
+        self._weighting = weighting
+        try:
+            return self._fit(data, valid, options)
+        finally:
+            del self._weighting
+
+    def _digest(self, data: Data) -> str:
+        return super()._digest((data, self._weighting) if self._weighting.is_given else data)
+
+    def _encode_for_run(self, data: Any, valid: Any, checkpoints: Checkpoints) -> tuple[Any, Any]:
+        encoded, encoded_valid = super()._encode_for_run(data, valid, checkpoints)
+        return self._weighting.on(encoded), encoded_valid
+
     def _choose(self, examples: Examples, valid: Any, earlier: Self | None) -> Hyperparameters:
         names = self.given().keys() & set(Hyperparameters.__struct_fields__)
         given = {name: np.asarray(getattr(self, name)).item() for name in names}
@@ -148,7 +167,13 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
         hparams, steps = self.hyperparameters_, self._step_limit(objective.steps_per_epoch)
         one_member = self._step_seconds(objective.parameters, objective.positions)
         affordable = (self.max_time or self.seconds) / (hparams.members * one_member)
-        return schedule_for(objective, hparams, steps, self.max_time, affordable, self._validated)
+        limits = steps, self.max_time, affordable
+        return schedule_for(objective, hparams, *limits, self._validated, self._stretches)
+
+    @property
+    def _stretches(self) -> bool:
+        """Whether a run of no given length goes on for as long as validation improves."""
+        return False
 
     def _objective(self, learner: Executor, examples: Examples, valid: Examples | None) -> Any:
         hparams = self.hyperparameters_

@@ -24,12 +24,14 @@ def train(
     path: Annotated[Path, file("CoNLL-U, or a word and its tag on each line.")],
     label: Annotated[str | None, option("The tags' column: a name, or a number.", "COLUMN")] = None,
     members: options.Members = None,
+    embeddings: options.Embeddings = None,
 ) -> None:
     """Learn to tag every word."""
     from greycells.readers.tagged import read_tagged
     from greycells.tasks.tag.model import Tagger
 
-    model, encoding, valid = training.model(Tagger, {"members": members}), training.encoding, None
+    model = training.model(Tagger, {"members": members, "embeddings": embeddings})
+    encoding, valid = training.encoding, None
     data = read_tagged(path, label=label, encoding=encoding)
     if len(data.sentences) == 1 and len(data.sentences[0]) > _LONGEST_LONE_SENTENCE:
         raise InputError(
@@ -40,7 +42,7 @@ def train(
     if training.valid:
         held_out = read_tagged(training.valid, layout=data.layout, known=known, encoding=encoding)
         valid = held_out.sentences, held_out.tags
-    training.run(model, (data.sentences, data.tags), valid, [path])
+    training.run(model, (data.sentences, data.tags), valid, [path, embeddings])
 
 
 def predict(model: "Tagger", request: PredictRequest) -> Iterator[str]:

@@ -23,11 +23,13 @@ from greycells.readers.tag_columns import TagLayout
 from greycells.storage.structs import Struct, require
 from greycells.tasks.summary import counted, excerpt, listed_counts
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
+from greycells.tasks.supervised.embeddings import WithEmbeddings
 from greycells.tasks.supervised.feeding import cross_entropy, feed_words
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.network import TIME
 from greycells.tasks.supervised.reading import same_length
-from greycells.tasks.supervised.task import MOST_MEMBERS, Supervised
+from greycells.tasks.supervised.task import MOST_MEMBERS
+from greycells.tasks.supervised.words import WordSource
 from greycells.tasks.tag.network import require_tagger, tagger
 from greycells.tasks.tag.spans import Scheme
 from greycells.training.ensemble import (
@@ -65,7 +67,7 @@ class TagSchema(Struct, frozen=True):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Tagger(Supervised[Data, TagSchema, TagLayout]):
+class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
     """Sentences and their tags are lists of lists of strings. Spans always come out valid."""
 
     kind: ClassVar[str] = "tag"
@@ -139,7 +141,7 @@ class Tagger(Supervised[Data, TagSchema, TagLayout]):
             WordFeatures.from_sentences(sentences),
             Segmentation.of(chain(*sentences)),
         )
-        return TagSchema(sorted(names), scheme, words, segmentation)
+        return self._with_pretrained(TagSchema(sorted(names), scheme, words, segmentation))
 
     def _encode(self, data: Data) -> Examples:
         sentences, tags = data
@@ -172,11 +174,11 @@ class Tagger(Supervised[Data, TagSchema, TagLayout]):
         )
 
     def _graph(self) -> Graph:
-        features = len(self.schema_.words.known)
+        features = WordSource.of(self.schema_.words)
         return tagger(features, self._body(), self.hyperparameters_, self._is_outside)
 
     def _check_graph(self, graph: Graph) -> None:
-        require_tagger(graph, len(self.schema_.words.known), self._scopes, len(self.tags_))
+        require_tagger(graph, WordSource.of(self.schema_.words), self._scopes, len(self.tags_))
 
     def _feed(self, batch: Batch) -> dict[str, Tensor]:
         return feed_words(batch, self.hyperparameters_.dropout)

@@ -12,9 +12,10 @@ from greycells.networks.types import Type
 from greycells.tasks.body import Body, task_dropout
 from greycells.tasks.supervised import network as shared
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
+from greycells.tasks.supervised.words import WordSource
 
 
-def tagger(features: int, body: Body, hparams: Hyperparameters, is_outside: Array) -> Graph:
+def tagger(features: WordSource, body: Body, hparams: Hyperparameters, is_outside: Array) -> Graph:
     """A score is a log probability, less a penalty for the tag that `is_outside` of all spans."""
 
     def member(p: NetworkParameters, x: Node) -> Node:
@@ -29,6 +30,6 @@ def tagger(features: int, body: Body, hparams: Hyperparameters, is_outside: Arra
     return shared.ensemble(features, hparams, member, scores)
 
 
-def require_tagger(graph: Graph, features: int, scopes: Sequence[str], tags: int) -> None:
+def require_tagger(graph: Graph, features: WordSource, scopes: Sequence[str], tags: int) -> None:
     output, calibrated = Type(tags, shared.TIME), ("log_temperature", "outside_penalty")
     shared.require_ensemble(graph, features, scopes, output, {"logits": output}, calibrated)

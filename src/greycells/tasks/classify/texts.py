@@ -1,0 +1,124 @@
+"""What a classifier adds for texts: a linear model beside the networks, and a run that grows."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from greycells.backends.protocol import Array, Indices
+from greycells.errors import InputError, spelled
+from greycells.networks import operations as ops
+from greycells.networks.executor import Executor
+from greycells.tasks.classify.blending import best_blend
+from greycells.tasks.classify.linear import LinearModel, Terms, affordable_examples
+from greycells.tasks.supervised.embeddings import WithEmbeddings
+from greycells.tasks.supervised.hyperparameters import Hyperparameters
+from greycells.tasks.supervised.pooled import Pooled
+from greycells.tasks.supervised.task import Data
+from greycells.training.ensemble import Ensemble, Examples, HeldOut
+from greycells.training.estimator import Layout
+from greycells.training.ranks import current_ranks
+
+STEPS_FOR_EACH_CLASS = 6  # at least, since a network needs longer to tell many classes apart
+USUAL_FACTOR = 0.6  # of the networks' logits, in the blend
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TextClassifier(Pooled[Data, Any, Layout], WithEmbeddings[Data, Any, Layout]):
+    """`svm` is whether a linear model answers too. By default it does, but for your `network`."""
+
+    fixed_by_init: ClassVar[tuple[str, ...]] = (*Pooled.fixed_by_init, "svm")
+
+    svm: bool | None = None
+
+    def check(self) -> None:
+        super().check()
+        if self.svm not in (None, False, True):
+            raise InputError(f"svm must be True, False or None, but got {self.svm!r}.")
+
+    @property
+    def _has_svm(self) -> bool:
+        return bool(self.hyperparameters_.svm_examples)
+
+    @property
+    def _starts_trained(self) -> bool:
+        return self._has_svm or super()._starts_trained
+
+    @property
+    def _stretches(self) -> bool:
+        return self.schema_.words is not None
+
+    def _used(self) -> dict[str, Any]:
+        return super()._used() | {"svm": self._has_svm}
+
+    def _for_texts(self, hparams: Hyperparameters, examples: Examples) -> Hyperparameters:
+        draws = STEPS_FOR_EACH_CLASS * len(self.schema_.classes) * hparams.batch_size
+        return replace(hparams, passes=max(hparams.passes, draws / len(examples)))
+
+    def _choose(self, examples: Examples, valid: object, earlier: Self | None) -> Hyperparameters:
+        self._tf_idf: ops.TfIdf | None = None
+        hparams, words = super()._choose(examples, valid, earlier), self.schema_.words
+        if earlier:
+            return replace(hparams, svm_examples=earlier.hyperparameters_.svm_examples)
+        is_possible = words is not None and not hparams.causal
+        if self.svm and not is_possible:
+            raise InputError(f"{spelled('svm')} is for whole texts. Leave it out.")
+        if not (is_possible and (self.network is None if self.svm is None else self.svm)):
+            return hparams
+        known, classes = len(words.known), len(self.schema_.classes)
+        time = (self.max_time or self.seconds) / self.seconds
+        most = affordable_examples(examples, known, classes, time)
+        self._terms = Terms.of(examples, known, most)
+        self._tf_idf = self._terms.tf_idf(classes)
+        return replace(hparams, svm_examples=most)
+
+    def _initialise(
+        self, learner: Executor, rng: np.random.Generator, encoded: Examples, earlier: Self | None
+    ) -> None:
+        """The SVM is solved here, once. Fine-tuning keeps it, and weighs it anew."""
+        super()._initialise(learner, rng, encoded, earlier)
+        if not self._has_svm:
+            return
+        ensemble, most = self._ensemble(), self.hyperparameters_.svm_examples
+        ensemble.parameters.assign(np.array(learner.parameters.values))
+        terms = vars(self).pop("_terms", None) or Terms.of(
+            encoded, len(self.schema_.words.known), most
+        )
+        self._linear = LinearModel(ensemble, terms)
+        if not earlier:
+            weights = ensemble.parameters.named(ensemble.parameters.values)
+            for name, values in self._linear.fit().items():
+                weights[name][...] = current_ranks.get().leaders_array(values.copy())
+            ensemble.parameters.assign(ensemble.parameters.values)
+            learner.parameters.assign(ensemble.parameters.values.copy())
+
+    def _validator(self, learner: Executor, held_out: HeldOut) -> Any:
+        if self._has_svm:
+            self._svm_scores = vars(self).pop("_linear").held_out_scores(held_out)
+        return super()._validator(learner, held_out)
+
+    def _held_out_outputs(self, ensemble: Ensemble, held_out: HeldOut) -> Array:
+        members = super()._held_out_outputs(ensemble, held_out)
+        if not self._has_svm:
+            return members
+        both = (members, self._svm_scores)
+        parts, wanted = zip(
+            *(self._choices(part, held_out.answers()) for part in both), strict=True
+        )
+        usual = np.array([USUAL_FACTOR, max(1.0, math.log(len(self.schema_.classes)))])
+        factors = best_blend(np.stack(parts), wanted[0], usual).tolist()
+        ensemble.calibrate(members=factors[0], svm=factors[1])
+        return factors[0] * members + factors[1] * self._svm_scores
+
+    def _describe_network(self, learner: Executor) -> str:
+        networks = super()._describe_network(learner)
+        return f"{networks[:-1]}, with a linear SVM." if self._has_svm else networks
+
+    @abstractmethod
+    def _choices(self, logits: Array, wanted: Array) -> tuple[Array, Indices]:
+        """Rows of logits, of which one is right in each; and which that is."""

@@ -1,0 +1,76 @@
+"""Several labels for an example, in the forms that files have them."""
+
+import pandas as pd
+import pytest
+
+from greycells.errors import InputError
+from greycells.readers.labelled import read_examples
+
+TEXTS = ["the meal was cold", "a superb room", "nothing to say", "what a view"]
+LISTS = [("a", "z"), ("z",), (), ("a",)]
+
+
+def table(tmp_path, **columns):
+    pd.DataFrame({"text": TEXTS, **columns}).to_csv(tmp_path / "texts.csv", index=False)
+    return tmp_path / "texts.csv"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ['["z", "a"]', '["z"]', "[]", '["a", "a"]'],
+        ["['a', 'z']", "['z']", "[]", "a"],
+        ["['a' 'z']", "['z']", "", "['a']"],
+        ["('a', 'z')", "('z',)", "()", "{'a'}"],
+        ["[a, z]", "[z]", "[]", "[a]"],
+        ["z|a", "z", "", "a"],
+        ["a, z", "z", "", "a"],
+    ],
+)
+def test_lists_in_cells(tmp_path, cells):
+    path = table(tmp_path, labels=cells)
+    assert read_examples(path).labels == LISTS
+    with pytest.raises(InputError, match=r"line 2.*a list of labels"):
+        read_examples(path, multilabel=False)
+
+
+def test_parquet_json_and_fasttext(tmp_path):
+    frame = pd.DataFrame({"text": TEXTS, "labels": list(map(list, LISTS))})
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    prefixes = ("".join(f"__label__{label} " for label in own) for own in LISTS)
+    (tmp_path / "a.txt").write_text("\n".join(map(str.__add__, prefixes, TEXTS)))
+    for name in ("a.parquet", "a.jsonl", "a.txt"):
+        assert read_examples(tmp_path / name).pair == (TEXTS, LISTS)
+
+
+def test_a_comma_alone_makes_no_list(tmp_path):
+    cells = ["Food, Drink", "Food", "Law, Order", "[spam]"]
+    path = table(tmp_path, label=cells)
+    assert read_examples(path).labels == cells
+    assert read_examples(path, multilabel=True, classes=["Law, Order"]).labels[:3] == [
+        ("Drink", "Food"),
+        ("Food",),
+        ("Law, Order",),
+    ]
+
+
+def test_indicator_columns_are_kept_in_the_layout(tmp_path):
+    path = table(tmp_path, z=["yes", "yes", "no", "no"], a=[1, 0, 0, 1])
+    examples = read_examples(path, label=["Z", "a"])
+    assert examples.labels == read_examples(path, layout=examples.layout).labels == LISTS
+    with pytest.raises(InputError, match=r"line 3, column a: '2' is not 0 or 1"):
+        read_examples(table(tmp_path, z=[1] * 4, a=[0, 2, 0, 0]), label=["z", "a"])
+
+
+def test_no_indicator_is_read_as_a_channel(tmp_path):
+    rows = [f"{row // 3},{row * row % 7}.5,{row // 3 % 2},{row // 6}" for row in range(12)]
+    (tmp_path / "log.csv").write_text("\n".join(["id,level,hot,loud", *rows]))
+    examples = read_examples(tmp_path / "log.csv", label=["hot", "loud"], series=["id"])
+    assert examples.layout.inputs == ("level",)
+    assert examples.labels == [(), ("hot",), ("loud",), ("hot", "loud")]
+
+
+def test_a_nested_list_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"line 3.*is no list of labels"):
+        read_examples(table(tmp_path, labels=["[]", '[["a"], 1]', "[]", "[]"]))
