@@ -74,7 +74,7 @@ def test_a_short_sequence_ends_at_its_last_value():
     np.testing.assert_equal(first[:, 0], [WAVES[0, 0], np.nan, *WAVES[0, 2:4]])
 
 
-@pytest.mark.parametrize("order", [["id", "time"], ["time", "id"], ["id", "x"]])
+@pytest.mark.parametrize("order", [["id", "time"], ["time", "id"]])
 def test_a_row_for_each_step(order, caplog):
     path = saved(STEPS.assign(note="ok").sort_values(order))
     with caplog.at_level(logging.INFO, "greycells"):
@@ -92,10 +92,10 @@ def test_several_keys_and_chosen_channels():
     examples = read_examples(saved(frame), series=["user", "id"], **options)
     np.testing.assert_equal(examples.inputs, -WAVES[..., None])
     np.testing.assert_equal(examples.values, np.arange(8) / 4)
-    with pytest.raises(InputError, match=r"line 8.*comes twice in one sequence"):
+    with pytest.raises(InputError, match=r"line 8.*out of time order.*line 7"):
         read_examples(saved(frame), series=["user"], **options)
-    with pytest.raises(InputError, match=r"line 8.*label changes within a sequence"):
-        read_examples(saved(frame.drop(columns="time")), series=["user"], **options)
+    with pytest.raises(InputError, match=r"line 8.*label changes within a sequence.*train tag"):
+        read_examples(saved(frame.drop(columns="time")), series=["user"], label="activity")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from greycells.errors import InputError
 from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.grids import Grid
 from greycells.readers.headers import numbers_columns
+from greycells.readers.logs import categories_in
 from greycells.readers.names import listed
 from greycells.readers.numerals import is_amount, is_number, present_rows
 from greycells.readers.table_sequences import likely_series, step_columns, time_columns
@@ -36,10 +37,19 @@ class Columns:
     series: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
     trained: ExampleLayout | None = None
+    per_step: bool = False  # whether every row of a log is known to have its own label
 
     @property
     def are_named(self) -> bool:
         return bool(self.text or self.label not in (None, "full") or self.series or self.inputs)
+
+    @property
+    def of_log(self) -> list[str]:
+        """The series and the label, if this is a log."""
+        trained = self.trained or ExampleLayout()
+        if not (self.series or self.inputs or trained.is_log):
+            return []
+        return [*(self.series or trained.series), *filter(None, [self.label or trained.label])]
 
     def to_table(self, grid: Grid) -> Table:
         """Without a header, the columns are numbered as in training, even if the label is gone."""
@@ -103,7 +113,13 @@ class Columns:
                 f"{table.name} lacks {listed(absent)}, which the model was trained with. "
                 "Give a table with the columns of the training file."
             )
-        return ExampleLayout(series=series, inputs=inputs, times=times)
+        categories = {
+            own: self.trained.categories[column]
+            for own, column in zip(inputs, self.trained.inputs, strict=True)
+            if column in self.trained.categories
+        }
+        found = ExampleLayout(series=series, inputs=inputs, times=times, categories=categories)
+        return msgspec.structs.replace(found, per_step=self.trained.per_step)
 
     def _found(self, table: Table, role: str) -> str | None:
         """The column that was asked for, or else the one used in training if it is here."""
@@ -113,7 +129,7 @@ class Columns:
         return table.find(used, role) if used and table.matching(used) else None
 
     def _row_for_each_step(self, table: Table, label: str | None, numeric: bool) -> ExampleLayout:
-        if self.text or not self.series:
+        if self.text or not (self.series or self.per_step or numeric):
             raise InputError(
                 "A table with a row for each step needs --series, the column that says which "
                 "sequence a row belongs to, and takes no --text."
@@ -124,22 +140,30 @@ class Columns:
         label = label or _label_column(table, [c for c in others if c not in inputs], numeric)
         others = [column for column in others if column != label]
         times = tuple(time_columns(table, series, others))
-        inputs = inputs or tuple(c for c in _measurements(table, others) if c not in times)
+        measured = {*_measurements(table, others), *(c for c in others if table.kind(c) == "flag")}
+        inputs = inputs or tuple(c for c in others if c in measured and c not in times)
         if not inputs:
             raise InputError(
                 f"{table.name} has no measurements among {listed(table.columns)}. "
                 "Name each column of numbers to read with --input."
             )
-        return ExampleLayout(label=label, series=series, inputs=inputs, times=times)
+        return ExampleLayout(
+            label=label,
+            series=series,
+            inputs=inputs,
+            times=times,
+            categories={c: categories_in(table, c) for c in inputs if table.kind(c) == "text"},
+            per_step=self.per_step or not series,
+        )
 
 
 def described(table: Table, layout: ExampleLayout) -> str:
     """The layout, and every column with its role."""
     if layout.text:
         form, roles = "text", [f"texts in {layout.text!r}"]
-    elif layout.series:
+    elif layout.is_log:
         form = "step"
-        roles = [f"sequences named by {listed(layout.series)}"]
+        roles = [f"sequences named by {listed(layout.series)}"] * bool(layout.series)
         roles += [f"time in {listed(layout.times)}"] * bool(layout.times)
         roles += [f"channels in {listed(layout.inputs)}"]
     else:

@@ -9,10 +9,12 @@ from greycells.storage.structs import Struct
 class ExampleLayout(Struct, frozen=True):
     """A table has either a column of `text`, or numeric `inputs`.
 
-    inputs: with `series`, a column for each channel; without, a column for each step.
+    inputs: in a log, a column for each channel; otherwise, a column for each step.
     series: the columns that say which sequence a row is a step of.
     indicators: a column of 0 and 1 for each label, the first of which is `label`.
     times: the columns that order a sequence's rows.
+    categories: the values of those inputs that are texts, each of which is a channel.
+    per_step: whether each row of a log has an answer of its own.
     numbered: all the columns of a table that had no header.
     coarse: whether the labels of lines were cut at their colon.
     labels_are_words: whether a text too may start as a labelled line does.
@@ -30,3 +32,10 @@ class ExampleLayout(Struct, frozen=True):
     coarse: bool = False
     labels_are_words: bool = False
     indicators: tuple[str, ...] = ()
+    categories: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
+    per_step: bool = False
+
+    @property
+    def is_log(self) -> bool:
+        """Whether the table has a row for each step."""
+        return bool(self.series) or self.per_step

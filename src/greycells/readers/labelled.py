@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,10 @@ from greycells.readers.grids import (
 from greycells.readers.json_lines import is_json_lines
 from greycells.readers.label_sets import first_list, indicated, lists_in
 from greycells.readers.labels import classes_in, values_in
+from greycells.readers.large_logs import large_log
+from greycells.readers.logs import Log
 from greycells.readers.names import listed
-from greycells.readers.table_sequences import Rows, one_for_each, sequences_in
+from greycells.readers.table_sequences import sequences_in
 from greycells.readers.tables import Table, is_binary_table, read_table
 from greycells.readers.totals import without_total
 from greycells.readers.ts_files import is_ts, ts_cases
@@ -49,6 +52,7 @@ class Examples:
     labels: list[Any] | None
     values: NDArray[np.float64] | None
     layout: ExampleLayout
+    steps: list[np.ndarray] | None = None  # in their place, each step's; None or NaN for a blank
 
     @property
     def multilabel(self) -> bool:
@@ -57,6 +61,8 @@ class Examples:
     @property
     def pair(self) -> tuple[Inputs, object]:
         """X and y."""
+        if self.steps:
+            return self.inputs, self.steps
         return self.inputs, self.values if self.labels is None else self.labels
 
 
@@ -74,6 +80,7 @@ def read_examples(
     layout: ExampleLayout | None = None,
     classes: Collection[str] = (),
     multilabel: bool | None = None,
+    per_step: bool = False,
 ) -> Examples:
     """The examples in a file or folder, read by the training file's `layout` and `classes`.
 
@@ -81,8 +88,10 @@ def read_examples(
     """
     named = [label] if isinstance(label, str) else list(label or ())
     first = next(iter(named), None)
-    path, columns = Path(path), Columns(text, first, tuple(series), tuple(inputs), layout)
+    path, columns = Path(path), Columns(text, first, tuple(series), tuple(inputs), layout, per_step)
     reader = _Reader(columns, numeric, decimal, classes, named, not numeric and multilabel)
+    if large := large_log(path, columns.of_log, encoding):
+        return reader.table(large)
     if is_binary_table(path, sheet):
         return reader.table(read_table(path, sheet=sheet, to_table=columns.to_table))
     if path.is_dir():
@@ -116,12 +125,14 @@ class _Reader:
     multilabel: bool | None
 
     def table(self, table: Table) -> Examples:
-        table = self._in_notation(without_total(table) if self.numeric else table)
+        may_have_total = self.numeric and not self.columns.of_log
+        table = self._in_notation(without_total(table) if may_have_total else table)
         layout = self._layout(table)
         logger.info("%s is %s.", table.name, described(table, layout))
+        if layout.is_log:
+            return self._log(Log.of(table, layout))
         if not layout.text:
-            sequences, rows = sequences_in(table, layout)
-            return self._examples(sequences, table, layout, rows)
+            return self._examples(sequences_in(table, layout), table, layout)
         texts = table.texts(layout.text)
         if empty := texts.count(""):
             place = table.place(texts.index(""), layout.text)
@@ -139,6 +150,31 @@ class _Reader:
         layout = self.columns.layout(rest, numeric=self.numeric)
         numbered = () if layout.header else tuple(table.columns)
         return msgspec.structs.replace(layout, indicators=indicators, numbered=numbered)
+
+    def _log(self, log: Log) -> Examples:
+        """Values that vary within a series are learned for each step."""
+        column, table = log.layout.label or "label", log.table
+        if self.numeric:
+            answers = log.values(column)
+        elif log.layout.per_step or not (log.layout.indicators or self._has_lists(log, column)):
+            answers = log.labels(column, partial(classes_in, known=self.classes))
+        else:
+            answers = np.fromiter(self._labels(table, column, log.layout.indicators), object)
+        varies = self.numeric and not self.columns.trained and bool(log.first_change(answers))
+        layout = msgspec.structs.replace(
+            log.layout,
+            per_step=log.layout.per_step or varies,
+            decimal_marks=log.table.decimal_marks,
+        )
+        if layout.per_step:
+            return Examples(log.sequences, None, None, layout, [answers[own] for own in log.rows])
+        answers = log.one_for_each(column, answers, "regress" if self.numeric else "tag")
+        if self.numeric:
+            return Examples(log.sequences, None, answers, layout)
+        return Examples(log.sequences, answers.tolist(), None, layout)
+
+    def _has_lists(self, log: Log, column: str) -> bool:
+        return self.multilabel or first_list(log.table, column, self.classes) is not None
 
     def arff(self, table: Table) -> Examples:
         """The last attribute is the label, as Weka has it."""
@@ -196,17 +232,13 @@ class _Reader:
         trained = self.columns.trained
         return table.with_decimal(self.decimal or (trained.decimal_marks if trained else None))
 
-    def _examples(
-        self, inputs: Inputs, table: Table, layout: ExampleLayout, rows: list[Rows] | None = None
-    ) -> Examples:
+    def _examples(self, inputs: Inputs, table: Table, layout: ExampleLayout) -> Examples:
         column = layout.label or "label"
         answers: np.ndarray
         if self.numeric:
             answers = values_in(table, column)
         else:
             answers = np.fromiter(self._labels(table, column, layout.indicators), object)
-        if rows and layout.series:
-            answers = one_for_each(table, column, answers, rows)
         layout = msgspec.structs.replace(layout, decimal_marks=table.decimal_marks)
         if self.numeric:
             return Examples(inputs, None, answers, layout)

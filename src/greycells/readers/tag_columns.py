@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from conllu.parser import DEFAULT_FIELDS
 
 from greycells.errors import InputError
+from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.quoting import split_quoted, unquoted, unquoting
 from greycells.storage.structs import Size, Struct
 
@@ -33,6 +34,7 @@ class TagLayout(Struct, frozen=True):
     label: str | None = None  # the column's name if it had one, or else its number
     width: Size | None = None  # how many columns there were
     word_heading: str | None = None
+    log: ExampleLayout | None = None  # in place of all these, if it had a row for each step
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,17 @@ from greycells.readers.arff import arff_table, is_arff
 from greycells.readers.corpus import documents
 from greycells.readers.example_columns import TEXT_NAMES, Columns
 from greycells.readers.example_layout import ExampleLayout
-from greycells.readers.grids import NO_SEPARATOR, delimited_grid, is_delimited, is_named_as_table
+from greycells.readers.grids import (
+    NO_SEPARATOR,
+    delimited_grid,
+    is_delimited,
+    is_named_as_table,
+    read_text,
+)
 from greycells.readers.json_lines import is_json_lines
+from greycells.readers.large_logs import large_log
 from greycells.readers.line_stream import LineStream
-from greycells.readers.names import listed
+from greycells.readers.logs import Log
 from greycells.readers.table_sequences import sequences_in
 from greycells.readers.table_stream import delimited_column, json_column, worksheet_column
 from greycells.readers.tables import Table, is_binary_table, read_table
@@ -75,6 +82,18 @@ def read_inputs(
     return iter(lines)
 
 
+def read_log(path: Path, layout: ExampleLayout, encoding: str | None, sheet: str | None) -> Log:
+    """A log with the columns of the training file, which need have no labels."""
+    columns = Columns(trained=layout)
+    if is_binary_table(path, sheet):
+        table = read_table(path, sheet=sheet, to_table=columns.to_table)
+    else:
+        names = layout.series or layout.times or layout.inputs[:1]
+        large = large_log(path, names, encoding)
+        table = large or _whole_table(*read_text(path, encoding), columns)
+    return Log.of(table.with_decimal(layout.decimal_marks), columns.sequence_layout(table))
+
+
 def _whole_table(name: str, content: str, columns: Columns) -> Table:
     if is_arff(content):
         return arff_table(name, content)
@@ -87,15 +106,12 @@ def _sequences(table: Table, columns: Columns) -> Iterator[Any]:
     assert columns.trained
     layout = columns.sequence_layout(table)
     for above, below in pairwise(table.lines if table.places and table.lines else ()):
-        if below > above + 1 and not layout.series:
+        if below > above + 1 and not layout.is_log:
             raise InputError(
                 f"{table.name}, line {above + 1}, is empty, so the answers below it would not "
                 "line up with their rows. Remove it."
             )
-    if layout.series:
-        names = listed(layout.series)
-        logger.info("There is one answer for each value of %s, in the file's order.", names)
-    return iter(sequences_in(table.with_decimal(columns.trained.decimal_marks), layout)[0])
+    return iter(sequences_in(table.with_decimal(columns.trained.decimal_marks), layout))
 
 
 def _is_table_of_inputs(path: Path, content: str, column: str | None) -> bool:

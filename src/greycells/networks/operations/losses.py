@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from math import ceil
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
+
+import numpy as np
 
 from greycells.backends.arrays import add, copied, copy, zeros
 from greycells.backends.protocol import Array, Indices, Packed
@@ -49,6 +51,21 @@ class CrossEntropy(Operation, frozen=True):
         )
         tape.record_step((), lambda: tape.send(logits, gradient, borrowed=True))
         return Tensor(losses.reshape(-1, 1), logits.steps)
+
+
+class LabelledCrossEntropy(Operation, frozen=True):
+    """`CrossEntropy` of the rows whose class is not negative."""
+
+    recordable: ClassVar[bool] = False
+
+    def type(self, logits: Type, targets: Type) -> Type:
+        return CrossEntropy().type(logits, targets)
+
+    def forward(self, tape: Tape, weights: None, logits: Tensor, targets: Tensor) -> Tensor:
+        classes = np.asarray(targets.value)
+        rows = np.flatnonzero(classes >= 0).astype(np.int32)
+        labelled = tape.take(logits, rows, logits.steps)
+        return CrossEntropy().forward(tape, None, labelled, Tensor(classes[rows]))
 
 
 class Candidates(NamedTuple):

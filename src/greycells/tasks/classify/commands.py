@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-from greycells.tasks.commands import examples
+from greycells.tasks.commands import examples, logs
 from greycells.tasks.commands.training import Training, with_training_options
 from greycells.terminal import options
 from greycells.terminal.options import file, option
@@ -40,16 +40,16 @@ def train(
 
 def predict(model: Any, request: PredictRequest, text: str | None = None) -> Iterator[str]:
     classes = model.classes_.tolist()
-    for batch in examples.inputs(model, request, text):
-        for row in model.predict_proba(batch):
-            probabilities = dict(zip(classes, row.tolist(), strict=True))
-            if model.multilabel_:
-                labels = [label for label, share in probabilities.items() if share > 0.5]
-                plain = ", ".join(map(str, labels))
-                yield request.line(plain, labels=labels, probabilities=probabilities)
-            else:
-                label = classes[row.argmax()]
-                yield request.line(str(label), label=label, probabilities=probabilities)
+
+    def answer(row: Any) -> logs.Answer:
+        probabilities = dict(zip(classes, row.tolist(), strict=True))
+        if model.multilabel_:
+            labels = [label for label, share in probabilities.items() if share > 0.5]
+            return ", ".join(map(str, labels)), {"labels": labels, "probabilities": probabilities}
+        label = classes[row.argmax()]
+        return str(label), {"label": label, "probabilities": probabilities}
+
+    return examples.predict(model, request, text, model.predict_proba, answer)
 
 
 evaluate = examples.evaluate

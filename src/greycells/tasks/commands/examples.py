@@ -1,10 +1,11 @@
 """Files of labelled texts or sequences, which the classifier and the regressor read alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 from greycells.errors import InputError
+from greycells.tasks.commands import logs
 from greycells.tasks.commands.training import Training
 from greycells.terminal.options import option, refuse_unused
 from greycells.terminal.requests import EvaluateRequest, PredictRequest
@@ -28,6 +29,8 @@ def train(training: Training, model: Any, path: Path, **given: Any) -> None:
     given |= {"numeric": model.kind == "regress", "encoding": training.encoding}
     examples, valid = read_examples(path, **given), None
     model.layout_ = examples.layout
+    if examples.steps:
+        model.set_params(per_step=True)
     if training.valid:
         labels, given["multilabel"] = examples.labels or (), examples.multilabel
         classes = set().union(*labels) if examples.multilabel else set(labels)
@@ -36,8 +39,21 @@ def train(training: Training, model: Any, path: Path, **given: Any) -> None:
     training.run(model, examples.pair, valid and valid.pair, read)
 
 
-def inputs(model: Any, request: PredictRequest, text: str | None) -> Iterator[Any]:
-    return request.batches(_inputs(model, request.source, request.encoding, text, request.sheet))
+def predict(
+    model: Any,
+    request: PredictRequest,
+    text: str | None,
+    predictions: Callable[[list[Any]], Any],
+    answer: Callable[[Any], logs.Answer],
+) -> Iterator[str]:
+    """`predictions` gives an item for each input, which `answer` puts into words."""
+    if logs.is_log(model.layout_, request) and not text:
+        yield from logs.predict(model.layout_, request, predictions, answer)
+        return
+    inputs = _inputs(model, request.source, request.encoding, text, request.sheet)
+    for batch in request.batches(inputs):
+        for plain, fields in map(answer, predictions(batch)):
+            yield request.line(plain, **fields)
 
 
 def _inputs(

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-from greycells.tasks.commands import examples
+from greycells.tasks.commands import examples, logs
 from greycells.tasks.commands.training import Training, with_training_options
 from greycells.tasks.regress import effects
 from greycells.terminal import options
 from greycells.terminal.options import file, refuse_unused
-from greycells.terminal.output import as_json
 from greycells.terminal.requests import EvaluateRequest, PredictRequest
 
 
@@ -50,10 +49,10 @@ def predict(model: Any, request: PredictRequest, text: str | None = None) -> Ite
 
 
 def _numbers(model: Any, request: PredictRequest, text: str | None = None) -> Iterator[str]:
-    for batch in examples.inputs(model, request, text):
-        for value in model.predict(batch):
-            plain = ",".join(f"{number:.12g}" for number in value.ravel())
-            yield (as_json({"value": value.tolist()}) if request.json else plain) + "\n"
+    def answer(value: Any) -> logs.Answer:
+        return ",".join(f"{number:.12g}" for number in value.ravel()), {"value": value.tolist()}
+
+    return examples.predict(model, request, text, model.predict, answer)
 
 
 def evaluate(

@@ -25,7 +25,7 @@ from greycells.tasks.regress.network import regressor
 from greycells.tasks.regress.schema import Paired, RegressSchema
 from greycells.tasks.summary import counted
 from greycells.tasks.supervised.defaults import for_numbers, pooled_defaults
-from greycells.tasks.supervised.feeding import squared_error
+from greycells.tasks.supervised.feeding import NO_TARGET, squared_error
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.network import TIME, require_ensemble
 from greycells.tasks.supervised.pooled import Pooled
@@ -39,7 +39,6 @@ from greycells.tasks.supervised.reading import (
 )
 from greycells.tasks.supervised.scaling import Scaling, is_constant
 from greycells.tasks.supervised.weighting import Weighting
-from greycells.tasks.task import bidirectional
 from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, Which
 from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Comparison, Validation
@@ -98,7 +97,10 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
         """From each step's features to its prediction, if y had a value for each step."""
         self._require_fitted()
         if not self.schema_.per_step:
-            raise bidirectional("A Regressor with one answer for each sequence")
+            raise InputError(
+                "A Regressor with one answer for each sequence is bidirectional, so it cannot "
+                "stream. Train it on a value for each step, which may be blank but for the last."
+            )
         return open_stream(self.executor_, scalar=self.schema_.scalar, **options)
 
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
@@ -106,8 +108,8 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
         self._require_fitted()
         data = Paired.of(X, y)
         wanted = self._targets(data)
-        errors = self._values(data.items) - wanted
-        mse, variance = float(np.mean(errors**2)), float(wanted.var(axis=0).mean())
+        errors = (self._values(data.items) - wanted)[~np.isnan(wanted)]
+        mse, variance = float(np.mean(errors**2)), float(np.nanvar(wanted, axis=0).mean())
         variance *= not is_constant(wanted).all()  # or rounding would pass for variance
         return {
             "mae": float(np.abs(errors).mean()),
@@ -165,7 +167,8 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
 
     def _encode(self, data: Paired) -> Examples:
         inputs = self.reader_.encode(data.items)
-        values = self.schema_.targets.apply(self._targets(data))
+        values = self.schema_.targets.apply(targets := self._targets(data))
+        values[np.isnan(targets)] = NO_TARGET
         answers = Ragged(values, inputs.sequences) if self.schema_.per_step else values
         return Examples(inputs, answers, self.reader_.groups(data.items))
 
@@ -229,14 +232,19 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
 
     def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         """The loss is of standardised targets, and the comparison in the targets' own units."""
-        wanted, mean = _rows(held_out.answers()), _rows(held_out.training.answers).mean(axis=0)
-        squares = np.square(self._held_out_outputs(ensemble, held_out) - wanted, dtype=np.float64)
+        wanted, trained_on = _rows(held_out.answers()), _rows(held_out.training.answers)
+        mean, is_known = trained_on.mean(axis=0, where=trained_on < NO_TARGET), wanted < NO_TARGET
+        rows = is_known.any(axis=1) | ~is_known.any()
+        squares, of_mean = (
+            np.square(np.where(is_known, given - wanted, 0), dtype=np.float64)[rows]
+            for given in (self._held_out_outputs(ensemble, held_out), mean)
+        )
         variances = np.square(self.schema_.targets.spread)
         comparison = Comparison.of(
             "mean squared error",
             (squares * variances).mean(axis=1),
             "always the mean",
-            (np.square(wanted - mean) * variances).mean(axis=1),
+            (of_mean * variances).mean(axis=1),
             higher_is_better=False,
         )
         return Validation(float(squares.mean()), comparison)
@@ -246,8 +254,8 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
         values, each = self._targets(data), "step" if self.schema_.per_step else "example"
         return [
             inputs,
-            f"{counted(self._outputs, 'target')} for each {each}, from {values.min():.6g} to "
-            f"{values.max():.6g}, with a mean of {values.mean():.6g}.",
+            f"{counted(self._outputs, 'target')} for each {each}, from {np.nanmin(values):.6g} to "
+            f"{np.nanmax(values):.6g}, with a mean of {np.nanmean(values):.6g}.",
             f"For example: {first} -> {listed_numbers(values[0])}",
         ]
 

@@ -56,7 +56,7 @@ class Paired(NamedTuple):
         return True
 
     def values(self, per_step: bool) -> Array:
-        """(examples, outputs), or (positions, outputs) if per step."""
+        """(examples, outputs); or (positions, outputs) if per step, with NaN where unlabelled."""
         answers = self.answers
         if per_step and (index := self._first_misfit()) is not None:
             raise InputError(
@@ -71,8 +71,10 @@ class Paired(NamedTuple):
                     "or as many rows of them as it has steps."
                 )
         values = np.concatenate(answers) if per_step else np.array(answers)
-        if not np.isfinite(values).all():
-            index = next(i for i, answer in enumerate(answers) if not np.isfinite(answer).all())
+        may_miss = per_step and not np.isnan(values).all(axis=0).any()
+        is_wrong = np.isinf if may_miss else lambda answer: ~np.isfinite(answer)
+        if is_wrong(values).any():
+            index = next(i for i, answer in enumerate(answers) if is_wrong(answer).any())
             raise InputError(f"y[{index}] is missing or infinite. Leave that example out.")
         return values.reshape(len(values), -1)
 

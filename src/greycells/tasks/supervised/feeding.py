@@ -5,16 +5,20 @@ import numpy as np
 from greycells.backends.randomness import new_seed, random_bits
 from greycells.data.ragged import Ragged
 from greycells.graph.node import Node
+from greycells.graph.operations import if_positive
 from greycells.models import losses
 from greycells.networks import operations as ops
 from greycells.networks.builder import applied
 from greycells.networks.language import NetworkParameters
 from greycells.networks.operations.embedding import Bags
-from greycells.networks.operations.losses import MeanLoss
+from greycells.networks.operations.inputs import WILDEST
+from greycells.networks.operations.losses import LabelledCrossEntropy, MeanLoss
 from greycells.networks.tape import Tensor
 from greycells.networks.types import Axis
 from greycells.tasks.supervised.network import STANDARDIZED
 from greycells.training.ensemble import Batch, Loss
+
+NO_TARGET = 2 * WILDEST  # in place of a standardized target, which then adds nothing to the loss
 
 
 def feed_words(batch: Batch, dropout: float) -> dict[str, Tensor]:
@@ -44,8 +48,10 @@ def feed_numbers(batch: Batch, noise: float) -> dict[str, Tensor]:
     return {STANDARDIZED: Tensor(values, steps, needs_gradient=False)}
 
 
-def cross_entropy(classes: int, axis: Axis) -> Loss:
+def cross_entropy(classes: int, axis: Axis, has_unlabelled: bool = False) -> Loss:
     def loss(p: NetworkParameters, logits: Node, y: Node) -> Node:
+        if has_unlabelled:
+            return applied(LabelledCrossEntropy(), logits, y)
         return losses.cross_entropy(logits, y)
 
     return Loss(loss, {"y": ops.Input(classes, "tokens", axis.name)}, feed_answers)
@@ -53,7 +59,7 @@ def cross_entropy(classes: int, axis: Axis) -> Loss:
 
 def squared_error(outputs: int, axis: Axis) -> Loss:
     def loss(p: NetworkParameters, predicted: Node, y: Node) -> Node:
-        return applied(MeanLoss(), losses.mse(predicted, y))
+        return applied(MeanLoss(), if_positive(NO_TARGET - y, losses.mse(predicted, y), 0.0))
 
     return Loss(loss, {"y": ops.Input(outputs, axis=axis.name)}, feed_answers)
 

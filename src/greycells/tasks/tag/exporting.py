@@ -1,4 +1,4 @@
-"""The tagger's export, which gives each word a score for each of its `labels`."""
+"""The tagger's export, which gives each word or step a score for each of its `labels`."""
 
 from typing import Any
 
@@ -6,14 +6,18 @@ from greycells.exports.exportable import Exportable
 from greycells.exports.feeding import Feed, feed_words
 from greycells.storage.structs import to_plain
 from greycells.tasks.exporting import listed_examples
+from greycells.tasks.supervised.exporting import feed_items
 from greycells.tasks.tag.model import Tagger, lists_of_strings
 
 
 def exportable(model: Tagger) -> Exportable:
-    metadata = {"words": to_plain(model.schema_.words), "labels": model.tags_}
+    words = {"words": to_plain(model.schema_.words)} if model.schema_.words else {}
+    metadata = words | {"labels": model.tags_}
     return Exportable(model.kind, model.executor_, metadata)
 
 
 def feed(model: Tagger, inputs: Any) -> Feed:
+    if model.schema_.numbers:
+        return feed_items(model.reader_, model.executor_.graph, inputs)
     sentences = lists_of_strings(listed_examples(inputs), "inputs")
-    return feed_words(model.schema_.words.encode(sentences))
+    return feed_words(model.words_.encode(sentences))

@@ -1,4 +1,4 @@
-"""`Tagger`: one tag for each word of a sentence."""
+"""`Tagger`: one tag for each word of a sentence, or for each step of a numeric sequence."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, ClassVar, Self, Unpack
+from typing import Any, ClassVar, Self, Unpack, cast
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from greycells.backends.sequences import Sequences
 from greycells.data.ragged import Ragged
 from greycells.data.word_features import WordFeatures
 from greycells.errors import InputError
+from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph
+from greycells.networks.streaming.stream import Stream
 from greycells.networks.tape import Tensor
 from greycells.readers.splitting import Segmentation
 from greycells.readers.tag_columns import TagLayout
@@ -24,18 +26,22 @@ from greycells.storage.structs import Struct, require
 from greycells.tasks.summary import counted, excerpt, listed_counts
 from greycells.tasks.supervised.calibration import best_temperature, log_softmax
 from greycells.tasks.supervised.embeddings import WithEmbeddings
-from greycells.tasks.supervised.feeding import cross_entropy, feed_words
+from greycells.tasks.supervised.feeding import cross_entropy, feed_numbers, feed_words
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
-from greycells.tasks.supervised.network import TIME
-from greycells.tasks.supervised.reading import same_length
+from greycells.tasks.supervised.network import TIME, Source
+from greycells.tasks.supervised.reading import InputSchema, Reader, same_length, study_inputs
+from greycells.tasks.supervised.scaling import Scaling
 from greycells.tasks.supervised.task import MOST_MEMBERS
 from greycells.tasks.supervised.words import WordSource
+from greycells.tasks.tag import steps, windows
 from greycells.tasks.tag.network import require_tagger, tagger
 from greycells.tasks.tag.spans import Scheme
+from greycells.tasks.tag.steps import UNLABELLED
 from greycells.training.ensemble import (
     Batch,
     Ensemble,
     Examples,
+    ExamplesObjective,
     HeldOut,
     Loss,
     batch_size_for,
@@ -45,7 +51,7 @@ from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Comparison, Validation
 
 Sentences = list[list[str]]
-Data = tuple[Sentences, Sentences]  # the words and their tags
+Data = tuple[list[Any], list[Any]]  # the words or the steps, and their tags
 
 logger = logging.getLogger("greycells")
 
@@ -53,12 +59,17 @@ logger = logging.getLogger("greycells")
 class TagSchema(Struct, frozen=True):
     """What a tagger learns from its data before it has a network."""
 
-    tags: list[str]
-    scheme: Scheme | None  # if the tags mark spans
-    words: WordFeatures
-    segmentation: Segmentation
+    tags: list[Any]  # strings; for numeric sequences, whole numbers may serve
+    scheme: Scheme | None = None  # if the tags mark spans
+    words: WordFeatures | None = None
+    segmentation: Segmentation | None = None
+    numbers: Scaling | None = None  # in place of the three above
 
     def __post_init__(self) -> None:
+        has_words = bool(self.words and self.segmentation)
+        require(not (self.words or self.scheme) if self.numbers else has_words, "It has no inputs")
+        kinds = [{str}] if has_words else [{str}, {int}, {bool}]
+        require(set(map(type, self.tags)) in kinds, "`tags` must be of one kind")
         names = set(self.tags)
         require(0 < len(self.tags) == len(names - {""}), "`tags` must be distinct, and none empty")
         if self.scheme:
@@ -68,15 +79,29 @@ class TagSchema(Struct, frozen=True):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
-    """Sentences and their tags are lists of lists of strings. Spans always come out valid."""
+    """Sentences and their tags are lists of lists of strings. Spans always come out valid.
+
+    In place of sentences it takes (time, features) arrays, with None for an unlabelled step.
+
+    causal: whether a step's tag depends only on the steps up to it, so that it can stream
+    """
 
     kind: ClassVar[str] = "tag"
     schema_type: ClassVar[Any] = TagSchema
     layout_type: ClassVar[Any] = TagLayout
+    fixed_by_init: ClassVar[tuple[str, ...]] = (*WithEmbeddings.fixed_by_init, "causal")
+
+    causal: bool = False
 
     @property
-    def tags_(self) -> list[str]:
+    def tags_(self) -> list[Any]:
         return self.schema_.tags
+
+    @property
+    def words_(self) -> WordFeatures:
+        if self.schema_.words is None:
+            raise InputError("This model reads numeric sequences, but was given words.")
+        return self.schema_.words
 
     def fit(
         self,
@@ -88,16 +113,30 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
     ) -> Self:
         return self._fit(_tagged(sentences, tags), read_valid(valid, _tagged), options)
 
-    def predict(self, sentences: Any) -> Sentences:
+    def predict(self, sentences: Any) -> list[list[Any]]:
         self._require_fitted()
+        if self.schema_.numbers:
+            items = steps.as_sequences(sentences)
+            return self._names(self._best_tags(items)) if items else []
         sentences = lists_of_strings(sentences, "sentences")
         if not any(sentences):
             return [[] for _ in sentences]
-        words = self.schema_.words.encode(sentences)
+        words = self.words_.encode(sentences)
         return self._decode(self._forward(Examples(words)), words.sequences)
 
+    def stream(self, **options: Any) -> Stream:
+        """From each step's features to the log probability of each of `tags_`."""
+        return self._causal_stream(**options)
+
     def evaluate(self, sentences: Any, tags: Any) -> dict[str, Any]:
-        """`accuracy` over the words; and `span_f1`, where the tags mark spans in any scheme."""
+        """`accuracy` over the words; and `span_f1`, where the tags mark spans in any scheme.
+
+        For numeric sequences, `accuracy` and `macro_f1` over the labelled steps.
+        """
+        self._require_fitted()
+        if self.schema_.numbers:
+            items, wanted = steps.tagged_steps(sentences, tags)
+            return steps.scores(self._best_tags(items).values, wanted, self.tags_)
         sentences, wanted = _tagged(sentences, tags)
         given, scheme = self.predict(sentences), self._scheme_for(wanted)
         wanted = scheme.rewritten(wanted) if scheme else wanted
@@ -110,6 +149,14 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
     def score(self, sentences: Any, tags: Any) -> float:
         result = self.evaluate(sentences, tags)
         return result.get("span_f1", result["accuracy"])
+
+    def _best_tags(self, items: list[Any]) -> Ragged:
+        inputs = cast(Ragged, self.reader_.encode(items))
+        if self.executor_.graph.looks_ahead():
+            scores = windows.in_pieces(self._forward, inputs)
+        else:
+            scores = self._forward(Examples(inputs))
+        return Ragged(scores.argmax(axis=1), inputs.sequences)
 
     def _scheme_for(self, tags: Sentences) -> Scheme | None:
         scheme = self.schema_.scheme
@@ -132,6 +179,8 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
 
     def _study(self, data: Data) -> TagSchema:
         sentences, tags = data
+        if steps.are_numeric(sentences):
+            return TagSchema(steps.tag_names(tags), **study_inputs(sentences))
         names = set(chain(*tags))
         if len(names) == 1:
             raise InputError(f"Every word has the tag {names.pop()!r}. Check the column of tags.")
@@ -143,8 +192,19 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         )
         return self._with_pretrained(TagSchema(sorted(names), scheme, words, segmentation))
 
+    def _use(self, schema: TagSchema) -> None:
+        super()._use(schema)
+        if schema.numbers:
+            self.reader_ = Reader(InputSchema(numbers=schema.numbers))
+
     def _encode(self, data: Data) -> Examples:
         sentences, tags = data
+        if steps.are_numeric(sentences):
+            if not self.schema_.numbers:
+                raise InputError("This model reads words, but was given numeric sequences.")
+            inputs = cast(Ragged, self.reader_.encode(sentences))
+            return windows.in_windows(inputs, steps.known_ids(tags, self.tags_))
+        words = self.words_.encode(sentences)
         index = {name: i for i, name in enumerate(self.tags_)}
         tags = scheme.rewritten(tags) if (scheme := self._scheme_for(tags)) else tags
         if unseen := set(chain(*tags)) - index.keys():
@@ -152,12 +212,13 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
                 f"The tag {min(unseen)!r} is not among those of the training data, or of the init "
                 "model. Correct it, or leave its sentences out."
             )
-        words = self.schema_.words.encode(sentences)
         answers = Ragged(np.array([index[tag] for tag in chain(*tags)], np.int32), words.sequences)
         return Examples(words, answers, groups_of(list(map(tuple, sentences))))
 
     def _describe(self, data: Data, examples: Examples) -> list[str]:
         (sentences, tags), scheme = data, self.schema_.scheme
+        if not self.schema_.segmentation:
+            return steps.described(sentences, examples.answers.values, self.tags_)
         counts = Counter(chain(*tags))
         unit = "word" if self.schema_.segmentation.unit == "word" else "character"
         spans = f", which mark spans that will be written as {scheme.name}" if scheme else ""
@@ -168,23 +229,44 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         ]
 
     def _defaults(self, examples: Examples) -> Hyperparameters:
+        if self.schema_.numbers:
+            batch_size = batch_size_for(examples, 16, 64)
+            return Hyperparameters(
+                64, 1, 1, 0.2, batch_size, 0.008, 0.05, passes=40, members=MOST_MEMBERS
+            )
         batch_size = batch_size_for(examples, 8, 128)
         return Hyperparameters(
             96, 64, 1, 0.5, batch_size, 0.008, 0.05, passes=12, members=MOST_MEMBERS
         )
 
+    @property
+    def _source(self) -> Source:
+        return self.schema_.numbers or WordSource.of(self.words_)
+
     def _graph(self) -> Graph:
-        features = WordSource.of(self.schema_.words)
-        return tagger(features, self._body(), self.hyperparameters_, self._is_outside)
+        return tagger(self._source, self._body(), self.hyperparameters_, self._is_outside)
 
     def _check_graph(self, graph: Graph) -> None:
-        require_tagger(graph, WordSource.of(self.schema_.words), self._scopes, len(self.tags_))
+        require_tagger(graph, self._source, self._scopes, len(self.tags_))
 
     def _feed(self, batch: Batch) -> dict[str, Tensor]:
-        return feed_words(batch, self.hyperparameters_.dropout)
+        feed = feed_numbers if self.schema_.numbers else feed_words
+        return feed(batch, self.hyperparameters_.dropout)
 
     def _loss(self) -> Loss:
-        return cross_entropy(len(self.tags_), TIME)
+        return cross_entropy(len(self.tags_), TIME, has_unlabelled=bool(self.schema_.numbers))
+
+    def _objective(self, learner: Executor, examples: Examples, valid: Examples | None) -> Any:
+        if not self.schema_.numbers:
+            return super()._objective(learner, examples, valid)
+        hparams, training = self.hyperparameters_, windows.overlapping(examples)
+        shares, held_out = windows.hold_out_groups(
+            training, examples, valid, hparams.members, hparams.seed
+        )
+        validate = self._validator(learner, held_out)
+        objective = ExamplesObjective(self._ensemble(learner), training, shares, hparams, validate)
+        objective.steps_per_epoch *= min(1, len(examples) / len(training))  # they overlap
+        return objective
 
     def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         """F1 is highest if a span is opened at a chance of F1 / 2 (Lipton et al., 2014), not 1/2.
@@ -192,25 +274,30 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         So O is handicapped by those odds, which is steadier than a search on a few spans.
         """
         logits, wanted = held_out.outputs(ensemble), held_out.answers()
-        loss, temperature = best_temperature(logits, wanted.values)
+        is_labelled, trained_on = wanted.values != UNLABELLED, held_out.training.answers.values
+        logits, ids = logits[is_labelled], wanted.values[is_labelled]
+        loss, temperature = best_temperature(logits, ids)
         outside_penalty = 0.0
         if (scheme := self.schema_.scheme) and np.isfinite(loss):
             given = self._decode(log_softmax(logits / temperature), wanted.sequences)
             f1 = max(scheme.f1(self._names(wanted), given), 0.3)
             outside_penalty = np.log((2 - f1) / f1)
         ensemble.calibrate(log_temperature=np.log(temperature), outside_penalty=outside_penalty)
-        commonest = np.bincount(held_out.training.answers.values).argmax()
+        commonest = np.bincount(trained_on[trained_on != UNLABELLED]).argmax()
         comparison = Comparison.of(
             "accuracy",
-            logits.argmax(axis=1) == wanted.values,
-            "giving every word the commonest tag",
-            commonest == wanted.values,
+            logits.argmax(axis=1) == ids,
+            f"giving every {'step' if self.schema_.numbers else 'word'} the commonest tag",
+            commonest == ids,
             higher_is_better=True,
         )
         return Validation(loss, comparison)
 
     def _facts(self) -> dict[str, Any]:
-        return {"features": len(self.schema_.words.known), "tags": self.tags_}
+        inputs = (
+            self.reader_.facts() if self.schema_.numbers else {"features": len(self.words_.known)}
+        )
+        return {**inputs, "tags": self.tags_}
 
 
 def _is_listing(value: Any) -> bool:
@@ -231,6 +318,8 @@ def lists_of_strings(lists: Any, name: str) -> Sentences:
 
 def _tagged(sentences: Any, tags: Any) -> Data:
     """The sentences that have any words, and their tags."""
+    if steps.are_numeric(sentences):
+        return steps.tagged_steps(sentences, tags)
     sentences, tags = lists_of_strings(sentences, "sentences"), lists_of_strings(tags, "tags")
     same_length(sentences, tags, "sentences and tags")
     for index, (words, own) in enumerate(zip(sentences, tags, strict=True)):

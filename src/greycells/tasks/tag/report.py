@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from greycells.inspector.inputs import Labels
+from greycells.inspector.generic import MOST_LINES, lines
+from greycells.inspector.inputs import Labels, numeric_sequences
 from greycells.inspector.saliency import Targets, of_log_probability
 from greycells.inspector.subject import Subject
+from greycells.inspector.taps import as_sequence
 from greycells.networks.tape import Tensor
 from greycells.readers.splitting import Segmentation
 from greycells.tasks.supervised.calibration import log_softmax
@@ -19,13 +21,19 @@ RIVALS = 6
 
 class TaskSubject(Subject[Tagger]):
     role = "tagger"
-    wanted = "a sentence"
+    wanted = "a sentence or a sequence like those that it learned from"
 
     def read(self) -> tuple[Sequence[Tensor], Sequence[Labels]]:
-        self.sentences = _sentences(self.given, self.model.schema_.segmentation)
+        if (segmentation := self.model.schema_.segmentation) is None:
+            channels = self.model.reader_.channels
+            steps = self.cut(self.one_of(numeric_sequences(self.given, channels, True)))
+            (self.tags,) = self.model.predict([steps])
+            self.words = [f"step {index}" for index in range(len(steps))]
+            return [as_sequence(steps)], [Labels.of_numbers(steps)]
+        self.sentences = _sentences(self.given, segmentation)
         self.words = self.cut(self.one_of(self.sentences))
         (self.tags,) = self.model.predict([self.words])
-        return [bags_of(self.model.schema_.words, [self.words])], [Labels(self.words, "words")]
+        return [bags_of(self.model.words_, [self.words])], [Labels(self.words, "words")]
 
     def targets(self) -> list[Targets]:
         names = [f"“{word}” being {tag}" for word, tag in zip(self.words, self.tags, strict=True)]
@@ -35,6 +43,10 @@ class TaskSubject(Subject[Tagger]):
 
     def predictions(self) -> dict[str, Any]:
         probabilities = np.exp(log_softmax(self.taps["logits"].value))
+        if self.model.schema_.numbers:
+            shown = np.argsort(-probabilities.max(axis=0))[:MOST_LINES]
+            names, steps = [str(self.model.tags_[tag]) for tag in shown], np.arange(len(self.tags))
+            return lines("classes", steps, names, probabilities[:, shown], probabilities.shape[1])
         rivals = np.argsort(-probabilities, axis=1)[:, :RIVALS]
         return {
             "kind": "tags",
@@ -45,7 +57,8 @@ class TaskSubject(Subject[Tagger]):
         }
 
     def embeddings(self) -> dict[str, Any] | None:
-        return word_map(self, self.model.schema_.words, [self.words, *self.sentences])
+        words = self.model.schema_.words
+        return word_map(self, words, [self.words, *self.sentences]) if words else None
 
 
 def _sentences(given: Any, split: Segmentation) -> list[list[str]]:

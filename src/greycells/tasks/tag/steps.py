@@ -1,0 +1,110 @@
+"""Tags for the steps of numeric sequences, some of which may be unlabelled."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from greycells.backends.protocol import Array, Indices
+from greycells.errors import InputError
+from greycells.tasks.classify.metrics import macro_f1
+from greycells.tasks.summary import counted, listed_counts
+from greycells.tasks.supervised.reading import Items, as_steps, same_length
+
+UNLABELLED = -1
+
+logger = logging.getLogger("greycells")
+
+
+def as_sequences(sequences: Any, name: str = "X") -> Items:
+    if not isinstance(sequences, Iterable) or hasattr(sequences, "columns"):
+        raise InputError(f"{name} must be a list of (time, features) arrays. For one, pass [x].")
+    return [as_steps(item, f"{name}[{index}]") for index, item in enumerate(sequences)]
+
+
+def are_numeric(sequences: Any) -> bool:
+    """Whether a tagger's inputs hold numbers, by the first step that they have."""
+    if not isinstance(sequences, Sequence | np.ndarray | pd.Series):
+        return False
+    listed = (item for item in sequences if isinstance(item, Sequence | np.ndarray | pd.DataFrame))
+    first = next(filter(len, listed), None)
+    if first is None or isinstance(first, str):
+        return False
+    step = np.asarray(first[:1], object).ravel()
+    return all(isinstance(value, int | float | np.number) for value in step)
+
+
+def tagged_steps(sequences: Any, tags: Any) -> tuple[Items, list[Array]]:
+    """The sequences, and for each an array of objects in which None is an unlabelled step."""
+    items = as_sequences(sequences)
+    rows = [np.array(own, object) for own in (tags if isinstance(tags, Iterable) else [tags])]
+    same_length(items, rows, "sequences and tags")
+    for index, (item, own) in enumerate(zip(items, rows, strict=True)):
+        if own.shape != item.shape[:1]:
+            raise InputError(
+                f"Sequence {index} has the shape {item.shape}, read as (time, features), but its "
+                f"tags have {own.shape}. Give a tag for each step, or None if it is unlabelled."
+            )
+        own[pd.isna(own)] = None
+        own[own == ""] = None
+    return items, rows
+
+
+def tag_names(tags: Sequence[Array]) -> list[Any]:
+    """The distinct tags, in order. 1.0 is 1, since pandas makes floats of a column with blanks."""
+    found = [np.asarray(tag).item() for tag in pd.unique(np.concatenate(tags)) if tag is not None]
+    names = [int(tag) if isinstance(tag, float) and tag.is_integer() else tag for tag in found]
+    if len(kinds := set(map(type, names))) > 1 or kinds - {str, int, bool}:
+        odd = next(tag for tag in names[::-1] if type(tag) is not type(names[0]) or len(kinds) == 1)
+        raise InputError(
+            f"Tags must be all strings or all whole numbers, but one is {odd!r:.60}. To predict a "
+            "number for each step, train a regressor."
+        )
+    if len(names) < 2:
+        found = [f"Every labelled step has the tag {tag!r}" for tag in names] or [
+            "No step has a tag"
+        ]
+        raise InputError(
+            f"{found[0]}, so there is nothing to tell apart. Label steps of two kinds."
+        )
+    return sorted(names)
+
+
+def _ids(tags: Sequence[Array], names: Sequence[Any]) -> tuple[Indices, list[Any]]:
+    """Each step's place among the names; and the tags that are not there, which follow them."""
+    codes, found = pd.factorize(np.concatenate(tags))
+    if not len(found):
+        raise InputError("No step has a tag. Label some.")
+    unseen = [tag for tag in found if tag not in names]
+    index = {name: place for place, name in enumerate([*names, *unseen])}
+    return np.array([*map(index.get, found), UNLABELLED], np.int32)[codes], unseen
+
+
+def known_ids(tags: Sequence[Array], names: Sequence[Any]) -> Indices:
+    ids, unseen = _ids(tags, names)
+    if unseen:
+        raise InputError(
+            f"The tag {unseen[0]!r} is not among those of the training data, or of the init model. "
+            "Correct it, or leave its steps unlabelled."
+        )
+    return ids
+
+
+def scores(given: Indices, tags: Sequence[Array], names: Sequence[Any]) -> dict[str, Any]:
+    wanted, unseen = _ids(tags, names)
+    if unseen:
+        logger.warning("Training never saw the tag(s) %s: they count as wrong.", unseen[:5])
+    wanted, given = wanted[wanted != UNLABELLED], given[wanted != UNLABELLED]
+    return {"accuracy": float(np.mean(wanted == given)), "macro_f1": macro_f1(wanted, given)}
+
+
+def described(items: Items, ids: Indices, names: Sequence[Any]) -> list[str]:
+    counts = Counter(dict(zip(names, np.bincount(ids[ids != UNLABELLED]).tolist(), strict=False)))
+    return [
+        f"{counted(len(items), 'series', 'series')}, {counted(len(ids), 'step')} with "
+        f"{counted(items[0].shape[1], 'feature')} at each; {counts.total():,} have a tag.",
+        f"{counted(len(counts), 'tag')}: {listed_counts(counts)}.",
+    ]
