@@ -80,7 +80,7 @@ def test_matrix_states_are_vectorised_at_any_size(target, wanted):
 
     forward = head_step(outer, 21, 19, 1).programs(Extras()).step
     for program in (forward, differentiate(forward)):
-        listing = assembly(written(target, head_kernel, plan=HeadPlan(program)))
+        listing = assembly(written(target, head_kernel, plan=HeadPlan(target, program)))
         assert re.search(wanted, listing)
         assert_self_contained(listing)
 

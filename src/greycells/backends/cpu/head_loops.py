@@ -4,15 +4,17 @@ Vectors run along a matrix's rows. A pass takes a few vectors of columns down al
 down the columns stay in registers, and those along the rows are folded four at a time.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 from operator import add
+from typing import Any, NamedTuple
 
 from greycells.backends.cpu.code import Code, Variable
+from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.values import Lanes, Pointer, Value
 from greycells.backends.cpu.vector_math import OPERATIONS
 from greycells.backends.cpu.wishes import LINE
-from greycells.graph.heads.program import HeadBuffer, NodeShapes
+from greycells.graph.heads.program import HeadBuffer, NodeShapes, Shape
 from greycells.graph.heads.scheduling import Loop, Schedule, view
 from greycells.graph.node import Node, ordered
 from greycells.graph.program import Rows
@@ -21,39 +23,66 @@ FOLDED = 4  # rows
 ABREAST = 4  # vectors
 LONG_BODY = 64  # operations; beyond that, vectors abreast only add to the time to compile
 
-Address = Callable[[HeadBuffer], Pointer]
+
+class Place(NamedTuple):
+    """Where a buffer lies. With a `pitch`, its rows are so far apart, and padded to whole vectors.
+
+    Whatever is in the padding is computed and never used, which is quicker than masking it.
+    """
+
+    start: Pointer
+    pitch: int | None = None
 
 
 class Layout:
-    """Buffers end to end, each from the start of a cache line."""
+    """Padded buffers end to end, each from the start of a cache line."""
 
-    def __init__(self, buffers: Iterable[HeadBuffer]) -> None:
-        self.places: dict[HeadBuffer, int] = {}
+    def __init__(self, target: Target, buffers: Iterable[HeadBuffer]) -> None:
+        self._places: dict[HeadBuffer, tuple[int, int]] = {}
         self.floats = 0
         for buffer in buffers:
-            self.places[buffer] = self.floats
-            self.floats += -(-buffer.size // LINE) * LINE
+            rows, columns = _extent(buffer)
+            pitch = columns + -columns % _lanes_for(target, columns)
+            self._places[buffer] = self.floats, pitch
+            self.floats += rows * pitch + -(rows * pitch) % LINE
+
+    def at(self, memory: Pointer) -> dict[HeadBuffer, Place]:
+        return {b: Place(memory + start, pitch) for b, (start, pitch) in self._places.items()}
 
 
-def write_step(code: Code, schedule: Schedule, address: Address) -> None:
+def write_step(code: Code, schedule: Schedule, places: Mapping[HeadBuffer, Place]) -> None:
     for loop in schedule.loops:
-        writer = _LoopWriter(code, loop, schedule.shapes, address)
-        writer.matrix() if loop.shape[0] > 1 else writer.vector()
+        writer = _LoopWriter(code, loop, schedule.shapes, places)
+        if loop.shape[0] > 1:
+            writer.matrix()
+        else:
+            writer.vector()
 
 
-def copy_floats(code: Code, out: Pointer, source: Pointer, count: int) -> None:
-    for block in _blocks(code, count, ABREAST):
-        for lanes in block:
-            out[lanes] = source[lanes]
+def copy_buffer(code: Code, buffer: HeadBuffer, out: Place, source: Place) -> None:
+    rows, columns = _extent(buffer)
+    for row in code.range(0, rows):
+        to, start = (place.start + row * (place.pitch or columns) for place in (out, source))
+        for block in _blocks(code, columns, ABREAST):
+            for lanes in block:
+                to[_in(out, lanes)] = start[_in(source, lanes)]
 
 
-def _lanes_for(code: Code, count: int) -> int:
-    return min(code.target.lanes, max(FOLDED, 1 << (count - 1).bit_length()))
+def _extent(buffer: HeadBuffer) -> Shape:
+    return buffer.shape if min(buffer.shape) > 1 else (1, buffer.size)
+
+
+def _in(place: Place, index: Any) -> Any:
+    return Lanes(index.start, index.count) if place.pitch and isinstance(index, Lanes) else index
+
+
+def _lanes_for(target: Target, count: int) -> int:
+    return min(target.lanes, max(FOLDED, 1 << (count - 1).bit_length()))
 
 
 def _blocks(code: Code, count: int, most: int) -> Iterator[list[Lanes]]:
     """Cover so many floats with blocks of vectors: a loop over whole ones, and then the rest."""
-    lanes = _lanes_for(code, count)
+    lanes = _lanes_for(code.target, count)
     whole = count - count % (most * lanes)
     for start in code.range(0, whole, most * lanes) if whole else ():
         yield [Lanes(start + i * lanes, lanes) for i in range(most)]
@@ -65,8 +94,10 @@ def _blocks(code: Code, count: int, most: int) -> Iterator[list[Lanes]]:
 
 
 class _LoopWriter:
-    def __init__(self, code: Code, loop: Loop, shapes: NodeShapes, address: Address) -> None:
-        self.code, self.shapes, self.address = code, shapes, address
+    def __init__(
+        self, code: Code, loop: Loop, shapes: NodeShapes, places: Mapping[HeadBuffer, Place]
+    ) -> None:
+        self.code, self.shapes, self.places = code, shapes, places
         self.rows, self.columns = loop.shape
         self.stores = [store for store in loop.stores if store[1].op != "sum"]
         self.sums = {node: out for out, node in loop.stores if node.op == "sum"}
@@ -74,19 +105,27 @@ class _LoopWriter:
         nodes = ordered(roots, stop=lambda node: view(node) is not None)
         self.views = [node for node in nodes if view(node)]
         self.arithmetic = [node for node in nodes if not view(node)]
-        self.zero = code.number(-0.0, _lanes_for(code, self.columns))
+        self.zero = code.number(-0.0, _lanes_for(code.target, self.columns))
 
-    def place(self, node: Node) -> tuple[HeadBuffer, Pointer]:
+    def element(self, node: Node, index: Any, row: Value | int = 0) -> tuple[Pointer, Any]:
+        """A row of a view, and the index to use in it."""
         found = view(node)
         assert found
-        return found[0], self.address(found[0]) + found[1]
+        place = self.places[found[0]]
+        return place.start + (row * (place.pitch or self.columns) + found[1]), _in(place, index)
 
-    def load(self, node: Node, index: Value | int | Lanes, offset: Value | int = 0) -> Value:
-        value: Value = (self.place(node)[1] + offset)[index]
-        return value
+    def load(self, node: Node, index: Value | int | Lanes, row: Value | int = 0) -> Value:
+        start, index = self.element(node, index, row)
+        return start[index]
+
+    def store(
+        self, node: Node, index: int | Lanes, value: Value | float, row: Value | int = 0
+    ) -> None:
+        start, unmasked = self.element(node, index, row)
+        start[index if node.op == "slice" else unmasked] = value
 
     def evaluate(
-        self, known: dict[Node, Value], index: Lanes | int, offset: Value | int = 0
+        self, known: dict[Node, Value], index: Lanes | int, row: Value | int = 0
     ) -> dict[Node, Value]:
         """Do the arithmetic and the stores. Returns each sum's term."""
         values = dict(known)
@@ -98,11 +137,10 @@ class _LoopWriter:
                 values[node] = args[0]
             else:
                 values[node] = OPERATIONS[node.op](*args)
-        for destination, node in self.stores:
-            buffer, out = self.place(destination)
-            out += offset
-            adds = buffer.shared or buffer.rows is Rows.TOTAL
-            out[index] = out[index] + values[node] if adds else values[node]
+        for out, node in self.stores:
+            adds = out.op == "load" and (out.detail.shared or out.detail.rows is Rows.TOTAL)
+            value = self.load(out, index, row) + values[node] if adds else values[node]
+            self.store(out, index, value, row)
         return {node: values[node.args[0]] for node in self.sums}
 
     def vector(self) -> None:
@@ -117,7 +155,7 @@ class _LoopWriter:
                 for node, term in self.evaluate(scalars | vectors, lanes).items():
                     totals[node].value += lanes.only(term, 0.0)
         for node, total in totals.items():
-            self.place(self.sums[node])[1][0] = total.value.fold(add)
+            self.store(self.sums[node], 0, total.value.fold(add))
 
     def matrix(self) -> None:
         code, down = self.code, [node for node in self.sums if node.detail == 0]
@@ -127,7 +165,7 @@ class _LoopWriter:
         adds = self.columns > most * self.zero.lanes  # each block of columns, to the rows' sums
         for node, out in self.sums.items():
             for top in code.range(0, self.rows, FOLDED) if adds and node.detail else ():
-                self.place(out)[1][Lanes(top, FOLDED)] = 0.0
+                self.store(out, Lanes(top, FOLDED), 0.0)
 
         for block in _blocks(code, self.columns, most):
             for_all_rows = [
@@ -151,7 +189,7 @@ class _LoopWriter:
             for i, lanes in enumerate(block):
                 for node in down:
                     total = reduce(add, (turn[i][node].value for turn in totals))
-                    self.place(self.sums[node])[1][lanes] = total
+                    self.store(self.sums[node], lanes, total)
 
     def some_rows(
         self,
@@ -164,23 +202,23 @@ class _LoopWriter:
     ) -> None:
         along = {node: [self.zero] * FOLDED for node in self.sums if node.detail == 1}
         for i in range(count):
-            row, offset = top + i, (top + i) * self.columns
+            row = top + i
             for lanes, known, down in zip(
                 block, for_all_rows, totals[i % len(totals)], strict=True
             ):
                 own = {
-                    n: self.load(n, lanes, offset) if self.shapes[n][1] > 1 else self.load(n, row)
+                    n: self.load(n, lanes, row) if self.shapes[n][1] > 1 else self.load(n, row)
                     for n in self.views
                     if n not in known
                 }
-                for node, term in self.evaluate(known | own, lanes, offset).items():
+                for node, term in self.evaluate(known | own, lanes, row).items():
                     if node in down:
                         down[node].value += term
                     else:
                         along[node][i] += lanes.only(term, 0.0)
         for node, rows in along.items():
-            out, lanes = self.place(self.sums[node])[1], Lanes(top, FOLDED)
-            out[lanes] = out[lanes] + _folded(rows) if adds else _folded(rows)
+            out, lanes, total = self.sums[node], Lanes(top, FOLDED), _folded(rows)
+            self.store(out, lanes, self.load(out, lanes) + total if adds else total)
 
 
 def _folded(rows: list[Value]) -> Value:

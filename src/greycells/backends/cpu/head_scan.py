@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from greycells.backends.cpu.code import Kernel
-from greycells.backends.cpu.head_loops import Layout, copy_floats, write_step
+from greycells.backends.cpu.head_loops import Layout, Place, copy_buffer, write_step
 from greycells.backends.cpu.launcher import Launcher
+from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.values import Array, Int, Int64Array, Pointer, Value
 from greycells.backends.cpu.wishes import LINE
 from greycells.backends.protocol import Array as Floats
@@ -40,31 +41,32 @@ _NO_CHECKPOINTS = Checkpoints(np.empty((0, 0), np.float32), np.empty(0, np.int64
 class _Frame:
     """The memory of one step: the states, and then the temporaries."""
 
-    def __init__(self, states: list[HeadBuffer], schedule: Schedule) -> None:
-        layout = Layout([*states, *schedule.temporaries])
-        self.schedule, self.places, self.floats = schedule, layout.places, layout.floats
-        self.state_floats = Layout(states).floats
-        self.new_places = {following(state): self.places[state] for state in states}
+    def __init__(self, target: Target, states: list[HeadBuffer], schedule: Schedule) -> None:
+        self.schedule, self.states = schedule, Layout(target, states)
+        self._whole = Layout(target, [*states, *schedule.temporaries])
+        self.floats = self._whole.floats
 
-    def at(self, frame: Pointer, new: Pointer) -> dict[HeadBuffer, Pointer]:
-        """The addresses in a frame, and those of the new states in another, or the same."""
-        addresses = {buffer: frame + place for buffer, place in self.places.items()}
-        return addresses | {buffer: new + place for buffer, place in self.new_places.items()}
+    def at(self, frame: Pointer, new: Pointer) -> dict[HeadBuffer, Place]:
+        """The places in a frame, and those of the new states in another, or the same."""
+        return self._whole.at(frame) | {following(s): at for s, at in self.states.at(new).items()}
+
+    def copy_states(self, code: Kernel, out: Pointer, source: Pointer) -> None:
+        for lanes in code.vectors(0, code.integer(self.states.floats), together=4):
+            out[lanes] = source[lanes]
 
 
 class HeadPlan:
-    def __init__(self, program: HeadProgram) -> None:
+    def __init__(self, target: Target, program: HeadProgram) -> None:
         self.program, self.replayed = program, None
         if program.forward:
             schedules = schedule_backward(program)
-            self.own = _Frame(program.states, schedules.backward)
-            self.replayed = _Frame(program.forward.states, schedules.forward)
+            self.own = _Frame(target, program.states, schedules.backward)
+            self.replayed = _Frame(target, program.forward.states, schedules.forward)
         else:
-            self.own = _Frame(program.states, Schedule(program.stores))
+            self.own = _Frame(target, program.states, Schedule(program.stores))
         self.writes = [buffer for buffer, _ in program.stores]
-        self.floats = self.own.floats + (SEGMENT + 1) * (
-            self.replayed.floats if self.replayed else 0
-        )
+        frames = (SEGMENT + 1) * self.replayed.floats if self.replayed else 0
+        self.floats = self.own.floats + frames + LINE  # a slice is read in whole vectors
         self.operations = sum(
             4 * len(loop.stores) * (loop.shape[0] * loop.shape[1] + 64)
             for loop in self.own.schedule.loops
@@ -78,11 +80,11 @@ _plan = lru_cache(maxsize=512)(HeadPlan)
 
 
 def scan_heads(cpu: Launcher, job: HeadScan, saving: bool) -> Checkpoints:
-    plan, sequences, heads = _plan(job.program), job.sequences, job.heads
+    plan, sequences, heads = _plan(cpu.target, job.program), job.sequences, job.heads
     checkpoints: Checkpoints = job.saved or _NO_CHECKPOINTS
     if saving:
         ends = np.append(0, np.cumsum(-(-sequences.longest_first[:, 2] // SEGMENT)))
-        checkpoints = Checkpoints(cpu.empty(int(ends[-1]) * heads, plan.own.state_floats), ends)
+        checkpoints = Checkpoints(cpu.empty(int(ends[-1]) * heads, plan.own.states.floats), ends)
     cycles = sequences.positions * heads * plan.operations / cpu.lanes
     # Heads that add to one row stay on one thread.
     together = heads if any(b.shared and b.rows is Rows.POSITION for b in plan.writes) else 1
@@ -124,22 +126,20 @@ def head_kernel(
         first = code.variable(0)
         with code.when(checkpoints.rows > 0):
             first.value = firsts.data[rank] * heads + number * segments
-        for state in plan.program.states:
-            initial = head.row(state, reads[state], sequence)
-            copy_floats(code, memory + plan.own.places[state], initial, state.size)
+        states = plan.own.states.at(memory)
+        for state, place in states.items():
+            copy_buffer(code, state, place, Place(head.row(state, reads[state], sequence)))
         if plan.replayed is None:
             for step in code.range(0, length):
                 with code.when((step % SEGMENT == 0) & (checkpoints.rows > 0)):
-                    saved = checkpoints[first.value + step // SEGMENT]
-                    copy_floats(code, saved, memory, plan.own.state_floats)
+                    plan.own.copy_states(code, checkpoints[first.value + step // SEGMENT], memory)
                 head.step(plan.own.schedule, plan.own.at(memory, memory), step, AHEAD)
         else:
             for segment in _downward(code, segments):
                 saved = checkpoints[first.value + segment]
                 _back_through(head, plan.own, plan.replayed, memory, saved, segment * SEGMENT)
-        for state in plan.program.states:
-            final = head.row(state, writes[state], sequence)
-            copy_floats(code, final, memory + plan.own.places[state], state.size)
+        for state, place in states.items():
+            copy_buffer(code, state, Place(head.row(state, writes[state], sequence)), place)
 
 
 def _back_through(
@@ -148,10 +148,10 @@ def _back_through(
     """Run the segment from its `first` step again, and then go back through it."""
     code, frames, count = head.code, memory + own.floats, (head.length - first).at_most(SEGMENT)
 
-    def frame(i: Value) -> dict[HeadBuffer, Pointer]:
+    def frame(i: Value) -> dict[HeadBuffer, Place]:
         return replayed.at(frames + i * replayed.floats, frames + (i + 1) * replayed.floats)
 
-    copy_floats(code, frames, saved, replayed.state_floats)
+    replayed.copy_states(code, frames, saved)
     for i in code.range(0, count):
         head.step(replayed.schedule, frame(i), first + i, None)
     for i in _downward(code, count):
@@ -178,7 +178,7 @@ class _Head:
         return array[row] + self.number * (0 if buffer.shared else buffer.size)
 
     def step(
-        self, schedule: Schedule, memory: dict[HeadBuffer, Pointer], step: Value, ahead: int | None
+        self, schedule: Schedule, memory: dict[HeadBuffer, Place], step: Value, ahead: int | None
     ) -> None:
         """Meanwhile fetch the rows of the step so many `ahead`."""
         position = self.start + step * self.stride
@@ -188,12 +188,12 @@ class _Head:
             Rows.SHARED: 0,
             Rows.TOTAL: self.code.part,
         }
-        addresses = dict(memory)
+        places = dict(memory)
         for buffer, array in self.arrays.items():
             if buffer.rows in rows:
-                addresses[buffer] = self.row(buffer, array, rows[buffer.rows])
+                places[buffer] = Place(self.row(buffer, array, rows[buffer.rows]))
             if ahead and buffer.rows is Rows.POSITION:
                 later = self.row(buffer, array, position + self.stride * ahead)
                 for line in range(0, min(buffer.size, 16 * LINE), LINE):
                     (later + line).prefetch()
-        write_step(self.code, schedule, addresses.__getitem__)
+        write_step(self.code, schedule, places)

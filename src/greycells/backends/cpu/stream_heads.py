@@ -5,7 +5,7 @@ from itertools import accumulate
 import numpy as np
 
 from greycells.backends.cpu.code import Code
-from greycells.backends.cpu.head_loops import Layout, write_step
+from greycells.backends.cpu.head_loops import Layout, Place, write_step
 from greycells.backends.cpu.stream_kernel import due_steps
 from greycells.backends.cpu.stream_plan import whole_lines
 from greycells.backends.cpu.target import Target
@@ -22,7 +22,7 @@ class HeadStagePlan:
     def __init__(self, target: Target, stage: HeadStage, strides: list[int]) -> None:
         self.target, self.stage, self.strides = target, stage, strides
         self._schedule = Schedule(stage.program.stores)
-        self._temporaries = Layout(self._schedule.temporaries)
+        self._temporaries = Layout(target, self._schedule.temporaries)
         self._state_floats = whole_lines(sum(stage.state_widths))
         self.floats = self._state_floats + self._temporaries.floats
         sizes = (whole_lines(weight.size) for weight in stage.weights.values())
@@ -50,10 +50,7 @@ class HeadStagePlan:
         starts = accumulate(stage.state_widths, initial=0)
         for state, start in zip(stage.program.states, starts, strict=False):
             fixed[state] = fixed[following(state)] = memory + start
-        temporaries = {
-            buffer: memory + (self._state_floats + place)
-            for buffer, place in self._temporaries.places.items()
-        }
+        temporaries = self._temporaries.at(memory + self._state_floats)
         for head in code.range(0, stage.heads):
             for step in due_steps(code, steps, due):
                 rows = fixed | {stage.output: outputs + step * whole_lines(stage.output_size)}
@@ -61,6 +58,8 @@ class HeadStagePlan:
                     stage.sources.items(), sources, self.strides, strict=False
                 ):
                     rows[buffer] = source + (step * stride + start)
-                own = {b: row if b.shared else row + head * b.size for b, row in rows.items()}
-                write_step(code, self._schedule, (own | temporaries).__getitem__)
+                own = {
+                    b: Place(row if b.shared else row + head * b.size) for b, row in rows.items()
+                }
+                write_step(code, self._schedule, own | temporaries)
         return code
