@@ -89,10 +89,15 @@ def _stride(at: Site, op: ops.Stride, x: Value) -> Clock:
     lag = stream.add(Stage(program, (1,), {outer: at.clock.tick} if at.clock else {}))
     ticks = at.clock[:1] if at.clock else ()
     tick = stream.elementwise(lambda lag, tick=1.0: if_positive(lag, 0.0, tick), [lag, *ticks])
+    return _clock(stream, tick, lag)
+
+
+def _clock(stream: StreamBuilder, tick: int, lag: int) -> Clock:
+    ticks, output = Buffer("tick", Rows.INPUT, 0), Buffer("output", Rows.POSITION, 0).slot()
     started = Buffer("started", Rows.STATE, 0).slot()
-    due = if_positive(started.load(), outer.slot().load(), 1.0)
+    due = if_positive(started.load(), ticks.slot().load(), 1.0)
     program = Program(((output, due), (started, maximum(started.load(), 1.0))))
-    return Clock(tick, lag, stream.add(Stage(program, (1,), {outer: tick})))
+    return Clock(tick, lag, stream.add(Stage(program, (1,), {ticks: tick})))
 
 
 def _window(at: Site, x: Value, depth: int, **options: Any) -> int:
@@ -134,17 +139,18 @@ def _taps(at: Site, op: ops.Taps, x: Value, *like: Value) -> Value | Clocked:
     lag = stream.elementwise(
         lambda w: if_positive(-w, 0.0, maximum(op.stride - 1 - w, 0.0)), [wait]
     )
-    taps = _window(at, x, op.history, taps=op.kernel, dilation=op.dilation, lag=lag)
+    clock = _clock(stream, tick, lag)
+    taps = _window(at, x, op.history, taps=op.kernel, dilation=op.dilation, lag=lag, due=clock.due)
     stream.states.append(Layers([place]))
-    return Clocked(taps, Clock(tick, lag))
+    return Clocked(taps, clock)
 
 
 def _kept_steps(at: Site, op: ops.KeptSteps, mask: Value) -> Clock:
     ticks = at.clock[:1] if at.clock else ()
     tick = at.stream.elementwise(
-        lambda mask, tick=1.0: if_positive(mask, tick, 0.0), [mask, *ticks]
+        lambda mask, tick=1.0: if_positive(mask, tick, 0.0), [at.stream.held(mask), *ticks]
     )
-    return Clock(tick, lag=tick)  # only a convolution with a stride reads a lag, and its own
+    return _clock(at.stream, tick, lag=tick)  # only a stride's lag is ever read
 
 
 def _depthwise(at: Site, op: ops.Convolution, taps: int, weight: Any, bias: Any) -> Value:
