@@ -60,7 +60,7 @@ def playing(seconds, seed):
 
 
 def amplified(x, pedal):
-    """The pedal, into two clipping stages with their coupling filters, and a tone control."""
+    """The pedal, into three clipping stages with their coupling filters, and a tone control."""
     import torch
 
     weights = {k: torch.tensor(v) for k, v in json.loads(pedal.read_text())["state_dict"].items()}
@@ -68,7 +68,7 @@ def amplified(x, pedal):
     lstm.load_state_dict({k[4:]: v for k, v in weights.items() if k.startswith("rec.")})
     outputs = lstm(torch.tensor(x)[:, None, None])[0][:, 0]
     y = x + (outputs @ weights["lin.weight"].T + weights["lin.bias"])[:, 0].numpy()
-    for gain, bias, corner in ((12, 0.3, 300), (6, -0.2, 80)):
+    for gain, bias, corner in ((15, 0.3, 400), (12, -0.2, 120), (8, 0.1, 80)):
         y = np.tanh(gain * lfilter(*butter(1, corner, "high", fs=RATE), y) + bias) - np.tanh(bias)
         y = lfilter(*butter(1, 7000, fs=RATE), y)
     return 0.4 * lfilter(*butter(1, 40, "high", fs=RATE), lfilter(*butter(2, 5000, fs=RATE), y))

@@ -151,3 +151,8 @@ def listener():
 
     graph = trace(frames, {"x": ops.Input(3, "raw")})
     return Network(with_front_end(graph, MelSpectrogram(1000, 16, 5, 3)), seed=0)
+
+
+@pytest.fixture(scope="session")
+def write_tones():
+    return runpy.run_path(str(Path(__file__).with_name("tones.py")))["write_tones"]

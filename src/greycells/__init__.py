@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from greycells.errors import InputError, TrainingError
+from greycells.tasks.registry import TASKS
 
 if TYPE_CHECKING:
     from greycells.graph.operations import (
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from greycells.tasks.loading import load
     from greycells.tasks.regress.model import Regressor
     from greycells.tasks.tag.model import Tagger
+    from greycells.tasks.transcribe.model import Transcriber
     from greycells.tasks.translate.model import Translator
 
 __all__ = [
@@ -54,6 +56,7 @@ __all__ = [
     "Stream",
     "Tagger",
     "TrainingError",
+    "Transcriber",
     "Translator",
     "cell",
     "concat",
@@ -88,17 +91,12 @@ __all__ = [
 
 # Names are imported at first use, so that the command line starts without NumPy or LLVM.
 _HOMES = {
-    "Classifier": "tasks.classify.model",
-    "Forecaster": "tasks.forecast.model",
-    "LanguageModel": "tasks.language.model",
+    **{task.class_name: f"tasks.{task.kind}.model" for task in TASKS.values()},
     "Recurrent": "models.recurrent",
-    "Regressor": "tasks.regress.model",
     "Stream": "networks.streaming.stream",
     "Network": "models.network",
     "network": "networks.tracing",
     **dict.fromkeys(("dropout", "pool", "softmax"), "networks.language"),
-    "Tagger": "tasks.tag.model",
-    "Translator": "tasks.translate.model",
     "cell": "graph.tracing",
     "from_torch": "interop.pytorch",
     "import_model": "interop.importing",
@@ -112,10 +110,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "nn":  # not in __all__, so that a star import needs no PyTorch
         return import_module("greycells.nn")
-    if name not in __all__:
+    if name not in __dir__():
         raise AttributeError(f"module 'greycells' has no attribute {name!r}")
     return getattr(import_module(f"greycells.{_HOMES.get(name, 'graph.operations')}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted({*__all__, *_HOMES})

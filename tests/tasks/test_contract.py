@@ -1,7 +1,10 @@
 """One contract, which every task keeps."""
 
 import pickle
+import runpy
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,6 +21,7 @@ from greycells import (
     LanguageModel,
     Regressor,
     Tagger,
+    Transcriber,
     Translator,
     layer_norm,
     load,
@@ -38,6 +42,9 @@ TEXTS = [" ".join(words) for words in WORDS]
 STEPS = [RNG.normal(size=(RNG.integers(2, 9), 2)) for _ in range(300)]
 DRIVER = RNG.normal(size=600)
 FRAME = pd.DataFrame({"y": np.abs(np.roll(DRIVER, 1)), "driver": DRIVER})
+FOLDER = tempfile.TemporaryDirectory()
+write_tones = runpy.run_path(str(Path(__file__).parents[1] / "tones.py"))["write_tones"]
+CLIPS = [write_tones(Path(FOLDER.name, f"{i}.wav"), words) for i, words in enumerate(WORDS[:80])]
 
 
 @dataclass
@@ -67,6 +74,7 @@ CASES = {
     "series": Case(
         Forecaster(horizon=1, target="y", members=1, **SMALL | {"steps": 300}), (FRAME,), -0.3
     ),
+    "clips": Case(Transcriber(batch_size=8, **SMALL), (CLIPS, TEXTS[:80]), 0.9),
     "pairs": Case(
         Translator(embedding_size=24, **SMALL | {"steps": 400, "dropout": 0.0}),
         (TEXTS, [" ".join(NUMBERS[word] for word in words) for words in WORDS]),
@@ -130,7 +138,7 @@ def test_a_prediction_is_the_same_alone_and_in_a_batch(case, trained):
         (alone,) = answers(trained, case.data[0][index : index + 1])
         if trained.kind == "language":
             assert dict(alone) == pytest.approx(dict(together[index]), abs=1e-5)
-        elif trained.kind in ("tag", "translate"):
+        elif np.asarray(alone).dtype.kind == "U":
             assert alone == together[index]
         else:
             np.testing.assert_allclose(alone, together[index], atol=1e-5)

@@ -17,6 +17,10 @@ def feed_numbers(graph: Graph, raw: Ragged) -> Feed:
     )
 
 
+def feed_samples(samples: Ragged) -> Feed:
+    return _padded(samples.sequences.lengths, x=samples.values)
+
+
 def feed_tokens(ids: Ragged) -> Feed:
     return _padded(ids.sequences.lengths, x=ids.values.astype(np.int64))
 

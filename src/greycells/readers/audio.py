@@ -16,7 +16,7 @@ from greycells.errors import InputError
 from greycells.readers.text_file import STANDARD_INPUT
 from greycells.storage.atomic import replacing
 
-_SUFFIXES = {".aif", ".aiff", ".flac", ".mp3", ".ogg", ".wav"}
+_SUFFIXES = {".aif", ".aiff", ".flac", ".mp3", ".ogg", ".opus", ".wav"}
 _BLOCK = 1 << 16  # samples
 _LARGEST_WAV = 2**32 - 2**16  # bytes of samples
 

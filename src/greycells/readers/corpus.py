@@ -139,7 +139,7 @@ def _text_files(path: Path, encoding: str | None) -> list[TextFile]:
 
 
 def _files_in_folder(folder: Path, encoding: str | None) -> list[TextFile]:
-    files = [TextFile(path, encoding) for path in _walk(folder)]
+    files = [TextFile(path, encoding) for path in files_below(folder)]
     text = [file for file in files if file.detected_encoding]
     if not text:
         raise InputError(f"The folder {folder} holds no text files. Check the path.")
@@ -148,8 +148,17 @@ def _files_in_folder(folder: Path, encoding: str | None) -> list[TextFile]:
     return text
 
 
+def files_below(folder: Path) -> list[Path]:
+    """In order, without hidden ones. Links to folders, which may loop, are not followed."""
+    try:
+        return list(_walk(folder))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {error.filename}: {error.strerror}. Check the path."
+        ) from None
+
+
 def _walk(folder: Path) -> Iterator[Path]:
-    """The files below a folder, in order. Links to folders, which may loop, are not followed."""
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue

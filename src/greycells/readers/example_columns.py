@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from greycells.errors import InputError
+from greycells.readers.audio import is_audio
 from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.grids import Grid
 from greycells.readers.headers import numbers_columns
 from greycells.readers.logs import categories_in
 from greycells.readers.names import listed
 from greycells.readers.numerals import is_amount, is_number, present_rows
+from greycells.readers.recordings import sound_column, sound_columns
 from greycells.readers.table_sequences import likely_series, step_columns, time_columns
 from greycells.readers.tables import Table
 
@@ -74,13 +76,15 @@ class Columns:
         label = self._found(table, "label")
         if self.trained and self.trained.inputs:
             layout = self.sequence_layout(table)
+        elif sound := self._sound_column(table):
+            layout = ExampleLayout(sound=sound)
         elif self.series or self.inputs:
             layout = self._row_for_each_step(table, label, numeric)
         elif text := self._found(table, "text") or _text_column(table, label):
             layout = ExampleLayout(text=text)
         else:
             layout = _row_for_each_case(table, label, numeric)
-        taken = {layout.text, *layout.inputs}
+        taken = {layout.text, layout.sound, *layout.inputs}
         others = [column for column in table.columns if column not in taken]
         label = label or layout.label or _label_column(table, others, numeric)
         if label in taken:
@@ -120,6 +124,18 @@ class Columns:
         }
         found = ExampleLayout(series=series, inputs=inputs, times=times, categories=categories)
         return msgspec.structs.replace(found, per_step=self.trained.per_step)
+
+    def _sound_column(self, table: Table) -> str | None:
+        """Beside a column of texts, file names are only read if that is asked for."""
+        if self.trained and self.trained.sound:
+            return sound_column(table, next(iter(self.inputs), None), self.trained.sound)
+        if self.series or self.text or (self.trained and self.trained.text):
+            return None
+        found = sound_columns(table)
+        if self.inputs:
+            return next((c for c in table.matching(*self.inputs) if c in found), None)
+        has_texts = set(table.matching(*TEXT_NAMES)) - set(found) and len(table.columns) > 2
+        return sound_column(table) if found and not has_texts else None
 
     def _found(self, table: Table, role: str) -> str | None:
         """The column that was asked for, or else the one used in training if it is here."""
@@ -161,6 +177,8 @@ def described(table: Table, layout: ExampleLayout) -> str:
     """The layout, and every column with its role."""
     if layout.text:
         form, roles = "text", [f"texts in {layout.text!r}"]
+    elif layout.sound:
+        form, roles = "recording", [f"sound files in {layout.sound!r}"]
     elif layout.is_log:
         form = "step"
         roles = [f"sequences named by {listed(layout.series)}"] * bool(layout.series)
@@ -170,7 +188,7 @@ def described(table: Table, layout: ExampleLayout) -> str:
         first, *_, last = layout.inputs
         form, roles = "sequence", [f"{len(layout.inputs):,} steps in {first!r} to {last!r}"]
     labels = layout.indicators or [layout.label]
-    used = {layout.text, *labels, *layout.series, *layout.times, *layout.inputs}
+    used = {layout.text, layout.sound, *labels, *layout.series, *layout.times, *layout.inputs}
     unused = [column for column in table.columns if column not in used]
     roles += [f"labels in {listed(labels)}", *[f"ignoring {listed(unused)}"] * bool(unused)]
     return f"a table with a row for each {form}: {'; '.join(roles)}"
@@ -186,6 +204,8 @@ def _has_header(grid: Grid, names: Iterable[str | None], *, expected: bool) -> b
     if not rows:
         return True
     start = widths.index(max(statistics.multimode(widths)))
+    if any(map(is_audio, rows[start])):
+        return False
     given = {name.strip().casefold() for name in names if name and not name.isdigit()}
     known = given.union(TEXT_NAMES, _LABEL_NAMES, _VALUE_NAMES)
     repeated = {cell for row in rows[start + 1 :] for cell in row}

@@ -7,7 +7,7 @@ from greycells.storage.structs import Struct
 
 
 class ExampleLayout(Struct, frozen=True):
-    """A table has either a column of `text`, or numeric `inputs`.
+    """A table has a column of `text`, one of `sound` files' names, or numeric `inputs`.
 
     inputs: in a log, a column for each channel; otherwise, a column for each step.
     series: the columns that say which sequence a row is a step of.
@@ -24,6 +24,7 @@ class ExampleLayout(Struct, frozen=True):
     header: bool = True
     label: str | None = None
     text: str | None = None
+    sound: str | None = None
     inputs: tuple[str, ...] = ()
     series: tuple[str, ...] = ()
     times: tuple[str, ...] = ()

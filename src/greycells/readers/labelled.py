@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -32,12 +32,13 @@ from greycells.readers.labels import classes_in, values_in
 from greycells.readers.large_logs import large_log
 from greycells.readers.logs import Log
 from greycells.readers.names import listed
+from greycells.readers.recordings import Recording, recordings_below, recordings_in
 from greycells.readers.table_sequences import sequences_in
 from greycells.readers.tables import Table, is_binary_table, read_table
 from greycells.readers.totals import without_total
 from greycells.readers.ts_files import is_ts, ts_cases
 
-Inputs = list[str] | list[NDArray[np.float64]]
+Inputs = list[str] | list[Recording] | list[NDArray[np.float64]]
 
 _SPLITS = {"train", "training", "test", "testing", "dev", "val", "valid", "validation"}
 
@@ -46,7 +47,7 @@ logger = logging.getLogger("greycells")
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Texts, or arrays of shape (time, channels), each with a label, a list of them or a value."""
+    """Texts, recordings or (time, channels) arrays, each with a label, several, or a value."""
 
     inputs: Inputs
     labels: list[Any] | None
@@ -89,7 +90,9 @@ def read_examples(
     named = [label] if isinstance(label, str) else list(label or ())
     first = next(iter(named), None)
     path, columns = Path(path), Columns(text, first, tuple(series), tuple(inputs), layout, per_step)
-    reader = _Reader(columns, numeric, decimal, classes, named, not numeric and multilabel)
+    reader = _Reader(
+        columns, numeric, decimal, classes, named, not numeric and multilabel, path.parent
+    )
     if large := large_log(path, columns.of_log, encoding):
         return reader.table(large)
     if is_binary_table(path, sheet):
@@ -123,6 +126,7 @@ class _Reader:
     classes: Collection[str]
     named: Sequence[str]  # the label columns
     multilabel: bool | None
+    parent: Path  # of the file, where the sound files that it names lie
 
     def table(self, table: Table) -> Examples:
         may_have_total = self.numeric and not self.columns.of_log
@@ -131,6 +135,8 @@ class _Reader:
         logger.info("%s is %s.", table.name, described(table, layout))
         if layout.is_log:
             return self._log(Log.of(table, layout))
+        if layout.sound:
+            return self._examples(recordings_in(table, layout.sound, self.parent), table, layout)
         if not layout.text:
             return self._examples(sequences_in(table, layout), table, layout)
         texts = table.texts(layout.text)
@@ -209,11 +215,13 @@ class _Reader:
         return self._examples(list(sequences), table, ExampleLayout("ts"))
 
     def folder(self, folder: Path, encoding: str | None) -> Examples:
-        files = documents(folder, encoding)
+        sounds = [(each.path, each) for each in recordings_below(folder)]
+        files: Iterable[tuple[Path, Any]] = sounds or documents(folder, encoding)
+        kind = "recordings" if sounds else "texts"
         found = [(file.relative_to(folder).parts, text) for file, text in files]
         inside = [(parts, text) for parts, text in found if len(parts) > 1]
-        _require_class_folders(folder, [parts for parts, _ in inside])
-        self._state(str(folder), "a folder with a folder of texts for each label")
+        _require_class_folders(folder, [parts for parts, _ in inside], kind)
+        self._state(str(folder), f"a folder with a folder of {kind} for each label")
         if outside := len(found) - len(inside):
             logger.warning("Skipping the files of %s outside class folders: %d.", folder, outside)
         table = Table(str(folder), pd.DataFrame({"label": [parts[0] for parts, _ in inside]}))
@@ -257,19 +265,19 @@ class _Reader:
         return read(table, column, self.classes)
 
 
-def _require_class_folders(folder: Path, files: list[tuple[str, ...]]) -> None:
+def _require_class_folders(folder: Path, files: list[tuple[str, ...]], kind: str) -> None:
     """Each file is given as the parts of its path below the folder."""
     if not files:
-        raise InputError(f"{folder} has no folders of texts. Make one for each class.")
+        raise InputError(f"{folder} has no folders of {kind}. Make one for each class.")
     counts = Counter(parts[0] for parts in files)
     direct = Counter(parts[0] for parts in files if len(parts) == 2)
     if nested := [name for name, count in counts.items() if 2 * direct[name] < count]:
-        seen = f"{listed(nested)} hold more folders, not the texts of one class"
+        seen = f"{listed(nested)} hold more folders, not the {kind} of one class"
     elif {name.lower() for name in counts} <= _SPLITS:
         seen = f"{listed(list(counts))} name parts of a data set, not classes"
     else:
         return
     raise InputError(
-        f"In {folder}, the folders {seen}. Give a folder that has a folder of texts for each "
+        f"In {folder}, the folders {seen}. Give a folder that has a folder of {kind} for each "
         f"class, which may be {folder / max(nested or counts, key=counts.__getitem__)}."
     )

@@ -40,5 +40,6 @@ TASKS = {
         Entry("tag", "Tagger", "tag"),
         Entry("forecast", "Forecaster", "forecast"),
         Entry("translate", "Translator", "translate"),
+        Entry("transcribe", "Transcriber", "transcribe"),
     )
 }

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import length_hint
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ class PredictRequest:
         """The answers to one batch go out before the next is read."""
         from greycells.readers.line_stream import batches
 
-        for batch in batches(inputs, lambda item: getattr(item, "size", len(item))):
+        for batch in batches(inputs, lambda item: getattr(item, "size", length_hint(item))):
             yield batch
             sys.stdout.flush()
 

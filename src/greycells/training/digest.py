@@ -7,6 +7,8 @@ import json
 import msgspec
 import numpy as np
 
+from greycells.readers.recordings import Recording
+
 
 def digest_of(data: object) -> str:
     """SHA-256 of the values alone: no name of a class, a module or a field takes part."""
@@ -21,6 +23,8 @@ def _values(item: object) -> object:
         return item.dtype.str, item.shape, hashlib.sha256(values).hexdigest()
     if isinstance(item, msgspec.Struct):
         return msgspec.structs.astuple(item)
+    if isinstance(item, Recording):
+        return item.checksum()
     if dataclasses.is_dataclass(item):
         return [getattr(item, field.name) for field in dataclasses.fields(item)]
     raise TypeError(f"A {type(item).__name__} has no digest.")

@@ -1,5 +1,7 @@
 """Convolution over time: gather each output's taps, and multiply."""
 
+import math
+import re
 from typing import ClassVar
 
 import numpy as np
@@ -21,6 +23,11 @@ from greycells.storage.structs import Size, require
 
 def strided(axis: Axis, stride: int) -> Axis:
     return Axis(f"{axis.name} with stride {stride}", axis.steps and -(-axis.steps // stride))
+
+
+def stride_of(axis: Axis) -> int:
+    """How many steps of the input one of its steps stands for."""
+    return math.prod(map(int, re.findall(r" with stride (\d+)", axis.name)))
 
 
 class Stride(Operation, frozen=True):

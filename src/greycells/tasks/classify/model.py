@@ -33,7 +33,7 @@ from greycells.tasks.supervised.calibration import (
     log_softmax,
 )
 from greycells.tasks.supervised.continuous import as_in_a_stream
-from greycells.tasks.supervised.defaults import for_numbers, pooled_defaults
+from greycells.tasks.supervised.defaults import for_numbers, for_sound, pooled_defaults
 from greycells.tasks.supervised.feeding import cross_entropy
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.reading import (
@@ -72,7 +72,7 @@ class ClassifySchema(InputSchema, frozen=True, kw_only=True):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(TextClassifier[Labelled, ExampleLayout]):
-    """X is strings, a (batch, time, features) array, or a list of (time, features) arrays.
+    """X is strings, `Path`s of sound files, or (time, features) arrays, in a list or stacked.
 
     causal: whether it reads only forward, and learns to forget earlier events, so as to stream
     """
@@ -214,6 +214,7 @@ class Classifier(TextClassifier[Labelled, ExampleLayout]):
     def _use(self, schema: ClassifySchema) -> None:
         super()._use(schema)
         self.reader_, self.classes_ = Reader(schema), np.array(schema.classes)
+        self.sample_rate_ = self.reader_.sample_rate
         self._rarity = np.log(max(schema.counts) / np.array(schema.counts))
 
     def _encode(self, data: Labelled) -> Examples:
@@ -236,13 +237,16 @@ class Classifier(TextClassifier[Labelled, ExampleLayout]):
         self._log_odds = multilabel.log_odds(examples.answers) if self.multilabel_ else None
         if self.reader_.words:
             return self._for_texts(hparams, examples)
-        return for_numbers(hparams, examples, self.causal, self.network is not None)
+        hparams = for_numbers(hparams, examples, self.causal, self.network is not None)
+        return for_sound(hparams) if self.reader_.sound else hparams
 
     def _graph(self) -> Graph:
         answers = self._rarity, self._log_odds, self._tf_idf
-        return classifier(self.reader_.source, self._body(), self.hyperparameters_, *answers)
+        graph = classifier(self.reader_.source, self._body(), self.hyperparameters_, *answers)
+        return self.reader_.with_front_end(graph)
 
     def _check_graph(self, graph: Graph) -> None:
+        graph = self.reader_.without_front_end(graph)
         require_classifier(
             graph, self.reader_.source, self._scopes, len(self.classes_), self._has_svm
         )

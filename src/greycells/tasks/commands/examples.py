@@ -52,16 +52,21 @@ def predict(
         return
     inputs = _inputs(model, request.source, request.encoding, text, request.sheet)
     for batch in request.batches(inputs):
-        for plain, fields in map(answer, predictions(batch)):
-            yield request.line(plain, **fields)
+        for item, (plain, fields) in zip(batch, map(answer, predictions(batch)), strict=True):
+            source = {"file": str(item.path)} if model.reader_.sound else {}
+            yield request.line(plain, **source, **fields)
 
 
 def _inputs(
     model: Any, path: Path, encoding: str | None, text: str | None, sheet: str | None
 ) -> Iterator[Any]:
+    from greycells.readers.clips import read_recordings_to_predict
     from greycells.readers.example_layout import ExampleLayout
     from greycells.readers.unlabelled import read_inputs
 
+    if model.reader_.sound:
+        refuse_unused({"text": text}, read_recordings_to_predict, "sound")
+        return iter(read_recordings_to_predict(path, model.layout_, encoding, sheet))
     layout = model.layout_ or ExampleLayout("table" if model.info()["input"] == "text" else "ts")
     return read_inputs(
         path, layout=layout, text=text, labels=_class_names(model), encoding=encoding, sheet=sheet
@@ -118,6 +123,8 @@ def _as_classes(labels: list[str], classes: Any) -> list[Any]:
 def read_inspected(
     model: Any, path: Path, encoding: str | None, text: str | None = None, sheet: str | None = None
 ) -> Any:
+    if model.reader_.sound:
+        return list(_inputs(model, path, encoding, text, sheet))
     if model.info()["input"] == "text" or (model.layout_ and model.layout_.inputs):
         return _inputs(model, path, encoding, text, sheet)
     refuse_unused({"text": text}, read_numbers, model.kind)

@@ -24,7 +24,7 @@ from greycells.tasks.regress import signals
 from greycells.tasks.regress.network import regressor
 from greycells.tasks.regress.schema import Paired, RegressSchema
 from greycells.tasks.summary import counted
-from greycells.tasks.supervised.defaults import for_numbers, pooled_defaults
+from greycells.tasks.supervised.defaults import for_numbers, for_sound, pooled_defaults
 from greycells.tasks.supervised.feeding import NO_TARGET, squared_error
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.network import TIME, require_ensemble
@@ -183,17 +183,20 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
             )
         if self.reader_.words or self.schema_.per_step:
             return hparams
-        return for_numbers(hparams, examples, False, self.network is not None)
+        hparams = for_numbers(hparams, examples, False, self.network is not None)
+        return for_sound(hparams) if self.reader_.sound else hparams
 
     @property
     def _axis(self) -> Axis:
         return TIME if self.schema_.per_step else SEQUENCE
 
     def _graph(self) -> Graph:
-        return regressor(self.reader_.source, self._body(), self.hyperparameters_, self.schema_)
+        graph = regressor(self.reader_.source, self._body(), self.hyperparameters_, self.schema_)
+        return self.reader_.with_front_end(graph)
 
     def _check_graph(self, graph: Graph) -> None:
         output = Type(self._outputs, self._axis, "raw")
+        graph = self.reader_.without_front_end(graph)
         require_ensemble(graph, self.reader_.source, self._scopes, output)
 
     def _feed(self, batch: Batch) -> dict[str, Tensor]:

@@ -21,6 +21,7 @@ class RegressSchema(InputSchema, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.numbers or not self.per_step, "Texts have no steps to predict for")
+        require(not (self.sound and self.per_step), "A recording has one answer")
 
 
 class Paired(NamedTuple):
@@ -81,6 +82,6 @@ class Paired(NamedTuple):
     def _first_misfit(self) -> int | None:
         """The first item of y that is not as long as its sequence."""
         for index, (item, answer) in enumerate(zip(self.items, self.answers, strict=True)):
-            if isinstance(item, str) or answer.shape[:1] != item.shape[:1]:
+            if not isinstance(item, np.ndarray) or answer.shape[:1] != item.shape[:1]:
                 return index
         return None

@@ -39,3 +39,8 @@ def for_numbers(
     units = 256 if is_small else 1_024 if sequences.positions < 2e6 else 512
     stride = int(np.clip(length // FOLDED, 1, LONGEST_STRIDE))
     return replace(hparams, stride=stride, reservoir_size=units)
+
+
+def for_sound(hparams: Hyperparameters) -> Hyperparameters:
+    """Recordings are varied in training, which is worth more passes, and more than a reservoir."""
+    return replace(hparams, passes=60, reservoir_size=0)

@@ -1,7 +1,6 @@
 """The parts of a graph that the classifier, the regressor and the tagger share."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import add
@@ -15,6 +14,7 @@ from greycells.networks import operations as ops
 from greycells.networks.builder import applied
 from greycells.networks.graph import Graph
 from greycells.networks.language import NetworkParameters, concat, pool
+from greycells.networks.operations.convolution import stride_of
 from greycells.networks.tracing import trace
 from greycells.networks.types import SHARED, Axis, Type
 from greycells.storage.structs import require
@@ -86,8 +86,7 @@ def pooled_encoder(
 
 def _folded(p: NetworkParameters, steps: Node, length: int) -> int | None:
     """How many of a value's steps stand for so many of the input's."""
-    strides = re.findall(r"with stride (\d+)", p.type(steps).axis.name)
-    return min(math.ceil(length / math.prod(map(int, strides))), LONGEST_WINDOW) or None
+    return min(math.ceil(length / stride_of(p.type(steps).axis)), LONGEST_WINDOW) or None
 
 
 def with_temperature(p: NetworkParameters, logits: Node) -> Node:

@@ -1,9 +1,11 @@
-"""Check the texts or numeric sequences that a user gives, and encode them as a schema says."""
+"""Check the texts, recordings or numeric sequences that a user gives, and encode them."""
 
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -12,13 +14,24 @@ from greycells.backends.protocol import Array
 from greycells.data.ragged import Ragged
 from greycells.data.word_features import TextFeatures, Words
 from greycells.errors import InputError
+from greycells.networks.front_end import with_front_end, without_front_end
+from greycells.networks.graph import Graph
 from greycells.networks.operations.inputs import WILDEST
+from greycells.networks.operations.log_mel import MelSpectrogram
 from greycells.networks.tape import Tensor
+from greycells.readers.recordings import Recording
 from greycells.storage.structs import Struct, require
 from greycells.tasks.summary import counted, excerpt
 from greycells.tasks.supervised.feeding import feed_numbers, feed_words
 from greycells.tasks.supervised.network import Source
 from greycells.tasks.supervised.scaling import Scaling
+from greycells.tasks.supervised.sound import (
+    as_recordings,
+    describe_recordings,
+    feed_sound,
+    spectrograms,
+    study_recordings,
+)
 from greycells.tasks.supervised.words import WordSource
 from greycells.training.ensemble import Batch, Which, groups_of
 
@@ -26,17 +39,19 @@ FEWEST_SUSPECT_FEATURES = 16  # with fewer steps than half as many, the axes may
 
 logger = logging.getLogger("greycells")
 
-Items = list[Any]  # all strings, or all arrays
+Items = list[Any]  # all strings, all recordings, or all arrays
 
 
 def as_items(items: Any, name: str = "X") -> Items:
-    """A user's inputs as a list of strings, or of (time, features) float64 arrays."""
-    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+    """A user's inputs as a list of strings, recordings or (time, features) float64 arrays."""
+    if isinstance(items, str | bytes | os.PathLike) or not isinstance(items, Iterable):
         raise InputError(f"{name} must be a list of texts or of sequences. For one, pass [item].")
     if hasattr(items, "columns"):  # a DataFrame, which would give its column names
         items = np.asarray(items)
         items = items[:, 0] if items.shape[1] == 1 else items
     items = list(items)
+    if any(isinstance(item, os.PathLike) for item in items):
+        return as_recordings(items, name)
     is_text = [isinstance(item, str) for item in items]
     if all(is_text):
         return list(map(str, items))
@@ -70,19 +85,27 @@ def same_length(inputs: Sequence[Any], answers: Sequence[Any], names: str = "X a
 
 
 class InputSchema(Struct, frozen=True, kw_only=True):
-    """How texts or numbers become a network's inputs. Just one of the two is set."""
+    """How texts or numbers become a network's inputs. Just one of the two is set.
+
+    With `sound`, the numbers are the frames of this spectrogram.
+    """
 
     words: TextFeatures | None = None
     numbers: Scaling | None = None
+    sound: MelSpectrogram | None = None
 
     def __post_init__(self) -> None:
         require((self.words is None) != (self.numbers is None), "It must read words or numbers")
+        bands = self.numbers and len(self.numbers.centre)
+        require(not self.sound or self.sound.bands == bands, "Each band needs one centre")
 
 
 def study_inputs(items: Items) -> dict[str, Any]:
     """The fields of an `InputSchema`."""
     if isinstance(items[0], str):
         return {"words": TextFeatures.from_texts(items)}
+    if isinstance(items[0], Recording):
+        return study_recordings(items)
     shapes = {item.shape for item in items}
     steps, features = shapes.pop()
     if not shapes and features >= max(2 * steps, FEWEST_SUSPECT_FEATURES):
@@ -96,6 +119,8 @@ def study_inputs(items: Items) -> dict[str, Any]:
 
 def describe_inputs(items: Items, encoded: Words | Ragged) -> tuple[str, str]:
     """How many there are and how long; and the first of them."""
+    if isinstance(items[0], Recording):
+        return describe_recordings(items, encoded.sequences)
     lengths, first = encoded.sequences.lengths, items[0]
     span = f"{lengths.min():,} to " * int(lengths.min() < lengths.max())
     examples, longest = counted(len(items), "example"), int(lengths.max())
@@ -119,6 +144,15 @@ class Reader:
         self.words = schema.words
         self.numbers = schema.numbers
         self.channels = len(self.numbers.centre) if self.numbers else 0
+        self.sound = schema.sound
+        self.sample_rate = self.sound.sample_rate if self.sound else None
+
+    def with_front_end(self, graph: Graph) -> Graph:
+        """From a graph of `source` to the one that users run."""
+        return with_front_end(graph, self.sound) if self.sound else graph
+
+    def without_front_end(self, graph: Graph) -> Graph:
+        return without_front_end(graph, self.sound) if self.sound else graph
 
     @property
     def source(self) -> Source:
@@ -127,9 +161,16 @@ class Reader:
     def facts(self) -> dict[str, Any]:
         if self.words:
             return {"input": "text", "features": len(self.words.known)}
+        if self.sound:
+            return {"input": "sound", "sample_rate": self.sample_rate}
         return {"input": "numbers", "features": self.channels}
 
     def encode(self, items: Items) -> Words | Ragged:
+        if self.sound:
+            return spectrograms(items, self.sound, cast(Scaling, self.numbers))
+        if isinstance(items[0], Recording):
+            wanted = "texts" if self.words else "numeric sequences"
+            raise InputError(f"This model reads {wanted}, but was given sound files.")
         if isinstance(items[0], str) != bool(self.words):
             kinds = "texts", "numeric sequences"
             wanted, given = kinds if self.words else reversed(kinds)
@@ -149,10 +190,14 @@ class Reader:
         return Ragged(standard, steps.sequences)
 
     def groups(self, items: Items) -> Which | None:
-        """A repeated text must not be both learned from and validated on."""
+        """A repeated text or file must not be both learned from and validated on."""
+        if isinstance(items[0], Recording):
+            return groups_of([item.path for item in items])
         return groups_of(items) if self.words else None
 
     def feed(self, batch: Batch, augmentation: float) -> dict[str, Tensor]:
+        if self.sound:
+            return feed_sound(batch if augmentation else replace(batch, rng=None))
         return (feed_words if self.words else feed_numbers)(batch, augmentation)
 
 

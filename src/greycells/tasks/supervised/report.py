@@ -13,12 +13,14 @@ from greycells.inspector.embeddings import MOST_TOKENS, embedding_map
 from greycells.inspector.generic import prefix_ends
 from greycells.inspector.inputs import Labels, numeric_sequences, texts
 from greycells.inspector.saliency import Saliency, by_occlusion
-from greycells.inspector.subject import Inspectable, Subject
+from greycells.inspector.subject import Inspectable, Request, Subject
 from greycells.inspector.taps import Taps, as_sequence
+from greycells.networks.executor import Executor
 from greycells.networks.operations.embedding import Bags
 from greycells.networks.tape import Steps, Tensor
 from greycells.tasks.supervised.network import BLEND
-from greycells.tasks.supervised.reading import Reader
+from greycells.tasks.supervised.reading import Reader, as_items
+from greycells.tasks.supervised.sound import samples_of
 
 MOST_OCCLUDED = 40_000  # words, in all the copies of a text that each lack some
 
@@ -30,8 +32,30 @@ class ReadsSequences(Inspectable, Protocol):
 Model = TypeVar("Model", bound=ReadsSequences)
 
 
-class SequenceSubject(Subject[Model]):
-    """A model reading one text or numeric sequence. `example` is all of it, and `steps` is cut."""
+class SoundSubject(Subject[Model]):
+    """The page's steps are a recording's frames, so it shows the network behind the front end."""
+
+    wanted = "a recording"
+
+    def __init__(self, model: Model, executor: Executor, request: Request) -> None:
+        if model.reader_.sound:
+            graph, weights = model.reader_.without_front_end(executor.graph), executor.parameters
+            executor = Executor(graph, executor.backend)
+            executor.parameters.load(weights.named(weights.values))
+        super().__init__(model, executor, request)
+
+    def read(self) -> tuple[Sequence[Tensor], Sequence[Labels]]:
+        mel, given = self.model.reader_.sound, self.given
+        assert mel
+        is_one = not isinstance(given, list | tuple) and np.shape(given)[1:] in ((), (1,))
+        self.example: Any = samples_of(self.one_of(as_items([given] if is_one else given)), mel)
+        self.steps: Any = self.cut(mel.of(self.example))
+        seconds = np.arange(len(self.steps)) * mel.stride / mel.sample_rate
+        return [as_sequence(self.steps)], [Labels([f"{t:.2f}" for t in seconds], "numbers")]
+
+
+class SequenceSubject(SoundSubject[Model]):
+    """A model reading one text, recording or sequence. `example` is all of it; `steps` is cut."""
 
     wanted = "a text or a sequence like those that it learned from"
     measure: ClassVar[str]  # what `scores` gives
@@ -39,9 +63,11 @@ class SequenceSubject(Subject[Model]):
     def read(self) -> tuple[Sequence[Tensor], Sequence[Labels]]:
         reader = self.model.reader_
         self.words = words = reader.words
+        if reader.sound:
+            return super().read()
         if not words:
-            self.example: Any = self.one_of(numeric_sequences(self.given, reader.channels, True))
-            self.steps: Any = self.cut(self.example)
+            self.example = self.one_of(numeric_sequences(self.given, reader.channels, True))
+            self.steps = self.cut(self.example)
             if BLEND in self.graph.names:
                 self.notes.append(
                     "A reservoir of filters answers too. Predictions and saliency include it."
@@ -62,6 +88,8 @@ class SequenceSubject(Subject[Model]):
     def prefixes(self) -> tuple[Array, list[Any]]:
         """Some steps, and the input up to each."""
         ends = prefix_ends(len(self.steps), self.affordable_runs(len(self.steps)))
+        if mel := self.model.reader_.sound:
+            return ends, [self.example[: end * mel.stride + 1] for end in ends]
         parts = [self.steps[: end + 1] for end in ends]
         return ends, list(map(" ".join, parts)) if self.words else parts
 
