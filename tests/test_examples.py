@@ -13,8 +13,8 @@ from greycells.cells import CELLS
 ROOT = Path(__file__).parents[1]
 
 
-def run(name, text):
-    command = [sys.executable, ROOT / "examples" / name]
+def run(name, text, *options):
+    command = [sys.executable, ROOT / "examples" / name, *options]
     return subprocess.check_output(command, input=text, text=True).splitlines()
 
 
@@ -37,6 +37,29 @@ def test_gradients_through_time():
         "w=1.0: T=10 1.00e+00 T=50 1.00e+00 T=100 1.00e+00 -> stable",
         "w=1.5: T=10 3.84e+01 T=50 4.25e+08 T=100 2.71e+17 -> exploding",
     ]
+
+
+def last_numbers(lines):
+    return [float(line.split()[-1].rstrip("%")) for line in lines]
+
+
+def test_spiking_neurons_learn_through_their_surrogate_gradient():
+    accuracy, spikes = run("spiking.py", "")
+    assert last_numbers([accuracy])[0] > 95
+    assert spikes.startswith("neurons give [0.0, 1.0],")
+
+
+@pytest.mark.parametrize("name", ["echo_state.py", "time_gaps.py"])
+def test_an_example_has_a_twentieth_of_its_rivals_error(name):
+    ours, rival = last_numbers(run(name, ""))
+    assert ours < rival / 20
+
+
+def test_a_matrix_state_recalls_what_a_gru_does_not():
+    lines = run("associative_recall.py", "", "--pairs", "12", "--updates", "700")
+    matrix, gru = last_numbers(lines)
+    assert matrix > 90
+    assert gru < 50
 
 
 def test_the_manual_of_cells(tmp_path):
