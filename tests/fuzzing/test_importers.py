@@ -14,15 +14,13 @@ from torch import nn
 
 from greycells import InputError, Recurrent, import_model, load, onnx_nodes
 from greycells.exports.onnx.description import digest
-from greycells.interop.from_onnx.plumbing import FOLDS
-from greycells.interop.from_onnx.rowwise import ROWWISE
+from greycells.interop.from_onnx.interpreter import EVERY_OPERATOR
 from greycells.migration import open_model
 from greycells.storage.model_file import write_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 ODD_INTEGERS = [0, 1, -1, 2, 3, -2, 7, 100, 5_000, 2**20, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
-OPERATORS = sorted({*FOLDS, *ROWWISE, "RNN", "GRU", "LSTM", "Scan"})
 
 
 class Net(nn.Module):
@@ -146,7 +144,7 @@ def rewired(rng, original):
             place = rng.randint(0, len(wires))
             wires[place : place + 1] = rng.choices(names, k=rng.choice([0, 1, 1, 1, 2]))
         elif kind < 0.45:
-            node.op_type = rng.choice(OPERATORS)
+            node.op_type = rng.choice(EVERY_OPERATOR)
         elif kind < 0.55 and node.attribute:
             attribute = rng.choice(node.attribute)
             attribute.i = rng.choice(ODD_INTEGERS)

@@ -45,10 +45,8 @@ CHAINS = {
     "gru(4, bidirectional) -> dense(3) -> last step": lambda: Net(
         gru(bidirectional=True), lambda m, x, y, h: m.first(y)[:, -1, :], 8
     ),
-    "gru(4) -> final output": lambda: Net(gru(), lambda m, x, y, h: h[-1]),
-    "gru(4) -> final output -> dense(3)": lambda: Net(
-        gru(), lambda m, x, y, h: m.first(h.squeeze(0))
-    ),
+    "gru(4) -> last step": lambda: Net(gru(), lambda m, x, y, h: h[-1]),
+    "gru(4) -> last step -> dense(3)": lambda: Net(gru(), lambda m, x, y, h: m.first(h.squeeze(0))),
     "gru(4) -> dense(3) -> add input": lambda: Net(gru(), lambda m, x, y, h: x + m.first(y)),
     "dense(3) -> rnn_relu(4) -> tanh -> dense(3) -> clip(-0.5, 0.25)": lambda: Net(
         nn.RNN(3, 4, nonlinearity="relu", bias=False, batch_first=True),
@@ -111,29 +109,99 @@ def test_the_newer_exporter_with_weights_in_a_second_file(agree, tmp_path):
         import_model(path)
 
 
+class Convolved(nn.Module):
+    """Channels first, with any layers before its GRU."""
+
+    def __init__(self, *layers):
+        super().__init__()
+        self.front, self.rnn = nn.Sequential(*layers), gru()
+
+    def forward(self, x):
+        return self.rnn(self.front(x.transpose(1, 2)).transpose(1, 2))
+
+
+class Chomp(nn.Module):
+    def forward(self, x):
+        return x[..., :-4]
+
+
+class DualPath(nn.Module):
+    """A GRU across each step's three bands, and then one over time for each band."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(1, 3, (2, 3), padding=(0, 1))
+        self.across, self.along = gru(bidirectional=True), nn.LSTM(8, 2, batch_first=True)
+
+    def forward(self, x):
+        y = self.conv(nn.functional.pad(x[:, None], (0, 0, 1, 0))).permute(0, 2, 3, 1)
+        y = self.across(y.reshape(-1, 3, 3))[0].reshape(x.shape[0], -1, 3, 8).transpose(1, 2)
+        y = self.along(y.reshape(-1, x.shape[1], 8))[0].reshape(x.shape[0], 3, -1, 2)
+        return (y.transpose(1, 2).flatten(2),)
+
+
+def headed(head, rnn=None):
+    return lambda: Net(rnn or gru(), head)
+
+
+BRANCHED = {
+    "mean": headed(lambda m, x, y, h: m.first(torch.cat([y.mean(1)[:, :2], y.amax(1)[:, 2:]], 1))),
+    "attention": headed(lambda m, x, y, h: (m.first(y)[..., :1].softmax(1) * y).sum(1)),
+    "features": headed(lambda m, x, y, h: m.first(y.flip(2)) * x + m.second(y[..., :3])[..., :1]),
+    "norm": headed(lambda m, x, y, h: nn.functional.layer_norm(y, [4]) * torch.arange(4.0)),
+    "flipped": headed(lambda m, x, y, h: m.rnn(m.first(y).flip(1))[0].flip(1)),
+    "every h": headed(lambda m, x, y, h: h.transpose(0, 1).flatten(1), gru(num_layers=2)),
+    "reverse h": headed(lambda m, x, y, h: h[-1], gru(bidirectional=True)),
+    "same": lambda: Convolved(nn.Conv1d(3, 6, 3, padding=1, groups=3), nn.Conv1d(6, 3, 1)),
+    "valid": lambda: Convolved(nn.Conv1d(3, 3, 5, 2), nn.BatchNorm1d(3), nn.MaxPool1d(2)),
+    "causal": lambda: Convolved(nn.Conv1d(3, 3, 3, padding=4, dilation=2), nn.ReLU(), Chomp()),
+    "dual path": DualPath,
+}
+
+
+@pytest.mark.parametrize("name", BRANCHED)
+def test_a_graph_over_time_takes_any_length(name, runtime, agree, tmp_path):
+    torch.manual_seed(0)
+    net, x, lengths = BRANCHED[name](), torch.randn(2, 23, 3), np.array([23, 14])
+    network = import_model(export(net, tmp_path / "net.onnx", torch.zeros(1, 12, 3)))
+    outputs = network.with_precision("float64")(x.numpy(), lengths=lengths)[0]
+    for ours, row, length in zip(outputs, x, lengths, strict=True):
+        theirs = net(row[None, :length])[0][0].detach()
+        agree(ours[: len(theirs)], theirs)
+    network.export(path := tmp_path / "again.onnx")
+    agree(runtime(path)(x=x.numpy(), lengths=lengths)["outputs"], outputs)
+    if name in ("norm", "causal", "dual path"):
+        agree(network.stream().process(x[0].numpy()), outputs[0])
+
+
 @pytest.mark.parametrize(
     ("head", "named"),
     [
-        (lambda m, x, y, h: m.first(y.mean(1)), "ReduceMean"),
         (lambda m, x, y, h: m.first(y[:, 0]), "Gemm"),
         (lambda m, x, y, h: m.first(y[:, 4]), "Gemm|Gather"),
         (lambda m, x, y, h: m.first(y[:, :100]), "Slice"),
         (lambda m, x, y, h: m.first(y[:, -100:]), "Slice"),
-        (lambda m, x, y, h: m.first(y.flip(2)), "MatMul"),
-        (lambda m, x, y, h: m.second(y[..., :3]), "MatMul"),
-        (lambda m, x, y, h: m.first(y).softmax(1), "axis=1"),
-        (lambda m, x, y, h: m.first(y) * x, "Mul"),
+        (lambda m, x, y, h: m.first(y[:, : x.shape[1] - x.shape[1] // 10]), "Slice.*length"),
+        (lambda m, x, y, h: m.first(y[:, x.shape[1] // 8 :]), "Slice.*length"),
+        (lambda m, x, y, h: m.first(y[:, (x.shape[1] - 1) % 9]), "Gather.*length"),
         (lambda m, x, y, h: m.first(y) + x.flip(1), "Add"),
-        (lambda m, x, y, h: m.first(y).flip(1), "output"),
+        (lambda m, x, y, h: m.first(y) - m.first(y).mean(0), "ReduceMean"),
+        (lambda m, x, y, h: m.first(y).flip(0), "out of order"),
         (lambda m, x, y, h: m.first(y) / x.shape[1], "size or length"),
-        (lambda m, x, y, h: (m.first(y), y), "output"),
+        (lambda m, x, y, h: m.first(y) * (1 + x.shape[1] // 50), "size or length"),
         (lambda m, x, y, h: m.rnn(x, h)[0], "GRU"),
     ],
 )
-def test_what_is_no_chain_is_refused_by_name(head, named, tmp_path):
+def test_what_a_sequence_model_cannot_do_is_refused_by_name(head, named, tmp_path):
     path = export(Net(gru(), head), tmp_path / "net.onnx", torch.zeros(1, 5, 3))
     with pytest.raises(InputError, match=rf"({named}).*--node"):
         import_model(path)
+
+
+def test_with_a_shape_it_is_a_frame_instead(agree, tmp_path):
+    net, x = Net(gru(), lambda m, x, y, h: m.first(y[:, 1])), torch.randn(4, 5, 3)
+    network = import_model(export(net, tmp_path / "net.onnx", x[:1]), shape={"x": (1, 5, 3)})
+    agree(network(x.reshape(1, 4, 15).numpy())[0][0], net(x)[0].detach())
 
 
 @pytest.mark.parametrize("opset", [9, 17])
@@ -153,27 +221,18 @@ def test_h_n_as_the_only_output(kind, bidirectional, agree, runtime, tmp_path):
     agree(import_model(path)(x)[0], np.hstack(list(h_n)))
 
 
-@pytest.mark.parametrize(
-    ("rnn", "head"),
-    [
-        (gru(num_layers=2), lambda m, x, y, h: h),
-        (gru(num_layers=2), lambda m, x, y, h: h[0]),
-        (gru(bidirectional=True), lambda m, x, y, h: h[-1]),
-        (gru(), lambda m, x, y, h: h[-1].flip(1)),
-        (nn.LSTM(3, 4, batch_first=True), lambda m, x, y, h: m.rnn(x)[1][1]),
-    ],
-)
-def test_another_state_as_the_only_output_is_refused(rnn, head, tmp_path):
-    path = export(Net(rnn, head), tmp_path / "net.onnx", torch.zeros(1, 5, 3))
-    with pytest.raises(InputError, match="final h"):
-        import_model(path)
+def test_a_final_c_as_the_only_output_is_refused(tmp_path):
+    net = Net(nn.LSTM(3, 4, batch_first=True), lambda m, x, y, h: m.rnn(x)[1][1])
+    with pytest.raises(InputError, match="final c"):
+        import_model(export(net, tmp_path / "net.onnx", torch.zeros(1, 5, 3)))
 
 
 def test_a_layer_that_leads_to_no_output_is_not_applied(tmp_path):
     net = Net(gru(), lambda m, x, y, h: y.tanh())
     model = onnx.load(path := export(net, tmp_path / "net.onnx", torch.zeros(1, 5, 3)))
     model.graph.output[0].name = next(n for n in model.graph.node if n.op_type == "GRU").output[0]
-    refused(model, path, "neither its last layer's")
+    onnx.save(model, path)
+    assert import_model(path).info()["network"] == "gru(4)"
 
 
 def test_a_projection_that_the_exporter_loses_is_refused(runtime, tmp_path):

@@ -180,8 +180,6 @@ def test_all_of_onnxs_own_cases(agree, tmp_path):
 def test_each_node_of_a_speech_model(shared_data, runtime, agree):
     """With what each node is really given when the whole model runs."""
     path, rng = shared_data / "models/gtcrn/gtcrn.onnx", np.random.default_rng(0)
-    with pytest.raises(InputError, match=r"14 recurrent node.*--node"):
-        import_model(path)
     model, names = onnx.load(path), [node["name"] for node in onnx_nodes(path)]
     nodes = [node for node in model.graph.node if node.op_type == "GRU"]
     assert [node.name for node in nodes] == names
@@ -221,5 +219,8 @@ def test_nodes_within_branches_are_listed_and_taken(runtime, agree, tmp_path):
     for name in sizes:
         expected = runtime(model)(X=x, wide=np.array(name == "16k"))["outputs"][:, 0]
         agree(import_model(path, node=name)(x.swapaxes(0, 1))[0].swapaxes(0, 1), expected)
-    with pytest.raises(InputError, match="List its 2 recurrent"):
-        import_model(path)
+    whole = import_model(path, fix={"wide": False})
+    agree(
+        whole(x.swapaxes(0, 1))[0].swapaxes(0, 1),
+        runtime(model)(X=x, wide=np.array(False))["outputs"][:, 0],
+    )

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from greycells.backends.frames import FrameStage
 from greycells.graph.heads.program import HeadBuffer, HeadProgram
 from greycells.graph.program import Buffer, Matrix, Program
 
@@ -168,7 +169,7 @@ def _given(*sources: int | None) -> list[int]:
     return [source for source in sources if source is not None]
 
 
-AnyStage = Stage | HeadStage | Gather | Window | Fourier
+AnyStage = Stage | HeadStage | FrameStage | Gather | Window | Fourier
 
 
 class Stages(NamedTuple):

@@ -1,7 +1,9 @@
 """`greycells import` and `greycells export`."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from greycells.errors import InputError
 from greycells.terminal import options
@@ -30,6 +32,11 @@ def import_(
         bool, option("List an ONNX file's recurrent nodes.", None, "--list")
     ] = False,
     node: Annotated[str | None, option("Take only this ONNX node.", "NAME")] = None,
+    state: Annotated[
+        list[str] | None, option("An ONNX input, and the output that is its next value.", "IN=OUT")
+    ] = None,
+    fix: Annotated[list[str] | None, option("An ONNX input that is constant.", "IN=VALUE")] = None,
+    shape: Annotated[list[str] | None, option("An ONNX input's shape.", "IN=1,576")] = None,
     force: options.Force = False,
 ) -> None:
     """Make a model from another library's or a plug-in's file, and print its network."""
@@ -37,7 +44,9 @@ def import_(
     from greycells.storage.atomic import check_output
 
     if listing:
-        if any((output, cell, skip, activation, order, last_step, readout, node)):
+        if any(
+            (output, cell, skip, activation, order, last_step, readout, node, state, fix, shape)
+        ):
             raise InputError("--list only lists. Leave out the other options.")
         if not (nodes := onnx_nodes(path)):
             raise InputError(f"{path} has no RNN, GRU or LSTM node.")
@@ -60,9 +69,35 @@ def import_(
         last_step=last_step,
         readout=readout,
         node=node,
+        state=_by_input("state", "state=stateN", state, str),
+        fix=_by_input("fix", "sr=16000", fix, _numbers),
+        shape=_by_input("shape", "input=1,576", shape, _numbers),
     )
     network.save(output)
     print_fields(network.info())
+
+
+def _by_input(
+    name: str, example: str, given: list[str] | None, parse: Callable[[str], Any]
+) -> dict[str, Any] | None:
+    found = {}
+    for text in given or ():
+        key, _, value = text.rpartition("=")
+        try:
+            if not (key and value) or key in found:
+                raise ValueError(text)
+            found[key] = parse(value)
+        except ValueError:
+            raise InputError(
+                f"Cannot read --{name} {text!r}. Name each input once, as in --{name} {example}."
+            ) from None
+    return found or None
+
+
+def _numbers(text: str) -> Any:
+    """Numbers with commas between them; or true, or false."""
+    numbers = json.loads(f"[{text.lower()}]")
+    return numbers[0] if len(numbers) == 1 else numbers
 
 
 def _names(listed: str | None) -> list[str] | None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.cpu.pipeline import make_pipeline
+from greycells.backends.frames import FrameStage
 from greycells.backends.protocol import Array
 from greycells.backends.stages import Rounded, Stage, Stages
 from greycells.errors import InputError
@@ -151,6 +152,9 @@ def _stream_of(model: Exportable, target: str) -> Stream:
 def _matrices(stages: Stages) -> list[Array]:
     programs = [stage for stage in stages.stages if isinstance(stage, Stage)]
     matrices = [matrix for stage in programs for matrix in stage.matrices.values()]
+    matrices += [
+        m for stage in stages.stages if isinstance(stage, FrameStage) for m in stage.matrices
+    ]
     return matrices if stages.table is None else [stages.table, *matrices]
 
 

@@ -1,6 +1,6 @@
 """Open another library's file as a `Network`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,9 @@ def import_model(
     last_step: bool = False,
     readout: str | None = None,
     node: str | None = None,
+    state: Mapping[str, str] | None = None,
+    fix: Mapping[str, Any] | None = None,
+    shape: Mapping[str, Sequence[int]] | None = None,
     threads: int | None = None,
     precision: str = "float32",
 ) -> Network:
@@ -49,11 +52,18 @@ def import_model(
     last_step:  whether the dense layers read only the last step of a network of one direction
     readout:    what they read of a bidirectional one: "last_output" or "final_state"
 
-    For ONNX, `node` takes one recurrent node by name; `onnx_nodes` lists them.
+    For ONNX, each by the names of the graph's inputs:
+    state: the output that is an input's next value; inferred where only one pairing fits
+    fix:   the value of an input that is constant
+    shape: an input's shape, where the graph leaves any of it free
+
+    Or `node` takes one recurrent node by name; `onnx_nodes` lists them.
     """
     path, answers = Path(path), Answers(cell, skip, activation, order, last_step, readout)
+    for_onnx = {"node": node, "state": state, "fix": fix, "shape": shape}
+    for_onnx = {name: value for name, value in for_onnx.items() if value is not None}
     with _reading(path):
-        return _draft(path, answers, node).network(threads=threads, precision=precision)
+        return _draft(path, answers, for_onnx).network(threads=threads, precision=precision)
 
 
 def onnx_nodes(path: str | Path) -> list[dict[str, Any]]:
@@ -67,10 +77,10 @@ def onnx_nodes(path: str | Path) -> list[dict[str, Any]]:
         return listed(path)
 
 
-def _draft(path: Path, answers: Answers, node: str | None) -> Imported:
+def _draft(path: Path, answers: Answers, for_onnx: dict[str, Any]) -> Imported:
     suffix = path.suffix.lower()
-    if node is not None and suffix != ".onnx":
-        raise InputError(f"Only an .onnx file has nodes. Leave out {spelled('node')}.")
+    if for_onnx and suffix != ".onnx":
+        raise InputError(f"Only an .onnx file has nodes. Leave out {spelled(min(for_onnx))}.")
     if suffix in _STATE_DICTS:
         return state_dicts.draft_of(_STATE_DICTS[suffix](path), answers)
     document = tensor_files.read_json(path) if suffix in _JSON else None
@@ -88,7 +98,7 @@ def _draft(path: Path, answers: Answers, node: str | None) -> Imported:
     require("onnx", "onnx")
     from greycells.interop import from_onnx
 
-    return from_onnx.draft_of(path, node)
+    return from_onnx.read_onnx(path, **for_onnx)
 
 
 @contextmanager

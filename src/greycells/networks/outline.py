@@ -34,6 +34,9 @@ def described(graph: Graph, value: int) -> str:
             return f"{kind} over {f'{window} steps' if window else 'time'}"
         case ops.Last(reversed=count):
             return "final output" if count else "last step"
+        case ops.Frame(instructions=instructions, carried=carried) if instructions:
+            states = f", state {', '.join(carried)}" if carried else ""
+            return f"frame({len(instructions)} operation{'s' * (len(instructions) > 1)}{states})"
         case ops.Softmax(log=log):
             return "log_softmax" if log else "softmax"
         case ops.Norm(kind=kind):

@@ -10,9 +10,11 @@ import numpy as np
 
 from greycells.backends.arrays import copy
 from greycells.backends.cpu.backend import CpuBackend
+from greycells.backends.cpu.frame import FrameRows
 from greycells.backends.cpu.stream import FusedPipeline
 from greycells.backends.cpu.stream_rearranging import rearrange_rows
 from greycells.backends.cpu.target import chosen_target
+from greycells.backends.frames import FrameStage
 from greycells.backends.protocol import Array, HeadScan, Scan
 from greycells.backends.sequences import Sequences
 from greycells.backends.stages import Fourier, HeadStage, Rounded, Stage, Stages
@@ -99,6 +101,8 @@ class ScannedPipeline:
             }
             for stage in programs
         }
+        frames = (stage for stage in self.stages if isinstance(stage, FrameStage))
+        self._frames = {stage: FrameRows(backend, stage, weights) for stage in frames}
         self._noted: tuple[Array, Array, Callable[[int], None]] | None = None
 
     def renewed(self, batch: int) -> ScannedPipeline:
@@ -148,6 +152,8 @@ class ScannedPipeline:
                 values.append(self._run_program(stage, sequences, values, own))
             elif isinstance(stage, HeadStage):
                 values.append(self._run_heads(stage, sequences, values, own))
+            elif isinstance(stage, FrameStage):
+                values.append(self._frames[stage](sequences, values[stage.source], own))
             else:
                 values.append(result := backend.empty(sequences.positions, stage.output_size))
                 kernel = backend.function(rearrange_rows, stage=stage)

@@ -14,11 +14,13 @@ import numpy as np
 from greycells.backends.cpu.backend import CpuBackend
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.compiler import native_function
+from greycells.backends.cpu.frame import FramePlan
 from greycells.backends.cpu.stream_driver import advance, shortcut_code
 from greycells.backends.cpu.stream_heads import HeadStagePlan
 from greycells.backends.cpu.stream_kernel import stage_code
 from greycells.backends.cpu.stream_plan import L1_BYTES, SLACK, StreamPlan, whole_lines
 from greycells.backends.cpu.stream_rearranging import rearranging_code
+from greycells.backends.frames import FrameStage
 from greycells.backends.protocol import Array
 from greycells.backends.stages import AnyStage, HeadStage, Stage, Stages
 
@@ -45,6 +47,8 @@ class FusedPipeline:
         for stage in self.stages:
             if isinstance(stage, HeadStage):
                 self._plans[stage] = HeadStagePlan(target, stage, self._strides(stage))
+            elif isinstance(stage, FrameStage):
+                self._plans[stage] = FramePlan(target, stage, weights)
         self._functions = list(map(self._compiled, self.stages))
         packed = self._allocate([plan.weight_bytes for plan in self._plans.values()])
         self._weights = dict(zip(self._plans, packed, strict=True))
@@ -56,9 +60,9 @@ class FusedPipeline:
 
     def _compiled(self, stage: AnyStage) -> int:
         target = self.backend.target
-        if isinstance(stage, Stage | HeadStage):
+        if isinstance(stage, Stage | HeadStage | FrameStage):
             plan = self._plans[stage]
-            write = plan.code if isinstance(stage, HeadStage) else partial(stage_code, plan)
+            write = partial(stage_code, plan) if isinstance(stage, Stage) else plan.code
             return self._function(repr(plan), write)
         strides = self._strides(stage)
         write = partial(rearranging_code, target, stage, strides)

@@ -148,7 +148,7 @@ class StreamPlan:
 
     def _lay_out(self, phase: Phase, factor: Factor, matrices: list[Any], out: Any) -> None:
         if matrices[0].dtype == np.uint16:
-            matrices = list(map(_paired, matrices))
+            matrices = list(map(paired, matrices))
         tiling, width, depth = self.tilings[phase], self.sizes[phase.width], len(matrices[0])
         shape = tiling.blocks, depth, len(matrices), tiling.span
         blocks = np.ndarray(shape, matrices[0].dtype, out)
@@ -158,7 +158,7 @@ class StreamPlan:
             blocks[:, :, place] = padded.reshape(depth, tiling.blocks, -1).swapaxes(0, 1)
 
 
-def _paired(matrix: NDArray[np.uint16]) -> NDArray[np.uint32]:
+def paired(matrix: NDArray[np.uint16]) -> NDArray[np.uint32]:
     """Each odd row of bfloat16 in the upper halves of the row before."""
     pairs = matrix[::2].astype(np.uint32)
     pairs[: len(matrix) // 2] |= matrix[1::2].astype(np.uint32) << 16

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from greycells.backends.frames import FrameStage
 from greycells.backends.stages import AnyStage, Fourier, Gather, HeadStage, Stage, Window
 from greycells.errors import InputError
+from greycells.exports.c.frames import write_frame
 from greycells.exports.c.heads import write_heads
 from greycells.exports.c.programs import write_program
 from greycells.exports.c.site import EACH_STEP, Site
@@ -102,6 +104,7 @@ def _fourier(at: Site, stage: Fourier) -> None:
 RULES: dict[type, Callable[[Site, Any], None]] = {
     Stage: write_program,
     HeadStage: write_heads,
+    FrameStage: write_frame,
     Gather: _gather,
     Window: _window,
     Fourier: _fourier,

@@ -78,18 +78,18 @@ class Source:
         self.line("}")
 
     def array(self, name: str, values: Array, pad: bool = True) -> str:
-        """Define a constant array of float32 or int8, and give a pointer to its first number.
+        """Define a constant array of float32, int8 or int32, and give a pointer to its start.
 
         With `pad`, C fills each row up with zeros to whole vectors, however wide those are.
         """
-        is_small = values.dtype == np.int8
+        is_whole = values.dtype.kind == "i"
         *outer, width = values.shape
         shape = "".join(f"[{size}]" for size in [*outer, padded(width) if pad else width])
-        kind = "int8_t" if is_small else "float"
+        kind = f"{values.dtype}_t" if is_whole else "float"
         with self.block(f"static const {kind} {name}{shape} MODEL_ALIGNED ="):
-            self.line(*_initialiser(values, str if is_small else number))
+            self.line(*_initialiser(values, str if is_whole else number))
         self.lines[-1] += ";"
-        self.constant_bytes += values.size * (1 if is_small else 4)
+        self.constant_bytes += values.size * min(values.itemsize, 4)
         return f"(const {kind} *)&{name}" if outer else name
 
     def __str__(self) -> str:

@@ -11,7 +11,7 @@ from greycells.networks.graph import Graph, Vertex
 from greycells.storage.structs import from_plain, to_plain
 
 KEY = "chain"
-_DTYPES = {"float32": np.float32, "float64": np.float64}
+_DTYPES = {"float32": np.float32, "float64": np.float64, "int32": np.int32}
 
 
 def description(graph: Graph, exported: GraphProto) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from greycells.exports.blocks import Weights
 from greycells.exports.onnx.arithmetic import affine, elementwise, normalised
 from greycells.exports.onnx.builder import Builder
+from greycells.exports.onnx.frames import frame_rows, frame_scan
 from greycells.exports.onnx.stacks import run_stack
 from greycells.exports.onnx.steps import Steps
 from greycells.exports.scaling import OuterScaling
@@ -298,6 +299,13 @@ def _dropout(at: Site, op: ops.Dropout, x: str) -> str:
     return x
 
 
+def _frame(at: Site, op: ops.Frame, x: str) -> str:
+    if not op.carried:
+        return frame_rows(at.onnx, op, at.weights, x)
+    outputs, at.final = frame_scan(at.steps, op, at.weights, x, at.initial)
+    return outputs
+
+
 def _slice(at: Site, op: ops.Slice, x: str) -> str:
     return at.onnx.part(x, -1, op.start, op.stop)
 
@@ -412,6 +420,7 @@ RULES: dict[type, Callable[..., Any]] = {
     ops.Norm: _norm,
     ops.Softmax: _softmax,
     ops.Dropout: _dropout,
+    ops.Frame: _frame,
     ops.Slice: _slice,
     ops.Concat: _concat,
     ops.Repeat: _repeat,

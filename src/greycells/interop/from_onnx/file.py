@@ -1,8 +1,10 @@
 """An ONNX file's graph and tensors, read within limits."""
 
 import math
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -10,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
-from greycells.exports.limits import Budget, check_count
+from greycells.exports.limits import MAX_ITEMS, Budget, check_count
 
 _DATA_ENDINGS = ("data", ".bin", ".weight", ".weights")
 OLDEST_OPSET = 7  # before which arithmetic broadcast otherwise
@@ -30,10 +32,20 @@ class OnnxFile:
         self.opset, self.nodes = opset, list(graph.node)
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}
         self.inputs = [given for given in graph.input if given.name not in self.initializers]
+        self.every_node = list(islice(_nested(graph), MAX_ITEMS + 1))  # of branches and loops too
+        check_count("nodes", len(self.every_node))
+        bodies = [a.g for node in self.every_node for a in node.attribute if a.g.node]
+        self.stored = {tensor.name for part in (graph, *bodies) for tensor in part.initializer}
+        self.stored |= {
+            n.output[0] for n in self.every_node if n.op_type == "Constant" and n.output
+        }
         self.optional = {given.name for given in graph.input} & self.initializers.keys()
         self.declared = {value.name: value for value in (*graph.value_info, *graph.input)}
         beside = {self._data_file(t) for t in graph.initializer if t.data_location == t.EXTERNAL}
         self.size = sum(file.stat().st_size for file in (path, *beside))
+
+    def shape_of(self, name: str) -> list[int] | None:
+        return declared_shape(self.declared[name]) if name in self.declared else None
 
     def array(self, tensor: onnx.TensorProto, budget: Budget) -> Array:
         budget.spend(f"The tensor {tensor.name!r}", tensor.dims)
@@ -60,6 +72,13 @@ class OnnxFile:
         if not file.is_file():
             raise InputError(f"Its weights are in {name!r}, which is missing. Put that beside it.")
         return file
+
+
+def _nested(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nested(attribute.g)
 
 
 def declared_shape(given: onnx.ValueInfoProto) -> list[int]:
@@ -91,7 +110,7 @@ class Attributes:
             raise InputError(f"{name}={value!r:.60} cannot be honoured.")
         return value
 
-    def __enter__(self) -> "Attributes":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:

@@ -1,4 +1,4 @@
-"""The recurrent nodes of a graph that is no chain: list them, or take one by name."""
+"""The recurrent nodes of a graph: list them, or take one by name."""
 
 from collections import ChainMap
 from pathlib import Path
@@ -8,10 +8,11 @@ import onnx
 
 from greycells.errors import InputError
 from greycells.exports.limits import check_count
-from greycells.interop.draft import Draft, at
+from greycells.interop.from_onnx.constants import Constants
 from greycells.interop.from_onnx.file import OnnxFile, called
-from greycells.interop.from_onnx.plumbing import Constants
 from greycells.interop.from_onnx.recurrent import OPERATORS, RecurrentNode, check_start
+from greycells.interop.layers import Built, at, built
+from greycells.networks.operations import Input
 
 
 def listed(path: Path) -> list[dict[str, Any]]:
@@ -38,9 +39,9 @@ def listed(path: Path) -> list[dict[str, Any]]:
     ]
 
 
-def one_node(file: OnnxFile, name: str) -> Draft:
+def one_node(file: OnnxFile, name: str) -> Built:
     """What the graph computes for the node, its state and lengths included, is now the caller's."""
-    nodes, draft = recurrent_nodes(file), Draft()
+    nodes = recurrent_nodes(file)
     if name not in nodes:
         raise InputError(f"It has no recurrent node {name!r}. List them with --list.")
     with at(called(nodes[name])):
@@ -51,8 +52,9 @@ def one_node(file: OnnxFile, name: str) -> Draft:
         for role, source in node.starts.items():
             node.check_state_shape(role, constants.shape_of(source))
             check_start(role, constants.find_repeated(source))
-        node.add_to(draft)
-    return draft
+        cell, reverse = node.variant.cell(), node.direction == "reverse"
+        inputs = {"x": Input(node.input_size)}
+        return built(lambda layers, x: layers.recurrent(x, cell, node.sides, reverse), inputs)
 
 
 def recurrent_nodes(file: OnnxFile) -> dict[str, onnx.NodeProto]:

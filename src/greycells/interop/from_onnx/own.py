@@ -2,7 +2,6 @@
 
 import json
 import re
-from typing import Any, NamedTuple
 
 import onnx
 
@@ -14,25 +13,16 @@ from greycells.exports.onnx.description import KEY, described_graph
 from greycells.exports.onnx.rules import VECTOR
 from greycells.exports.onnx_layout import NATIVE, from_operands
 from greycells.exports.variants import stock_name
-from greycells.interop.draft import checked_network
 from greycells.interop.from_onnx.file import OnnxFile
+from greycells.interop.layers import Built
 from greycells.migration.chain import links_of
-from greycells.models.network import Network
 from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph
 from greycells.networks.operations import Recurrence
 from greycells.networks.sequential import graph_of
 
 
-class OwnExport(NamedTuple):
-    graph: Graph
-    weights: Weights
-
-    def network(self, **options: Any) -> Network:
-        return checked_network(self.graph, self.weights, **options)
-
-
-def own_export(file: OnnxFile) -> OwnExport | None:
+def own_export(file: OnnxFile) -> Built | None:
     """The network that the metadata describes, unless the file has been edited since."""
     metadata = {entry.key: entry.value for entry in file.model.metadata_props}
     if file.model.producer_name != "greycells" or "kind" not in metadata:
@@ -55,7 +45,7 @@ def own_export(file: OnnxFile) -> OwnExport | None:
     stored, budget = [tensor for part in parts for tensor in part.initializer], Budget(file.size)
     check_count("tensors", len(stored))
     tensors = {tensor.name.removesuffix(VECTOR): file.array(tensor, budget) for tensor in stored}
-    return OwnExport(graph, _weights(graph, tensors))
+    return Built(graph, _weights(graph, tensors))
 
 
 def _is_numbered_in_full(parts: list[onnx.GraphProto]) -> bool:

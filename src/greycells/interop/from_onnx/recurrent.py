@@ -9,7 +9,6 @@ from greycells.checks import number
 from greycells.errors import InputError
 from greycells.exports.onnx_layout import from_operands
 from greycells.exports.variants import Variant
-from greycells.interop.draft import Draft
 from greycells.interop.from_onnx.file import Attributes
 from greycells.networks.activations import Activation
 
@@ -63,7 +62,7 @@ class RecurrentNode:
             self.sides = [{k: a for k, a in s.items() if "forget" not in k} for s in self.sides]
 
     def check_state_shape(self, role: str, shape: Sequence[int] | None) -> None:
-        """An axis of 0 is free. The batch's is not compared, since a chain takes any batch."""
+        """An axis of 0 is free. The batch's is not compared, since a network takes any batch."""
         wanted: list[int | str] = [self.directions, self.hidden_size]
         wanted.insert(0 if self.is_batch_first else 1, "batch")
         if shape is not None and (
@@ -75,10 +74,6 @@ class RecurrentNode:
                 f"({', '.join(map(str, wanted))}). If it is PyTorch's export of an LSTM with "
                 "proj_size, which loses the projection, import the state dict."
             )
-
-    def add_to(self, draft: Draft) -> None:
-        reverse = self.direction == "reverse"
-        draft.recurrent(self.variant.cell(), self.sides, self.input_size, reverse)
 
 
 def check_start(role: str, constant: Array | None) -> None:

@@ -8,6 +8,7 @@ from greycells.networks.operations.dropout import Dropout
 from greycells.networks.operations.elementwise import Constant, Elementwise, Vector
 from greycells.networks.operations.embedding import Embedding, SkipZeros
 from greycells.networks.operations.features import Concat, Repeat, Slice, Sum
+from greycells.networks.operations.frame import Frame
 from greycells.networks.operations.inputs import Input, Rescale, Standardize
 from greycells.networks.operations.linear import Linear
 from greycells.networks.operations.log_mel import LogMel
@@ -21,10 +22,10 @@ from greycells.networks.operations.time import Broadcast, Flatten, Flip, Last, T
 
 __all__ = [
     "Attention", "BagSlice", "Broadcast", "Concat", "Constant", "Convolution", "Dropout",
-    "Elementwise", "Embedding", "FinalState", "Flatten", "Flip", "HoldSteps", "Input", "KeptSteps",
-    "Last", "Linear", "LogMel", "Norm", "Operation", "Pool", "Recurrence", "Repeat", "Rescale",
-    "SkipZeros", "Slice", "Softmax", "Standardize", "StartedRecurrence", "Stored", "Stride", "Sum",
-    "Tail", "TakeSteps", "Taps", "TfIdf", "Unflatten", "Vector",
+    "Elementwise", "Embedding", "FinalState", "Flatten", "Flip", "Frame", "HoldSteps", "Input",
+    "KeptSteps", "Last", "Linear", "LogMel", "Norm", "Operation", "Pool", "Recurrence", "Repeat",
+    "Rescale", "SkipZeros", "Slice", "Softmax", "Standardize", "StartedRecurrence", "Stored",
+    "Stride", "Sum", "Tail", "TakeSteps", "Taps", "TfIdf", "Unflatten", "Vector",
 ]  # fmt: skip
 
 # Those that a model file may hold. Losses join a graph only to train it.
@@ -32,7 +33,7 @@ Stored = (
     (Input | Standardize | LogMel | Rescale | Vector | Constant)
     | (BagSlice | TfIdf)
     | (Embedding | SkipZeros | Linear | Convolution | Stride | Recurrence | Attention)
-    | (Elementwise | Norm | Softmax | Dropout | Slice | Concat | Repeat | Sum)
+    | (Elementwise | Norm | Softmax | Dropout | Slice | Concat | Repeat | Sum | Frame)
     | (Pool | Last | Tail | Flatten | Unflatten | Flip | Broadcast)
     | (Taps | KeptSteps | TakeSteps | HoldSteps | StartedRecurrence | FinalState)
 )

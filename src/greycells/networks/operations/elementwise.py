@@ -142,7 +142,7 @@ class Elementwise(Operation, frozen=True):
         (result,) = _applied(backend, _forward(self.terms, len(args)), values)
 
         def backward(gradient: Array) -> None:
-            rule = _backward(self.terms, tuple(x.needs_gradient for x in args))
+            rule = backward_rule(self.terms, tuple(x.needs_gradient for x in args))
             found = _applied(backend, rule.formula, [gradient, result, *values])
             shares = dict.fromkeys(rule.unchanged, gradient) | dict(
                 zip(rule.computed, found, strict=True)
@@ -177,14 +177,14 @@ def _forward(terms: tuple[Term, ...], count: int) -> Formula:
     return _formula([Elementwise(terms).expression(list(map(argument, range(count))))], count)
 
 
-class _Backward(NamedTuple):
+class BackwardRule(NamedTuple):
     formula: Formula  # of the result's gradient, the result, and the arguments
     computed: list[int]  # the arguments whose gradients it gives
     unchanged: list[int]  # those whose gradient is the result's
 
 
 @lru_cache(maxsize=1024)
-def _backward(terms: tuple[Term, ...], wanted: tuple[bool, ...]) -> _Backward:
+def backward_rule(terms: tuple[Term, ...], wanted: tuple[bool, ...]) -> BackwardRule:
     gradient, saved, *arguments = map(argument, range(2 + len(wanted)))
     result = Elementwise(terms).expression(arguments)
     shares: dict[Node, list[Node]] = defaultdict(list, {result: [gradient]})
@@ -201,4 +201,4 @@ def _backward(terms: tuple[Term, ...], wanted: tuple[bool, ...]) -> _Backward:
     computed = [place for place, total in totals.items() if total is not gradient]
     results = substitute((totals[place] for place in computed), {result: saved})
     unchanged = [place for place in totals if place not in computed]
-    return _Backward(_formula(results, 2 + len(wanted)), computed, unchanged)
+    return BackwardRule(_formula(results, 2 + len(wanted)), computed, unchanged)

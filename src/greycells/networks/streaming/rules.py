@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from greycells.backends.stages import Fourier, Piece, Stage, Window
+from greycells.errors import InputError
 from greycells.graph.cell import MAX_ARGUMENTS
 from greycells.graph.lowering import Extras
 from greycells.graph.node import Node, ordered
@@ -215,6 +216,14 @@ def folded(op: ops.Elementwise, args: tuple[Value, ...]) -> Pending | None:
     return known[result]
 
 
+def _frame(at: Site, op: ops.Frame, x: Value) -> Value:
+    if at.clock and op.carried:
+        raise InputError("This network cannot stream: a frame with states follows a stride.")
+    source = at.stream.source(x)
+    at.stream.states += [Layers([at.stream.next_state + i]) for i in range(len(op.carried))]
+    return at.stream.add(op.stage(at.weights, source))
+
+
 def _slice(at: Site, op: ops.Slice, x: Value) -> Value:
     return [Piece(at.stream.source(x), op.start, op.stop)]
 
@@ -256,6 +265,7 @@ RULES: dict[type, Callable[..., Any]] = {
     ops.Elementwise: _elementwise,
     ops.Norm: _norm,
     ops.Softmax: _softmax,
+    ops.Frame: _frame,
     ops.Slice: _slice,
     ops.Concat: _concat,
     ops.Repeat: _repeat,

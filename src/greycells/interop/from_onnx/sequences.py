@@ -1,0 +1,177 @@
+"""A graph as a model of sequences. It does not say which axis is time, so each reading is tried."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from greycells.errors import InputError
+from greycells.exports.limits import Budget
+from greycells.interop.from_onnx.constants import Constants
+from greycells.interop.from_onnx.interpreter import Interpreter
+from greycells.interop.from_onnx.lengths import DEPENDS_ON_SIZE, LengthCheck
+from greycells.interop.from_onnx.ports import Ports
+from greycells.interop.from_onnx.recurrent import OPERATORS
+from greycells.interop.symbolic.assembly import Assembled, sequence_model
+from greycells.interop.symbolic.symbol import Symbol, Value
+from greycells.interop.symbolic.tracer import Tracer
+from greycells.interop.symbolic.windows import TooFewStepsError
+from greycells.networks import operations as ops
+
+# What an input's axes may be, by their number: batch, time and features.
+_LAYOUTS = {
+    1: ["t"],
+    2: ["bt", "tb", "tf", "bf"],
+    3: ["btf", "tbf", "bft"],
+    4: ["btff", "bftf", "bfft", "tbff"],
+}
+# Free axes are tried at two sizes, so that the fifth step is not taken for the last.
+_TRIALS = (2, 5), (3, 7)
+_STRETCHES = 1, 8, 64, 512  # of their lengths, until the widest window has room
+_WINDOWS = {"Conv", "ConvTranspose", "MaxPool", "AveragePool"}
+
+
+class Failure(NamedTuple):
+    """Of the reading that got furthest."""
+
+    error: InputError
+    progress: int
+    is_over_free_time: bool  # whether a layer ran over an axis that the graph leaves free
+
+
+def as_sequences(ports: Ports) -> Assembled | Failure | None:
+    """None if nothing in it runs over its input's time."""
+    operators = {node.op_type for node in ports.file.every_node}
+    samples = [name for name in ports.shapes if name not in ports.callers]
+    if not samples or not operators & {*OPERATORS, *_WINDOWS}:
+        return None
+    failures, shape = [], ports.shapes[samples[0]]
+    for layout in _LAYOUTS.get(len(shape), ()):
+        is_free = "t" in layout and not shape[layout.index("t")]
+        if not (is_free or operators & {*OPERATORS}):
+            continue
+        for stretch in _STRETCHES if is_free else [1]:
+            trials: list[_Trial] = []
+            try:
+                return _tried(ports, samples, layout, stretch, trials)
+            except InputError as error:
+                if _is_too_short(error) and is_free and stretch < _STRETCHES[-1]:
+                    continue
+                first = trials[0]
+                is_over_free_time = first.is_over_time and is_free
+                failures.append(Failure(error, first.interpreter.progress, is_over_free_time))
+                break
+    return max(failures, key=lambda f: (f.is_over_free_time, f.progress), default=None)
+
+
+def _is_too_short(error: BaseException | None) -> bool:
+    return error is not None and (
+        isinstance(error, TooFewStepsError) or _is_too_short(error.__cause__)
+    )
+
+
+def _tried(
+    ports: Ports, samples: list[str], layout: str, stretch: int, trials: list["_Trial"]
+) -> Assembled:
+    declared, found = dict(zip(layout, ports.shapes[samples[0]], strict=True)), []
+    sizes = [(declared.get("b", 1) or b, declared.get("t", 1) or t * stretch) for b, t in _TRIALS]
+    for batch, steps in dict.fromkeys(sizes):
+        check = LengthCheck(trials[0].interpreter.lengths if trials else None)
+        trials.append(_Trial(ports, Tracer(Budget(ports.file.size), batch, steps), check))
+        found.append(trials[-1].run(samples, layout))
+    if found[0] != found[-1]:
+        raise InputError(DEPENDS_ON_SIZE)
+    kinds = {type(operation) for _, operation, _ in found[0].graph}
+    is_fixed = sizes[0][1] == sizes[1][1]
+    if not (trials[0].interpreter.finals or (ops.Taps in kinds and not is_fixed)):
+        raise InputError("No recurrent node runs over its input's time axis.")
+    if is_fixed and ports.callers and not found[0].is_chain and (steps == 1 or ops.Taps in kinds):
+        raise InputError("It is a graph for one frame.")
+    return found[0]
+
+
+class _Trial:
+    """One run of the graph, on so many sequences of so many steps."""
+
+    def __init__(self, ports: Ports, tracer: Tracer, check: LengthCheck) -> None:
+        self.ports, self.tracer = ports, tracer
+        self.interpreter = Interpreter(ports.file, tracer, check)
+
+    @property
+    def is_over_time(self) -> bool:
+        return bool(self.interpreter.has_lengths) or any(
+            isinstance(source.detail, ops.Taps) for source in self.tracer.sources
+        )
+
+    def run(self, samples: list[str], layout: str) -> Assembled:
+        ports, tracer, interpreter = self.ports, self.tracer, self.interpreter
+        inputs = {name: self._sample(name, layout) for name in samples}
+        for name in (name for name in ports.shapes if name not in samples):
+            shape = [size or tracer.batch for size in ports.shapes[name]]
+            reason = f"It computes with {name!r}, which a network takes only as state or lengths."
+            inputs[name] = tracer.withheld(reason, *shape)
+            interpreter.callers.append(inputs[name].ids.flat[0])
+        results = interpreter.run(ports.file.model.graph, inputs | ports.fixed)
+        interpreter.progress += 2
+        outputs = dict(zip(ports.outputs, results, strict=True))
+        for old, new in (ports.state or {}).items():
+            if old in samples or not self._is_state(outputs[new]):
+                raise InputError(f"{old!r} and {new!r} are not the state of a recurrent node.")
+        found = sequence_model(tracer, self._results(results))
+        reads_padding = False in interpreter.has_lengths or any(
+            source.name == "last step"
+            or isinstance(source.detail, ops.Pool | ops.Taps | ops.Flip)
+            or (isinstance(source.detail, ops.Recurrence) and not source.weights)
+            for source in tracer.sources
+        )
+        if True in interpreter.has_lengths and reads_padding:
+            raise InputError(
+                "It reads outputs past each sequence's length, which greycells cannot reproduce. "
+                "Export it without sequence_lens."
+            )
+        return found
+
+    def _sample(self, name: str, layout: str) -> Symbol:
+        tracer, declared = self.tracer, self.ports.shapes[name]
+        is_token = self.ports.dtype(name).kind in "iu"
+        if len(declared) != len(layout) or (is_token and name not in self.ports.tokens):
+            raise InputError(f"Its input {name!r} is not (batch, time, features), nor token ids.")
+        features = [
+            n or self._input_size() for axis, n in zip(layout, declared, strict=True) if axis == "f"
+        ]
+        x = tracer.tokens(name) if is_token else tracer.input(name, math.prod(features))
+        if x.size != tracer.batch * x.shape[1] * math.prod(features):
+            raise InputError(f"Its input {name!r} has several tokens for each step.")
+        x = x.reshape(*x.shape[:2], *features)
+        own = iter(range(2, x.ndim))
+        axes = [next(own) if axis == "f" else "bt".index(axis) for axis in layout]
+        x = x.transpose(*axes, *(axis for axis in (0, 1) if axis not in axes))
+        if any(size not in (0, found) for size, found in zip(declared, x.shape, strict=False)):
+            raise InputError(f"Its input {name!r} does not have the steps of the first.")
+        return x.reshape(x.shape[: len(layout)])
+
+    def _input_size(self) -> int:
+        """Where the graph leaves it free, it is what the first recurrent node reads."""
+        file = self.ports.file
+        names = (node.input[1] for node in file.nodes if node.op_type in OPERATORS)
+        if (weight := Constants(file).find(next(names, ""))) is None:
+            raise InputError("It does not say how many features its input has.")
+        return int(weight.shape[-1])
+
+    def _is_state(self, y: Value) -> bool:
+        finals = [state.ids.ravel() for states in self.interpreter.finals for state in states]
+        self.tracer.budget.spend("An output", [y.size + sum(map(len, finals))])
+        return bool(
+            finals and isinstance(y, Symbol) and np.isin(y.ids, np.concatenate(finals)).all()
+        )
+
+    def _results(self, outputs: list[Value]) -> list[Value]:
+        """A call returns the final states anyway. If they are all, its output is the last h."""
+        if others := [y for y in outputs if not self._is_state(y)]:
+            return others
+        if len(outputs) == 1:
+            return outputs
+        h = self.interpreter.finals[-1][0]
+        if not any(np.isin(h.ids, y.ids).all() for y in outputs):
+            raise InputError("None of its outputs is its last layer's sequence or whole final h.")
+        return [h]

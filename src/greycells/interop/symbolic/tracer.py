@@ -1,0 +1,242 @@
+"""Note what is computed from symbols, and check that every step of every sequence does the same.
+
+A trace is of an example: so many sequences of so many steps, or one frame. An element's serial
+number says which source it is of, which sequence, which step and which feature.
+"""
+
+import re
+from collections.abc import Hashable
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from greycells.backends.protocol import Array
+from greycells.errors import InputError
+from greycells.exports.blocks import Weights
+from greycells.exports.limits import Budget, check_count
+from greycells.graph.node import Node
+from greycells.interop.symbolic.sources import SEQUENCE, SHARED, TIME, Source, Sources
+from greycells.interop.symbolic.symbol import LARGEST, Symbol, Value
+from greycells.networks import operations as ops
+
+MAX_SOURCES = 50_000
+ZERO, SURPLUS = 0, 1  # two ids: of zero, and of whatever is computed past a sequence's end
+_UNLIKE_STEPS = "It does not treat every step of every sequence alike, as a network does."
+
+
+class Located(NamedTuple):
+    """For each of some ids. A value without steps is at step 0."""
+
+    axis: Array
+    sequence: Array
+    step: Array
+    address: Array
+
+
+class Tracer:
+    """`scope` begins the names of the weights that are made next."""
+
+    def __init__(self, budget: Budget, batch: int = 1, steps: int = 0) -> None:
+        self.budget, self.batch, self.is_frame = budget, batch, not steps
+        self.sources, self.scope = Sources(), "frame"
+        self.steps = [1, 1, steps or 1]  # on each axis
+        self.known: dict[Hashable, Any] = {}  # what is made only once
+        self._table = np.zeros((4, MAX_SOURCES), np.int64)  # first id, width, axis, first address
+        self._count = 0
+        self.add(Source("constant", 1, SHARED, array=np.zeros(1)))
+        self.add(Source("withheld", 1, SHARED, "It reads past the end of a sequence."))
+
+    def add(self, source: Source) -> Symbol:
+        """(batch, steps, width); or a single row if it is shared."""
+        check_count("operations", len(self.sources) + 1, MAX_SOURCES)
+        shape = self.batch if source.axis else 1, self.steps[source.axis], source.width
+        first, last = self._count, self.sources[-1] if self.sources else None
+        source.start = last.start + last.width if last else 0
+        self._count += self.budget.spend("Its result", shape)
+        self._table[:, len(self.sources)] = first, source.width, source.axis, source.start
+        self.sources.append(source)
+        self.known[source] = Symbol(self, np.arange(first, self._count).reshape(shape))
+        return self.symbol(source)
+
+    def symbol(self, source: Source) -> Symbol:
+        found: Symbol = self.known[source]
+        return found
+
+    def input(self, name: str, width: int) -> Symbol:
+        """(batch, steps, width)"""
+        return self.add(Source("input", width, TIME, name))
+
+    def tokens(self, name: str) -> Symbol:
+        """(batch, steps) ids, for an `embedding`."""
+        return self.add(Source("input", 1, TIME, name, detail=0))[..., 0]
+
+    def withheld(self, reason: str, *shape: int) -> Symbol:
+        """A value that may be moved about, but from which nothing may be computed."""
+        self.budget.spend("Its result", shape)
+        return Symbol(
+            self, np.full(shape, self.add(Source("withheld", 1, SHARED, reason)).ids.item())
+        )
+
+    def lifted(self, value: Value) -> Symbol:
+        """A constant as a symbol, which is not learned."""
+        if isinstance(value, Symbol):
+            return value
+        self.budget.spend("A constant", np.shape(value))
+        if np.isnan(numbers := np.asarray(value, np.float64)).any():
+            raise InputError("A constant is not a number (NaN).")
+        if not numbers.any():
+            return Symbol(self, np.full(numbers.shape, ZERO))
+        return self._constant(numbers.clip(-LARGEST, LARGEST), "")
+
+    def learned(self, value: Value, role: str) -> Symbol:
+        """A constant as a weight. Equal ones in one scope are one weight."""
+        return (
+            value if isinstance(value, Symbol) else self._constant(value, self._named(value, role))
+        )
+
+    def _constant(self, array: Array, name: str) -> Symbol:
+        if (key := name or _digest(array)) not in self.known:
+            self.known[key] = self.add(Source("constant", array.size, SHARED, name, array=array))
+        found: Symbol = self.known[key]
+        return found.reshape(array.shape)
+
+    def _named(self, array: Array, role: str) -> str:
+        self.budget.spend("A weight", array.shape)
+        stem = re.sub(r"[^\w.]+", "_", self.scope, flags=re.ASCII).strip("_.")[-150:] or "frame"
+        variants = self.known.setdefault((stem, role), {})
+        number = variants.setdefault(_digest(array), len(variants))
+        return f"{stem}.{role}_{number}" if number else f"{stem}.{role}"
+
+    def located(self, ids: Array) -> Located:
+        self.budget.spend("An index map", ids.shape)
+        owners = self._table[0, : len(self.sources)].searchsorted(ids, "right") - 1
+        first, width, axis, start = self._table[:, owners]
+        row, feature = np.divmod(ids - first, width)
+        return Located(axis, *np.divmod(row, np.array(self.steps)[axis]), start + feature)
+
+    def mapped(self, expression: Node, ids: Array, kind: Any = "map", label: str = "") -> Value:
+        """From (..., arguments, depth) to (...)."""
+        if not ids.size:
+            return np.zeros(ids.shape[:-2])
+        rows = self.by_row(ids.reshape(-1, ids.shape[-2] * ids.shape[-1]))
+        operands = rows.addresses.reshape(-1, *ids.shape[-2:])
+        result = self.add(
+            Source(kind, len(operands), rows.axis, label, operands, detail=expression)
+        )
+        return Symbol(self, rows.restored(result.ids).reshape(ids.shape[:-2]))
+
+    def product(self, x: Symbol, matrices: Array) -> Symbol:
+        """(..., groups, depth) times learned (groups, columns, depth) is (..., groups, columns)."""
+        groups, columns, depth = matrices.shape
+        if x.shape[-2:] != (groups, depth):
+            raise InputError(f"It reads {depth} features, but is given {x.shape[-1]}.")
+        rows = self.by_row(x.ids.reshape(-1, groups * depth))
+        operands = rows.addresses.reshape(-1, groups, depth).swapaxes(0, 1)
+        size, name = operands[..., 0].size * columns, self._named(matrices, "weight")
+        ids = self.add(Source("product", size, rows.axis, name, operands, matrices)).ids
+        ids = ids.reshape(-1, groups, len(rows.addresses), columns).swapaxes(1, 2)
+        return Symbol(self, rows.restored(ids).reshape(*x.shape[:-1], columns))
+
+    def by_row(self, ids: Array) -> "Rows":
+        """Sort (items, operands) by the step that they are of, and keep one step's."""
+        if self.is_frame:
+            self.budget.spend("An index map", ids.shape)
+            return Rows(TIME, ids, np.arange(len(ids)), len(ids))
+        is_real = (ids != SURPLUS).all(axis=1)
+        if not is_real.any():
+            raise InputError(self.sources[SURPLUS].name)
+        at = self.located(ids[is_real])
+        if self._reads_last_steps(at):
+            return self.by_row(self._last_steps(ids))
+        self.check_readable(at.address)
+        axis = int(at.axis.max())
+        row = np.where(at.axis == axis, at.sequence * self.steps[axis] + at.step, -1)
+        own = row.max(axis=1, keepdims=True)
+        is_alike = np.select(
+            [at.axis == axis, at.axis == SEQUENCE],
+            [row == own, at.sequence == own // self.steps[axis]],
+            at.axis == SHARED,
+        )
+        order, count = (
+            np.argsort(own[:, 0], kind="stable"),
+            self.steps[axis] * self.batch ** bool(axis),
+        )
+        items = len(order) // count
+        if not (is_alike.all() and np.array_equal(own[order, 0], np.arange(count).repeat(items))):
+            raise InputError(_UNLIKE_STEPS)
+        addresses = at.address[order].reshape(count, items, -1)
+        if (addresses != addresses[0]).any():
+            raise InputError(_UNLIKE_STEPS)
+        return Rows(axis, addresses[0], np.flatnonzero(is_real)[order], len(ids))
+
+    def check_readable(self, addresses: Array) -> None:
+        for owner in self.sources.owners(addresses):
+            if owner.kind == "withheld":
+                raise InputError(owner.name)
+
+    def _reads_last_steps(self, at: Located) -> bool:
+        last = np.array(self.steps)[at.axis] - 1
+        return bool(last.any() and (at.step == last).all())
+
+    def _last_steps(self, ids: Array) -> Array:
+        at, ids = self.located(ids), ids.copy()
+        for owner in self.sources.owners(at.address[at.axis >= TIME]):
+            feature = at.address - owner.start
+            own = (feature >= 0) & (feature < owner.width)
+            last = self.layer(ops.Last(), owner.addresses, owner.width, SEQUENCE, "last step")
+            ids[own] = last.ids[at.sequence[own], 0, feature[own]]
+        return ids
+
+    def in_order(self, x: Symbol) -> tuple[int, Array] | None:
+        """The axis and the features of (batch, steps, features); None unless that is what it is."""
+        at = self.located(x.ids)
+        axis = int(at.axis.max())
+        if self.is_frame or axis < TIME or x.shape[:2] != (self.batch, self.steps[axis]):
+            return None
+        sequences, steps = np.indices((*x.shape[:2], 1), sparse=True)[:2]
+        is_own = (at.axis == SHARED) | (at.sequence == sequences)
+        for order in steps, steps[:, ::-1]:
+            if (is_own & ((at.axis != axis) | (at.step == order))).all():
+                features = self.by_row(x.ids.reshape(-1, x.shape[2])).addresses[0]
+                if order is not steps:
+                    flipped = self.layer(ops.Flip(), features, features.size, axis)
+                    features = self.located(flipped.ids[0, 0]).address
+                return axis, features
+        return None
+
+    def layer(
+        self,
+        operation: ops.Operation,
+        features: Array,
+        width: int,
+        axis: int,
+        name: str = "",
+        weights: Weights | None = None,
+    ) -> Symbol:
+        """An operation on whole sequences, which is given a name of its own later."""
+        key = len(self.sources) if weights else (repr(operation), name, features.tobytes())
+        if key not in self.known:
+            source = Source("layer", width, axis, name, features, detail=operation)
+            source.weights = weights or {}
+            self.known[key] = self.add(source)
+        found: Symbol = self.known[key]
+        return found
+
+
+class Rows(NamedTuple):
+    axis: int
+    addresses: Array  # (one step's items, operands)
+    places: Array  # of all steps' items, among those that were given
+    count: int  # of those
+
+    def restored(self, results: Array) -> Array:
+        """From each item's results, step after step, to the order in which the items came."""
+        results = results.reshape(len(self.places), -1)
+        ids = np.full((self.count, results.shape[1]), SURPLUS)
+        ids[self.places] = results
+        return ids
+
+
+def _digest(array: Array) -> tuple[object, ...]:
+    return array.shape, sha256(np.asarray(array, np.float32).tobytes()).digest()
