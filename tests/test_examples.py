@@ -88,10 +88,10 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     runpy.run_path("page.py")
 
 
-def test_the_command_reference_is_up_to_date():
-    """To bring it up to date: cog -r docs/commands.md"""
-    command = [sys.executable, "-m", "cogapp", "--check", ROOT / "docs" / "commands.md"]
-    subprocess.run(command, check=True)
+def test_the_generated_parts_of_the_manual_are_up_to_date():
+    """To bring them up to date: cog -r docs/commands.md docs/onnx.md"""
+    pages = [ROOT / "docs" / name for name in ("commands.md", "onnx.md")]
+    subprocess.run([sys.executable, "-m", "cogapp", "--check", *pages], check=True)
 
 
 def test_every_link_in_the_manual_leads_somewhere():

@@ -56,6 +56,15 @@ def test_nodes_are_listed_and_taken_by_name(shared_data):
     assert "gru(4, bidirectional)" in run("import", source, "--node", "GRU_700", "-o", "node")
 
 
+def test_a_graph_for_one_frame_is_imported_with_its_options(shared_data):
+    source = shared_data / "models/silero/silero_vad.onnx"
+    with pytest.raises(InputError, match=r"--shape.*--fix"):
+        run("import", source, "-o", "vad")
+    options = "--fix sr=8000 --shape input=1,288 --state state=stateN"
+    assert "288" in run("import", source, *options.split(), "-o", "vad")
+    assert load("vad").stream().step(np.zeros(288, np.float32)) < 0.1
+
+
 @pytest.mark.parametrize("both", [False, True])
 def test_from_a_state_dict_to_a_table_and_to_onnx(both, folder):
     module = torch.nn.RNN(2, 3, nonlinearity="relu", bidirectional=both)
@@ -91,6 +100,8 @@ def test_from_a_state_dict_to_a_table_and_to_onnx(both, folder):
         ("import layer.onnx -o layer.onnx --force", "also an input"),
         ("import layer.onnx -o new --skip", "Leave out --skip"),
         ("import layer.onnx -o new --node GRU", "no recurrent node 'GRU'"),
+        ("import layer.onnx -o new --fix sr", "as in --fix sr=16000"),
+        ("import layer.onnx -o new --shape x=1,a", "Cannot read --shape 'x=1,a'"),
         ("import layer.onnx -o new --list", "only lists"),
         ("import layer.onnx -o new.onnx", "End its name with .safetensors"),
         ("inspect layer gap.csv -o new.pdf", "End its name with .html"),

@@ -33,9 +33,9 @@ EVERY_OPERATOR = sorted({*RULES, *OPERATORS, "If", "Loop", "Scan"})
 Scope = ChainMap[str, Value]
 
 
-def operator_table() -> str:
+def operator_list() -> str:
     """For the manual."""
-    marked = (f"`{name}`{'*' * (name in arithmetic.ON_CONSTANTS)}" for name in EVERY_OPERATOR)
+    marked = (f"`{name}`{'†' * (name in arithmetic.ON_CONSTANTS)}" for name in EVERY_OPERATOR)
     return ", ".join(marked)
 
 
@@ -54,8 +54,9 @@ def called_rule(node: onnx.NodeProto, call: Call, inputs: Sequence[Value]) -> li
             raise
         raise InputError(f"Its inputs or attributes do not fit ({error}).") from error
     results = results if isinstance(results, list) else [results]
-    call.budget.spend("Its result", [sum(np.size(getattr(y, "ids", y)) for y in results)])
-    return [y if isinstance(y, Symbol) else np.asarray(y) for y in results]
+    found = [y if isinstance(y, Symbol) else np.asarray(y) for y in results]
+    call.budget.spend("Its result", [sum(y.size for y in found)])
+    return found
 
 
 class Interpreter:

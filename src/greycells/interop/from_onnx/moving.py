@@ -57,7 +57,7 @@ def _constant_of_shape(call: Call, shape: Value) -> Value:
 def _range(call: Call, *ends: Value) -> Value:
     start, limit, delta = (constant("range", end).item() for end in ends)
     call.afford(max(0, math.ceil((limit - start) / delta)))
-    return np.arange(start, limit, delta, ends[0].dtype)
+    return np.arange(start, limit, delta, dtype=ends[0].dtype)
 
 
 @rule("Shape")

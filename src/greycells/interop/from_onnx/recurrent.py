@@ -1,6 +1,7 @@
 """One RNN, GRU or LSTM node: its attributes as a cell, and its operands as that cell's weights."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import onnx
 
@@ -102,7 +103,7 @@ def _variant(operator: str, attribute: Attributes, directions: int, peepholes: b
         clip=None if clip is None else number("clip", clip),
         peepholes=peepholes,
         coupled=operator == "LSTM" and bool(attribute("input_forget")),
-        **dict(zip(parts, first, strict=True)),
+        **dict[str, Any](zip(parts, first, strict=True)),
     )
 
 

@@ -28,7 +28,7 @@ from greycells.networks.tracing import trace
 
 WIDEST_SCALING = 2_048  # features; in a chain, scaling with no dense layer to join becomes one
 MOST_PIECES = 16  # of an index map that is written as slices
-_STEMS = {ops.Recurrence: "recurrent", ops.Linear: "dense"}
+_STEMS: dict[type, str] = {ops.Recurrence: "recurrent", ops.Linear: "dense"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +131,8 @@ class _Assembly:
         for before, source in zip(self.inputs + layers, layers, strict=False):
             reads = [s for s in self.sources.owners(source.operands) if s.kind != "constant"]
             if source.kind == "map" and source.operands.shape[2] == 1:
-                is_link = reads == [before] or (self._label(source) and reads[1:] == [before])
-                is_link = is_link and (self._label(source) or self._scaling(source))
+                is_link = reads == [before] or bool(self._label(source) and reads[1:] == [before])
+                is_link = is_link and bool(self._label(source) or self._scaling(source))
             else:
                 is_link = self.sources.whole(source.operands) is before and source.kind != "map"
             if not is_link or isinstance(source.detail, ops.Taps | ops.Pool | ops.Frame):
@@ -152,13 +152,13 @@ class _Assembly:
         assert isinstance(root, Node)
         parts: list[Any] = []
         for arg in root.args:
-            addresses = source.operands[:, arg.detail, 0] if arg.op == "load" else None
-            owners = [] if addresses is None else self.sources.owners(addresses)
+            addresses = source.operands[:, arg.detail, 0] if arg.op == "load" else np.empty(0, int)
+            owners = self.sources.owners(addresses)
             if arg.op == "constant":
                 parts.append(ones * arg.detail)
             elif [owner.kind for owner in owners] == ["constant"]:
                 parts.append(owners[0].array.ravel()[addresses - owners[0].start] * ones)
-            elif addresses is not None and self.sources.whole(addresses):
+            elif owners and self.sources.whole(addresses):
                 parts.append([addresses])
             else:
                 return None

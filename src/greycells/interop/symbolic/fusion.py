@@ -41,7 +41,7 @@ def frame_of(
     first_variable = top - sum(map(len, before[len(constants) :]))
 
     instructions: list[Instruction] = []
-    weights = {source.name: source.array.ravel() for source in vectors}
+    weights: Weights = {source.name: source.array.ravel() for source in vectors}
     for source, addresses in fused:
         operands = places[source.operands]
         if source.kind == "product":

@@ -90,7 +90,7 @@ def apply(function: Callable[..., Node], *values: Value, label: str = "") -> Val
     if (tracer := tracer_of(*values)) is None:
         result = lift(function(*map(argument, range(len(values)))))
         return np.asarray(evaluate(ordered([result]), values.__getitem__)[result])
-    nodes, operands = [], []
+    nodes, operands = [], list[Array]()
     for value in values:
         if not isinstance(value, Symbol) and np.size(value) and np.all(value == np.ravel(value)[0]):
             nodes.append(lift(float(np.clip(np.ravel(value)[0], -LARGEST, LARGEST))))

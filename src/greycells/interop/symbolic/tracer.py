@@ -113,7 +113,8 @@ class Tracer:
         owners = self._table[0, : len(self.sources)].searchsorted(ids, "right") - 1
         first, width, axis, start = self._table[:, owners]
         row, feature = np.divmod(ids - first, width)
-        return Located(axis, *np.divmod(row, np.array(self.steps)[axis]), start + feature)
+        sequence, step = np.divmod(row, np.array(self.steps)[axis])
+        return Located(axis, sequence, step, start + feature)
 
     def mapped(self, expression: Node, ids: Array, kind: Any = "map", label: str = "") -> Value:
         """From (..., arguments, depth) to (...)."""
@@ -228,12 +229,12 @@ class Rows(NamedTuple):
     axis: int
     addresses: Array  # (one step's items, operands)
     places: Array  # of all steps' items, among those that were given
-    count: int  # of those
+    total: int  # of those
 
     def restored(self, results: Array) -> Array:
         """From each item's results, step after step, to the order in which the items came."""
         results = results.reshape(len(self.places), -1)
-        ids = np.full((self.count, results.shape[1]), SURPLUS)
+        ids = np.full((self.total, results.shape[1]), SURPLUS)
         ids[self.places] = results
         return ids
 
