@@ -12,9 +12,10 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from greycells import InputError, Recurrent, import_model, load, onnx_nodes
+from greycells import InputError, Network, Recurrent, import_model, load, onnx_nodes
 from greycells.exports.onnx.description import digest
 from greycells.interop.from_onnx.interpreter import EVERY_OPERATOR
+from greycells.interop.hdf5 import read_hdf5
 from greycells.migration import open_model
 from greycells.storage.model_file import write_model
 
@@ -57,10 +58,20 @@ def with_member(archive, ending, change):
     return out.getvalue()
 
 
-def check_runs(chain):
-    x = np.zeros((2, 3), int) if chain.tokens else np.ones((2, 3, chain.input_size))
+def check_runs(network):
+    types = [network.graph.types[value] for value in network.graph.inputs]
+    shapes = [(2, 3) if found.axis.is_time else (2,) for found in types]
+    x = tuple(
+        np.zeros(shape, int) if found.kind == "tokens" else np.ones((*shape, found.width))
+        for shape, found in zip(shapes, types, strict=True)
+    )
+    lengths = [3, 0] if len(x) == 1 and types[0].axis.is_time else None
     with np.errstate(all="ignore"):
-        assert chain.with_precision("float64")(x, lengths=[3, 0])[0].shape[-1] == chain.output_size
+        outputs, _ = network.with_precision("float64")(x if x[1:] else x[0], lengths=lengths)
+    widths = (
+        tuple(y.shape[-1] for y in outputs) if isinstance(outputs, tuple) else outputs.shape[-1]
+    )
+    assert widths == network.output_size
 
 
 @pytest.fixture
@@ -105,7 +116,7 @@ def test_state_dicts(fuzz, attempt, changed_json):
     fuzz(one, 150)
 
 
-def test_keras_files(fuzz, attempt, changed_json, tmp_path):
+def test_keras_files(fuzz, attempt, changed_json, monkeypatch, tmp_path):
     os.environ["KERAS_BACKEND"] = "torch"
     import keras
     from keras import layers
@@ -114,8 +125,18 @@ def test_keras_files(fuzz, attempt, changed_json, tmp_path):
     x = keras.Input((None,), dtype="int32")
     y = layers.Bidirectional(layers.GRU(2, return_sequences=True))(layers.Embedding(5, 2)(x))
     y = layers.Dense(2, "softmax")(layers.LSTM(2)(layers.BatchNormalization()(y)))
-    keras.Model(x, y).save(tmp_path / "seed.keras")
+    signal = keras.Input((8, 2))
+    z = layers.MaxPooling1D(2, padding="same")(layers.Conv1D(2, 3, 2, "same")(signal))
+    z = keras.Sequential([layers.Flatten(), layers.Dense(2), layers.RepeatVector(2)])(z)
+    _, state = layers.GRU(2, return_state=True)(layers.Masking()(signal))
+    z = layers.Add()([layers.GRU(2)(layers.LayerNormalization()(z), initial_state=state), y])
+    for name in ("seed.keras", "seed.h5"):
+        keras.Model([x, signal], [y, z]).save(tmp_path / name)
     archive = (tmp_path / "seed.keras").read_bytes()
+    import_model(tmp_path / "seed.h5").save(path := tmp_path / "saved")
+    file = open_model(path)
+    with zipfile.ZipFile(tmp_path / "seed.keras") as members:
+        weights = read_hdf5(members.read("model.weights.h5"), len(archive))
 
     def changed_config(rng, data):
         return json.dumps(changed_json(rng, json.loads(data)))
@@ -125,7 +146,46 @@ def test_keras_files(fuzz, attempt, changed_json, tmp_path):
         data = with_member(archive, ending, lambda member: change(rng, member))
         attempt(".keras", changed_bytes(rng, data) if rng.random() < 0.1 else data)
 
-    fuzz(one, 16)
+    def one_legacy(rng):
+        attempt(".h5", changed_bytes(rng, (tmp_path / "seed.h5").read_bytes()))
+
+    def one_config(rng):
+        attempt(".keras", with_member(archive, "config.json", lambda d: changed_config(rng, d)))
+
+    def one_saved(rng):
+        write_model(path, file.kind, changed_json(rng, file.description), file.tensors)
+        check_runs(load(path))
+
+    fuzz(lambda rng: rng.choice([one, one_legacy])(rng), 10)
+    # Reading HDF5 takes a process each time, so its result is used again.
+    monkeypatch.setattr("greycells.interop.from_keras.file.read_hdf5", lambda *_: weights)
+    fuzz(lambda rng: rng.choice([one_config, one_saved])(rng), 100)
+
+
+def test_plug_in_files(fuzz, attempt, changed_json, tmp_path):
+    def effect(p, x):
+        y = p.recurrent("rec", p.conv("front", x, size=2, dilation=2), "lstm", size=2)
+        return p.linear("out", y, size=1) + x
+
+    Network(effect, input_size=1, seed=0).export(tmp_path / "seed.json")
+    array = {"input_size": 1, "condition_size": 1, "channels": 1, "kernel_size": 2, "head_size": 1}
+    array |= {"dilations": [1, 2], "activation": "Tanh", "gated": True, "head_bias": True}
+    configs = [
+        ("LSTM", {"input_size": 1, "hidden_size": 1, "num_layers": 1}, 16),
+        ("WaveNet", {"layers": [array], "head": None, "head_scale": 0.5}, 24),
+    ]
+    files = [(".json", json.loads((tmp_path / "seed.json").read_text()))] + [
+        (".nam", {"version": "0.5.4", "architecture": kind, "config": c, "weights": [0.5] * count})
+        for kind, c, count in configs
+    ]
+
+    def one(rng):
+        suffix, document = rng.choice(files)
+        attempt(suffix, json.dumps(changed_json(rng, document)).encode())
+
+    for suffix, document in files:
+        attempt(suffix, json.dumps(document).encode())
+    fuzz(one, 150)
 
 
 def rewired(rng, original):

@@ -1,7 +1,9 @@
 """State dicts in each kind of file, against the modules that they came from."""
 
 import json
+import pickle
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -202,6 +204,50 @@ def test_a_training_checkpoint_says_what_was_not_read(key, imported, caplog):
     state = nn.GRU(3, 5).state_dict()
     imported({"epoch": 3, "settings": {"weight_decay": 0.1}, key: state})
     assert "not from 'epoch', 'settings'" in caplog.text
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_checkpoint_with_settings_and_numpy_numbers(zipped, agree, tmp_path):
+    module, x = nn.GRU(3, 5), torch.randn(6, 3)
+    checkpoint = {"args": Namespace(data=Path("a"), rate=np.float32(1)), "best": np.float64(0.5)}
+    checkpoint |= {"losses": np.ones(3), "state_dict": module.state_dict()}
+    torch.save(checkpoint, tmp_path / "best.pth.tar", _use_new_zipfile_serialization=zipped)
+    agree(import_model(tmp_path / "best.pth.tar")(x[None])[0][0], module(x)[0].detach())
+    with pytest.raises(pickle.UnpicklingError):  # PyTorch is as strict as it was
+        torch.load(tmp_path / "best.pth.tar")
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_keys_and_modules_can_be_ignored(suffix, imported):
+    net = nn.ModuleDict({"rec": nn.GRU(3, 5), "lin": nn.Linear(5, 2), "lin2": nn.Linear(5, 9)})
+    state = net.state_dict() | {"steps": torch.tensor(3)}
+    assert imported(state, suffix, ignore=["steps", "lin"]).output_size == 9
+    with pytest.raises(InputError, match="no key or module 'li'"):
+        imported(state, suffix, ignore="li")
+
+
+@pytest.mark.filterwarnings("ignore")  # the first spelling is deprecated
+@pytest.mark.parametrize("dim", [0, 1, None])
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_weight_norm(norm, dim, imported, agree):
+    rec, lin = norm(nn.GRU(3, 5), "weight_hh_l0", dim), norm(nn.Linear(5, 2), dim=dim)
+    net, x = nn.ModuleDict({"rec": rec, "lin": lin}), torch.randn(6, 3)
+    for parameter in net.parameters():
+        parameter.data.uniform_(-1, 1)
+    agree(imported({"model": net.state_dict()})(x[None])[0][0], lin(rec(x)[0]).detach())
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_batch_norm(suffix, imported, agree):
+    norms = nn.BatchNorm1d(3, affine=False), nn.BatchNorm1d(4)
+    net = nn.Sequential(norms[0], nn.GRU(3, 5), nn.Linear(5, 4), norms[1], nn.Linear(4, 2)).eval()
+    for tensor in net.state_dict().values():
+        tensor.copy_(torch.rand(tensor.shape) - 0.5 * (tensor.ndim > 1))
+    hidden = net[2](net[1](net[0](x := torch.randn(6, 3)))[0])
+    after = imported(net, suffix, activation="relu")
+    agree(after(x[None])[0][0], net[4](net[3](hidden).relu()).detach())
+    between = imported(net, suffix, activation=["linear", "tanh", "linear", "linear"])
+    agree(between(x[None])[0][0], net[4](net[3](hidden.tanh())).detach())
 
 
 def test_a_checkpoint_of_several_modules_is_refused(imported):

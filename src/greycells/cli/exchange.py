@@ -28,6 +28,9 @@ def import_(
     readout: Annotated[
         str | None, option("That result, if bidirectional: last_output or final_state.", "NAME")
     ] = None,
+    ignore: Annotated[
+        list[str] | None, option("A state dict's key or module to leave out.", "KEY")
+    ] = None,
     listing: Annotated[
         bool, option("List an ONNX file's recurrent nodes.", None, "--list")
     ] = False,
@@ -44,9 +47,8 @@ def import_(
     from greycells.storage.atomic import check_output
 
     if listing:
-        if any(
-            (output, cell, skip, activation, order, last_step, readout, node, state, fix, shape)
-        ):
+        for_state_dicts = cell, skip, activation, order, last_step, readout, ignore
+        if any((output, *for_state_dicts, node, state, fix, shape)):
             raise InputError("--list only lists. Leave out the other options.")
         if not (nodes := onnx_nodes(path)):
             raise InputError(f"{path} has no RNN, GRU or LSTM node.")
@@ -68,6 +70,7 @@ def import_(
         order=_names(order),
         last_step=last_step,
         readout=readout,
+        ignore=ignore,
         node=node,
         state=_by_input("state", "state=stateN", state, str),
         fix=_by_input("fix", "sr=16000", fix, _numbers),

@@ -104,7 +104,7 @@ def _layer_array(config: dict[str, Any], refused: list[str]) -> LayerArray:
         return value if isinstance(value, list) else [value] * len(dilations)
 
     def activation(given: Any) -> Activation:
-        settings = {"type": given} if isinstance(given, str) else dict(given)
+        settings: dict[str, Any] = {"type": given} if isinstance(given, str) else dict(given)
         name = settings.pop("type")
         if name == "LeakyReLU" and "negative_slope" in settings:
             return Activation("leaky_relu", (settings["negative_slope"],))

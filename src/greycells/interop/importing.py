@@ -11,14 +11,14 @@ from greycells.errors import InputError, spelled
 from greycells.exports.limits import MAX_BYTES, check_count
 from greycells.extras import require
 from greycells.interop import state_dicts, tensor_files
-from greycells.interop.draft import Imported
 from greycells.interop.from_nam import read_nam
 from greycells.interop.from_rtneural import is_rtneural, read_rtneural
+from greycells.interop.layers import Built
 from greycells.interop.state_dicts import Answers
 from greycells.models.network import Network
 
 _STATE_DICTS = {
-    **dict.fromkeys((".pt", ".pth", ".ckpt", ".bin"), tensor_files.read_pickle),
+    **dict.fromkeys((".pt", ".pth", ".tar", ".ckpt", ".bin"), tensor_files.read_pickle),
     ".safetensors": tensor_files.read_safetensors,
 }
 _JSON = ".json", ".aidax", ".nam"
@@ -35,6 +35,7 @@ def import_model(
     order: Sequence[str] | None = None,
     last_step: bool = False,
     readout: str | None = None,
+    ignore: str | Sequence[str] | None = None,
     node: str | None = None,
     state: Mapping[str, str] | None = None,
     fix: Mapping[str, Any] | None = None,
@@ -51,6 +52,7 @@ def import_model(
     order:      the modules' names, from the input to the output
     last_step:  whether the dense layers read only the last step of a network of one direction
     readout:    what they read of a bidirectional one: "last_output" or "final_state"
+    ignore:     keys or whole modules to leave out
 
     For ONNX, each by the names of the graph's inputs:
     state: the output that is an input's next value; inferred where only one pairing fits
@@ -59,11 +61,11 @@ def import_model(
 
     Or `node` takes one recurrent node by name; `onnx_nodes` lists them.
     """
-    path, answers = Path(path), Answers(cell, skip, activation, order, last_step, readout)
+    path, answers = Path(path), Answers(cell, skip, activation, order, last_step, readout, ignore)
     for_onnx = {"node": node, "state": state, "fix": fix, "shape": shape}
     for_onnx = {name: value for name, value in for_onnx.items() if value is not None}
     with _reading(path):
-        return _draft(path, answers, for_onnx).network(threads=threads, precision=precision)
+        return _read(path, answers, for_onnx).network(threads=threads, precision=precision)
 
 
 def onnx_nodes(path: str | Path) -> list[dict[str, Any]]:
@@ -77,15 +79,15 @@ def onnx_nodes(path: str | Path) -> list[dict[str, Any]]:
         return listed(path)
 
 
-def _draft(path: Path, answers: Answers, for_onnx: dict[str, Any]) -> Imported:
+def _read(path: Path, answers: Answers, for_onnx: dict[str, Any]) -> Built:
     suffix = path.suffix.lower()
     if for_onnx and suffix != ".onnx":
         raise InputError(f"Only an .onnx file has nodes. Leave out {spelled(min(for_onnx))}.")
     if suffix in _STATE_DICTS:
-        return state_dicts.draft_of(_STATE_DICTS[suffix](path), answers)
-    document = tensor_files.read_json(path) if suffix in _JSON else None
+        return state_dicts.read_state_dict(_STATE_DICTS[suffix](path), answers)
+    document: Any = tensor_files.read_json(path) if suffix in _JSON else None
     if suffix == ".json" and not is_rtneural(document):
-        return state_dicts.draft_of(tensor_files.state_dict_in(document), answers)
+        return state_dicts.read_state_dict(tensor_files.state_dict_in(document), answers)
     if given := [name for name, value in vars(answers).items() if value]:
         raise InputError(f"It describes its whole network. Leave out {spelled(given[0])}.")
     if suffix in _JSON:

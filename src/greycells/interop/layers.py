@@ -160,6 +160,13 @@ class Layers:
         self.require_width(x, len(gain))
         return x * self.vector("gain", gain) + self.vector("shift", shift)
 
+    def batch_norm(
+        self, x: Node, mean: Array, variance: Array, epsilon: float, gain: Any, shift: Any
+    ) -> Node:
+        """As at inference, where it is a gain and a shift."""
+        gain = gain / np.sqrt(variance.astype(np.float64) + epsilon)
+        return self.scaled(x, gain, shift - mean * gain)
+
     def recurrent(
         self,
         x: Node,

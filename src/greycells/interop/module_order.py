@@ -39,7 +39,8 @@ def in_order(modules: Sequence[Module], asked: Sequence[str] | None) -> Order:
     sizes = ", ".join(f"{m.name!r} ({m.inputs or 'tokens'} -> {m.outputs})" for m in modules)
     raise InputError(
         f"Its modules do not make one chain: {sizes}. "
-        f"Delete those that are not part of it, or give their order with {spelled('order')}."
+        f"Name those that are not part of it with {spelled('ignore')}, or give their order with "
+        f"{spelled('order')}."
     )
 
 
@@ -85,7 +86,9 @@ def _fits(order: Order) -> bool:
 
 
 def _is_usual(order: Order) -> bool:
-    return all(_USUAL.index(a.kind) <= _USUAL.index(b.kind) for a, b in pairwise(order))
+    """A norm has no usual place."""
+    places = [_USUAL.index(module.kind) for module in order if module.kind in _USUAL]
+    return len(places) == len(order) and places == sorted(places)
 
 
 def _with_embedding(modules: Sequence[Module], is_declared: bool) -> Order:
@@ -110,7 +113,7 @@ def _signs_of_embedding(
 ) -> tuple[bool, ...]:
     """The strongest first. Its weight alone looks just like a dense layer without a bias."""
     read, given = {other.inputs for other in others}, {other.outputs for other in others}
-    if module.levels or "bias" in module.tensors or module.inputs not in read:
+    if module.kind != "dense" or "bias" in module.tensors or module.inputs not in read:
         return ()
     feeds_none = module.outputs not in read
     return (

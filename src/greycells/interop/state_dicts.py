@@ -1,31 +1,36 @@
-"""From a state dict to a chain. It holds no forward pass, so what it cannot say is asked for."""
+"""From a state dict to a network. It holds no forward pass, so what it cannot say is asked for."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 from greycells.cells import CELLS
 from greycells.checks import one_of
 from greycells.errors import InputError, spelled
-from greycells.interop.draft import Draft
+from greycells.graph.node import Node
+from greycells.interop.layers import Built, Layers, built, with_input
 from greycells.interop.module_order import in_order
 from greycells.interop.pytorch import direction_weights
+from greycells.interop.state_keys import plain_weights
 from greycells.interop.tensor_files import StateDict
 from greycells.interop.torch_modules import Module, modules_of
+from greycells.networks import operations as ops
 from greycells.networks.activations import Activation
-from greycells.networks.sequential import AddInput, FinalOutput, LastStep, Link, Softmax
+from greycells.networks.builder import applied
+from greycells.networks.sequential import Softmax
 
-ACTIVATIONS: dict[str, Link] = {
+ACTIVATIONS: dict[str, Activation | Softmax] = {
     **{name: Activation(name) for name in ("linear", "relu", "tanh", "sigmoid")},
-    **{name: Activation(name) for name in ("silu", "softplus", "mish")},
+    **{name: Activation(name) for name in ("gelu", "silu", "softplus", "mish")},
     "leaky_relu": Activation("leaky_relu", (0.01,)),  # PyTorch's defaults
     "elu": Activation("elu", (1,)),
     "softmax": Softmax(),
     "log_softmax": Softmax(log=True),
 }
-READOUTS: dict[str, Link] = {"last_output": LastStep(), "final_state": FinalOutput()}
+NORM_EPSILON = 1e-5  # PyTorch's default, which a state dict does not hold
+_READOUTS = "last_output", "final_state"
 
 logger = logging.getLogger("greycells")
 
@@ -40,34 +45,59 @@ class Answers:
     order: Sequence[str] | None = None
     last_step: bool = False
     readout: str | None = None
+    ignore: str | Sequence[str] | None = None
 
 
-def draft_of(state: StateDict, answers: Answers) -> Draft:
-    modules = in_order(modules_of(state.tensors), answers.order)
+def read_state_dict(state: StateDict, answers: Answers) -> Built:
+    ignore = [answers.ignore] if isinstance(answers.ignore, str) else answers.ignore or ()
+    modules = in_order(modules_of(plain_weights(state.tensors, ignore)), answers.order)
     logger.info("Modules, in order: %s.", ", ".join(repr(module.name) for module in modules))
-    draft, last = Draft(), [module for module in modules if module.levels][-1]
+    last = [module for module in modules if module.levels][-1]
     activations = _activations(modules, answers.activation)
-    for module in modules:
-        if module.kind == "embedding":
-            draft.embedding(module.tensors["weight"])
-        elif module.kind == "recurrent":
-            _add_recurrent(draft, module, _cell(module, answers.cell, modules))
-        else:
-            draft.dense(module.tensors["weight"], module.tensors.get("bias"))
-            draft.add(ACTIVATIONS[activations.get(module.name, "linear")])
-        if module is last and (answers.last_step or answers.readout):
-            draft.add(_readout(module, answers.readout))
-    if _skips(state.model_data, modules, answers.skip):
-        draft.add(AddInput())
-    return draft
+    is_pooled, first = bool(answers.last_step or answers.readout), modules[0]
+    skips = _skips(state.model_data, modules, answers.skip)
+    if skips and (is_pooled or first.kind == "embedding"):
+        raise InputError(
+            "The input cannot be added to the output, unless both are numbers for each step. "
+            "Leave the skip connection out."
+        )
+
+    def network(layers: Layers, x: Node) -> Node:
+        y = x
+        for module in modules:
+            if module.levels:
+                y = _recurrent(layers, y, module, _cell(module, answers.cell, modules))
+            else:
+                y = _other(layers, y, module)
+            y = ACTIVATIONS[activations.get(module.name, "linear")].as_layer(y)
+            if module is last and is_pooled:
+                y = applied(_readout(module, answers.readout), y)
+        return with_input(layers, y, x) if skips else y
+
+    if first.kind == "embedding":
+        return built(network, {"x": ops.Input(len(first.tensors["weight"]), "tokens")})
+    return built(network, {"x": ops.Input(first.inputs)})
 
 
-def _add_recurrent(draft: Draft, module: Module, name: str) -> None:
+def _recurrent(layers: Layers, x: Node, module: Module, name: str) -> Node:
+    layers.require_width(x, module.inputs)
     for level in module.levels:
         sides = [direction_weights(name, module.tensors, at) for at in level]
         projection = len(sides[0].get("projection.weight", ()))
-        cell = CELLS[name].projected(projection) if projection else CELLS[name]
-        draft.recurrent(cell, sides, module.tensors[f"weight_ih{level[0]}"].shape[1])
+        x = layers.recurrent(
+            x, CELLS[name].projected(projection) if projection else CELLS[name], sides
+        )
+    return x
+
+
+def _other(layers: Layers, x: Node, module: Module) -> Node:
+    own = module.tensors
+    if module.kind == "embedding":
+        return layers.embedding(x, own["weight"])
+    if module.kind == "dense":
+        return layers.dense(x, own["weight"], own.get("bias"))
+    learned = own.get("weight", 1.0), own.get("bias", 0.0)
+    return layers.batch_norm(x, own["running_mean"], own["running_var"], NORM_EPSILON, *learned)
 
 
 def _cell(module: Module, asked: str | None, modules: Sequence[Module]) -> str:
@@ -85,7 +115,7 @@ def _cell(module: Module, asked: str | None, modules: Sequence[Module]) -> str:
     return str(asked) if asked in module.cells else module.cells[0]
 
 
-def _readout(module: Module, asked: str | None) -> Link:
+def _readout(module: Module, asked: str | None) -> ops.Last:
     """What is kept of the last recurrent module. In one direction, the two readouts are equal."""
     if asked is None and len(module.levels[-1]) > 1:
         raise InputError(
@@ -93,16 +123,22 @@ def _readout(module: Module, asked: str | None) -> Link:
             f"Pass {spelled('readout', 'last_output')} for out[:, -1], or "
             f"{spelled('readout', 'final_state')} for both directions' h_n."
         )
-    return READOUTS[one_of("readout", asked or "final_state", tuple(READOUTS))]
+    is_final = one_of("readout", asked or "final_state", _READOUTS) == "final_state"
+    return ops.Last(reversed=module.outputs // 2 if is_final and len(module.levels[-1]) > 1 else 0)
 
 
 def _activations(modules: Sequence[Module], asked: str | Sequence[str] | None) -> dict[str, str]:
     """What follows a dense layer, by its name.
 
-    One name serves for all that feed another layer, if those layers are of one kind.
+    One name serves for all that feed another layer, if those layers are of one kind. A norm
+    counts as part of the dense layer before it, unless the names are for the norms too.
     """
     names = [asked] if isinstance(asked, str) else list(asked or ())
     names = [one_of("activation", name, tuple(ACTIVATIONS)) for name in names]
+    with_norms = [module.name for module in modules if module.kind in ("dense", "norm")]
+    if len(names) == len(with_norms) > 1:
+        return dict(zip(with_norms, names, strict=True))
+    modules = _with_norms_joined(modules)
     dense = [module.name for module in modules if module.kind == "dense"]
     pairs = [(a, b) for a, b in pairwise(modules) if a.kind == "dense"]
     if pairs and not names:
@@ -119,6 +155,17 @@ def _activations(modules: Sequence[Module], asked: str | Sequence[str] | None) -
             "Name what follows each of them, with linear for nothing."
         )
     return dict(zip(dense, names, strict=False))
+
+
+def _with_norms_joined(modules: Sequence[Module]) -> list[Module]:
+    """A dense layer takes the name of the norm after it. Other norms are left out."""
+    joined: list[Module] = []
+    for module in modules:
+        if module.kind != "norm":
+            joined.append(module)
+        elif joined and joined[-1].kind == "dense":
+            joined[-1] = replace(joined[-1], name=module.name)
+    return joined
 
 
 def _skips(model_data: dict[str, Any] | None, modules: Sequence[Module], asked: bool) -> bool:

@@ -14,21 +14,41 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors
 
+from greycells.backends.protocol import Array
 from greycells.errors import InputError
-from greycells.exports.blocks import Weights
 from greycells.exports.limits import MAX_JSON_BYTES, Budget, check_count, checked_archive
 from greycells.extras import require
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model")  # where training checkpoints keep it
-_WEIGHT_KEY = re.compile(r"\bweight(_ih|$)")
+_WEIGHT_KEY = re.compile(r"\bweight(_ih|_v$|\.original1$|$)")
 _FLOATS = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
+# What training scripts save beside the weights. None of these is called: `_Inert` stands in.
+_BESIDE_WEIGHTS = (
+    *("argparse.Namespace", "types.SimpleNamespace", "pathlib.PosixPath", "pathlib.WindowsPath"),
+    *("datetime.datetime", "numpy.dtype", "numpy.ndarray"),
+    *(
+        f"numpy.{core}.multiarray.{f}"
+        for core in ("core", "_core")
+        for f in ("scalar", "_reconstruct")
+    ),
+)
 
 logger = logging.getLogger("greycells")
 
 
 class StateDict(NamedTuple):
-    tensors: Weights
+    tensors: Mapping[str, Array | None]  # None for one that does not hold floats
     model_data: dict[str, Any] | None = None  # what a GuitarML file says of its network
+
+
+class _Inert:
+    """It takes whatever a pickle gives it, and does nothing."""
+
+    def __init__(self, *args: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
 
 
 def read_pickle(path: Path) -> StateDict:
@@ -38,17 +58,19 @@ def read_pickle(path: Path) -> StateDict:
             if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                 raise _holds_code("TorchScript")
     try:
-        with warnings.catch_warnings(action="ignore"):
+        stand_ins = torch.serialization.safe_globals([(_Inert, name) for name in _BESIDE_WEIGHTS])
+        with warnings.catch_warnings(action="ignore"), stand_ins:
             file = io.BytesIO(path.read_bytes())  # which allocates no more than there is to read
             loaded = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         if not (code := re.search(r"GLOBAL (\S+)", str(error))):
             raise ValueError("it is not a pickle of tensors") from error
         raise _holds_code(code[1]) from error
-    budget, tensors = Budget(path.stat().st_size), {}
+    budget, tensors = Budget(path.stat().st_size), dict[str, Array | None]()
     for name, tensor in _unwrapped(loaded).items():
         if not (isinstance(tensor, torch.Tensor) and tensor.is_floating_point()):
-            raise _not_weights(name)
+            tensors[name] = None
+            continue
         budget.spend(name, tensor.shape)
         wide = tensor.dtype == torch.float64
         tensors[name] = (tensor if wide else tensor.float()).detach().numpy()
@@ -61,19 +83,20 @@ def read_safetensors(path: Path) -> StateDict:
         metadata = file.metadata() or {}
     if "greycells" in metadata:
         raise InputError("It is a greycells model already. Use it as it is.")
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for name, entry in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
         if entry["dtype"] == "BF16":  # the upper half of a float32, for which NumPy has no type
             flat = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
         elif entry["dtype"] in _FLOATS:
             flat = np.frombuffer(entry["data"], _FLOATS[entry["dtype"]])
         else:
-            raise _not_weights(name)
+            tensors[name] = None
+            continue
         tensors[name] = flat.reshape(entry["shape"])
     # Of tied weights, safetensors' save_model stores one, and notes the others' names.
     budget = Budget(path.stat().st_size)
     for name, stored in metadata.items():
-        if stored in tensors and name not in tensors:
+        if tensors.get(stored) is not None and name not in tensors:
             budget.spend(name, tensors[stored].shape)
             tensors[name] = tensors[stored]
     return StateDict(dict(sorted(tensors.items())))
@@ -88,10 +111,11 @@ def state_dict_in(loaded: Any) -> StateDict:
     """From a JSON file's contents."""
     model_data = dict(loaded.pop("model_data")) if "model_data" in loaded else None
     tensors = {name: np.array(values) for name, values in _unwrapped(loaded).items()}
-    for name, tensor in tensors.items():
-        if tensor.dtype.kind not in "fi":
-            raise _not_weights(name)
-    return StateDict(tensors, model_data=model_data)
+    # A count of batches is the only whole number without a shape.
+    floats = {
+        k: a if a.dtype.kind in ("fi" if a.ndim else "f") else None for k, a in tensors.items()
+    }
+    return StateDict(floats, model_data=model_data)
 
 
 def _unwrapped(loaded: Any) -> Mapping[str, Any]:
@@ -133,10 +157,4 @@ def _holds_code(what: str) -> InputError:
     return InputError(
         f"It holds code ({what}), which greycells never runs. "
         "Save only the weights: torch.save(model.state_dict(), path)."
-    )
-
-
-def _not_weights(name: str) -> InputError:
-    return InputError(
-        f"The key {name!r} does not hold floating-point numbers, so no layer has a place for it."
     )

@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from greycells.errors import InputError
+from greycells.errors import InputError, spelled
 from greycells.exports.blocks import Weights, side_suffixes
 from greycells.exports.limits import check_count
 from greycells.layers.stack import MAX_LAYERS
-from greycells.networks.sequential import MAX_LINKS
 
 _RECURRENT_KEY = re.compile(r"(weight_ih|weight_hh|weight_hr|bias_ih|bias_hh)(_l\d+(_reverse)?)?")
 _BIASES = {"bias_ih", "bias_hh"}
@@ -21,7 +20,7 @@ class Module:
     """`tensors` go by their names within the module. An embedding reads 0 features."""
 
     name: str
-    kind: str  # "embedding", "recurrent" or "dense"
+    kind: str  # "embedding", "recurrent", "dense" or "norm"
     tensors: Weights
     inputs: int
     outputs: int
@@ -34,14 +33,24 @@ def modules_of(tensors: Weights) -> list[Module]:
     for key, tensor in tensors.items():
         name, _, own = key.rpartition(".")
         groups[name][own] = tensor
-    check_count("modules", len(groups), MAX_LINKS)
-    modules = [
-        _recurrent(name, own) if any(map(_RECURRENT_KEY.fullmatch, own)) else _dense(name, own)
-        for name, own in groups.items()
-    ]
+    check_count("modules", len(groups), MAX_LAYERS)
+    modules = [_module(name, own) for name, own in groups.items()]
     if not any(module.levels for module in modules):
         raise InputError("It has no key such as weight_ih_l0, so it holds no RNN, GRU or LSTM.")
     return modules
+
+
+def _module(name: str, tensors: Weights) -> Module:
+    if any(map(_RECURRENT_KEY.fullmatch, tensors)):
+        return _recurrent(name, tensors)
+    return _batch_norm(name, tensors) if "running_mean" in tensors else _dense(name, tensors)
+
+
+def _batch_norm(name: str, tensors: Weights) -> Module:
+    learned = [key for key in ("weight", "bias") if key in tensors]
+    _check_keys(name, tensors, ["running_mean", "running_var", *learned])
+    _check_shapes(name, tensors, dict.fromkeys(tensors, (size := tensors["running_mean"].size,)))
+    return Module(name, "norm", tensors, size, size)
 
 
 def _dense(name: str, tensors: Weights) -> Module:
@@ -85,7 +94,7 @@ def _check_keys(name: str, tensors: Weights, expected: list[str]) -> None:
     if stray := [_key(name, key) for key in tensors if key not in expected]:
         raise InputError(
             f"No embedding, recurrent or dense layer has a place for {', '.join(stray[:5])}. "
-            "If the network's outputs do not depend on that, delete it from the state dict."
+            f"If the network's outputs do not depend on that, name it with {spelled('ignore')}."
         )
     if missing := [_key(name, key) for key in expected if key not in tensors]:
         raise InputError(f"It lacks {', '.join(missing[:5])}. Save the whole state dict.")
@@ -96,7 +105,7 @@ def _matrix_shape(name: str, tensors: Weights, key: str) -> tuple[int, int]:
     if len(shape) != 2 or 0 in shape:
         raise InputError(
             f"{_key(name, key)} has the shape {shape}, but the weights of embedding, recurrent "
-            "and dense layers are matrices, and no other layer can be imported."
+            "and dense layers are matrices. For other layers, use from_torch(module, example=x)."
         )
     return shape[0], shape[1]
 

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypedDict, TypeVar, runtime_checkable
 
 import numpy as np
 from msgspec.structs import asdict, replace
@@ -43,6 +43,13 @@ logger = logging.getLogger("greycells")
 Schema = TypeVar("Schema")
 Layout = TypeVar("Layout")
 Chosen = TypeVar("Chosen")
+
+
+@runtime_checkable
+class Saved(Protocol):
+    """A model or a network."""
+
+    def to_file(self) -> ModelFile: ...
 
 
 class RunOptions(TypedDict, total=False):
@@ -90,7 +97,7 @@ class Estimator(ABC):
     threads: int | None = None
     precision: str = "auto"
     device: str = "cpu"
-    init: str | Path | Estimator | None = None
+    init: str | Path | Saved | None = None
 
     schema_: Any = field(init=False)  # what was learned from the data, to encode it
     layout_: Any = field(init=False, default=None)  # how the command line read the training file
@@ -258,7 +265,7 @@ class Estimator(ABC):
         return self
 
     def _prepare(self, data: Any, valid: Any, checkpoints: Checkpoints) -> Trainer:
-        earlier = self._earlier(checkpoints)
+        earlier = self._earlier(checkpoints, data)
         resumed = earlier if checkpoints.resumed else None
         vars(self).pop("record_", None)
         self._saved_settings = checkpoints.settings | self.plain_settings()
@@ -311,7 +318,7 @@ class Estimator(ABC):
                 raise checkpoints.changed_data(str(error)) from None
             raise
 
-    def _earlier(self, checkpoints: Checkpoints) -> Self | None:
+    def _earlier(self, checkpoints: Checkpoints, data: Any) -> Self | None:
         """The model to go on from, once it is sure that no setting contradicts it."""
         checkpoints.ranks.insist_on_same(self.plain_settings() | {"init": self.init is not None})
         if checkpoints.resumed:
@@ -320,11 +327,11 @@ class Estimator(ABC):
             return earlier
         if self.init is None:
             return None
-        file = self.init.to_file() if isinstance(self.init, Estimator) else open_model(self.init)
-        if file.kind != self.kind:
-            raise InputError(f"init must be a {self.kind} model, but it is a {file.kind} model.")
+        file = self.init.to_file() if isinstance(self.init, Saved) else open_model(self.init)
         if checkpoints.ranks.link:
             checkpoints.ranks.insist_on_same({"the init model, by its checksum": file.checksum()})
+        if file.kind != self.kind:
+            return self._around(file, data)
         earlier = type(self).from_file(file)
         used = earlier._used()
         for name, value in self.plain_settings().items():
@@ -392,6 +399,10 @@ class Estimator(ABC):
         report_outcome(self.record_)
 
     # The hooks, in the order in which `_prepare` calls them.
+
+    def _around(self, file: ModelFile, data: Any) -> Self:
+        """A model of this kind for this data, around an `init` model of another kind."""
+        raise InputError(f"init must be a {self.kind} model, but it is a {file.kind} model.")
 
     def _begin(self, earlier: Self | None) -> None:  # noqa: B027
         """Take what is needed from the settings or the earlier model, before any data is read."""

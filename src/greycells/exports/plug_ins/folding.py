@@ -126,8 +126,8 @@ class _Folder:
                 return _mapped(args[0], lambda rows: rows @ weight.T) + Pending({}, bias)
             case ops.Elementwise() if affine := folded(operation, args):
                 return affine
-            case ops.Elementwise() if len(args) == 1 and (name := _activation(operation)):
-                return self._added(name, self._compute(args[0]))
+            case ops.Elementwise() if len(args) == 1 and (known := _activation(operation)):
+                return self._added(known, self._compute(args[0]))
             case ops.Softmax(log=False):
                 return self._added("softmax", self._compute(args[0]))
             case ops.Convolution(name=name, stride=1, groups=1, dilation=dilation):

@@ -41,7 +41,7 @@ def without_skip(network: Folded, graph: Graph) -> Folded:
         )
     (stack, head), count = parts, network.skip.shape[1]
     faint = SMALL / _magnitudes(graph, count)
-    layers, gain = [], faint  # from what a layer reads to its candidate
+    layers, gain = list[Recurrent](), faint  # from what a layer reads to its candidate
     for layer in stack:
         keep, candidate, share = _CARRIERS[layer.cell]
         wide = widened(layer, count, count if layers else 0)

@@ -190,7 +190,7 @@ class Model(Layer):
                     raise InputError("It is called with mask. Use Masking or mask_zero=True.")
                 results = layer.apply(layers, *args)
             for number, value in enumerate([results] if isinstance(results, Value) else results):
-                values[Source(*key, number)] = value
+                values[Source(key[0], key[1], number)] = value
         return list(map(read, self.outputs))
 
 

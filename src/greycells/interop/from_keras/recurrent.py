@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from greycells.errors import InputError
 from greycells.exports.blocks import Blocks, Weights, unstacked
@@ -54,8 +54,8 @@ class _Pass:
         """The outputs at every step, and the states if it returns them."""
         cell, sides = self.variant.cell(), [self.weights(layers, x)]
         if initial:
-            fields = asdict(layers.recurrence(cell, sides, reverse))
-            layer = ops.StartedRecurrence(**fields | {"name": layers.name("recurrent")})
+            plain = replace(layers.recurrence(cell, sides, reverse), name=layers.name("recurrent"))
+            layer = ops.StartedRecurrence(**asdict(plain))
             y = layers.stack(layer, sides, 0, x, *(state.node for state in initial))
         else:
             y = layers.recurrent(x, cell, sides, reverse, joins and not self.returns_state)

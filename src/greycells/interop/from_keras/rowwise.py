@@ -10,7 +10,7 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.graph.lowering import EPSILON
-from greycells.graph.node import Node
+from greycells.graph.node import Node, lift
 from greycells.graph.operations import if_positive, layer_norm, maximum, minimum, relu
 from greycells.interop.from_keras.settings import Settings
 from greycells.interop.from_keras.values import Apply, Value
@@ -106,9 +106,8 @@ def batch_normalization(settings: Settings) -> Apply:
 
     def apply(layers: Layers, value: Value) -> Value:
         value.require_last_axis(axis)
-        gain, shift = learned(len(mean.array))
-        gain = gain / np.sqrt(variance.array.astype(float) + epsilon)
-        return value.then(layers.scaled(value.node, gain, shift - mean.array * gain))
+        statistics = mean.array, variance.array, epsilon
+        return value.then(layers.batch_norm(value.node, *statistics, *learned(len(mean.array))))
 
     return apply
 
@@ -139,9 +138,9 @@ def normalization(settings: Settings) -> Apply:
     def apply(layers: Layers, value: Value) -> Value:
         value.require_last_axis(axis or -1)
         mean, variance = [each.array for each in adapted[:2]] or map(_numbers, given)
-        mean, spread = _constant(mean), _constant(np.maximum(np.sqrt(variance), 1e-7))
+        centre, spread = _constant(mean), _constant(np.maximum(np.sqrt(variance), 1e-7))
         x = value.node
-        return value.then(x * spread + mean if inverts else (x - mean) / spread)
+        return value.then(x * spread + centre if inverts else (x - centre) / spread)
 
     return apply
 
@@ -176,8 +175,8 @@ def merge(settings: Settings) -> Apply:
             raise SharedStepsError(inputs)
         like = max(values, key=lambda value: (value.has_time, value.length != 1))
         like.require_last_axis(axis)
-        nodes = [arg.node if isinstance(arg, Value) else float(arg) for arg in args]
-        y = concat(*nodes) if kind == "Concatenate" else reduce(MERGES[kind], nodes)  # type: ignore[arg-type]
+        nodes = [arg.node if isinstance(arg, Value) else lift(arg) for arg in args]
+        y = concat(*nodes) if kind == "Concatenate" else reduce(MERGES[kind], nodes)
         layers.p.type(y := y / len(nodes) if kind == "Average" else y)
         return Value(y, like.has_time, like.length, _merged_mask(settings, values), False)
 

@@ -49,8 +49,10 @@ class _Window:
 
 def conv(settings: Settings) -> Apply:
     settings.insist("data_format", "channels_last")
-    sizes = (settings.size(name, 1) for name in ("kernel_size", "strides", "dilation_rate"))
-    window = _Window(*sizes, settings.insist("padding", "valid", "same", "causal"))  # type: ignore[call-arg]
+    size, stride, dilation = (
+        settings.size(k, 1) for k in ("kernel_size", "strides", "dilation_rate")
+    )
+    window = _Window(size, stride, dilation, settings.insist("padding", "valid", "same", "causal"))
     filters, groups = settings.size("filters"), settings.size("groups", 1)
     kernel = settings.weight(window.kernel, None, filters)
     biases = [settings.weight(filters)] if settings.take("use_bias", True) else []

@@ -48,7 +48,9 @@ class Training:
     threads: options.Threads = None
     precision: Annotated[str, option("auto, float32 or bfloat16.", "KIND")] = "auto"
     device: Annotated[str, option("cpu or cuda.", "KIND")] = "cpu"
-    init: Annotated[Path | None, option("Start from this model's weights.", "MODEL")] = None
+    init: Annotated[Path | None, option("Start from this model, or imported network.", "MODEL")] = (
+        None
+    )
     resume: Annotated[bool, option("Go on from MODEL.checkpoint.", None, "--resume")] = False
     log: Annotated[Path | None, option("Write the history as JSON Lines.", "FILE")] = None
     encoding: options.Encoding = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -17,14 +18,18 @@ from greycells.checks import whole_number
 from greycells.data.ragged import Ragged
 from greycells.errors import InputError, spelled
 from greycells.layers.parameters import Parameters
+from greycells.models.network import Network
+from greycells.models.recurrent import Recurrent
 from greycells.networks.executor import Executor, Key
 from greycells.networks.streaming.ports import open_stream
 from greycells.networks.streaming.stream import Stream
 from greycells.networks.tape import Tensor
+from greycells.storage.model_file import ModelFile
 from greycells.tasks.body import in_whole_heads
 from greycells.tasks.finite import first_not_finite, not_finite
 from greycells.tasks.summary import counted
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
+from greycells.tasks.supervised.pretrained import Pretrained
 from greycells.tasks.supervised.weighting import Weighting
 from greycells.tasks.task import Task
 from greycells.training.budget import FEWEST_STEPS, SECONDS, schedule_for, step_seconds
@@ -48,6 +53,8 @@ from greycells.training.schedule import Schedule
 from greycells.training.validation import Validation
 
 MOST_MEMBERS = 5
+_NETWORKS = {kind.kind: kind for kind in (Network, Recurrent)}
+_SET_BY_A_NETWORK = {*Task.fixed_by_init, "members", "reservoir_size"}
 
 Data = TypeVar("Data")
 
@@ -134,6 +141,28 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
     def _encode_for_run(self, data: Any, valid: Any, checkpoints: Checkpoints) -> tuple[Any, Any]:
         encoded, encoded_valid = super()._encode_for_run(data, valid, checkpoints)
         return self._weighting.on(encoded), encoded_valid
+
+    def _around(self, file: ModelFile, data: Data) -> Self:
+        """One member, whose body is a saved or imported network."""
+        if file.kind not in _NETWORKS:
+            return super()._around(file, data)
+        for name in self.given().keys() & _SET_BY_A_NETWORK:
+            if (name, getattr(self, name)) not in (("members", 1), ("reservoir_size", 0)):
+                raise InputError(f"The init network has its own layers. Leave out {spelled(name)}.")
+        pretrained, twin = Pretrained(_NETWORKS[file.kind].from_file(file)), copy(self)
+        twin._begin(None)
+        twin._use(twin._study(data))
+        twin.network, twin.members = pretrained.placeholder, 1
+        hparams = twin._choose(twin._encode(data), None, None)
+        twin.hyperparameters_ = replace(hparams, stride=1, reservoir_size=0)
+        is_causal = not twin._graph().looks_ahead()  # with the task's own layers
+        twin._function = pretrained.placeholder
+        twin._saved_settings = {"network": twin._function.name}
+        head = Executor(twin._graph(), make_backend())
+        head.parameters.initialise(np.random.default_rng(self._seed()))
+        twin._hold(pretrained.spliced(head.graph, is_causal))
+        pretrained.load(twin.executor_, head)
+        return twin
 
     def _choose(self, examples: Examples, valid: Any, earlier: Self | None) -> Hyperparameters:
         names = self.given().keys() & set(Hyperparameters.__struct_fields__)
