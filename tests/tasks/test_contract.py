@@ -148,6 +148,8 @@ def test_a_grid_search_over_a_pipeline_finds_the_setting_that_learns(case):
     task = clone(case.task).set_params(steps=100)
     if "reservoir_size" in task.get_params():
         task.set_params(reservoir_size=0)  # which would answer well at any learning rate
+    if "svm" in task.get_params():
+        task.set_params(svm=False)  # likewise
     grid = {f"{type(task).__name__.lower()}__learning_rate": [1e-7, 0.01]}
     folds = TimeSeriesSplit(2) if task.kind == "forecast" else KFold(2)
     search = GridSearchCV(

@@ -24,7 +24,7 @@ HISTORY = 100  # entries for a whole run
 PATIENCE = 3  # validations without a better loss, after which the run winds down early
 WIND_DOWN = 0.15  # of the run so far, over which the learning rate then falls to nothing
 STRETCH = 1.5  # times as many steps, for a run that is still improving when its rate should fall
-WORTH_STRETCHING = 0.01, 0.03  # the least gain over the last third: in nats, and as a share
+WORTH_STRETCHING = 0.01, 0.04  # the least gain over the last third: in nats, and as a share
 BAD_STEPS = 25  # in a row, after which training has diverged for good
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 3.0, 0.02  # as often as both allow
 
@@ -186,14 +186,17 @@ class Trainer:
 
     def _validate(self) -> float | None:
         state, start = self.state, self._clock()
-        own_loss, comparison, state.is_held_out = self.objective.validate()
-        loss = self.ranks.leaders(float(own_loss))
+        found, comparison, state.is_held_out, own = self.objective.validate()
+        loss, own_loss = self.ranks.leaders([float(found), own])
         self._reserve = self._clock() - start
         state.stale += 1
         if math.isfinite(loss) and (state.best_loss is None or loss < state.best_loss):
             state.best_loss, state.best_step, state.stale = loss, state.step, 0
             state.comparison = comparison if comparison and comparison.is_finite else None
             self.best[...] = np.asarray(self.parameters.values)
+        # A blend may ignore a network until that has caught up, which is no reason to stop.
+        if own_loss is not None and own_loss < 0.99 * (state.best_own_loss or math.inf):
+            state.best_own_loss, state.stale = own_loss, 0
         if state.stale >= PATIENCE and state.winding_down is None and state.done > 0.2:
             state.winding_down = state.done
         return loss if math.isfinite(loss) else None

@@ -62,6 +62,7 @@ class TrainerState(msgspec.Struct, forbid_unknown_fields=True):
     bad_steps: Steps = 0  # in a row
     first_loss: Finite | None = None
     best_loss: Finite | None = None
+    best_own_loss: Finite | None = None  # see `Validation`
     best_step: Steps = 0
     comparison: Comparison | None = None  # at the best step
     is_held_out: bool | None = None

@@ -46,3 +46,4 @@ class Validation(NamedTuple):
     loss: float  # by which the best weights are chosen
     comparison: Comparison | None = None
     is_held_out: bool = True  # False where the data was too small to spare any
+    own_loss: float | None = None  # of the trained part, if `loss` is of a blend with another

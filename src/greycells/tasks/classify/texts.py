@@ -16,6 +16,7 @@ from greycells.networks import operations as ops
 from greycells.networks.executor import Executor
 from greycells.tasks.classify.blending import best_blend
 from greycells.tasks.classify.linear import LinearModel, Terms, affordable_examples
+from greycells.tasks.supervised.calibration import log_loss
 from greycells.tasks.supervised.embeddings import WithEmbeddings
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.pooled import Pooled
@@ -24,7 +25,7 @@ from greycells.training.ensemble import Ensemble, Examples, HeldOut
 from greycells.training.estimator import Layout
 from greycells.training.ranks import current_ranks
 
-STEPS_FOR_EACH_CLASS = 6  # at least, since a network needs longer to tell many classes apart
+STEPS_FOR_EACH_CLASS = 10  # at least, since a network needs longer to tell many classes apart
 USUAL_FACTOR = 0.6  # of the networks' logits, in the blend
 
 
@@ -57,7 +58,11 @@ class TextClassifier(Pooled[Data, Any, Layout], WithEmbeddings[Data, Any, Layout
         return super()._used() | {"svm": self._has_svm}
 
     def _for_texts(self, hparams: Hyperparameters, examples: Examples) -> Hyperparameters:
-        draws = STEPS_FOR_EACH_CLASS * len(self.schema_.classes) * hparams.batch_size
+        """Each of several labels hangs on a word or two, which heavy dropout would often hide."""
+        steps = STEPS_FOR_EACH_CLASS * len(self.schema_.classes)
+        if examples.answers.ndim == 2:
+            hparams, steps = replace(hparams, dropout=0.3, learning_rate=0.012), 2 * steps
+        draws = steps * hparams.batch_size
         return replace(hparams, passes=max(hparams.passes, draws / len(examples)))
 
     def _choose(self, examples: Examples, valid: object, earlier: Self | None) -> Hyperparameters:
@@ -98,9 +103,11 @@ class TextClassifier(Pooled[Data, Any, Layout], WithEmbeddings[Data, Any, Layout
             learner.parameters.assign(ensemble.parameters.values.copy())
 
     def _validator(self, learner: Executor, held_out: HeldOut) -> Any:
-        if self._has_svm:
-            self._svm_scores = vars(self).pop("_linear").held_out_scores(held_out)
-        return super()._validator(learner, held_out)
+        validate = super()._validator(learner, held_out)
+        if not self._has_svm:
+            return validate
+        self._svm_scores = vars(self).pop("_linear").held_out_scores(held_out)
+        return lambda: validate()._replace(own_loss=self._own_loss)
 
     def _held_out_outputs(self, ensemble: Ensemble, held_out: HeldOut) -> Array:
         members = super()._held_out_outputs(ensemble, held_out)
@@ -110,6 +117,7 @@ class TextClassifier(Pooled[Data, Any, Layout], WithEmbeddings[Data, Any, Layout
         parts, wanted = zip(
             *(self._choices(part, held_out.answers()) for part in both), strict=True
         )
+        self._own_loss = log_loss(parts[0], wanted[0])
         usual = np.array([USUAL_FACTOR, max(1.0, math.log(len(self.schema_.classes)))])
         factors = best_blend(np.stack(parts), wanted[0], usual).tolist()
         ensemble.calibrate(members=factors[0], svm=factors[1])
