@@ -106,3 +106,84 @@ def test_a_pruned_weight_is_read_as_it_is_now(agree):
     module.load_state_dict({name: 2 * tensor for name, tensor in module.state_dict().items()})
     outputs, _ = from_torch(module)(x)
     agree(outputs, module(x)[0].detach())
+
+
+class Whole(torch.nn.Module):
+    """Its forward pass is a function of its modules and its input."""
+
+    def __init__(self, forward, **modules):
+        super().__init__()
+        self.function, self.parts = forward, torch.nn.ModuleDict(modules)
+
+    def forward(self, x):
+        return self.function(self.parts, x)
+
+
+def spotter():
+    def forward(m, x):  # channels first
+        y = m.drop(m.batch(m.conv(x))).relu().permute(0, 2, 1)
+        return m.head(m.norm(y + m.rnn(y)[0]).mean(1)).log_softmax(1)
+
+    nn = torch.nn
+    front = {"conv": nn.Conv1d(3, 4, 3, 2), "batch": nn.BatchNorm1d(4), "drop": nn.Dropout()}
+    back = {"norm": nn.LayerNorm(4), "head": nn.Linear(4, 2)}
+    return Whole(forward, rnn=nn.GRU(4, 4, batch_first=True), **front, **back)
+
+
+def pedal():
+    def forward(m, x):  # time first, and with the state
+        y, state = m.rnn(x)
+        return m.head(y) + x, state
+
+    return Whole(forward, rnn=torch.nn.LSTM(1, 4, 2), head=torch.nn.Linear(4, 1))
+
+
+def sentiment():
+    def forward(m, x):
+        return m.head(torch.cat(m.rnn(m.words(x))[1].unbind(), 1)).sigmoid()
+
+    rnn = torch.nn.GRU(3, 2, batch_first=True, bidirectional=True)
+    return Whole(forward, words=torch.nn.Embedding(9, 3), rnn=rnn, head=torch.nn.Linear(4, 1))
+
+
+def window():
+    rnn = torch.nn.GRU(3, 2, batch_first=True)
+    return Whole(lambda m, x: m.head(m.rnn(x)[0].flatten(1)), rnn=rnn, head=torch.nn.Linear(10, 2))
+
+
+@pytest.mark.parametrize(
+    ("make", "example", "x", "order"),
+    [
+        (spotter, torch.zeros(1, 3, 9), torch.randn(4, 3, 30), (0, 2, 1)),
+        (pedal, torch.randn(7, 2, 1), torch.randn(30, 4, 1), (1, 0, 2)),
+        (sentiment, np.array([[1, 5, 2]]), torch.randint(9, (4, 30)), (0, 1)),
+    ],
+)
+def test_a_whole_module(make, example, x, order, agree):
+    module = make()
+    network = from_torch(module, example=example)
+    assert all(part.training for part in module.modules())
+    with torch.no_grad():
+        expected = module.eval()(x)
+    agree(network(x.permute(order))[0], expected[0].permute(order) if make is pedal else expected)
+
+
+def test_a_module_of_one_fixed_length_takes_it_as_one_step(agree):
+    module, x = window(), torch.randn(4, 5, 3)
+    network = from_torch(module, example=x[:1])
+    agree(network(x.reshape(4, 1, 15))[0][:, 0], module(x).detach())
+
+
+@pytest.mark.parametrize(
+    ("forward", "message"),
+    [
+        (lambda m, x: m.rnn(x)[0] * int(x.shape[1]), "does not give its outputs"),
+        (lambda m, x: m.rnn(x)[0] * (2 if x.sum() > 0 else 3), "does not give its outputs"),
+        (lambda m, x: m.rnn(x)[0].sort(1)[0], "Cannot import Whole"),
+        (lambda m, x: m.rnn(x[..., :1]), "cannot run the example"),
+    ],
+)
+def test_a_forward_pass_that_a_graph_cannot_hold_is_refused(forward, message):
+    module = Whole(forward, rnn=torch.nn.GRU(3, 2, batch_first=True))
+    with pytest.raises(InputError, match=message):
+        from_torch(module, example=torch.zeros(1, 5, 3))

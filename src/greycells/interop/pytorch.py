@@ -35,16 +35,25 @@ def direction_weights(cell: str, tensors: Mapping[str, Array], at: str) -> Weigh
     return weights if projection is None else weights | {"projection.weight": projection}
 
 
-def from_torch(module: Any, **options: Any) -> Recurrent:
-    """A layer that computes what the module does, from a copy of its weights.
+def from_torch(module: Any, example: Any = None, **options: Any) -> Network:
+    """A network that computes what the module does, from a copy of its weights.
 
-    The layer is batch first, whatever the module was. `options` go to `Recurrent`.
+    An RNN, GRU or LSTM gives a `Recurrent`. Any other module needs an `example` of its input, on
+    which its forward pass is run. The result is batch first, whatever the module was, and gets
+    the `options`.
     """
     torch = require("torch", "torch")
+    is_stock = isinstance(module, torch.nn.RNNBase) and type(module).__module__.startswith("torch.")
+    if example is not None and isinstance(module, torch.nn.Module) and not is_stock:
+        require("onnx", "onnx")
+        from greycells.interop.forward_pass import traced_network
+
+        return traced_network(module, example, **options)
     if not isinstance(module, torch.nn.RNNBase):
         raise InputError(
             f"from_torch takes a torch.nn.RNN, GRU or LSTM, but got a {type(module).__name__}. "
-            "Pass the recurrent module itself, such as model.lstm."
+            "Pass the recurrent module itself, such as model.lstm; or for the whole module, an "
+            "example= of its input."
         )
     if not all(isinstance(w, torch.nn.Parameter) for side in module.all_weights for w in side):
         # Pruning and weight norm renew such a weight only when the module is called.
