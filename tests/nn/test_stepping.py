@@ -103,6 +103,8 @@ def test_a_cell_module_is_pytorchs_with_gradients_and_in_its_errors():
     for _ in range(3):
         with torch.no_grad(), pytest.raises(RuntimeError, match="inconsistent hidden_size"):
             module(x, h[:, :7])
+    with torch.no_grad():
+        assert_close(torch.compile(module, backend="eager", fullgraph=True)(x, h, resets), expected)
     assert_close(torch.jit.script(copy.deepcopy(module))(x, h), module(x, h))
 
 

@@ -154,10 +154,10 @@ class LSTM(_Kernels, torch.nn.LSTM):
 
 
 class _CellKernels(_Stock, torch.nn.RNNCellBase):
-    @uncompiled
     def forward(self, input: Tensor, hx: Hidden | None = None, resets: Tensor | None = None) -> Any:
         """`resets` has a boolean for each row: whether its state starts afresh before the step."""
-        if not torch.is_grad_enabled() and type(input) is Tensor and 0 < input.dim() < 3:
+        is_rollout = not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+        if is_rollout and type(input) is Tensor and 0 < input.dim() < 3:
             weights = [weight_of(self, name) for name in _CELL_WEIGHTS[: 4 if self.bias else 2]]
             if step := self._step(input, hx, weights, resets):
                 return as_hidden(step.forward((input, *as_sequence(hx)), resets, first=1))
