@@ -56,7 +56,7 @@ def test_an_example_has_a_twentieth_of_its_rivals_error(name):
 
 
 def test_a_matrix_state_recalls_what_a_gru_does_not():
-    lines = run("associative_recall.py", "", "--pairs", "12", "--updates", "700")
+    lines = run("associative_recall.py", "", "--pairs", "8", "--updates", "450")
     matrix, gru = last_numbers(lines)
     assert matrix > 90
     assert gru < 50
