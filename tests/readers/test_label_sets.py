@@ -55,6 +55,11 @@ def test_a_comma_alone_makes_no_list(tmp_path):
     ]
 
 
+def test_intervals_are_no_lists(tmp_path):
+    cells = ["[0,10]", "(10,20]", "(20,30]", "[0,10]"]
+    assert read_examples(table(tmp_path, label=cells)).labels == cells
+
+
 def test_indicator_columns_are_kept_in_the_layout(tmp_path):
     path = table(tmp_path, z=["yes", "yes", "no", "no"], a=[1, 0, 0, 1])
     examples = read_examples(path, label=["Z", "a"])

@@ -16,6 +16,7 @@ from greycells.readers.tables import Table
 Labels = tuple[str, ...]  # sorted
 
 _LIST = re.compile(r"\[(|['\"].*|.*[\s,].*)\]|\(['\"].*,.*\)|\{['\"].*\}", re.DOTALL)
+_HALF_OPEN = re.compile(r"\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)")  # then [0, 10] is an interval too
 _BETWEEN_LABELS = re.compile(r"\s*[,;|]\s*")
 
 
@@ -28,6 +29,8 @@ def first_list(table: Table, column: str, known: Collection[str] = ()) -> int | 
         return 0
     cells = list(map(str.strip, table.texts(column)))
     distinct, orders = dict.fromkeys(cells), dict[frozenset[str], list[str]]()
+    if any(map(_HALF_OPEN.fullmatch, distinct)):
+        return None
     for cell in distinct:
         parts = _BETWEEN_LABELS.split(cell)
         is_reordered = orders.setdefault(frozenset(parts), parts) != parts

@@ -176,6 +176,7 @@ class Soap:
         parts = (
             backend.take_rows(gradient, rows[p]) if p in rows else gradient
             for p, (_, gradient, _, _) in self._views.items()
+            if p.trainable
         )
         return sum(backend.sum_of_squares(part.reshape(-1)) for part in parts)
 

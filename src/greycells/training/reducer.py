@@ -30,7 +30,8 @@ class GradientReducer:
         wide = [p for p in optimiser.rotated if p.shape[1] >= WIDE and p.shape[0] >= ranks.size]
         work = sum(math.prod(p.shape) * p.shape[1] for p in wide)
         self._shared = wide if self.link and work >= WORTH_MORE_MESSAGES else []
-        self._whole = [p for p in optimiser.parameters.declared if p not in self._shared]
+        trainable = (p for p in optimiser.parameters.declared if p.trainable)
+        self._whole = [p for p in trainable if p not in self._shared]
         optimiser.share_out({p: self._rows(p, ranks.rank) for p in self._shared}, ranks.summed)
         self._memory = np.empty(0, np.float32)
 

@@ -232,9 +232,12 @@ class Classifier(TextClassifier[Labelled, ExampleLayout]):
             )
         return Examples(self.reader_.encode(items), answers, self.reader_.groups(items))
 
+    def _choose(self, examples: Examples, valid: object, earlier: Self | None) -> Hyperparameters:
+        self._log_odds = multilabel.log_odds(examples.answers) if self.multilabel_ else None
+        return super()._choose(examples, valid, earlier)
+
     def _defaults(self, examples: Examples) -> Hyperparameters:
         hparams = pooled_defaults(examples, bool(self.reader_.words), noisy=True)
-        self._log_odds = multilabel.log_odds(examples.answers) if self.multilabel_ else None
         if self.reader_.words:
             return self._for_texts(hparams, examples)
         hparams = for_numbers(hparams, examples, self.causal, self.network is not None)

@@ -11,10 +11,12 @@ from greycells.networks import operations as ops
 from greycells.networks.graph import Graph
 from greycells.networks.language import NetworkParameters, softmax
 from greycells.networks.types import SEQUENCE, Type
+from greycells.storage.structs import require
 from greycells.tasks.body import Body
 from greycells.tasks.classify.linear import SCORES, linear_scores
 from greycells.tasks.supervised import network as shared
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
+from greycells.tasks.supervised.words import WordSource
 
 
 def classifier(
@@ -53,3 +55,7 @@ def require_classifier(
     calibrated = ["log_temperature", "logit_adjustment", *["members", "svm"] * has_svm]
     named = dict.fromkeys(["logits", *[SCORES] * has_svm], output)
     shared.require_ensemble(graph, source, scopes, output, named, calibrated)
+    if has_svm:
+        read = [graph.argument_types(value)[0].width for value, _ in graph.all(ops.TfIdf)]
+        is_whole = isinstance(source, WordSource) and read == [source.known]
+        require(is_whole, "Its SVM does not read the features of its words.")

@@ -26,6 +26,7 @@ from greycells.training.estimator import Layout
 from greycells.training.ranks import current_ranks
 
 STEPS_FOR_EACH_CLASS = 10  # at least, since a network needs longer to tell many classes apart
+USUAL_STEPS = 2_000  # on large data; a shorter run gives the SVM less time too
 USUAL_FACTOR = 0.6  # of the networks' logits, in the blend
 
 
@@ -76,7 +77,8 @@ class TextClassifier(Pooled[Data, Any, Layout], WithEmbeddings[Data, Any, Layout
         if not (is_possible and (self.network is None if self.svm is None else self.svm)):
             return hparams
         known, classes = len(words.known), len(self.schema_.classes)
-        time = (self.max_time or self.seconds) / self.seconds
+        steps = self._step_limit(len(examples) / hparams.batch_size) or USUAL_STEPS
+        time = min((self.max_time or self.seconds) / self.seconds, steps / USUAL_STEPS)
         most = affordable_examples(examples, known, classes, time)
         self._terms = Terms.of(examples, known, most)
         self._tf_idf = self._terms.tf_idf(classes)
