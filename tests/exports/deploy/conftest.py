@@ -75,6 +75,12 @@ def classifier():
 
 
 @pytest.fixture(scope="session")
+def tagger():
+    x = np.random.default_rng(0).normal(size=(6, 10, 2))
+    return gc.Tagger(**SMALL, members=1, causal=True).fit(x, x[..., 0] > 0)
+
+
+@pytest.fixture(scope="session")
 def effect():
     x = np.random.default_rng(0).normal(0, 0.2, (4, 50, 1))
     model = gc.Regressor(**SMALL, members=1, per_step=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, Unpack
 
@@ -170,7 +171,10 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
         values = self.schema_.targets.apply(targets := self._targets(data))
         values[np.isnan(targets)] = NO_TARGET
         answers = Ragged(values, inputs.sequences) if self.schema_.per_step else values
-        return Examples(inputs, answers, self.reader_.groups(data.items))
+        examples = Examples(inputs, answers, self.reader_.groups(data.items))
+        if self.schema_.per_step and len(values) >= signals.LONG:  # then a few series are plenty
+            return dataclasses.replace(examples, fewest_groups=signals.FEWEST_SERIES)
+        return examples
 
     def _is_signal(self, examples: Examples) -> bool:
         return self.schema_.per_step and examples.inputs.sequences.steps > signals.LONG
@@ -181,7 +185,10 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
             return replace(
                 hparams, hidden_size=32, batch_size=16, weight_decay=0.0, passes=100, members=1
             )
-        if self.reader_.words or self.schema_.per_step:
+        if self.schema_.per_step:  # with many channels, a network can learn a few series by heart
+            decay = self.reader_.channels**2 / (6 * len(examples))
+            return replace(hparams, weight_decay=float(np.clip(decay, hparams.weight_decay, 1)))
+        if self.reader_.words:
             return hparams
         hparams = for_numbers(hparams, examples, False, self.network is not None)
         return for_sound(hparams) if self.reader_.sound else hparams
@@ -221,8 +228,8 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
             )
         blocks = signals.blocks_of(examples)
         if valid is None:
-            chosen = blocks.spread(min(blocks.tokens // 10, 100_000))
-            blocks, valid = blocks[~chosen], signals.as_examples(examples, blocks[chosen])
+            blocks, spared = signals.hold_out_blocks(examples, blocks)
+            valid = signals.as_examples(examples, spared)
         held_out = HeldOut(valid, [np.arange(len(valid))] * self.hyperparameters_.members, examples)
         ensemble, validate = self._ensemble(learner), self._validator(learner, held_out)
         return signals.signal_objective(ensemble, examples, blocks, self.hyperparameters_, validate)

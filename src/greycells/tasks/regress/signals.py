@@ -8,21 +8,36 @@ from greycells.backends.sequences import Sequences
 from greycells.data.batches import BpttBatches, Places, Spans
 from greycells.data.ragged import Ragged
 from greycells.networks.tape import Tensor
+from greycells.tasks.supervised.feeding import NO_TARGET
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.network import STANDARDIZED
 from greycells.training.bptt import BpttObjective
-from greycells.training.ensemble import Ensemble, Examples
+from greycells.training.ensemble import FOLDS, Ensemble, Examples
 from greycells.training.validation import Validation
 
 LONG = 2_048  # steps; a longer sequence is a signal, learned a window at a time
+FEWEST_SERIES = 5  # from which some are held out whole
+MOST_VALIDATED = 100_000  # steps
 WINDOW, PASSAGE, BLOCK = 256, 8_192, 2_048
 
 
 def blocks_of(examples: Examples) -> Spans:
-    """The signals, cut into blocks of which some can be held out."""
+    """The signals, cut into blocks of which some can be held out. Each has a target."""
     sequences = examples.inputs.sequences
     block = int(np.clip(sequences.positions // 40, WINDOW, BLOCK))
-    return Spans(np.empty(0), sequences.starts, sequences.lengths).cut(block)
+    blocks = Spans(np.empty(0), sequences.starts, sequences.lengths).cut(block)
+    is_labelled = (examples.answers.values < NO_TARGET).any(axis=1)
+    return blocks[np.logical_or.reduceat(is_labelled, blocks.starts)]
+
+
+def hold_out_blocks(examples: Examples, blocks: Spans) -> tuple[Spans, Spans]:
+    """Those to learn from, and those to validate on: of whole signals, if there are enough."""
+    owners = examples.inputs.sequences.starts.searchsorted(blocks.starts, "right")
+    if len(series := np.unique(owners)) >= FEWEST_SERIES:
+        is_spared = np.isin(owners, series[FEWEST_SERIES // 2 :: FOLDS])
+        return blocks[~is_spared], blocks[is_spared][blocks[is_spared].spread(MOST_VALIDATED)]
+    is_spared = blocks.spread(min(blocks.tokens // 10, MOST_VALIDATED))
+    return blocks[~is_spared] if len(blocks) > 1 else blocks, blocks[is_spared]
 
 
 def as_examples(examples: Examples, blocks: Spans) -> Examples:

@@ -11,13 +11,14 @@ from greycells.data.ragged import Ragged
 from greycells.tasks.supervised import reservoir
 from greycells.tasks.supervised.continuous import after_others
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
-from greycells.tasks.supervised.ridge import ridge
+from greycells.tasks.supervised.ridge import PENALTIES, ridge
 from greycells.training.ensemble import Ensemble, Examples, Which
 
 MOST_ROWS = 12_000  # that the readout is fitted on
 MOST_WORK = 2e9  # steps times units, for those rows
 FOR_THRESHOLDS = 2e7  # likewise
-FOR_MIXTURES = 600  # rows
+SOME = slice(600)  # rows, for trials that would be slow on all
+LARGE_GROUP = 64  # rows; leaving such groups out is slow too
 # Shares of the variance, for each statistic and the last outputs: even, or with one stressed.
 MIXTURES = np.array([1, 1, 1, 1, 0.2]) + np.vstack([np.zeros(5), np.diag([12, 12, 12, 12, 4])])
 
@@ -65,7 +66,10 @@ def fit_readout(
     problem = targets_of(rows), groups, weighting
 
     scales = _best_scales(features, *problem)
-    solved = ridge(features * scales, *problem)
+    penalties = PENALTIES
+    if np.bincount(groups).max() > LARGE_GROUP:
+        penalties = (ridge(features[SOME] * scales, *(a[SOME] for a in problem)).penalty,)
+    solved = ridge(features * scales, *problem, penalties)
     if not keep:
         weight[...], bias[...] = solved.weight * scales, solved.bias
         parameters.assign(parameters.values)
@@ -80,12 +84,11 @@ def _best_scales(features: Array, *problem: Array) -> Array:
     # A feature that barely varies in training must not be magnified.
     even = 1 / (spreads + 0.5 * spreads.mean(axis=1, keepdims=True) + 1e-4)
     even /= np.linalg.norm(even * spreads, axis=1, keepdims=True).clip(1)
-    some = slice(FOR_MIXTURES)
 
     def scales(mixture: Array) -> Array:
         return (even * np.sqrt(mixture / mixture.sum())[:, None]).ravel()
 
-    trials = (ridge(features[some] * scales(m), *(a[some] for a in problem)) for m in MIXTURES)
+    trials = (ridge(features[SOME] * scales(m), *(a[SOME] for a in problem)) for m in MIXTURES)
     errors = np.array([trial.error for trial in trials]) + 1e-12
     votes = (errors.min() / errors) ** 15 / MIXTURES.sum(axis=1)
     return scales(votes @ MIXTURES)

@@ -4,6 +4,7 @@ One eigendecomposition gives every penalty's leave-one-out residuals, with no re
 Lippert, 2007). Rows that belong together are left out together.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.training.ensemble import Which
 
-PENALTIES = np.logspace(-3, 2, 11)  # for rows whose mean squared length is 1
+PENALTIES = tuple(np.logspace(-3, 2, 11))  # for rows whose mean squared length is 1
 
 
 class Ridge(NamedTuple):
@@ -19,9 +20,16 @@ class Ridge(NamedTuple):
     bias: Array  # (outputs,)
     held_out: Array  # (rows, outputs): what a fit without each row's group predicts for it
     error: float  # the mean square of those predictions' errors
+    penalty: float
 
 
-def ridge(features: Array, targets: Array, groups: Which, weights: Array) -> Ridge:
+def ridge(
+    features: Array,
+    targets: Array,
+    groups: Which,
+    weights: Array,
+    penalties: Sequence[float] = PENALTIES,
+) -> Ridge:
     """Of (rows, features) and (rows, outputs), with a group and a positive weight for each row."""
     root = np.sqrt(weights / weights.mean())[:, None]
     centre, mean = (np.average(a, axis=0, weights=weights) for a in (features, targets))
@@ -35,15 +43,21 @@ def ridge(features: Array, targets: Array, groups: Which, weights: Array) -> Rid
         residuals = y - components @ (shrinkage[:, None] * projected)
         held_out = np.empty_like(residuals)
         for rows in blocks:
-            own = components[rows]
-            leverage = (own * shrinkage) @ own.mT
-            kept = (1 + 1e-9) * np.eye(rows.shape[1]) - leverage  # singular if it is the only group
-            held_out[rows] = np.linalg.solve(kept, residuals[rows])
+            held_out[rows] = _left_out(components[rows] * np.sqrt(shrinkage), residuals[rows])
         return float(np.mean(held_out**2)), held_out, residuals, penalty
 
-    error, held_out, residuals, penalty = min(map(fitted, PENALTIES), key=lambda fit: fit[0])
+    error, held_out, residuals, penalty = min(map(fitted, penalties), key=lambda fit: fit[0])
     weight = residuals.T @ x / penalty
-    return Ridge(weight, mean - weight @ centre, targets - held_out / root, error)
+    return Ridge(weight, mean - weight @ centre, targets - held_out / root, error, penalty)
+
+
+def _left_out(roots: Array, residuals: Array) -> Array:
+    """Solve (I - H) e = residuals for each group, whose hat matrix H is roots @ roots.T."""
+    rows, columns = roots.shape[1:]
+    identity = (1 + 1e-9) * np.eye(min(rows, columns))  # a lone group's system is singular
+    if rows <= columns:
+        return np.linalg.solve(identity - roots @ roots.mT, residuals)
+    return residuals + roots @ np.linalg.solve(identity - roots.mT @ roots, roots.mT @ residuals)
 
 
 def _principal_components(x: Array) -> tuple[Array, Array]:
