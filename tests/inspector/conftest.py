@@ -21,7 +21,7 @@ from greycells import (
     tanh,
 )
 from greycells.cells import find_cell
-from greycells.networks.sequential import Affine, FinalOutput, Lookup, Recurrence, graph_of
+from greycells.migration.links import Affine, FinalOutput, Lookup, Recurrence, graph_of
 
 PHRASES = ["the grey cell", "a little brain", "one must rely", "on which it is"]
 TEXT = "the grey cell, a little brain, one must rely.\non which it is, the grey cell.\n" * 2

@@ -17,9 +17,8 @@ from greycells.interop.state_keys import plain_weights
 from greycells.interop.tensor_files import StateDict
 from greycells.interop.torch_modules import Module, modules_of
 from greycells.networks import operations as ops
-from greycells.networks.activations import Activation
+from greycells.networks.activations import Activation, Softmax
 from greycells.networks.builder import applied
-from greycells.networks.sequential import Softmax
 
 ACTIVATIONS: dict[str, Activation | Softmax] = {
     **{name: Activation(name) for name in ("linear", "relu", "tanh", "sigmoid")},

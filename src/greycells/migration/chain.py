@@ -3,36 +3,36 @@
 from typing import Any
 
 from greycells.graph.serialising import cell_from_json
-from greycells.networks import sequential
-from greycells.networks.activations import Activation
+from greycells.migration import links
+from greycells.networks.activations import Activation, Softmax
 from greycells.storage.model_file import ModelFile
 from greycells.storage.structs import to_plain
 
 _LINKS: dict[str, Any] = {
-    "embedding": sequential.Lookup,
-    "recurrent": sequential.Recurrence,
-    "dense": sequential.Affine,
+    "embedding": links.Lookup,
+    "recurrent": links.Recurrence,
+    "dense": links.Affine,
     "activation": Activation,
-    "softmax": sequential.Softmax,
-    "flip": sequential.Flip,
-    "last_step": sequential.LastStep,
-    "final_output": sequential.FinalOutput,
-    "add_input": sequential.AddInput,
+    "softmax": Softmax,
+    "flip": links.Flip,
+    "last_step": links.LastStep,
+    "final_output": links.FinalOutput,
+    "add_input": links.AddInput,
 }
 
 
 def upgraded(file: ModelFile) -> ModelFile:
     settings = file.description["settings"]
-    graph = sequential.graph_of(links_of(file.description["links"]), settings["input_size"])
+    graph = links.graph_of(links_of(file.description["links"]), settings["input_size"])
     description = {"graph": to_plain(graph), "precision": settings["precision"]}
     return ModelFile("network", description, file.tensors)
 
 
-def links_of(described: list[dict[str, Any]]) -> list[sequential.Link]:
+def links_of(described: list[dict[str, Any]]) -> list[links.Link]:
     """As a file lists them, or the metadata of its ONNX export."""
-    links = []
-    for fields in map(dict, described[: sequential.MAX_LINKS + 1]):
+    found = []
+    for fields in map(dict, described[: links.MAX_LINKS + 1]):
         if "cell" in fields:
             fields["cell"] = cell_from_json(fields["cell"])
-        links.append(_LINKS[fields.pop("kind")](**fields))
-    return links
+        found.append(_LINKS[fields.pop("kind")](**fields))
+    return found

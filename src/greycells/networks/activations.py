@@ -18,6 +18,7 @@ from greycells.graph.operations import (
     softplus,
     tanh,
 )
+from greycells.networks import operations as ops
 from greycells.networks.builder import applied
 from greycells.networks.operations.elementwise import Elementwise, argument
 
@@ -77,3 +78,16 @@ class Activation:
     def __str__(self) -> str:
         numbers = ", ".join(f"{number:g}" for number in self.numbers)
         return f"{self.name}({numbers})" if numbers else self.name
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """Named beside the activations, though it reads all of a step's features."""
+
+    log: bool = False
+
+    def __str__(self) -> str:
+        return "log_softmax" if self.log else "softmax"
+
+    def as_layer(self, x: Node) -> Node:
+        return applied(ops.Softmax(bool(self.log)), x)

@@ -11,8 +11,7 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.checks import whole_number
 from greycells.errors import InputError
-from greycells.networks.activations import Activation
-from greycells.networks.sequential import Softmax
+from greycells.networks.activations import Activation, Softmax
 
 # These change how a layer trains or is compiled, but not what it gives.
 _HARMLESS = {"name", "trainable", "seed", "dropout", "recurrent_dropout", "unit_forget_bias"}

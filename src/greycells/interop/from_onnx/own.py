@@ -16,10 +16,10 @@ from greycells.exports.variants import stock_name
 from greycells.interop.from_onnx.file import OnnxFile
 from greycells.interop.layers import Built
 from greycells.migration.chain import links_of
+from greycells.migration.links import graph_of
 from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph
 from greycells.networks.operations import Recurrence
-from greycells.networks.sequential import graph_of
 
 
 def own_export(file: OnnxFile) -> Built | None:

@@ -1,4 +1,4 @@
-"""A network whose layers come one after the other, as importers list them.
+"""The graph of a network that version 1 listed as links, one after the other.
 
 A link is only a description: it has sizes, but no weights.
 """
@@ -13,7 +13,7 @@ from greycells.graph.cell import MAX_SIZE, Cell
 from greycells.graph.node import Node
 from greycells.layers.stack import MAX_LAYERS
 from greycells.networks import operations as ops
-from greycells.networks.activations import Activation
+from greycells.networks.activations import Activation, Softmax
 from greycells.networks.builder import applied
 from greycells.networks.graph import Graph
 from greycells.networks.language import NetworkParameters
@@ -73,17 +73,6 @@ class Affine:
 
     def __str__(self) -> str:
         return f"dense({self.size})"
-
-
-@dataclass(frozen=True)
-class Softmax:
-    log: bool = False
-
-    def __str__(self) -> str:
-        return "log_softmax" if self.log else "softmax"
-
-    def as_layer(self, x: Node) -> Node:
-        return applied(ops.Softmax(bool(self.log)), x)
 
 
 @dataclass(frozen=True)

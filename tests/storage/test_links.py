@@ -7,8 +7,7 @@ import pytest
 
 from greycells import InputError, Network, Recurrent, load
 from greycells.cells import CELLS
-from greycells.networks.activations import Activation
-from greycells.networks.sequential import (
+from greycells.migration.links import (
     AddInput,
     Affine,
     FinalOutput,
@@ -19,6 +18,7 @@ from greycells.networks.sequential import (
     Softmax,
     graph_of,
 )
+from greycells.networks.activations import Activation
 
 GRU, LSTM = CELLS["gru"], CELLS["lstm"]
 CHAINS = {
