@@ -9,7 +9,7 @@ import soundfile
 from scipy.signal import butter, lfilter
 from typer.testing import CliRunner
 
-from greycells import InputError
+from greycells import InputError, load
 from greycells.cli import app
 from greycells.readers.alignment import measured_delay
 
@@ -92,3 +92,17 @@ def test_a_log_that_links_to_itself_gets_the_message_that_a_model_would():
     for outputs in ("-o loop", "-o m --log loop"):
         with pytest.raises(InputError, match="Cannot write loop: Too many levels"):
             run(f"train regress dry.wav dry.wav {outputs}")
+
+
+def test_an_effect_is_validated_and_scored_by_its_error_to_signal_ratio():
+    write(dry=NOISE, wet=later(np.tanh(3 * NOISE), 300))
+    write(other=NOISE[::-1], driven=np.tanh(3 * NOISE[::-1]))
+    with pytest.raises(InputError, match="its output as --valid-target"):
+        run("train regress dry.wav wet.wav --valid other.wav -o m")
+    run("train regress dry.wav wet.wav --valid other.wav --valid-target driven.wav --steps 60 -o m")
+    run("predict m other.wav -o out.wav")
+    out, driven = (soundfile.read(name)[0] for name in ("out.wav", "driven.wav"))
+    esr = pytest.approx(np.sum((out - driven) ** 2) / np.sum(driven**2), rel=1e-3)
+    assert json.loads(run("evaluate m other.wav driven.wav --json"))["esr"] == esr
+    record = load("m").record_
+    assert (record.comparison.score, record.precision) == (esr, "float32")

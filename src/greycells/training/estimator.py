@@ -281,7 +281,7 @@ class Estimator(ABC):
         )
 
         seed, ranks = self.hyperparameters_.seed, checkpoints.ranks
-        precision = resumed.record_.precision if resumed else self.precision
+        precision = resumed.record_.precision if resumed else self._precision(encoded)
         if resumed:
             graph = resumed.executor_.graph
         else:
@@ -428,6 +428,10 @@ class Estimator(ABC):
     @abstractmethod
     def _choose(self, encoded: Any, valid: Any, earlier: Self | None) -> Any:
         """The hyperparameters: those that were given, and the rest by the data's size and shape."""
+
+    def _precision(self, encoded: Any) -> str:
+        """Of the products in training."""
+        return self.precision
 
     @abstractmethod
     def _graph(self) -> Graph:

@@ -21,7 +21,6 @@ from greycells.training.schedule import DECAY, Schedule
 from greycells.training.signals import interrupts_deferred
 
 HISTORY = 100  # entries for a whole run
-PATIENCE = 3  # validations without a better loss, after which the run winds down early
 WIND_DOWN = 0.15  # of the run so far, over which the learning rate then falls to nothing
 STRETCH = 1.5  # times as many steps, for a run that is still improving when its rate should fall
 WORTH_STRETCHING = 0.01, 0.04  # the least gain over the last third: in nats, and as a share
@@ -197,7 +196,8 @@ class Trainer:
         # A blend may ignore a network until that has caught up, which is no reason to stop.
         if own_loss is not None and own_loss < 0.99 * (state.best_own_loss or math.inf):
             state.best_own_loss, state.stale = own_loss, 0
-        if state.stale >= PATIENCE and state.winding_down is None and state.done > 0.2:
+        is_stale = state.stale >= self.schedule.patience
+        if is_stale and state.winding_down is None and state.done > 0.2:
             state.winding_down = state.done
         return loss if math.isfinite(loss) else None
 

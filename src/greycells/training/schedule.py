@@ -23,6 +23,7 @@ class Schedule(Struct, frozen=True):
     weight_decay: Amount
     max_precondition_size: Count  # see Soap
     validations: Count
+    patience: Count = 3  # validations without a better loss, after which the run winds down early
     most_steps: Count = 0
 
     def __post_init__(self) -> None:

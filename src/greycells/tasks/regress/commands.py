@@ -8,7 +8,7 @@ from greycells.tasks.commands import examples, logs
 from greycells.tasks.commands.training import Training, with_training_options
 from greycells.tasks.regress import effects
 from greycells.terminal import options
-from greycells.terminal.options import file, refuse_unused
+from greycells.terminal.options import file, option, refuse_unused
 from greycells.terminal.requests import EvaluateRequest, PredictRequest
 
 
@@ -17,6 +17,7 @@ def train(
     training: Training,
     path: Annotated[Path, file("Examples with numbers, as for classify; or an effect's input.")],
     target: Annotated[Path | None, file("The effect's output, a WAV file.", "[TARGET]")] = None,
+    valid_target: Annotated[Path | None, option("The effect's output for --valid.", "FILE")] = None,
     text: options.Text = None,
     label: options.Label = None,
     series: examples.Series = None,
@@ -35,8 +36,9 @@ def train(
     reading |= {"decimal": decimal, "sheet": sheet}
     if target or is_audio(path):
         refuse_unused(reading, effects.train, "sound")
-        effects.train(training, model, path, target)
+        effects.train(training, model, path, target, valid_target)
     else:
+        refuse_unused({"valid_target": valid_target}, examples.train, "text or sequence")
         examples.train(training, model, path, **reading)
 
 

@@ -13,16 +13,32 @@ if TYPE_CHECKING:  # so that --help need not import NumPy
     from greycells.tasks.regress.model import Regressor
 
 
-def train(training: Training, model: "Regressor", path: Path, target: Path | None) -> None:
-    from greycells.readers.alignment import measured_delay, without_delay
+def train(
+    training: Training,
+    model: "Regressor",
+    path: Path,
+    target: Path | None,
+    valid_target: Path | None,
+) -> None:
+    from greycells.readers.alignment import OWN_LAG, measured_delay, without_delay
     from greycells.readers.audio import read_recordings
 
-    if training.valid:
-        raise InputError("An effect is validated on parts of its recordings. Leave out --valid.")
+    if bool(training.valid) != bool(valid_target):
+        raise InputError(
+            "An effect is validated on two recordings. Give its input as --valid, and its output "
+            "as --valid-target."
+        )
     dry, wet = read_recordings(path, target)
-    inputs, wanted = without_delay(dry, wet, measured_delay(dry.samples, wet.samples))
+    delay, valid = measured_delay(dry.samples, wet.samples), None
+    inputs, wanted = without_delay(dry, wet, delay)
+    if training.valid:
+        before, after = read_recordings(training.valid, valid_target, dry.rate)
+        own = measured_delay(before.samples, after.samples)
+        # So small a difference is the measurement's, and would be counted as the model's error.
+        pair = without_delay(before, after, delay if abs(own - delay) <= OWN_LAG else own)
+        valid = [[samples] for samples in pair]
     model.sample_rate_ = dry.rate
-    training.run(model, [[inputs], [wanted]], None, [path, target])
+    training.run(model, [[inputs], [wanted]], valid, [path, target, valid_target])
 
 
 def predict(model: "Regressor", request: PredictRequest) -> None:

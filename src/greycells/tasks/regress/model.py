@@ -42,6 +42,7 @@ from greycells.tasks.supervised.scaling import Scaling, is_constant
 from greycells.tasks.supervised.weighting import Weighting
 from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, Which
 from greycells.training.estimator import RunOptions, read_valid
+from greycells.training.schedule import Schedule
 from greycells.training.validation import Comparison, Validation
 
 
@@ -105,18 +106,25 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
         return open_stream(self.executor_, scalar=self.schema_.scalar, **options)
 
     def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
-        """`mae`, `mse`, and `r2`, the share of y's variance that is explained."""
+        """`mae`, `mse`, and `r2`, the share of y's variance that is explained.
+
+        An audio effect, or any long signal, adds `esr`: the error's energy over that of y.
+        """
         self._require_fitted()
         data = Paired.of(X, y)
         wanted = self._targets(data)
         errors = (self._values(data.items) - wanted)[~np.isnan(wanted)]
         mse, variance = float(np.mean(errors**2)), float(np.nanvar(wanted, axis=0).mean())
         variance *= not is_constant(wanted).all()  # or rounding would pass for variance
-        return {
+        scores = {
             "mae": float(np.abs(errors).mean()),
             "mse": mse,
             "r2": 1 - mse / variance if variance else 0.0,
         }
+        is_signal = self.schema_.per_step and max(map(len, data.items)) > signals.LONG
+        if self.sample_rate_ or is_signal:
+            scores["esr"] = mse / (float(np.nanmean(wanted**2)) or 1.0)
+        return scores
 
     def score(self, X: Any, y: Any) -> float:
         return self.evaluate(X, y)["r2"]
@@ -182,9 +190,13 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
     def _defaults(self, examples: Examples) -> Hyperparameters:
         hparams = pooled_defaults(examples, bool(self.reader_.words), noisy=False)
         if self._is_signal(examples):
-            return replace(
+            hparams = replace(
                 hparams, hidden_size=32, batch_size=16, weight_decay=0.0, passes=100, members=1
             )
+            if not self.sample_rate_:
+                return hparams
+            is_plain = any((self.cell, self.network, self.hidden_size, self.layers == 1))
+            return signals.effect_defaults(hparams, is_plain, self.max_time)
         if self.schema_.per_step:  # with many channels, a network can learn a few series by heart
             decay = self.reader_.channels**2 / (6 * len(examples))
             return replace(hparams, weight_decay=float(np.clip(decay, hparams.weight_decay, 1)))
@@ -192,6 +204,18 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
             return hparams
         hparams = for_numbers(hparams, examples, False, self.network is not None)
         return for_sound(hparams) if self.reader_.sound else hparams
+
+    def _precision(self, examples: Examples) -> str:
+        is_narrow = self.hyperparameters_.hidden_size <= signals.WIDEST_IN_FLOAT32
+        is_exact = self.precision == "auto" and is_narrow and self._is_signal(examples)
+        return "float32" if is_exact else self.precision
+
+    def _schedule(self, objective: Any) -> Schedule:
+        """An effect's loss is noisy until the learning rate falls, so it is not stopped early."""
+        schedule = super()._schedule(objective)
+        return (
+            replace(schedule, patience=schedule.validations + 1) if self.sample_rate_ else schedule
+        )
 
     @property
     def _axis(self) -> Axis:
@@ -250,8 +274,11 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
             for given in (self._held_out_outputs(ensemble, held_out), mean)
         )
         variances = np.square(self.schema_.targets.spread)
+        if self.sample_rate_:
+            power = np.square(wanted * self.schema_.targets.spread + self.schema_.targets.centre)
+            variances /= power[is_known].mean() or 1.0
         comparison = Comparison.of(
-            "mean squared error",
+            "error-to-signal ratio" if self.sample_rate_ else "mean squared error",
             (squares * variances).mean(axis=1),
             "always the mean",
             (of_mean * variances).mean(axis=1),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from msgspec.structs import replace
 
 from greycells.backends.sequences import Sequences
 from greycells.data.batches import BpttBatches, Places, Spans
@@ -19,6 +20,21 @@ LONG = 2_048  # steps; a longer sequence is a signal, learned a window at a time
 FEWEST_SERIES = 5  # from which some are held out whole
 MOST_VALIDATED = 100_000  # steps
 WINDOW, PASSAGE, BLOCK = 256, 8_192, 2_048
+WIDEST_IN_FLOAT32 = 64  # units; so narrow a layer is no faster in bfloat16, and less exact
+AMPLE_SECONDS = 30
+
+
+def effect_defaults(
+    hparams: Hyperparameters, is_plain: bool, max_time: float | None
+) -> Hyperparameters:
+    """An amplifier is a chain of filters and clippers, which narrow layers in a stack fit best.
+
+    `is_plain` asks for one layer instead. Any time that is given is used, since so small a network
+    gains from every pass.
+    """
+    hparams = replace(hparams, learning_rate=0.012, passes=1e5 if max_time else hparams.passes)
+    layers = 3 if (max_time or 0) >= AMPLE_SECONDS else 2
+    return hparams if is_plain else replace(hparams, hidden_size=16, layers=layers)
 
 
 def blocks_of(examples: Examples) -> Spans:
