@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from greycells import InputError, load
 from greycells.cli import app
-from greycells.readers.alignment import measured_delay
+from greycells.readers.alignment import measured_delay, remaining_delay
 
 RNG = np.random.default_rng(0)
 NOISE = 0.3 * RNG.normal(size=12_000)
@@ -68,6 +68,14 @@ def test_the_delay_is_that_of_the_direct_sound(effect, dry, delay):
 )
 def test_no_delay_is_made_up(dry, wet):
     assert measured_delay(dry[:, None], wet[:, None]) == 0
+
+
+def test_an_amplifiers_own_lag_stays_but_a_models_output_is_lined_up_to_the_sample():
+    wet = lfilter(*butter(4, 0.06), np.tanh(9 * NOISE))[:, None]  # which peaks 15 samples late
+    assert measured_delay(NOISE[:, None], wet) == 0
+    predicted = wet + 0.01 * NOISE[::-1, None]
+    for delay in (0, 3, -5, 300):
+        assert remaining_delay(predicted, later(wet[:, 0], delay)[:, None]) == delay
 
 
 def test_a_late_recording_with_a_tail_trains_an_effect_for_any_channels(caplog):

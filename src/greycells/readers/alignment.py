@@ -7,7 +7,8 @@ import numpy as np
 from greycells.readers.audio import Audio
 
 MEASURED = 1 << 18  # samples, from where the sound begins
-OWN_LAG = 8  # samples; a filter may answer so late, and a network learns that
+OWN_LAG = 24  # samples; an amplifier may answer so late, and a network learns that
+LOBE = 16  # samples from the arrival in which its peak lies
 CLEAR_PEAK = 8  # times the correlation's root mean square; noise alone reaches about 5
 ARRIVAL = 0.4  # of the peak; the first lag that is so strong is the direct sound
 
@@ -42,9 +43,28 @@ def measured_delay(dry: np.ndarray, wet: np.ndarray) -> int:
     if is_aligned or robust.max() < CLEAR_PEAK * np.sqrt(np.mean(robust**2)):
         return 0
     first = _arrival(robust)
-    near = slice(first, first + 2 * OWN_LAG)
+    near = slice(first, first + LOBE)
     peak, delay = lags[near][robust[near].argmax()], lags[near][_arrival(exact[near])]
     return 0 if 0 <= peak <= OWN_LAG else int(delay)
+
+
+def remaining_delay(predicted: np.ndarray, wet: np.ndarray) -> int:
+    """By how many samples `wet` follows a model's version of it, which has the effect's own lag.
+
+    A small delay counts too, if removing it halves the error.
+    """
+
+    def error(delay: int) -> float:
+        ours, theirs = _shared(predicted, wet, delay)
+        return (
+            float(np.mean((ours.mean(axis=1) - theirs.mean(axis=1)) ** 2))
+            if len(ours) > LOBE
+            else np.inf
+        )
+
+    measured = measured_delay(predicted, wet)
+    best = min(range(measured - OWN_LAG, measured + OWN_LAG + 1), key=error)
+    return best if error(best) < error(measured) / 2 else measured
 
 
 def _spectrum(signal: np.ndarray) -> np.ndarray:
@@ -65,6 +85,10 @@ def without_delay(dry: Audio, wet: Audio, delay: int) -> tuple[np.ndarray, np.nd
             f"The output is {abs(delay):,} samples ({1000 * abs(delay) / dry.rate:.1f} ms) "
             f"{'later' if delay > 0 else 'earlier'} than the input. That delay is removed."
         )
-    inputs, outputs = dry.samples[max(0, -delay) :], wet.samples[max(0, delay) :]
+    return _shared(dry.samples, wet.samples, delay)
+
+
+def _shared(dry: np.ndarray, wet: np.ndarray, delay: int) -> tuple[np.ndarray, np.ndarray]:
+    inputs, outputs = dry[max(0, -delay) :], wet[max(0, delay) :]
     shared = min(len(inputs), len(outputs))
     return inputs[:shared], outputs[:shared]

@@ -54,13 +54,13 @@ def evaluate(model: "Regressor", path: Path, target: Path | None) -> dict[str, A
     """The delay is measured from the model's output, which has the lag of the effect itself."""
     import numpy as np
 
-    from greycells.readers.alignment import MEASURED, measured_delay, onset, without_delay
+    from greycells.readers.alignment import MEASURED, onset, remaining_delay, without_delay
     from greycells.readers.audio import read_recordings
 
     dry, wet = read_recordings(path, target, model.sample_rate_)
     part = slice(start := onset(dry.samples), start + MEASURED)
     (predicted,) = _processed(model, iter([dry.samples[part]]), path)
-    inputs, wanted = without_delay(dry, wet, measured_delay(predicted, wet.samples[part]))
+    inputs, wanted = without_delay(dry, wet, remaining_delay(predicted, wet.samples[part]))
     inputs = _by_channel(model, inputs, path)
     if wanted.shape[1] != (channels := predicted.shape[1]):
         raise InputError(

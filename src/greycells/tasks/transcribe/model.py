@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
@@ -152,7 +152,7 @@ class Transcriber(Supervised[Transcribed, TranscriptionSchema, ExampleLayout]):
             batch_size=16,
             learning_rate=0.004,
             weight_decay=0.05,
-            passes=40,
+            passes=30,
             stride=4 if self.schema_.tokens == "word" else 2,
         )
 
@@ -174,8 +174,8 @@ class Transcriber(Supervised[Transcribed, TranscriptionSchema, ExampleLayout]):
         return super()._objective(learner, examples, valid)
 
     def _feed(self, batch: Batch) -> dict[str, Tensor]:
-        if not batch.rng:
-            return feed_sound(batch)
+        if not (batch.rng and self.hyperparameters_.dropout):
+            return feed_sound(replace(batch, rng=None))
         transcripts = batch.examples.answers[np.append(batch.earlier, batch.which)]
         steps = np.array([max(1, fewest_steps(each.classes)) for each in transcripts])
         return feed_sound(batch, shortest=steps * self._frames_in_step)
