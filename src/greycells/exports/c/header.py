@@ -65,6 +65,9 @@ class Header:
         self.state_bytes = 4 * (1 + sum(state.length for state in self._states))
         self.stack_bytes = 4 * (sum(self._widths) + sum(site.floats for site in sites))
         self.multiply_adds = sum(site.multiply_adds for site in sites)
+        self._strided = sum(
+            s.multiply_adds for s, own in zip(sites, stages, strict=True) if own.due
+        )
         each_step = sum(whole_lines(width + 15) for width in self._widths)
         each_step += max(site.floats_for_each_step for site in sites)
         self._block = max(1, min(LONGEST_BLOCK, STACK_FLOATS // each_step) // 4 * 4)
@@ -141,6 +144,10 @@ class Header:
             f"stack; with vectors, up to about {self._block_bytes:,} bytes of stack.",
             "Work": f"{self.multiply_adds:,} multiply-adds a step.",
         }
+        if self._strided:
+            facts["Work"] += (
+                f" {self._strided:,} of them are skipped between one stride and the next."
+            )
         lines = self._named(textwrap.dedent(usage)).split("\n")
         for name, fact in facts.items():
             lines += textwrap.wrap(f"{name + ':':9}{fact}", WIDTH - 3, subsequent_indent=" " * 9)
