@@ -15,7 +15,6 @@ from greycells.backends.stages import Rounded, Stage, Stages
 from greycells.errors import InputError
 from greycells.exports.exportable import Exportable
 from greycells.networks.executor import Executor
-from greycells.networks.operations import Softmax
 from greycells.networks.streaming.lowering import Port, lowered
 from greycells.networks.streaming.ports import open_stream
 from greycells.networks.streaming.stream import Stream
@@ -38,7 +37,6 @@ class Streamed:
     starts: list[Array]
     inputs: list[Port]
     outputs: list[Port]
-    softmax: str | None  # what the outputs are, if they come from one
 
     @classmethod
     def of(cls, model: Exportable, weights: str, target: str) -> Streamed:

@@ -41,7 +41,7 @@ def read_clips(
             "column of what is said in each."
         )
     table = _table(path, encoding=encoding, sheet=sheet)
-    sound = sound_column(table, sound, trained and trained.sound)
+    sound = sound_column(table, sound, trained.sound if trained else None)
     text = table.find(text, "text") if text else _transcripts(table, sound, trained)
     if text == sound:
         raise InputError(
@@ -67,7 +67,8 @@ def read_recordings_to_predict(
     if is_audio(path):
         return [Recording(path)]
     table = _table(path, encoding=encoding, sheet=sheet)
-    return recordings_in(table, sound_column(table, None, trained and trained.sound), path.parent)
+    column = sound_column(table, None, trained.sound if trained else None)
+    return recordings_in(table, column, path.parent)
 
 
 def _to_table(grid: Grid) -> Table:
@@ -82,7 +83,7 @@ _table = partial(read_table, to_table=_to_table)
 def _transcripts(table: Table, sound: str, trained: ExampleLayout | None) -> str:
     """The column that training used, or the one with the most usual name, or the only one left."""
     others = [column for column in table.columns if column != sound]
-    for name in filter(None, (trained and trained.label, *TRANSCRIPT_NAMES)):
+    for name in filter(None, (trained.label if trained else None, *TRANSCRIPT_NAMES)):
         if named := [column for column in table.matching(name) if column != sound]:
             return named[0]
     if len(others) != 1:

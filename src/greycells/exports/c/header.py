@@ -16,6 +16,7 @@ from greycells.exports.c.rules import rule_for
 from greycells.exports.c.site import Site
 from greycells.exports.c.source import WIDTH, Source, identifier, quoted, wrapped
 from greycells.exports.streamed import Streamed
+from greycells.networks.operations import Softmax
 
 LONGEST_BLOCK = 48  # steps
 STACK_FLOATS = 16 * 1024  # that a block's rows may take
@@ -172,8 +173,10 @@ def _inputs(model: Streamed) -> str:
 
 
 def _outputs(model: Streamed) -> str:
-    meanings = {"probabilities": ": probabilities", "logarithms": ": log probabilities"}
-    meaning = meanings.get(getattr(model.stages.stages[-1], "softmax", ""), "")
+    graph, meaning = model.executor.graph, ""
+    if len(graph.outputs) == 1:
+        for _, softmax in graph.all(Softmax, graph.outputs):
+            meaning = ": log probabilities" if softmax.log else ": probabilities"
     return f"{_floats([port.width for port in model.outputs])}{meaning}."
 
 
