@@ -239,6 +239,18 @@ def test_a_causal_model_streams_and_goes_on(forward, agree, runtime, tmp_path):
     agree(run(x=x[:, 4:], **finals)[f"outputs_{len(first) - 1}"], whole[0][-1])
 
 
+@pytest.mark.parametrize("forward", [branches, masks])
+def test_an_import_can_be_trained_and_inspected(forward, tmp_path):
+    model, (x,) = functional(forward)
+    network = import_model(saved(model, tmp_path), threads=1)
+    before = network(x)[0]
+    data = x, tuple(y + 1 for y in before)
+    network.fit(*data, valid=data, steps=10, seed=0)
+    assert all(a.mean() > b.mean() for a, b in zip(network(x)[0], before, strict=True))
+    network.inspect(x[0]).save(path := tmp_path / "report.html")
+    assert "gru" in path.read_text()
+
+
 def test_padding_same_lies_by_each_length(agree, runtime, tmp_path):
     model, (x,) = functional(same_padding)
     network, lengths = import_model(saved(model, tmp_path)), np.array([12, 2, 8])

@@ -139,16 +139,21 @@ class Subject(ABC, Generic[Model]):
 
     def probe(self, trace: LayerTrace, source: Callable[[int, int], Array]) -> Array:
         """(windows, STEPS, features) of a layer's input, from sources that `source` makes up."""
-        strides = self.graph.all(ops.Stride, self.graph.needed([trace.argument]))
+        needed = self.graph.needed([trace.argument])
+        strides = [each.stride for _, each in self.graph.all(ops.Stride, needed)]
+        strides += [each.stride for _, each in self.graph.all(ops.Taps, needed)]
         count, known = affordable_windows(trace), {}
-        length = min(STEPS * prod(each.stride for _, each in strides), MOST_STEPS)
+        length = min(STEPS * prod(strides), MOST_STEPS)
         for value in self.taps.sources([trace.argument]):
             sequences = Sequences.equal(
                 count, length if self.graph.types[value].axis.is_time else 1
             )
             known[value] = Tensor(source(value, sequences.positions), Steps(sequences))
-        x = Taps(self.executor, known)[trace.argument].value
-        return x.reshape(count, -1, x.shape[1]).take(np.arange(STEPS), axis=1, mode="wrap")
+        x = Taps(self.executor, known)[trace.argument]
+        starts, lengths = x.steps.sequences.starts[:, None], x.steps.sequences.lengths[:, None]
+        if not lengths.all():  # a mask or a wide window has left nothing
+            return np.zeros((count, STEPS, x.value.shape[1]), x.value.dtype)
+        return x.value[starts + np.arange(STEPS) % lengths]
 
     def _random_source(self, value: int, rows: int) -> Array:
         rng, found = np.random.default_rng(value), self.graph.types[value]

@@ -64,12 +64,18 @@ class Taps:
             varying = [arg for arg in args if graph.types[arg].axis != SHARED]
             path.append(next((a for a in varying if graph.types[a].axis == axis), varying[0]))
         steps = np.arange(self[path[-1]].steps.sequences.positions)
-        for _, operation in graph.all(ops.Operation, reversed(path)):
+        for each, operation in graph.all(ops.Operation, reversed(path)):
             match operation:
+                case ops.Unflatten(steps=made):
+                    steps = steps[-1:].repeat(made)
                 case ops.Flip():
                     steps = steps[::-1]
                 case ops.Stride(stride=stride):
                     steps = steps[::stride]
+                case ops.Taps(stride=stride):
+                    steps = steps[operation.wait :: stride]
+                case ops.KeptSteps():
+                    steps = steps[self[each].value]
                 case ops.Tail(steps=last):
                     steps = steps.take(np.arange(len(steps) - last, len(steps)), mode="clip")
         # What a pooled value has read ends at the last step.

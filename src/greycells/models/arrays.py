@@ -160,10 +160,13 @@ def _on_every_axis(graph: Graph, inputs: Sequence[Column]) -> Lengths:
             )
         if (place := _first(own == 0)) is not None:
             raise InputError(f"{column.name}[{place}] has no steps. Leave that example out.")
-    for value, stride in graph.all(ops.Stride):
-        found[graph.types[value].axis] = -(
-            -found[graph.argument_types(value)[0].axis] // stride.stride
-        )
+    for value, operation, args in graph:
+        axis = graph.types[value].axis
+        if axis.steps:
+            found[axis] = np.full_like(found[SEQUENCE], axis.steps)
+        elif isinstance(operation, ops.Stride | ops.Taps):
+            lost = operation.wait if isinstance(operation, ops.Taps) else 0
+            found[axis] = -(-(found[graph.types[args[0]].axis] - lost).clip(0) // operation.stride)
     return found
 
 
