@@ -3,6 +3,7 @@
     python benchmarks/real_models.py FOLDER     # with silero/, dtln/, gtcrn/ and precise/ in it
 
 Each runtime is called from Python with its state fed back, at the quickest of the settings tried.
+Times are of the CPU, and the least of many rounds in which all take turns.
 """
 
 import os
@@ -17,11 +18,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from measuring import keep_to_threads, seconds
+from measuring import keep_to_threads
+from onnxscript.optimizer import optimize
 
 from greycells import import_model
 
-FRAMES = 50
+FRAMES, ROUNDS = 50, 20
 MODELS = {
     "Silero VAD": ("silero/silero_vad.onnx", {"sr": 16000}, {"input": (1, 576)}),
     "DTLN": ("dtln/model_2.onnx", {}, {}),
@@ -32,7 +34,7 @@ IN_THE_MEAN = "Silero VAD", "DTLN", "GTCRN"
 
 
 def specialised(path, fix, shape):
-    """The graph with all that greycells is told, so that the others may fold it too."""
+    """The graph with all that greycells is told, folded by ONNX Script; and its inputs' shapes."""
     model, shapes = onnx.load(path), {}
     for given in list(model.graph.input):
         dims = given.type.tensor_type.shape.dim
@@ -44,15 +46,14 @@ def specialised(path, fix, shape):
         shapes[given.name] = shape.get(given.name) or [dim.dim_value or 1 for dim in dims]
         for dim, size in zip(dims, shapes[given.name], strict=True):
             dim.dim_value = size
-    return model, shapes
+    return optimize(model, num_iterations=10), shapes
 
 
-def session(model, level, folded=None):
+def session(model, level):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.graph_optimization_level, options.log_severity_level = level, 3
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
-    options.optimized_model_filepath = str(folded or "")
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
@@ -116,9 +117,9 @@ def open_vino(path, shapes, frames, outputs):
 
 def measured(path, fix, shape, folder):
     """The seconds to import and compile, the largest difference, and the times for a frame."""
-    start = time.perf_counter()
+    start = time.process_time()
     stream = import_model(path, fix=fix, shape=shape).stream()
-    ready = time.perf_counter() - start
+    ready = time.process_time() - start
     frames = np.random.default_rng(0).normal(0, 0.2, (FRAMES, stream.input_size)).astype("f")
     ours, theirs = np.empty((2, FRAMES, stream.output_size), np.float32)
 
@@ -133,19 +134,19 @@ def measured(path, fix, shape, folder):
         contestants["ONNX Runtime", level, bound] = onnx_runtime(
             opened, shapes, frames, theirs, bound
         )
-    session(model, levels.ORT_ENABLE_BASIC, folder / "folded.onnx")
-    onnx.save(model, folder / "fixed.onnx")
-    for name in "fixed.onnx", "folded.onnx":
-        with suppress(ImportError, RuntimeError):  # it does not open every graph
-            contestants["OpenVINO", name] = open_vino(folder / name, shapes, frames, theirs)
+    onnx.save(model, folder / "folded.onnx")
+    with suppress(ImportError):
+        contestants["OpenVINO",] = open_vino(folder / "folded.onnx", shapes, frames, theirs)
 
     run()
     difference, times = 0.0, {}
     for function in list(contestants.values())[1:]:
         function()
         difference = max(difference, np.abs(ours - theirs).max())
-    for (name, *_), taken in seconds(contestants, budget=0.6, rounds=5).items():
-        times[name] = min(times.get(name, np.inf), taken / FRAMES)
+    for _, ((name, *_), function) in product(range(ROUNDS), contestants.items()):
+        start = time.process_time()
+        function()
+        times[name] = min(times.get(name, np.inf), (time.process_time() - start) / FRAMES)
     return ready, difference, times
 
 

@@ -1,5 +1,6 @@
 """A changed PyTorch, Keras or ONNX file is refused, or gives a chain that runs."""
 
+import copy
 import io
 import json
 import os
@@ -32,6 +33,30 @@ class Net(nn.Module):
 
     def forward(self, x):
         return self.lin(self.rec(self.embedding(x))[0][:, -1].relu()).softmax(1)
+
+
+class Frame(nn.Module):
+    """One frame, with a state, a branch and a loop."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv1d(2, 4, 3, 2, 1, groups=2), nn.LayerNorm(4)
+        self.rec, self.back = nn.GRU(4, 2, batch_first=True), nn.ConvTranspose1d(2, 2, 2, 2)
+
+    def forward(self, x, h):
+        y = self.conv(nn.functional.pad(x, (1, 1), "reflect")).transpose(1, 2)
+        y, h = self.rec(self.norm(y), h)
+        for step in range(y.shape[1]):
+            h = h + y[:, step] if x.shape[0] == 1 else h
+        y = nn.functional.max_pool1d(self.back(y.transpose(1, 2)), 2)
+        return y.softmax(1).mean(2), h
+
+
+class Convolved(Frame):
+    """The same layers over time."""
+
+    def forward(self, x):
+        return self.rec(self.norm(self.conv(x).transpose(1, 2)))[0].mean(1)
 
 
 def changed_bytes(rng, original):
@@ -194,7 +219,8 @@ def rewired(rng, original):
     names = ["", "x", *(tensor.name for tensor in graph.initializer)]
     names += [name for node in graph.node for name in node.output]
     for _ in range(rng.choice([1, 1, 2, 3])):
-        node, kind = rng.choice(graph.node), rng.random()
+        inner = [n for outer in graph.node for a in outer.attribute for n in a.g.node]
+        node, kind = rng.choice([*graph.node, *inner]), rng.random()
         tensors = [
             *graph.initializer,
             *(a.t for n in graph.node for a in n.attribute if a.t.raw_data),
@@ -208,7 +234,8 @@ def rewired(rng, original):
         elif kind < 0.55 and node.attribute:
             attribute = rng.choice(node.attribute)
             attribute.i = rng.choice(ODD_INTEGERS)
-            attribute.ints[:] = rng.sample(list(attribute.ints), len(attribute.ints))
+            among = list(attribute.ints) if rng.random() < 0.5 else ODD_INTEGERS * 2
+            attribute.ints[:] = rng.sample(among, len(attribute.ints))
         elif kind < 0.75:
             tensor = rng.choice([t for t in tensors if t.data_type == t.INT64] or tensors)
             values = rng.choices(ODD_INTEGERS, k=len(tensor.raw_data) // 8)
@@ -252,6 +279,49 @@ def test_onnx_files(fuzz, attempt, changed_json, tmp_path):
         attempt(".onnx", change(rng, rng.choice(files)), node=rng.choice([None, None, "first"]))
 
     fuzz(one, 200)
+
+
+def frame_file(path):
+    example = torch.zeros(1, 2, 6), torch.zeros(1, 1, 2)
+    torch.onnx.export(torch.jit.script(Frame().eval()), example, path, dynamo=False)
+    return path
+
+
+def test_onnx_frames_and_windows(fuzz, attempt, tmp_path):
+    torch.manual_seed(0)
+    files = [frame_file(path := tmp_path / "seed.onnx").read_bytes()]
+    axes = {"input_names": ["x"], "dynamic_axes": {"x": [0, 2]}}
+    torch.onnx.export(Convolved(), torch.zeros(1, 2, 6), path, dynamo=False, **axes)
+    files.append(path.read_bytes())
+
+    def one(rng):
+        change = rng.choices([rewired, changed_bytes], [3, 1])[0]
+        attempt(".onnx", change(rng, rng.choice(files)))
+
+    fuzz(one, 150)
+
+
+def test_saved_frames(fuzz, changed_json, tmp_path):
+    """Compiled code checks no bounds, so whatever opens must also stream."""
+    import_model(frame_file(tmp_path / "seed.onnx")).save(path := tmp_path / "frame")
+    file = open_model(path)
+
+    def one(rng):
+        description = copy.deepcopy(file.description)
+        frame = description["graph"]["vertices"][1]["operation"]
+        if rng.random() < 0.5:
+            instruction = rng.choice(frame["instructions"])
+            instruction["operands"].flat[rng.randrange(instruction["operands"].size)] = rng.choice(
+                [*ODD_INTEGERS[:11], *range(0, 300, 20)]
+            )
+        else:
+            place = rng.choice(["vectors", "carried", "input_size", "name"])
+            frame[place] = changed_json(rng, {place: frame[place]}).get(place)
+        write_model(path, file.kind, description, file.tensors)
+        check_runs(network := load(path))
+        network.stream().process(np.ones((3, network.input_size), np.float32))
+
+    fuzz(one, 24)
 
 
 def test_saved_chains(fuzz, changed_json, tmp_path):

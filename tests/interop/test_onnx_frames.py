@@ -232,6 +232,30 @@ def test_it_is_exported_to_c(weights, flag, model, tmp_path):
     np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
+class Unrolled(nn.Module):
+    """A scripted loop that gathers its results in a list, after a token's embedding."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.linear = nn.Embedding(5, 6), nn.Linear(2, 2)
+
+    def forward(self, token, h):
+        results = []
+        for x in self.embedding(token).view(3, 2).unbind(0):
+            h = torch.tanh(self.linear(h) + x)
+            results.append(h)
+        return torch.stack(results), h
+
+
+def test_a_token_and_lists_of_tensors(agree, tmp_path):
+    net, h, path = Unrolled(), torch.zeros(1, 2), tmp_path / "model.onnx"
+    torch.onnx.export(torch.jit.script(net), (torch.tensor([0]), h), path, dynamo=False)
+    stream = import_model(path).stream()
+    for token in 3, 0, 4, 3:
+        y, h = net(torch.tensor([token]), h)
+        agree(stream.step(token), y.detach().ravel())
+
+
 def test_the_newer_exporter(runtime, agree, tmp_path):
     network = exported("enhancer", path := tmp_path / "model.onnx", dynamo=True)
     x = noise(20, network.input_size)

@@ -198,6 +198,18 @@ def test_what_a_sequence_model_cannot_do_is_refused_by_name(head, named, tmp_pat
         import_model(path)
 
 
+def test_tensorflows_padding_with_a_stride(runtime, agree, tmp_path):
+    net = Convolved(nn.Conv1d(3, 3, 4, 3))
+    model = onnx.load(path := export(net, tmp_path / "net.onnx", torch.zeros(1, 12, 3)))
+    conv = next(node for node in model.graph.node if node.op_type == "Conv")
+    pads = next(attribute for attribute in conv.attribute if attribute.name == "pads")
+    pads.CopyFrom(helper.make_attribute("auto_pad", "SAME_UPPER"))
+    onnx.save(model, path)
+    network = import_model(path)
+    for x in (torch.randn(2, length, 3).numpy() for length in (9, 10, 11)):
+        agree(network(x)[0], next(iter(runtime(path)(x=x).values())))
+
+
 def test_with_a_shape_it_is_a_frame_instead(agree, tmp_path):
     net, x = Net(gru(), lambda m, x, y, h: m.first(y[:, 1])), torch.randn(4, 5, 3)
     network = import_model(export(net, tmp_path / "net.onnx", x[:1]), shape={"x": (1, 5, 3)})

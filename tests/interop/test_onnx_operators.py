@@ -23,7 +23,8 @@ MODULES = {
 MODULES["range"] = "rangeop"
 # Making the cases of pooling takes many seconds; the recurrent ones have a file of their own.
 SLOW = set() if os.environ.get("GREYCELLS_ALL_CASES") else {"AveragePool", "MaxPool"}
-OPERATORS = sorted({*EVERY_OPERATOR} - {"RNN", "GRU", "LSTM"} - SLOW)
+LISTS = {name for name in EVERY_OPERATOR if "Sequence" in name}  # which no network takes or gives
+OPERATORS = sorted({*EVERY_OPERATOR} - {"RNN", "GRU", "LSTM"} - SLOW - LISTS)
 
 # What the manual says is refused, and the words that refuse it.
 REFUSED = {
@@ -32,6 +33,7 @@ REFUSED = {
     "argmax": "output 'z'",
     "scan_sum$": "opset 9",
     "scatter.*_mean": "reduction='mean'",
+    "resize.*(cubic|antialias|not_|crop|symmetric)": "cannot be honoured",
 }
 # ONNX Runtime does not give this case's result either, so it is the oracle there.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
@@ -76,6 +78,7 @@ def test_onnxs_own_cases(operator, runtime, tmp_path):
             expected = runtime(case.model)(**inputs).values()
         kinds = "" if operator in ON_CONSTANTS else "f" if operator in ("Loop", "Dropout") else "fb"
         numbers = tuple(name for name, a in inputs.items() if a.dtype.kind in kinds and a.size)
+        numbers = numbers[:1] if operator == "Resize" else numbers
         refusal = next((words for name, words in REFUSED.items() if re.search(name, case.name)), "")
         for live in {numbers, numbers[:1], ()}:
             if not live and any(np.isnan(array).any() for array in expected):
@@ -89,7 +92,8 @@ def test_onnxs_own_cases(operator, runtime, tmp_path):
             for ours, theirs in zip(found, expected, strict=True):
                 theirs = np.ravel(theirs).astype(float).clip(-3.4028235e38, 3.4028235e38)
                 ours = ours.ravel().clip(-3.4028235e38, 3.4028235e38)
+                atol = 1e-6 * abs(theirs).max() if operator in ("DFT", "STFT") else 1e-5
                 rtol = 2e-3 if "float16" in case.name.lower() else case.rtol
-                np.testing.assert_allclose(ours, theirs, rtol, 1e-5, err_msg=f"{case.name} {live}")
+                np.testing.assert_allclose(ours, theirs, rtol, atol, err_msg=f"{case.name} {live}")
             passed += 1
     assert passed

@@ -1,6 +1,6 @@
 """Read an ONNX file: whole, or one recurrent node at a time.
 
-whole -> sequences | frames -> interpreter -> moving | arithmetic | layers (the operators' rules)
+whole -> sequences | frames -> interpreter -> moving | arithmetic | layers | signals | lists
 """
 
 from pathlib import Path

@@ -60,6 +60,7 @@ _ELEMENTWISE: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "And": (operator.and_, minimum),
     "Or": (operator.or_, maximum),
     "Xor": (operator.xor, _unequal),
+    "IsNaN": (lambda x: np.isnan(x), lambda x: if_positive(abs(x) + 1, 0.0, 1.0)),
 }
 _FUNCTIONS: dict[str, Callable[[Node], Node]] = {
     "Reciprocal": lambda x: 1 / x,
@@ -82,7 +83,7 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "HardSwish": ("hard_silu", {}),
 }
 _ROUNDING = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint}
-ON_CONSTANTS = {*_ROUNDING, "Mod", "Range", "ConstantOfShape"}
+ON_CONSTANTS = {*_ROUNDING, "Mod", "DequantizeLinear", "Range", "ConstantOfShape"}
 
 
 @rule(*_ELEMENTWISE)
@@ -184,6 +185,20 @@ def _power(call: Call, x: Value, exponent: Value) -> Value:
 @rule(*_ROUNDING)
 def _rounding(call: Call, x: Value) -> Value:
     return _ROUNDING[call.operator](constant("input", x))
+
+
+@rule("DequantizeLinear")
+def _dequantize(call: Call, x: Value, scale: Value, zero: Value = None) -> Value:
+    call("output_dtype")
+    axis, block = call("axis", 1), call("block_size")
+
+    def spread(value: Value) -> Value:
+        if block:
+            return constant("scale", value).take(np.arange(x.shape[axis]) // block, axis)
+        return value.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)) if value.size > 1 else value
+
+    x = constant("input", x).astype(np.float32)
+    return (x if zero is None else x - spread(zero).astype(np.float32)) * spread(scale)
 
 
 @rule("Mod")

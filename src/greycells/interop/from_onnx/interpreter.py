@@ -11,7 +11,7 @@ import onnx
 from greycells.errors import InputError
 from greycells.exports.limits import Budget
 from greycells.graph.operations import if_positive
-from greycells.interop.from_onnx import arithmetic, layers  # noqa: F401  (they add their rules)
+from greycells.interop.from_onnx import arithmetic, layers, lists, signals  # noqa: F401  (they add their rules)
 from greycells.interop.from_onnx.calls import RULES, Call, constant
 from greycells.interop.from_onnx.file import OnnxFile, called
 from greycells.interop.from_onnx.lengths import LengthCheck
@@ -47,6 +47,7 @@ def unknown_operators(file: OnnxFile) -> list[str]:
 
 def called_rule(node: onnx.NodeProto, call: Call, inputs: Sequence[Value]) -> list[Value]:
     """A rule's results, each a symbol or an array."""
+    before = call.budget.left
     try:
         results = RULES[node.op_type](call, *inputs)
     except (IndexError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
@@ -54,8 +55,10 @@ def called_rule(node: onnx.NodeProto, call: Call, inputs: Sequence[Value]) -> li
             raise
         raise InputError(f"Its inputs or attributes do not fit ({error}).") from error
     results = results if isinstance(results, list) else [results]
-    found = [y if isinstance(y, Symbol) else np.asarray(y) for y in results]
-    call.budget.spend("Its result", [sum(y.size for y in found)])
+    found = [y if isinstance(y, Symbol | tuple) else np.asarray(y) for y in results]
+    unpaid = sum(len(y) if isinstance(y, tuple) else y.size for y in found)
+    unpaid -= before - call.budget.left
+    call.budget.spend("Its result", [max(unpaid, 0)])
     return found
 
 
@@ -152,8 +155,8 @@ class Interpreter:
         carried, sequences, turns = list(given[:-count]), [], []
 
         def layouts(side: str, count: int) -> Any:
-            lists = (call(f"scan_{side}_{what}") or [0] * count for what in ("axes", "directions"))
-            return zip(*lists, strict=True)
+            given = (call(f"scan_{side}_{what}") or [0] * count for what in ("axes", "directions"))
+            return zip(*given, strict=True)
 
         for x, (axis, is_reversed) in zip(given[-count:], layouts("input", count), strict=True):
             moved = rearranged(lambda x, axis=axis: np.moveaxis(x, axis, 0), x)

@@ -83,7 +83,10 @@ def _windows(call: Call, x: Value, kernel: list[int], sizes: Any = None) -> list
             total = (size - 1) * window.stride + window.reach + 1 - sizes(axis, window)
         elif mode.startswith("SAME"):
             if window.stride > 1 and is_time(x, axis + 2):
-                raise InputError(f"With a stride, {mode} pads time by what depends on its length.")
+                if mode == "SAME_LOWER":
+                    raise InputError("With a stride, SAME_LOWER cannot be honoured over time.")
+                found[axis] = window.centred()
+                continue
             total = max(0, window.reach - (size - 1) % window.stride)
         else:
             continue

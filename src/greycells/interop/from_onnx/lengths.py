@@ -34,7 +34,7 @@ class LengthCheck:
         self.seen.append(now)
         changes = sum(map(bytes.__ne__, now, next(self._earlier, now)))
         is_doubtful = any(id(value) in self._doubtful for value in values)
-        if operator in ("If", "Loop") or any(isinstance(value, Symbol) for value in values):
+        if operator in ("If", "Loop") or any(isinstance(value, Symbol | tuple) for value in values):
             if is_doubtful:
                 raise InputError(DEPENDS_ON_SIZE)
             return False

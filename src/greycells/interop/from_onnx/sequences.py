@@ -85,7 +85,9 @@ def _tried(
     is_fixed = sizes[0][1] == sizes[1][1]
     if not (trials[0].interpreter.finals or (ops.Taps in kinds and not is_fixed)):
         raise InputError("No recurrent node runs over its input's time axis.")
-    if is_fixed and ports.callers and not found[0].is_chain and (steps == 1 or ops.Taps in kinds):
+    has_caches = len(samples) > 1 and len(found[0].graph.outputs) > 1
+    is_framed = ports.callers and not found[0].is_chain and (steps == 1 or ops.Taps in kinds)
+    if is_fixed and (has_caches or is_framed):
         raise InputError("It is a graph for one frame.")
     return found[0]
 

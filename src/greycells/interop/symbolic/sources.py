@@ -40,7 +40,7 @@ class Source:
 
     @property
     def addresses(self) -> Array:
-        return np.arange(self.start, self.start + self.width)
+        return np.arange(self.start, self.start + self.width, dtype=np.int32)
 
 
 class Sources(list[Source]):

@@ -6,6 +6,7 @@ number says which source it is of, which sequence, which step and which feature.
 
 import re
 from collections.abc import Hashable
+from copy import copy
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from greycells.interop.symbolic.symbol import LARGEST, Symbol, Value
 from greycells.networks import operations as ops
 
 MAX_SOURCES = 50_000
+ID = np.int32
 ZERO, SURPLUS = 0, 1  # two ids: of zero, and of whatever is computed past a sequence's end
 _UNLIKE_STEPS = "It does not treat every step of every sequence alike, as a network does."
 
@@ -42,8 +44,8 @@ class Tracer:
         self.sources, self.scope = Sources(), "frame"
         self.steps = [1, 1, steps or 1]  # on each axis
         self.known: dict[Hashable, Any] = {}  # what is made only once
-        self._table = np.zeros((4, MAX_SOURCES), np.int64)  # first id, width, axis, first address
-        self._count = 0
+        self._table = np.zeros((4, MAX_SOURCES), ID)  # first id, width, axis, first address
+        self._count, self._lookups = 0, copy(budget)  # which take time, but keep no memory
         self.add(Source("constant", 1, SHARED, array=np.zeros(1)))
         self.add(Source("withheld", 1, SHARED, "It reads past the end of a sequence."))
 
@@ -56,7 +58,7 @@ class Tracer:
         self._count += self.budget.spend("Its result", shape)
         self._table[:, len(self.sources)] = first, source.width, source.axis, source.start
         self.sources.append(source)
-        self.known[source] = Symbol(self, np.arange(first, self._count).reshape(shape))
+        self.known[source] = Symbol(self, np.arange(first, self._count, dtype=ID).reshape(shape))
         return self.symbol(source)
 
     def symbol(self, source: Source) -> Symbol:
@@ -75,7 +77,7 @@ class Tracer:
         """A value that may be moved about, but from which nothing may be computed."""
         self.budget.spend("Its result", shape)
         return Symbol(
-            self, np.full(shape, self.add(Source("withheld", 1, SHARED, reason)).ids.item())
+            self, np.full(shape, self.add(Source("withheld", 1, SHARED, reason)).ids.flat[0])
         )
 
     def lifted(self, value: Value) -> Symbol:
@@ -86,7 +88,7 @@ class Tracer:
         if np.isnan(numbers := np.asarray(value, np.float64)).any():
             raise InputError("A constant is not a number (NaN).")
         if not numbers.any():
-            return Symbol(self, np.full(numbers.shape, ZERO))
+            return Symbol(self, np.full(numbers.shape, ZERO, ID))
         return self._constant(numbers.clip(-LARGEST, LARGEST), "")
 
     def learned(self, value: Value, role: str) -> Symbol:
@@ -109,12 +111,16 @@ class Tracer:
         return f"{stem}.{role}_{number}" if number else f"{stem}.{role}"
 
     def located(self, ids: Array) -> Located:
-        self.budget.spend("An index map", ids.shape)
-        owners = self._table[0, : len(self.sources)].searchsorted(ids, "right") - 1
-        first, width, axis, start = self._table[:, owners]
-        row, feature = np.divmod(ids - first, width)
-        sequence, step = np.divmod(row, np.array(self.steps)[axis])
-        return Located(axis, sequence, step, start + feature)
+        self._lookups.check("An index map", ids.shape)
+        self._lookups.spend("An index map", [ids.size // 16])
+        firsts = self._table[0, : len(self.sources)]
+        low, high = firsts.searchsorted([ids.min(initial=self._count), ids.max(initial=0)], "right")
+        owners = low if low == high else firsts.searchsorted(ids, "right")
+        first, width, axis, start = self._table[:, owners - 1]
+        row = (offset := ids - first) // width
+        sequence = row // (steps := np.array(self.steps, ID)[axis])
+        axis = np.broadcast_to(axis, ids.shape)
+        return Located(axis, sequence, row - sequence * steps, start + offset - row * width)
 
     def mapped(self, expression: Node, ids: Array, kind: Any = "map", label: str = "") -> Value:
         """From (..., arguments, depth) to (...)."""
@@ -150,7 +156,6 @@ class Tracer:
         at = self.located(ids[is_real])
         if self._reads_last_steps(at):
             return self.by_row(self._last_steps(ids))
-        self.check_readable(at.address)
         axis = int(at.axis.max())
         row = np.where(at.axis == axis, at.sequence * self.steps[axis] + at.step, -1)
         own = row.max(axis=1, keepdims=True)
@@ -169,6 +174,7 @@ class Tracer:
         addresses = at.address[order].reshape(count, items, -1)
         if (addresses != addresses[0]).any():
             raise InputError(_UNLIKE_STEPS)
+        self.check_readable(addresses[0])
         return Rows(axis, addresses[0], np.flatnonzero(is_real)[order], len(ids))
 
     def check_readable(self, addresses: Array) -> None:
@@ -177,7 +183,7 @@ class Tracer:
                 raise InputError(owner.name)
 
     def _reads_last_steps(self, at: Located) -> bool:
-        last = np.array(self.steps)[at.axis] - 1
+        last = np.array(self.steps, ID)[at.axis] - 1
         return bool(last.any() and (at.step == last).all())
 
     def _last_steps(self, ids: Array) -> Array:
@@ -234,7 +240,7 @@ class Rows(NamedTuple):
     def restored(self, results: Array) -> Array:
         """From each item's results, step after step, to the order in which the items came."""
         results = results.reshape(len(self.places), -1)
-        ids = np.full((self.total, results.shape[1]), SURPLUS)
+        ids = np.full((self.total, results.shape[1]), SURPLUS, ID)
         ids[self.places] = results
         return ids
 

@@ -29,6 +29,12 @@ class Window(NamedTuple):
     dilation: int = 1
     before: int = 0
     after: int = 0
+    is_centred: bool = False
+
+    def centred(self) -> "Window":
+        """With TensorFlow's padding "same", for an axis of time."""
+        half = self.reach // 2
+        return self._replace(before=half, after=self.reach - half, is_centred=True)
 
     @property
     def reach(self) -> int:
@@ -112,10 +118,13 @@ def _over_time(x: Symbol, axis: int, window: Window) -> Symbol:
     before = window.before + int(real[0])
     after = window.after + x.shape[axis] - 1 - int(real[-1])
     steps = Steps(x[(slice(None),) * axis + (slice(real[0], real[-1] + 1),)], axis)
-    if not 0 <= before <= window.reach or after < 0:
+    is_shifted = window.is_centred and (before, after) != (window.before, window.after)
+    if not 0 <= before <= window.reach or after < 0 or is_shifted:
         raise InputError("It pads the start of time by more than its kernel reaches, or cuts it.")
     # A causal convolution is often padded at both ends, and its surplus then cut off.
-    operation = ops.Taps("", *window[:3], before, min(after, window.reach - before))
+    operation = ops.Taps(
+        "", *window[:3], before, min(after, window.reach - before), window.is_centred
+    )
     own = -(-(tracer.steps[steps.axis] - operation.wait) // window.stride)
     if own < 3:
         raise TooFewStepsError("Its kernel and stride leave too few steps.")
