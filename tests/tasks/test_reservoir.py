@@ -48,10 +48,14 @@ def test_the_filters_are_laguerre_filters(causal):
     for unit in range(4):
         own = {name.split(".")[3]: a[unit] for name, a in weights.items() if "filters" in name}
         smoothing, pole = own["smoothing"], own["pole"]
-        taps = [lfilter([1 - smoothing], [1, -smoothing], examples.inputs.values @ own["channels"])]
+        signal = examples.inputs.values @ own["channels"]
+        level = own["settled"] * signal[0]
+        taps = [lfilter([1 - smoothing], [1, -smoothing], signal - level)]
         for _ in range(7):
             taps.append(lfilter([-pole, 1], [1, -pole], taps[-1]))
-        wanted = sum(own[f"tap{k}"] * tap for k, tap in enumerate(taps)) - own["threshold"]
+        wanted = (
+            sum(own[f"tap{k}"] * (tap + level) for k, tap in enumerate(taps)) - own["threshold"]
+        )
         np.testing.assert_allclose(found[:, unit], wanted, atol=1e-4)
 
 

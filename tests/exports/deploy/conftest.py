@@ -110,7 +110,7 @@ def every_loop(p, x, memory, recent):
 
 
 @pytest.fixture(scope="session")
-def cases(random_networks, writer, line_writer, sensor, classifier, effect, listener):
+def cases(random_networks, writer, line_writer, sensor, classifier, tagger, effect, listener):
     """By a name that is also their prefix in C."""
     found = {}
 
@@ -136,6 +136,7 @@ def cases(random_networks, writer, line_writer, sensor, classifier, effect, list
         "large": Case(gc.Recurrent("gru", 9, 70, seed=0), noise(9)),
         "rounded": Case(gc.Recurrent("lstm", 5, 19, seed=0), noise(5), "int8"),
         "sensor": Case(sensor, readings),
+        "tagger": Case(tagger, noise(2)),
         "classifier": Case(classifier, noise(2)),
         "effect": Case(effect, noise(1)),
         "writer": Case(writer, ids),

@@ -10,6 +10,9 @@ from greycells.training.ensemble import Examples, batch_size_for
 
 FOLDED = 32  # steps, about, that are left of a long sequence for the recurrent layers
 LONGEST_STRIDE = MAX_HISTORY // 64
+# Filters, for up to so many examples and steps. Solving the readout grows with the examples' cube.
+RESERVOIRS = (2_048, 600, 3e5), (1_024, 2_000, 2e6), (512, 2_000, 4e6)
+SMALLEST_RESERVOIR = 256  # for more data, and for a stream, which may run on a small chip
 
 
 def pooled_defaults(examples: Examples, reads_text: bool, noisy: bool) -> Hyperparameters:
@@ -34,9 +37,12 @@ def for_numbers(
     hparams = replace(hparams, length=length)
     if has_own_network:
         return hparams
-    # The readout's cost grows with the cube of the lesser of the examples and the features.
-    is_small = causal or len(examples) > 2_000 or sequences.positions > 4e6
-    units = 256 if is_small else 1_024 if sequences.positions < 2e6 else 512
+    fits = (
+        units
+        for units, most, steps in RESERVOIRS
+        if len(examples) <= most and sequences.positions <= steps
+    )
+    units = SMALLEST_RESERVOIR if causal else next(fits, SMALLEST_RESERVOIR)
     stride = int(np.clip(length // FOLDED, 1, LONGEST_STRIDE))
     return replace(hparams, stride=stride, reservoir_size=units)
 

@@ -1,23 +1,21 @@
 """Fit a reservoir to examples: draw its thresholds, and solve for its readout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.backends.sequences import Sequences
-from greycells.data.ragged import Ragged
 from greycells.tasks.supervised import reservoir
 from greycells.tasks.supervised.continuous import after_others
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
-from greycells.tasks.supervised.ridge import PENALTIES, ridge
+from greycells.tasks.supervised.ridge import PENALTIES, Ridge, ridge
 from greycells.training.ensemble import Ensemble, Examples, Which
 
 MOST_ROWS = 12_000  # that the readout is fitted on
 MOST_WORK = 2e9  # steps times units, for those rows
-FOR_THRESHOLDS = 2e7  # likewise
-SOME = slice(600)  # rows, for trials that would be slow on all
+FOR_THRESHOLDS = 3e8  # likewise
+FOR_TRIALS = 600  # rows; on more, only the mean of the mixtures is solved for
 LARGE_GROUP = 64  # rows; leaving such groups out is slow too
 # Shares of the variance, for each statistic and the last outputs: even, or with one stressed.
 MIXTURES = np.array([1, 1, 1, 1, 0.2]) + np.vstack([np.zeros(5), np.diag([12, 12, 12, 12, 4])])
@@ -35,9 +33,8 @@ def prepare_reservoir(ensemble: Ensemble, examples: Examples, hparams: Hyperpara
     reservoir.draw_filters(weights, hparams.length, rng)
     reservoir.draw_pooling(weights, hparams.length, hparams.causal, rng)
     which = _sample(examples, 256, FOR_THRESHOLDS / hparams.reservoir_size, rng)
-    filtered = ensemble.values(examples, [reservoir.FILTERS], which)
-    sequences = Sequences.end_to_end(examples.lengths(which))
-    reservoir.draw_thresholds(weights, Ragged(filtered, sequences), rng)
+    filtered = (ensemble.values(examples, [reservoir.FILTERS], one) for one in which[:, None])
+    reservoir.draw_thresholds(weights, filtered, len(which), rng)
     parameters.assign(parameters.values)
 
 
@@ -65,33 +62,36 @@ def fit_readout(
     weighting = np.ones(len(rows)) if examples.weights is None else examples.weights[rows]
     problem = targets_of(rows), groups, weighting
 
-    scales = _best_scales(features, *problem)
-    penalties = PENALTIES
-    if np.bincount(groups).max() > LARGE_GROUP:
-        penalties = (ridge(features[SOME] * scales, *(a[SOME] for a in problem)).penalty,)
-    solved = ridge(features * scales, *problem, penalties)
+    solved = _solve(features, *problem)
     if not keep:
-        weight[...], bias[...] = solved.weight * scales, solved.bias
+        weight[...], bias[...] = solved.weight, solved.bias
         parameters.assign(parameters.values)
-    has_seen = np.linalg.norm(weight - solved.weight * scales) <= 0.01 * np.linalg.norm(weight)
+    has_seen = np.linalg.norm(weight - solved.weight) <= 0.01 * np.linalg.norm(weight)
     outputs = solved.held_out if has_seen else features @ weight.T + bias
     return CrossValidated(which, outputs[: len(which)])
 
 
-def _best_scales(features: Array, *problem: Array) -> Array:
-    """A factor for each feature, by the mixtures of statistics that predict best."""
+def _solve(features: Array, targets: Array, groups: Which, weights: Array) -> Ridge:
+    """Mixtures of the statistics vote, each by how well it predicts rows that it has not seen."""
     spreads = features.std(axis=0, dtype=np.float64).reshape(MIXTURES.shape[1], -1)
     # A feature that barely varies in training must not be magnified.
     even = 1 / (spreads + 0.5 * spreads.mean(axis=1, keepdims=True) + 1e-4)
     even /= np.linalg.norm(even * spreads, axis=1, keepdims=True).clip(1)
 
-    def scales(mixture: Array) -> Array:
-        return (even * np.sqrt(mixture / mixture.sum())[:, None]).ravel()
+    def fit(mixture: Array, rows: int, penalties: Sequence[float] = PENALTIES) -> Ridge:
+        scales = (even * np.sqrt(mixture / mixture.sum())[:, None]).ravel()
+        problem = targets[:rows], groups[:rows], weights[:rows]
+        found = ridge(features[:rows] * scales, *problem, penalties)
+        return found._replace(weight=found.weight * scales)
 
-    trials = (ridge(features[SOME] * scales(m), *(a[SOME] for a in problem)) for m in MIXTURES)
+    trials = [fit(mixture, FOR_TRIALS) for mixture in MIXTURES]
     errors = np.array([trial.error for trial in trials]) + 1e-12
-    votes = (errors.min() / errors) ** 15 / MIXTURES.sum(axis=1)
-    return scales(votes @ MIXTURES)
+    votes = (errors.min() / errors) ** 15
+    if len(features) <= FOR_TRIALS:
+        return Ridge(*(np.average(each, 0, votes) for each in zip(*trials, strict=True)))
+    is_slow = np.bincount(groups).max() > LARGE_GROUP
+    penalties = [trials[errors.argmin()].penalty] if is_slow else PENALTIES
+    return fit(votes / MIXTURES.sum(axis=1) @ MIXTURES, len(features), penalties)
 
 
 def _sample(examples: Examples, most: int, steps: float, rng: np.random.Generator) -> Which:

@@ -5,12 +5,14 @@ MultiRocket (Dempster et al., 2021; Tan et al., 2022), with recurrences in place
 so that the past takes a few numbers however long it is. Only a linear readout is fitted.
 """
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.data.ragged import Ragged
 from greycells.graph.cell import Cell
-from greycells.graph.node import Node
+from greycells.graph.node import Node, lift
 from greycells.graph.operations import minimum, relu, sqrt
 from greycells.graph.tracing import CellParameters, cell
 from greycells.networks import operations as ops
@@ -40,14 +42,17 @@ def laguerre(
     z5: Node,
     z6: Node,
     z7: Node,
+    is_first: Node | float = 1.0,
 ) -> tuple[Node, ...]:
     """A low-pass stage, then a chain of all-pass stages with one pole, mixed (Wahlberg, 1991)."""
     signal, pole = p.linear("channels", x, bias=None, trainable=False), _frozen(p, "pole")
-    old, new = (z0, z1, z2, z3, z4, z5, z6, z7), [signal + _frozen(p, "smoothing") * (z0 - signal)]
+    start = is_first * _frozen(p, "settled") * signal  # as if the first value had always been
+    old = [z + start for z in (z0, z1, z2, z3, z4, z5, z6, z7)]
+    new = [signal + _frozen(p, "smoothing") * (old[0] - signal)]
     for k in range(1, TAPS):
         new.append(old[k - 1] + pole * (old[k] - new[k - 1]))
     taps = (_frozen(p, f"tap{k}") * z for k, z in enumerate(new))
-    return sum(taps, -_frozen(p, "threshold")), *new
+    return sum(taps, -_frozen(p, "threshold")), *new, relu(lift(is_first) - 1)
 
 
 def share(p: CellParameters, x: Node, mean: Node, total: Node, time: Node) -> Three:
@@ -97,10 +102,13 @@ STATISTICS = share, crossings, excess, peak  # in `POOLED`, the filters' last ou
 def reservoir(p: NetworkParameters, x: Node, units: int, outputs: int, causal: bool) -> Node:
     """From the steps of x to one row of outputs. Unless `causal`, half the units read backward."""
     p, size = p.scope(SCOPE), units if causal else -(-units // 2)
-    filtered = p.recurrent("filters", x, cell(laguerre), size, bidirectional=not causal)
+    lean: dict[str, Any] = {"recompute_every": 64}  # for the gradient that a report shows
+    filtered = p.recurrent("filters", x, cell(laguerre), size, bidirectional=not causal, **lean)
 
     def pooled(statistic: Cell) -> Node:
-        last = pool(p.recurrent(statistic.name, filtered, statistic, p.width(filtered)), "last")
+        last = pool(
+            p.recurrent(statistic.name, filtered, statistic, p.width(filtered), **lean), "last"
+        )
         return sqrt(last + 1e-5) if statistic.name == "excess" else last
 
     last = applied(ops.Last(0 if causal else size), filtered)
@@ -116,6 +124,7 @@ def draw_filters(weights: dict[str, Array], length: int, rng: np.random.Generato
         scale = _log_uniform(rng, 1, max(length / 8, 1.5), units)
         weights[f"{layer}.pole"][...] = pole = (scale - 1) / (scale + 1)
         weights[f"{layer}.smoothing"][...] = pole * (rng.random(units) < 0.5)
+        weights[f"{layer}.settled"][...] = rng.random(units) < 0.5
 
         is_read = rng.random((units, channels)) < _log_uniform(rng, 0.5 / channels, 1, (units, 1))
         is_read[range(units), rng.integers(channels, size=units)] = True
@@ -128,18 +137,19 @@ def draw_filters(weights: dict[str, Array], length: int, rng: np.random.Generato
             weights[f"{layer}.tap{k}"][...] = tap
 
 
-def draw_thresholds(weights: dict[str, Array], filtered: Ragged, rng: np.random.Generator) -> None:
-    """Each unit's is a value that it took in one of these sequences."""
-    sequences, units = filtered.sequences, np.arange(filtered.values.shape[1])
-    chosen = rng.integers(len(filtered), size=len(units))
-    places = sequences.starts[chosen] + rng.integers(sequences.lengths[chosen])
-    layers, thresholds = _filter_layers(weights), filtered.values[places, units]
-    for layer, own in zip(layers, np.split(thresholds, len(layers)), strict=True):
-        weights[f"{layer}.threshold"][...] = own
-    spreads = np.empty(len(units))
-    for index, steps in enumerate(filtered.split()):
-        own = chosen == index
+def draw_thresholds(
+    weights: dict[str, Array], filtered: Iterable[Array], count: int, rng: np.random.Generator
+) -> None:
+    """Each unit's is a value that it took in one of these `count` (time, units) sequences."""
+    layers = _filter_layers(weights)
+    chosen = rng.integers(count, size=len(weights[f"{SCOPE}.share.l0.steepness"]))
+    thresholds, spreads = np.empty((2, len(chosen)))
+    for index, steps in enumerate(filtered):
+        own = np.flatnonzero(chosen == index)
+        thresholds[own] = steps[rng.integers(len(steps), size=len(own)), own]
         spreads[own] = np.median(np.abs(steps[:, own] - thresholds[own]), axis=0)
+    for layer, part in zip(layers, np.split(thresholds, len(layers)), strict=True):
+        weights[f"{layer}.threshold"][...] = part
     spreads[spreads < 1e-5] = 1  # where a unit stood still, rounding would decide its side
     for name in ("share", "crossings"):
         weights[f"{SCOPE}.{name}.l0.steepness"][...] = STEEPNESS / (spreads + 1e-4)
