@@ -272,7 +272,7 @@ class Classifier(TextClassifier[Labelled, ExampleLayout]):
     def _choices(self, logits: Array, wanted: Array) -> tuple[Array, Indices]:
         return multilabel.as_two_classes(logits, wanted) if self.multilabel_ else (logits, wanted)
 
-    def _surprise(self, outputs: Array, wanted: Array) -> float:
+    def _mean_loss(self, outputs: Array, wanted: Array) -> float:
         return log_loss(*self._choices(outputs, wanted))
 
     def _best_scale(self, outputs: Array, wanted: Array) -> float:

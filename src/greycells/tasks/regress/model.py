@@ -261,8 +261,11 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
     def _readout_targets(self, examples: Examples, which: Which) -> Array:
         return examples.answers[which].astype(float)
 
-    def _surprise(self, outputs: Array, wanted: Array) -> float:
-        return float(np.log(np.mean(np.square(outputs - wanted, dtype=float)) + 1e-12)) / 2
+    def _mean_loss(self, outputs: Array, wanted: Array) -> float:
+        return float(np.mean(np.square(outputs - wanted, dtype=float)))
+
+    def _surprise(self, loss: float) -> float:
+        return float(np.log(loss + 1e-12)) / 2
 
     def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
         """The loss is of standardised targets, and the comparison in the targets' own units."""

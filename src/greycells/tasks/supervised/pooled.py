@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -22,6 +23,7 @@ from greycells.tasks.supervised.readout import fit_readout, prepare_reservoir
 from greycells.tasks.supervised.task import Data, Supervised
 from greycells.training.ensemble import Ensemble, Examples, HeldOut, Which
 from greycells.training.estimator import Layout, Schema
+from greycells.training.validation import Validation
 
 SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)  # of the answer, for the members
 USUAL_SHARE, CONVICTION = 0.3, 20.0  # the log prior of a share falls with its squared distance
@@ -97,6 +99,13 @@ class Pooled(Supervised[Data, Schema, Layout]):
         self._scale = self._best_scale(self._readout.outputs, encoded.answers[self._readout.which])
         self._on_valid: Array | None = None
 
+    def _validator(self, learner: Executor, held_out: HeldOut) -> Callable[[], Validation]:
+        """The loss is the members' own, since beside a good reservoir their progress is hidden."""
+        validate = super()._validator(learner, held_out)
+        if not self.hyperparameters_.reservoir_size:
+            return validate
+        return lambda: validate()._replace(loss=self._members_loss)
+
     def _held_out_outputs(self, ensemble: Ensemble, held_out: HeldOut) -> Array:
         """The members' outputs, blended with the reservoir's in the shares that validate best."""
         members = held_out.outputs(ensemble)
@@ -104,6 +113,7 @@ class Pooled(Supervised[Data, Schema, Layout]):
             return members
         frozen, wanted = self._reservoir_outputs(ensemble, held_out), held_out.answers()
         scales = min(1.0, self._best_scale(members, wanted)), self._scale
+        self._members_loss = self._mean_loss(scales[0] * members, wanted)
         examples = len(np.unique(np.concatenate(held_out.which))) * (not held_out.is_training_data)
 
         def blend(share: float) -> Array:
@@ -111,7 +121,7 @@ class Pooled(Supervised[Data, Schema, Layout]):
 
         def cost(share: float) -> float:
             prior = CONVICTION * (share - USUAL_SHARE) ** 2
-            return examples * self._surprise(blend(share), wanted) + prior
+            return examples * self._surprise(self._mean_loss(blend(share), wanted)) + prior
 
         share = min(SHARES, key=cost)
         ensemble.calibrate(members=share * scales[0], reservoir=(1 - share) * scales[1])
@@ -137,8 +147,11 @@ class Pooled(Supervised[Data, Schema, Layout]):
         """(examples, outputs), for least squares."""
 
     @abstractmethod
-    def _surprise(self, outputs: Array, wanted: Array) -> float:
-        """The mean negative log-likelihood of the answers, up to a constant."""
+    def _mean_loss(self, outputs: Array, wanted: Array) -> float: ...
+
+    def _surprise(self, loss: float) -> float:
+        """The mean negative log-likelihood that a loss stands for, up to a constant."""
+        return loss
 
     def _best_scale(self, outputs: Array, wanted: Array) -> float:
         """The factor that calibrates these outputs."""
