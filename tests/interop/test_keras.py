@@ -251,6 +251,12 @@ def test_an_import_can_be_trained_and_inspected(forward, tmp_path):
     assert "gru" in path.read_text()
 
 
+def test_a_decoder_that_starts_from_its_encoder_s_state_can_be_inspected(tmp_path):
+    model, x = functional(encoder_decoder)
+    report = import_model(saved(model, tmp_path)).inspect(tuple(each[0] for each in x))
+    assert len(report.data["strands"]) == 3
+
+
 def test_padding_same_lies_by_each_length(agree, runtime, tmp_path):
     model, (x,) = functional(same_padding)
     network, lengths = import_model(saved(model, tmp_path)), np.array([12, 2, 8])

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from greycells.backends import make_backend
 from greycells.backends.protocol import Array
@@ -60,6 +60,7 @@ def fades_at(sizes: Array) -> int | None:
 
 def _alone(original: Executor, layer: ops.Recurrence, width: int) -> Executor:
     """One layer of a network, in float64. No other layer's weights come along."""
+    layer = ops.Recurrence(**asdict(layer))  # which reads no initial states from the network
     graph = Graph((Vertex(ops.Input(width)), Vertex(layer, (0,))), outputs=(1,), names={"x": 0})
     executor = Executor(graph, make_backend("float64", original.backend.threads))
     weights = original.parameters.named(original.parameters.values)

@@ -13,6 +13,7 @@ from greycells.inspector.taps import Taps, flops
 from greycells.layers.stack import Stack
 from greycells.networks import operations as ops
 from greycells.networks.executor import Executor
+from greycells.networks.operations.recurrent import scan
 from greycells.networks.tape import Steps, Tape, Tensor
 
 MOST_STEPS = 2_000
@@ -35,6 +36,7 @@ class LayerTrace:
     operation: ops.Recurrence
     x: Array  # (time, features)
     gates: Mapping[str, Tensor]
+    initial: Sequence[Array] = ()  # each (1, width), if the network computes its initial states
 
     @property
     def stack(self) -> Stack:
@@ -73,6 +75,8 @@ class LayerTrace:
     def states_before(self, steps: Array) -> list[Tensor]:
         """A batch of states from which a causal layer can go on at each of these steps."""
         states, layers = self.stack.start(len(steps)), self.layers
+        for array, start in zip(states, self.initial, strict=False):
+            array[...] = start
         for state, array in zip(self.stack.cell.states, states, strict=True):
             for place, layer in enumerate(layers):
                 array[place, steps > 0] = layer.signals[state.name][steps[steps > 0] - 1]
@@ -81,19 +85,23 @@ class LayerTrace:
     def rerun(self, x: Array, sequences: Sequences, state: Sequence[Tensor]) -> "LayerTrace":
         """The same layer on other inputs."""
         gates: dict[str, Tensor] = {}
-        plan = self.executor.plan([self.value], [self.argument])
-        plan(Tape(self.executor.backend, traces=gates), Tensor(x, Steps(sequences)), state=state)
+        tape, reverse = (
+            Tape(self.executor.backend, traces=gates),
+            self.operation.direction == "reverse",
+        )
+        scan(tape, self.stack, Tensor(x, Steps(sequences)), state, reverse=reverse, trace=True)
         return LayerTrace(self.executor, self.value, self.operation, x, gates)
 
 
 def layer_traces(taps: Taps, values: Sequence[int]) -> list[LayerTrace]:
     """Of the recurrent layers among the values, none of which may have been computed yet."""
     graph, gates = taps.graph, dict[str, Tensor]()
-    layers = [
-        (v, layer, graph.vertices[v].args[0]) for v, layer in graph.all(ops.Recurrence, values)
+    layers = [(v, layer, graph.vertices[v].args) for v, layer in graph.all(ops.Recurrence, values)]
+    taps.compute(sorted({end for value, _, args in layers for end in (*args, value)}), gates)
+    return [
+        LayerTrace(taps.executor, v, layer, taps[x].value, gates, [taps[s].value for s in initial])
+        for v, layer, (x, *initial) in layers
     ]
-    taps.compute(sorted({end for value, _, x in layers for end in (x, value)}), gates)
-    return [LayerTrace(taps.executor, v, layer, taps[x].value, gates) for v, layer, x in layers]
 
 
 def by_steps(taps: Taps, named: Mapping[str, int]) -> list[dict[str, int]]:

@@ -136,7 +136,7 @@ def _before_head(graph: Graph) -> int:
     value, is_past_output_layer = graph.outputs[0], False
     while args := [arg for arg in graph.vertices[value].args if graph.types[arg].axis != SHARED]:
         operation = graph.vertices[value].operation
-        is_hidden = is_past_output_layer or isinstance(operation, ops.Recurrence)
+        is_hidden = is_past_output_layer or isinstance(operation, ops.Recurrence | ops.Frame)
         if is_hidden and graph.types[value].axis.is_time:
             break
         is_past_output_layer |= isinstance(operation, ops.Linear | ops.Convolution)
