@@ -214,7 +214,7 @@ def matrix_states():
     for _ in range(4):
         columns, heads, features = size(2), RNG.integers(1, 4), size()
         layer = Recurrent(step, features, heads * min(size(), 33), heads=heads, zoneout=0.1)
-        batch, steps = min(size(), 5), RNG.choice([1, 16, 17, 35])
+        batch, steps = min(size(), 5), RNG.choice([1, 32, 33, 67])
         x, lengths = as_a_user_has_it((batch, steps, features)), RNG.integers(0, steps + 1, batch)
         state = [as_a_user_has_it(part.shape) for part in layer(x[:, :0])[1]]
         outputs, _, backward = layer.vjp(x, state, lengths, training=True)

@@ -157,7 +157,7 @@ class Case:
         self.features = random.choice([self.hidden, self.hidden, 7, 34])
         x_width = width if self.features == self.hidden else self.features
         self.cell = random_cell(random, width, self.features, x_width, stops)
-        batch, steps = random.choice([(1, 35), (3, 17), (5, 3)])
+        batch, steps = random.choice([(1, 67), (3, 33), (7, 3)])
         noise = 0.25 * (random.random() < 0.3)
         self.options = {
             "bidirectional": random.random() < 0.3,
@@ -231,6 +231,7 @@ def check_kernels(seed):
     for parts in (1, 2):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Launcher, "parts", lambda cpu, _, parts=parts: min(parts, cpu.threads))
+            patch.setattr("greycells.layers.heads.GROUP", 1)
             found = case.results("float32")
         for name, value in expected.items():
             assert_close(found[name], value, name)

@@ -204,6 +204,22 @@ def test_stacked_behind_an_embedding_and_a_stride(step):
         close(found, expected)
 
 
+def test_a_few_sequences_at_a_time_behind_an_embedding(monkeypatch):
+    def body(p, ids):
+        return p.recurrent("r", p.embedding("table", ids, 5, 6), "mamba", 6, 1, True, heads=2)
+
+    network, ids = Network(body, seed=0, threads=1), np.arange(35).reshape(7, 5) % 5
+    results = []
+    for precision in ("float64", "float32"):
+        outputs, _, backward = network.with_precision(precision).vjp(
+            ids, lengths=ids[0, [*range(5), 4, 2]]
+        )
+        results.append([outputs, *backward(outputs)[2].values()])
+        monkeypatch.setattr("greycells.layers.heads.GROUP", 1)
+    for expected, found in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, 1e-4, 1e-4)
+
+
 def test_steps_one_call_at_a_time():
     layer, state = Recurrent(delta_rule, 6, 8, 2, heads=2, seed=0), None
     for x in X.swapaxes(0, 1):

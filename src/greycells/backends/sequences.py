@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from greycells.forking import cached_property
+
+
+class Group(NamedTuple):
+    """Some neighbouring sequences as a batch of their own, and where they lie in the whole."""
+
+    sequences: Sequences
+    rows: slice
+    positions: slice
 
 
 class Sequences:
@@ -26,6 +35,7 @@ class Sequences:
         self.steps = int(self.lengths.max(initial=0))
         self.has_empty = not self.lengths.all()
         self._shares: dict[tuple[int, int], tuple[NDArray[np.int64], int]] = {}
+        self._groups: dict[int, list[Group]] = {}
 
     @classmethod
     def end_to_end(cls, lengths: ArrayLike) -> Sequences:
@@ -76,6 +86,20 @@ class Sequences:
             bounds = middles.searchsorted(np.arange(parts + 1) * (heads * self.positions / parts))
             self._shares[parts, heads] = bounds, max(1, int(np.diff(bounds).max()))
         return self._shares[parts, heads]
+
+    def groups(self, size: int) -> list[Group]:
+        """So many sequences at a time, which lie end to end; or all, where time comes first."""
+        if size >= self.batch or abs(self.stride) > 1:
+            return [Group(self, slice(None), slice(None))]
+        if size not in self._groups:
+            ends, groups = np.append(0, np.cumsum(self.lengths)), []
+            for first in range(0, self.batch, size):
+                rows = slice(first, min(first + size, self.batch))
+                start, stop = int(ends[first]), int(ends[rows.stop])
+                own = Sequences(self.starts[rows] - start, self.lengths[rows], self.stride)
+                groups.append(Group(own, rows, slice(start, stop)))
+            self._groups[size] = groups
+        return self._groups[size]
 
     def between(self, first: int, last: int) -> tuple[Sequences, NDArray[np.int32]]:
         """Steps `first` to `last`, exclusive, laid end to end; and the positions they came from."""

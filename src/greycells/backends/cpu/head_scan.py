@@ -26,7 +26,7 @@ from greycells.graph.heads.program import HeadBuffer, HeadProgram
 from greycells.graph.heads.scheduling import Schedule, following, schedule_backward
 from greycells.graph.program import Rows
 
-SEGMENT = 16  # steps
+SEGMENT = 32  # steps
 AHEAD = 4  # steps, for prefetching
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from operator import add
 
 from greycells.graph.heads.program import HeadBuffer, HeadProgram, NodeShapes
@@ -19,6 +19,7 @@ def gradient_of(buffer: HeadBuffer) -> HeadBuffer:
     return HeadBuffer(f"d {buffer.name}", rows, buffer.shape, buffer.shared)
 
 
+@lru_cache(maxsize=512)
 def differentiate(forward: HeadProgram) -> HeadProgram:
     """It loads the gradient of each buffer that `forward` stores, and stores those of its loads."""
     shapes, varying = NodeShapes(), set[Node]()
