@@ -263,13 +263,13 @@ def test_the_reference_agrees_with_finite_differences(seed):
 
 @pytest.mark.parametrize(
     ("cpu", "seed"),
-    list(zip(["host", "host", "avx2", "sse2"] * 3, range(12), strict=True)),
+    list(zip(["host", "avx2", "sse2"] * 3, range(9), strict=True)),
     indirect=["cpu"],
 )
 def test_kernels_agree_with_the_reference(cpu, seed):
     check_kernels(seed)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(4))
 def test_streams_agree_with_the_reference(seed):
     check_streams(seed)

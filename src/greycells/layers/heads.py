@@ -1,12 +1,13 @@
 """A cell with heads, matrices or slices, run over a batch in one direction and back.
 
-The batch is taken a few sequences at a time, so that the products of the input are still in the
-cache when the time loop reads them, and their gradients are never held all at once.
+The batch is taken a few sequences at a time, so that the gradients of the input's products are
+never held all at once.
 """
 
 from __future__ import annotations
 
 from copy import copy
+from math import ceil
 from typing import Any, NamedTuple
 
 from greycells.backends.arrays import add, fill, zeros
@@ -19,7 +20,7 @@ from greycells.layers.direction import Backward, Input, Run, State, by_input_row
 from greycells.layers.head_weights import Arrays, HeadWeights
 from greycells.layers.parameters import CACHE_LINE
 
-GROUP = 2**19  # products
+GROUP = 2**20  # products; smaller groups take less memory, but were 5% slower
 
 
 class _Saved(NamedTuple):
@@ -83,10 +84,10 @@ class HeadDirection(HeadWeights):
         return backward
 
     def _groups(self, sequences: Sequences) -> list[Group]:
-        """Each has two sequences for every thread, or a multiple of that."""
+        """About equal ones, each with a multiple of two sequences for every thread."""
         fewest = 2 * self.parameters.backend.threads
-        wanted = sequences.batch * GROUP / max(1, sequences.positions * self.product_width)
-        return sequences.groups(fewest * max(1, int(wanted / fewest)))
+        count = max(1, ceil(sequences.positions * self.product_width / GROUP))
+        return sequences.groups(fewest * ceil(sequences.batch / count / fewest))
 
     def _scan(self, run: Run, group: Group, saving: bool) -> _Saved:
         backend, step, program = self.parameters.backend, self.step, self.program(run.extras)
