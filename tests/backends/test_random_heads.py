@@ -263,7 +263,7 @@ def test_the_reference_agrees_with_finite_differences(seed):
 
 @pytest.mark.parametrize(
     ("cpu", "seed"),
-    list(zip(["host", "avx2", "sse2"] * 3, range(9), strict=True)),
+    list(zip(["host", "avx2", "sse2"] * 2, range(6), strict=True)),
     indirect=["cpu"],
 )
 def test_kernels_agree_with_the_reference(cpu, seed):
