@@ -24,7 +24,7 @@ def large_log(path: Path, names: Collection[str], encoding: str | None) -> Table
     is_csv = path.name.lower().removesuffix(".gz").endswith(".csv")
     if encoding or not (names and is_csv and path.is_file() and path.stat().st_size > LARGE):
         return None
-    import pyarrow as pa
+    import pyarrow as pa  # type: ignore[import-untyped]
     from pyarrow import csv
 
     parsing = csv.ParseOptions(ignore_empty_lines=False)

@@ -12,9 +12,8 @@ from greycells.training.ensemble import Batch, Examples, Which
 
 def after_others(inputs: Ragged, which: Which, most: int, seed: int, share: float = 1) -> Ragged:
     """These sequences, a `share` of them after the end of another, of up to `most` steps."""
-    draws = random_bits(
-        np.array([seed % 2**32], np.uint32), which.astype(np.uint32), np.uint32([[0], [1], [2]])
-    )
+    key, three = np.array([seed % 2**32], np.uint32), np.arange(3, dtype=np.uint32)[:, None]
+    draws = random_bits(key, which.astype(np.uint32), three)
     chance, other, part = draws / 2**24
     starts, lengths = inputs.sequences.starts, inputs.sequences.lengths
     others = (other * len(inputs)).astype(np.int64)

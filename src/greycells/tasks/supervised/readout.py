@@ -88,7 +88,7 @@ def _solve(features: Array, targets: Array, groups: Which, weights: Array) -> Ri
     errors = np.array([trial.error for trial in trials]) + 1e-12
     votes = (errors.min() / errors) ** 15
     if len(features) <= FOR_TRIALS:
-        return Ridge(*(np.average(each, 0, votes) for each in zip(*trials, strict=True)))
+        return Ridge._make(np.average(each, 0, votes) for each in zip(*trials, strict=True))
     is_slow = np.bincount(groups).max() > LARGE_GROUP
     penalties = [trials[errors.argmin()].penalty] if is_slow else PENALTIES
     return fit(votes / MIXTURES.sum(axis=1) @ MIXTURES, len(features), penalties)

@@ -172,8 +172,8 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
         given.setdefault("hidden_size", in_whole_heads(hparams.hidden_size, self.heads))
         self.hyperparameters_ = hparams = replace(hparams, **given)
         if earlier:
-            kept = ("hidden_size", "embedding_size", "layers", "members")
-            kept += ("causal", "length", "stride", "reservoir_size")
+            kept = ["hidden_size", "embedding_size", "layers", "members"]
+            kept += ["causal", "length", "stride", "reservoir_size"]
             return replace(
                 hparams, **{name: getattr(earlier.hyperparameters_, name) for name in kept}
             )

@@ -135,8 +135,8 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         """
         self._require_fitted()
         if self.schema_.numbers:
-            items, wanted = steps.tagged_steps(sentences, tags)
-            return steps.scores(self._best_tags(items).values, wanted, self.tags_)
+            items, given_tags = steps.tagged_steps(sentences, tags)
+            return steps.scores(self._best_tags(items).values, given_tags, self.tags_)
         sentences, wanted = _tagged(sentences, tags)
         given, scheme = self.predict(sentences), self._scheme_for(wanted)
         wanted = scheme.rewritten(wanted) if scheme else wanted

@@ -21,7 +21,7 @@ MOST_VALIDATED = 40_000  # steps, for each member
 def run_length(tags: Indices) -> int:
     """How long a tag lasts, on average."""
     labelled = tags[tags != UNLABELLED]
-    return len(labelled) // (1 + np.count_nonzero(np.diff(labelled)))
+    return len(labelled) // (1 + int(np.count_nonzero(np.diff(labelled))))
 
 
 def window_size(series: Sequences, tags: Indices) -> int:
