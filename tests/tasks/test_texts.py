@@ -20,6 +20,7 @@ from greycells.backends import make_backend
 from greycells.cli import app
 from greycells.data.pretrained import load_pretrained
 from greycells.networks.operations.embedding import Bags
+from greycells.tasks.classify import linear
 from greycells.tasks.classify.blending import best_blend
 from greycells.tasks.classify.svm import Design, fit_svm
 from greycells.tasks.supervised.weighting import Weighting
@@ -91,8 +92,9 @@ def test_the_svm_reads_tf_idf_and_answers_before_the_networks_can():
     np.testing.assert_allclose(model._forward(examples, ["svm.outputs"]), wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize("fine_tuned", [False, True])
-def test_validation_never_sees_the_svm_on_its_own_examples(fine_tuned):
+@pytest.mark.parametrize(("fine_tuned", "many"), [(False, 1_000), (True, 1_000), (False, 100)])
+def test_validation_never_sees_the_svm_on_its_own_examples(fine_tuned, many, monkeypatch):
+    monkeypatch.setattr(linear, "MANY", many)
     words = ["".join(RNG.choice(list("abcdefghijklmnop"), 9)) for _ in range(200)]
     texts, labels = list(map(" ".join, RNG.choice(words, (300, 6)))), RNG.integers(2, size=300)
     model = Classifier(steps=1, **SMALL | {"members": 3}).fit(texts, labels)

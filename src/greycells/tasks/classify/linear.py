@@ -26,7 +26,8 @@ from greycells.training.ensemble import Ensemble, Examples, HeldOut, Which
 SCORES = "svm.outputs"
 MEAN_VECTOR = "svm.mean_vector"
 MOST_WEIGHTS = 2**23
-MOST_ENTRIES = 3e7  # of the sparse matrix, for up to 16 classes, which one vector instruction takes
+MOST_ENTRIES = 1.5e7  # of the sparse matrix, for the 16 classes that one vector instruction takes
+MANY = 15_000  # examples; from there on, a refit leaves out two members' validation data
 INTERCEPT = 0.3  # the constant feature; a larger one slows the solver
 
 
@@ -106,13 +107,14 @@ class LinearModel:
 
     def held_out_scores(self, held_out: HeldOut) -> Array:
         """For the examples that each member is validated on, of an SVM that has not seen them."""
-        scores = []
-        for which in held_out.which:
+        is_seen = held_out.examples is self.examples and not held_out.is_training_data
+        scores, together = [], 1 if len(self.which) < MANY else 2
+        for first in range(0, len(held_out.which), together):
+            which = np.concatenate(held_out.which[first : first + together])
             own = self.ensemble.values(held_out.examples, [SCORES], which)
-            is_seen = np.isin(which, self.which) & (held_out.examples is self.examples)
-            if self.knows_examples and is_seen.any() and not held_out.is_training_data:
+            if is_seen and self.knows_examples and (seen := np.isin(which, self.which)).any():
                 refitted = self.design.times(self.ensemble.backend, self._solved(self._kin(which)))
-                own[is_seen] = refitted[self.which.searchsorted(which[is_seen])]
+                own[seen] = refitted[self.which.searchsorted(which[seen])]
             scores.append(own)
         return np.concatenate(scores)
 
