@@ -73,6 +73,7 @@ def test_no_delay_is_made_up(dry, wet):
 def test_an_amplifiers_own_lag_stays_but_a_models_output_is_lined_up_to_the_sample():
     wet = lfilter(*butter(4, 0.06), np.tanh(9 * NOISE))[:, None]  # which peaks 15 samples late
     assert measured_delay(NOISE[:, None], wet) == 0
+    assert 300 <= measured_delay(NOISE[:, None], later(wet[:, 0], 300)[:, None]) <= 306
     predicted = wet + 0.01 * NOISE[::-1, None]
     for delay in (0, 3, -5, 300):
         assert remaining_delay(predicted, later(wet[:, 0], delay)[:, None]) == delay

@@ -44,8 +44,10 @@ def measured_delay(dry: np.ndarray, wet: np.ndarray) -> int:
         return 0
     first = _arrival(robust)
     near = slice(first, first + LOBE)
-    peak, delay = lags[near][robust[near].argmax()], lags[near][_arrival(exact[near])]
-    return 0 if 0 <= peak <= OWN_LAG else int(delay)
+    peak, arrival = lags[near][robust[near].argmax()], _arrival(exact[near])
+    # A peak that rises slowly began earlier, and a causal model cannot answer before its cause.
+    rise = max(0, int(exact[near].argmax()) - arrival - 1)
+    return 0 if 0 <= peak <= OWN_LAG else int(lags[near][arrival] - 2 * rise)
 
 
 def remaining_delay(predicted: np.ndarray, wet: np.ndarray) -> int:
