@@ -104,17 +104,14 @@ def force(patch, way):
     if isinstance(way, Plan):
         patch.setattr("greycells.backends.cuda.scan._plans", lambda *_: [way])
     else:
-        parts, *rest = way
-        patch.setattr(
-            scan, "strategy", lambda cpu, *_: scan.Strategy(min(parts, cpu.threads), *rest)
-        )
+        patch.setattr(scan, "strategy", lambda *_: scan.Strategy(*way))
 
 
 def check_random_cell(random: Random, device="cpu", small=False) -> None:
     def ways():
         if device == "cuda":
             return [random.choice(GPU_PLANS)]
-        return itertools.product((1, 2), (False, True), (False, True))
+        return itertools.product((1, 2), (1, 2), (False, True))
 
     rng = np.random.default_rng(random.getrandbits(32))
     sizes = [5, 16, 19, 32] if small else [5, 16, 37, 64, 65, 70, 128, 139]
@@ -192,7 +189,7 @@ def test_cuda_kernels_agree_with_the_evaluator(cuda, interpreted):
 
 
 def test_no_steps_when_threads_own_units(monkeypatch):
-    monkeypatch.setattr(scan, "strategy", lambda *_: scan.Strategy(1, True, False))
+    monkeypatch.setattr(scan, "strategy", lambda *_: scan.Strategy(1, 2, False))
     outputs, _, backward = gc.Recurrent("gru", 3, 70).vjp(np.ones((2, 4, 3)), lengths=[0, 0])
     _, _, gradients = backward(outputs + 1, [np.ones((1, 2, 70))])
     assert not any(gradient.any() for gradient in gradients.values())

@@ -2,10 +2,12 @@
 
 import os
 
+import numpy as np
 import pytest
 
+from greycells import Recurrent
 from greycells.backends import make_backend
-from greycells.backends.cpu import cores
+from greycells.backends.cpu import cores, threads
 from greycells.backends.cpu.threads import pool
 
 VERSION_2, VERSION_1 = "0::/jobs/mine", "4:cpu,cpuacct:/jobs\n3:memory:/other"
@@ -34,13 +36,13 @@ def test_the_tightest_quota_above_the_process_counts(tmp_path, groups, files, qu
 
 
 @pytest.mark.parametrize(
-    ("asked", "ranks", "threads"),
+    ("asked", "ranks", "wanted"),
     [("", 1, 8), ("1", 1, 1), ("3,1", 1, 3), ("0", 1, 8), ("many", 1, 8), ("1", 2, 4), ("3", 2, 3)],
 )
-def test_omp_num_threads_sets_the_default(monkeypatch, asked, ranks, threads):
+def test_omp_num_threads_sets_the_default(monkeypatch, asked, ranks, wanted):
     monkeypatch.setattr(cores, "usable_cores", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
-    assert cores.default_threads(ranks) == threads
+    assert cores.default_threads(ranks) == wanted
 
 
 def test_given_threads_come_before_the_default(monkeypatch):
@@ -57,3 +59,27 @@ def test_pythons_count_of_cores_is_a_limit(monkeypatch):
 
 def test_the_pools_clock_runs():
     assert pool().clock_runs()
+
+
+def test_a_crowded_machine_loses_half_of_the_threads_at_a_time_and_gets_them_back():
+    crowded = threads.Pool()
+    crowded._alarms += [None] * 15
+
+    def review(now, stalled):
+        crowded._board[threads.ELAPSED], crowded._board[threads.STALLED] = 100, stalled
+        crowded._review(now)
+        return min(crowded._limit, 16)
+
+    assert [review(0, 90), review(0, 90), review(0, 90), review(0, 0)] == [16, 8, 4, 4]
+    assert [review(10, 0), review(11, 0)] == [8, 16]
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3])
+def test_fewer_threads_than_parts_give_the_same_bits(monkeypatch, limit):
+    monkeypatch.setattr("greycells.backends.cpu.launcher.usable_cores", lambda: 8)
+    layer = Recurrent("gru", 5, 200, threads=8)
+    x = np.random.default_rng(0).standard_normal((6, 9, 5))
+    wanted = layer(x)[0]
+    monkeypatch.setattr(pool(), "_limit", limit)
+    monkeypatch.setattr(pool(), "_review", lambda now: None)
+    np.testing.assert_array_equal(layer(x)[0], wanted)

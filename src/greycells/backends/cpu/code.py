@@ -166,12 +166,20 @@ class Kernel(Code):
         return word.of({Int: INT64, Float: FLOAT}[kind])[0]
 
     def share(
-        self, count: Value, multiple: Value | int = 1, when: Value | None = None
+        self,
+        count: Value,
+        multiple: Value | int = 1,
+        when: Value | None = None,
+        among: Value | None = None,
     ) -> tuple[Value, Value]:
-        """This part's share of a range, cut at a multiple; or all of it, unless `when` holds."""
+        """This part's share of a range, cut at a multiple; or all of it, unless `when` holds.
+
+        With `among`, each group of so many neighbouring parts shares the whole range.
+        """
         first, last = self.variable(0), self.variable(count)
-        with self.when(self.parts > 1 if when is None else when):
-            pieces = count.ceil_div(multiple)
-            first.value = (pieces * self.part // self.parts * multiple).at_most(count)
-            last.value = (pieces * (self.part + 1) // self.parts * multiple).at_most(count)
+        parts = self.parts if among is None else among
+        with self.when(parts > 1 if when is None else when):
+            pieces, part = count.ceil_div(multiple), self.part % parts
+            first.value = (pieces * part // parts * multiple).at_most(count)
+            last.value = (pieces * (part + 1) // parts * multiple).at_most(count)
         return first.value, last.value

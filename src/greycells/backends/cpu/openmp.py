@@ -15,7 +15,7 @@ from greycells.backends.cpu.backend import CpuBackend
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.compiler import native_function
 from greycells.backends.cpu.target import Target, host_target
-from greycells.backends.cpu.threads import PARTS, STAGES, subnormals_flushed, work
+from greycells.backends.cpu.threads import STAGES, subnormals_flushed, work
 from greycells.backends.cpu.values import INT32, INT64, POINTER, Value
 
 Team = Callable[[bytes], None]  # runs a job
@@ -65,8 +65,7 @@ def _region(code: Code) -> Code:
         for stage in code.range(0, job[STAGES]):
             with code.when(stage > 0):
                 code.call(data[BARRIER])
-            for part in code.range(member, job[PARTS], members):
-                work(code, job, stage, part)
+            work(code, job, stage, member, members)
     return code
 
 

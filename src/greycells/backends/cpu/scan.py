@@ -21,8 +21,10 @@ _plan = cache(Plan)
 
 
 class Strategy(NamedTuple):
-    parts: int
-    by_units: bool  # whether threads own units, and not rows
+    """Each thread takes one share of the rows, and of those one share of the units."""
+
+    row_parts: int
+    unit_parts: int
     hoisted: bool  # whether the input's products are done ahead of the time loop
 
 
@@ -57,7 +59,8 @@ _sized = lru_cache(maxsize=256)(_Sized)
 def scan(cpu: Launcher, job: Scan) -> dict[Buffer, Array]:
     sized, sequences = _sized(job.program, job.sizes), job.sequences
     plan, batch = sized.plan, sequences.batch
-    parts, by_units, hoisted = strategy(cpu, sized, job)
+    row_parts, unit_parts, hoisted = strategy(cpu, sized, job)
+    parts = row_parts * unit_parts
 
     matrices = []
     for matrix in plan.matrices:
@@ -78,21 +81,20 @@ def scan(cpu: Launcher, job: Scan) -> dict[Buffer, Array]:
         for state in job.program.states:
             results[state][...] = job.reads[state]
 
-    shares, most_rows = sequences.shares(parts)
-    most_rows = batch if by_units else most_rows
+    shares, most_rows = sequences.shares(row_parts)
     chunk = -(-most_rows // -(-most_rows // MOST_ROWS)) if batch else 1
     cpu.launch(
         cpu.function(scan_kernel, plan=plan, bfloat16=cpu.bfloat16),
         parts,
         *(panel_function(cpu.target, cpu.bfloat16), sequences.steps, sequences.stride),
-        *(by_units, chunk, sized.sizes, sequences.longest_first, shares),
+        *(unit_parts, chunk, sized.sizes, sequences.longest_first, shares),
         _NO_TOKENS if job.tokens is None else job.tokens,
         cpu.empty(parts, max(1024, sized.scratch + chunk * sized.scratch_per_row)),
         cpu.empty(sized.planes, batch, sized.plane_width),
         *[job.reads[buffer] for buffer in plan.reads],
         *results.values(),
         *matrices,
-        stages=max(1, sequences.steps * len(plan.phases)) if by_units else 1,
+        stages=max(1, sequences.steps * len(plan.phases)) if unit_parts > 1 else 1,
     )
     return results
 
@@ -116,16 +118,25 @@ def strategy(cpu: Launcher, sized: _Sized, job: Scan) -> Strategy:
         and batch < parts * _rows_to_repay(sized.state_weights)
         and batch * sized.state_weights >= 48 * 1024
     )
-    parts = min(parts, blocks if by_units else batch or 1)
+
+    def duration(split: tuple[int, int]) -> int:
+        own_rows, own_blocks = -(-batch // split[0]), -(-blocks // split[1])
+        repaid = _rows_to_repay(sized.state_weights * own_blocks // blocks)
+        return own_blocks * (max(own_rows, repaid) + 2)  # fetching a block costs about two rows
+
+    row_parts, unit_parts = min(parts, batch or 1), 1
+    if by_units:
+        splits = [(min(batch, parts // n), n) for n in range(min(parts, blocks), 1, -1)]
+        row_parts, unit_parts = min(splits, key=duration)
 
     # The input's products join the time loop, and so never go to memory, on the same terms.
-    own_rows, own_weights = (batch, weights // parts) if by_units else (batch // parts, weights)
+    own_rows, own_weights = batch // row_parts, weights // unit_parts
     hoisted = (
         own_rows < max(4, _rows_to_repay(own_weights))
         and positions > batch
         and positions * sized.input_weights > 256 * 1024  # or it is not worth a call
     )
-    return Strategy(parts, by_units, hoisted)
+    return Strategy(row_parts, unit_parts, hoisted)
 
 
 def _rows_to_repay(weights: int) -> int:

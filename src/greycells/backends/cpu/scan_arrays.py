@@ -35,7 +35,7 @@ class ScanArrays:
         self.multiply: Value = code.argument(Int)  # the panel function
         self.steps: Value = code.argument(Int)
         self.stride: Value = code.argument(Int)
-        self.by_units: Value = code.argument(Int) != 0
+        self.unit_parts: Value = code.argument(Int)  # how many threads share a row's units
         self.chunk: Value = code.argument(Int)
         self.sizes: Pointer = code.argument(Int64Array).data
         self.sequences: Array = code.argument(Int64Array)  # Sequences.longest_first

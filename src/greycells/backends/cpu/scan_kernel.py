@@ -7,8 +7,8 @@
                     multiply the block's panels into a scratch tile
                     for each row still running: evaluate the equations, and store the results
 
-Threads either own rows, and never wait for each other; or own units, so that each keeps its
-share of the weights in its own cache, and meet after every phase.
+Threads that own whole rows never wait for each other. They can also share those rows' units, so
+that each keeps its share of the weights in its own cache, and then meet after every phase.
 """
 
 from operator import add
@@ -26,7 +26,7 @@ from greycells.graph.scheduling import Phase
 
 def scan_kernel(code: Kernel, *, plan: Plan, bfloat16: bool) -> None:
     arrays = ScanArrays(code, plan)
-    by_units, phases = arrays.by_units, plan.phases
+    by_units, phases = arrays.unit_parts > 1, plan.phases
     with code.when(code.stage == 0):
         for buffer, totals in arrays.results.items():
             if buffer.rows is Rows.TOTAL:
@@ -36,8 +36,7 @@ def scan_kernel(code: Kernel, *, plan: Plan, bfloat16: bool) -> None:
     # Threads that own units run one phase of one step in each stage; those that own rows, all.
     first_tick = by_units.select(code.stage // len(phases), 0)
     last_tick = by_units.select((first_tick + 1).at_most(arrays.steps), arrays.steps)
-    first_rank = by_units.select(0, arrays.shares[code.part])
-    last_rank = by_units.select(arrays.sequences.rows, arrays.shares[code.part + 1])
+    first_rank, last_rank = (arrays.shares[code.part // arrays.unit_parts + i] for i in (0, 1))
     for top in code.range(first_rank, last_rank, arrays.chunk):
         for tick in code.range(first_tick, last_tick):
             step = arrays.steps - 1 - tick if plan.program.backward else tick
@@ -64,12 +63,12 @@ def _phase(
 ) -> None:
     code, width = arrays.code, arrays.width(phase.width)
     if phase.sums:  # a sum needs a whole row, so here threads share out the rows in any case
-        for i in code.range(*code.share(rows, when=arrays.by_units)):
+        for i in code.range(*code.share(rows, among=arrays.unit_parts)):
             _sum_row(arrays, phase, arrays.row(top + i, step), width)
         return
 
     block = block_of(code, width)
-    left, right = code.share(width, block, when=arrays.by_units)
+    left, right = code.share(width, block, among=arrays.unit_parts)
     if not phase.products:
         for i in code.range(0, rows):
             _evaluate_row(arrays, phase, arrays.row(top + i, step), left, right, {})

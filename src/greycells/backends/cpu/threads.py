@@ -1,13 +1,13 @@
 """Run kernels on several threads, handing over work in well under a microsecond.
 
 The caller does part 0 of each stage and posts the other parts on a board, one line for each
-helper. Helpers watch their lines from native code, without the GIL, and go to sleep when nothing
-comes. A part that nobody has picked up by the time the caller is done, the caller does itself.
-So a sleeping helper or a busy machine slows a job down, but never stalls it, and the result
-depends only on the number of parts.
+helper. Helpers watch their lines from native code, without the GIL, and go to sleep when the
+caller has been away for a while. A part that nobody has picked up by the time the caller is done,
+the caller does itself. So a sleeping helper or a busy machine slows a job down, but never stalls
+it, and the result depends only on the number of parts.
 
 On a busy machine a helper is often put off its core in the middle of a part. When the caller
-finds itself mostly waiting, it works alone for a while, and then tries again.
+finds itself mostly waiting, it shares the same parts among half as many threads for a while.
 """
 
 import ctypes
@@ -31,14 +31,15 @@ from greycells.backends.cpu.values import INT32, INT64, POINTER, VOID, Pointer, 
 LENGTH, FUNCTION, STAGES, PARTS, ARGUMENTS = range(5)
 # A line of the board; YIELD is the system call that gives up the core. A line spans
 # two cache lines, since CPUs fetch them in pairs.
-STATUS, JOB, STAGE, PART, YIELD, ASLEEP = 0, 1, 2, 3, 8, 9
+STATUS, JOB, STAGE, PART, THREADS, YIELD, ASLEEP = 0, 1, 2, 3, 4, 8, 9
 LINE = 16
 ELAPSED, STALLED = 0, 1  # in line 0, which is the caller's: ticks of the CPU's clock
+AWAKE = 10  # in line 0: how many threads the caller needs until it returns
 DONE, POSTED, TAKEN = range(3)
 
 SPINS_BEFORE_YIELDING = 1_000
 SPINS_BEFORE_SLEEPING = 5_000  # a millisecond or two: longer than Python takes between kernels
-TRIAL, LONGEST_ALONE = 0.03, 1.0  # seconds
+TRIAL, LONGEST_BACKOFF = 0.03, 1.0  # seconds
 
 
 class Pool:
@@ -47,9 +48,9 @@ class Pool:
     def __init__(self) -> None:
         target, word, address = host_target(), ctypes.c_int64, ctypes.c_void_p
         lead = native_function(target, "lead", lambda: _lead(Code(target, _LEAD)))
-        self._lead = ctypes.CFUNCTYPE(None, ctypes.c_char_p, word, word, address)(lead)
-        assist = native_function(target, "assist", lambda: _assist(Code(target, [POINTER])))
-        self._assist = ctypes.CFUNCTYPE(None, address)(assist)
+        self._lead = ctypes.CFUNCTYPE(None, ctypes.c_char_p, word, word, address, word)(lead)
+        assist = native_function(target, "assist", lambda: _assist(Code(target, [POINTER, INT64])))
+        self._assist = ctypes.CFUNCTYPE(None, address, word)(assist)
         self._start_afresh()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_afresh)
@@ -65,29 +66,26 @@ class Pool:
         self._board, self._address = words.data, words.ctypes.data
         self._alarms: list[threading.Semaphore] = []
         self._busy = threading.Lock()
-        self._next_review = self._alone_until = self._alone_for = 0.0
-        self._crowded = False
+        self._next_review = self._limited_until = self._backoff = 0.0
+        self._crowded, self._limit = False, MOST_THREADS
 
     def run(self, jobs: bytes, parts: int, times: int = 1) -> None:
         """Run the jobs in order, `times` over. None of them has more than `parts` parts."""
-        if (
-            parts == 1
-            or time.perf_counter() < self._alone_until
-            or not self._busy.acquire(blocking=False)
-        ):
-            self._lead(jobs, len(jobs) // 8, times, None)
+        if parts == 1 or not self._busy.acquire(blocking=False):
+            self._lead(jobs, len(jobs) // 8, times, None, 1)
             return
         try:
-            for helper in range(1, parts):
+            threads = min(parts, self._limit)
+            for helper in range(1, threads):
                 if helper > len(self._alarms):
                     self._alarms.append(threading.Semaphore(0))
                     threading.Thread(target=self._serve, args=[helper], daemon=True).start()
                 elif self._board[helper * LINE + ASLEEP]:
                     self._board[helper * LINE + ASLEEP] = 0
                     self._alarms[helper - 1].release()
-            self._lead(jobs, len(jobs) // 8, times, self._address)
-            if time.perf_counter() > self._next_review:
-                self._review()
+            self._lead(jobs, len(jobs) // 8, times, self._address, threads)
+            if (now := time.perf_counter()) > self._next_review:
+                self._review(now)
         finally:
             self._busy.release()
 
@@ -96,24 +94,28 @@ class Pool:
         with self._busy:
             before = self._board[ELAPSED]
             nothing = np.array([ARGUMENTS, 0, 0, 1], np.int64).tobytes()  # a job of no stages
-            self._lead(nothing, ARGUMENTS, 1_000_000, self._address)
+            self._lead(nothing, ARGUMENTS, 1_000_000, self._address, 2)
             return self._board[ELAPSED] > before
 
-    def _review(self) -> None:
-        was_crowded = self._crowded
-        self._crowded = self._board[STALLED] > 0.4 * self._board[ELAPSED]
-        self._board[STALLED] = self._board[ELAPSED] = 0
-        now = time.perf_counter()
-        if was_crowded and self._crowded:  # once may be a helper that woke on the caller's core
-            self._alone_for = min(2 * self._alone_for + TRIAL, LONGEST_ALONE)
-            self._alone_until = now + self._alone_for
-        elif not self._crowded:
-            self._alone_for /= 4
-        self._next_review = max(now, self._alone_until) + TRIAL
+    def _review(self, now: float) -> None:
+        """Halve the threads on a crowded machine, and later try twice as many again."""
+        threads, was_crowded = min(self._limit, len(self._alarms) + 1), self._crowded
+        if self._board[ELAPSED]:  # which a caller that works alone does not count
+            self._crowded = self._board[STALLED] > 0.4 * self._board[ELAPSED]
+            self._board[STALLED] = self._board[ELAPSED] = 0
+        # Once may be a helper that woke on the caller's core.
+        if threads > 1 and was_crowded and self._crowded:
+            self._backoff = min(2 * self._backoff + TRIAL, LONGEST_BACKOFF)
+            self._limit, self._limited_until = threads // 2, now + self._backoff
+        elif now > self._limited_until:
+            if self._limit > len(self._alarms) and not self._crowded:
+                self._backoff /= 4
+            self._limit = min(2 * self._limit, MOST_THREADS)
+        self._next_review = now + TRIAL
 
     def _serve(self, helper: int) -> None:
         while True:
-            self._assist(self._address + 8 * LINE * helper)
+            self._assist(self._address, helper)
             self._alarms[helper - 1].acquire()
 
 
@@ -122,14 +124,16 @@ def pool() -> Pool:
     return Pool()
 
 
-_LEAD = [POINTER, INT64, INT64, POINTER]
+_LEAD = [POINTER, INT64, INT64, POINTER, INT64]
 
 
 def _lead(code: Code) -> Code:
-    jobs, words, times, board = code.parameters
+    """With one thread, there need be no board."""
+    jobs, words, times, board, threads = code.parameters
     jobs, board = jobs.of(INT64), board.of(INT64)
-    alone = Value(code.builder, code.builder.ptrtoint(board.ir, INT64)) == 0
     start = _ticks(code)
+    with code.when(threads > 1):
+        board[AWAKE] = threads
     with subnormals_flushed(code):
         for _ in code.range(0, times):
             at = code.variable(0)
@@ -137,26 +141,23 @@ def _lead(code: Code) -> Code:
                 job = jobs + at.value
                 at.value += job[LENGTH]
                 for stage in code.range(0, job[STAGES]):
-                    with code.when(alone):
-                        for part in code.range(0, job[PARTS]):
-                            work(code, job, stage, part)
-                    with code.when(~alone):
-                        _share_out(code, board, job, stage)
-    with code.when(~alone):
+                    _share_out(code, board, job, stage, threads.at_most(job[PARTS]))
+    with code.when(threads > 1):
         board[ELAPSED] += _ticks(code) - start
+        board[AWAKE] = code.integer(0)
     return code
 
 
-def _share_out(code: Code, board: Pointer, job: Pointer, stage: Value) -> None:
-    for part in code.range(1, job[PARTS]):
-        line = board + part * LINE
-        line.of(POINTER)[JOB], line[STAGE], line[PART] = job, stage, part
+def _share_out(code: Code, board: Pointer, job: Pointer, stage: Value, threads: Value) -> None:
+    for helper in code.range(1, threads):
+        line = board + helper * LINE
+        line.of(POINTER)[JOB], line[STAGE], line[PART], line[THREADS] = job, stage, helper, threads
         _set_status(code, line, POSTED)
-    work(code, job, stage, code.integer(0))
-    for part in code.range(1, job[PARTS]):
-        _take_if_posted(code, board + part * LINE)
-    for part in code.range(1, job[PARTS]):
-        _await(code, board, board + part * LINE)
+    work(code, job, stage, code.integer(0), threads)
+    for helper in code.range(1, threads):
+        _take_if_posted(code, board + helper * LINE)
+    for helper in code.range(1, threads):
+        _await(code, board, board + helper * LINE)
 
 
 def _await(code: Code, board: Pointer, line: Pointer) -> None:
@@ -173,11 +174,14 @@ def _ticks(code: Code) -> Value:
 
 
 def _assist(code: Code) -> Code:
-    line = code.parameters[0].of(INT64)
-    spins = code.variable(0)
+    board, helper = code.parameters[0].of(INT64), code.parameters[1]
+    line, spins = board + helper * LINE, code.variable(0)
     with subnormals_flushed(code), code.while_(lambda: spins.value < SPINS_BEFORE_SLEEPING):
         spins.value = _take_if_posted(code, line).select(0, spins.value + 1)
         _wait(code, line, spins.value)
+        # Native code cannot wake a helper, so it sits out the kernels that have fewer parts.
+        with code.when(spins.value == SPINS_BEFORE_SLEEPING), code.when(board[AWAKE] > helper):
+            spins.value = code.integer(SPINS_BEFORE_YIELDING)
     line[ASLEEP] = 1
     return code
 
@@ -187,13 +191,15 @@ def _take_if_posted(code: Code, line: Pointer) -> Value:
     with code.when(posted):
         swap = code.builder.cmpxchg(_status_address(line), INT64(POSTED), INT64(TAKEN), "acquire")
         with code.when(Value(code.builder, code.builder.extract_value(swap, 1))):
-            work(code, line.of(POINTER)[JOB].of(INT64), line[STAGE], line[PART])
+            work(code, line.of(POINTER)[JOB].of(INT64), line[STAGE], line[PART], line[THREADS])
             _set_status(code, line, DONE)
     return posted
 
 
-def work(code: Code, job: Pointer, stage: Value, part: Value) -> None:
-    code.call(job[FUNCTION], job + ARGUMENTS, stage, part, job[PARTS])
+def work(code: Code, job: Pointer, stage: Value, thread: Value, threads: Value) -> None:
+    """One thread's parts of a stage."""
+    for part in code.range(thread, job[PARTS], threads):
+        code.call(job[FUNCTION], job + ARGUMENTS, stage, part, job[PARTS])
 
 
 def _status_address(line: Pointer) -> object:
