@@ -32,7 +32,7 @@ def keep_to_threads(threads=THREADS):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
 
 
-def seconds(contestants, budget=0.3, rounds=3):
+def seconds(contestants, budget=0.3, rounds=3, clock=time.perf_counter):
     """Each function's median time. They take turns, so that a slow spell falls on all alike."""
     medians = {name: [] for name in contestants}
     for function in contestants.values():
@@ -42,19 +42,20 @@ def seconds(contestants, budget=0.3, rounds=3):
             time.sleep(0.03)  # for the last contestant's threads to stop spinning
             times, end = [], time.perf_counter() + budget / rounds
             while not times or time.perf_counter() < end:
-                start = time.perf_counter()
+                start = clock()
                 function()
-                times.append(time.perf_counter() - start)
+                times.append(clock() - start)
             medians[name].append(statistics.median(times))
     return {name: statistics.median(times) for name, times in medians.items()}
 
 
-def chip_limit(precision="float32", threads=THREADS):
+def chip_limit(precision="float32", threads=THREADS, clock=time.perf_counter):
     """FLOP/s of multiply-adds that never leave the registers, on all the threads at once."""
     cpu, turns, sums = make_backend(precision, threads), 2_000_000, 12
     data = np.zeros((cpu.threads, 16 * sums), np.float32)
     kernel = cpu.function(_multiply_adds, sums=sums, bfloat16=cpu.bfloat16)
-    best = seconds({"limit": lambda: cpu.launch(kernel, cpu.threads, data, turns)}, 1.0, 5)["limit"]
+    work = {"limit": lambda: cpu.launch(kernel, cpu.threads, data, turns)}
+    best = seconds(work, 1.0, 5, clock)["limit"]
     return cpu.threads * turns * sums * cpu.lanes * (4 if cpu.bfloat16 else 2) / best
 
 

@@ -105,7 +105,7 @@ def measured(side, name, shape, options):
     """Seconds for a pass, megabytes, seconds to compile, and the first sequence's outputs."""
     *sizes, heads = shape
     torch.set_num_threads(options.threads)
-    clock = time.process_time if options.threads == 1 else time.perf_counter
+    clock = options.clock
     x = np.random.default_rng(0).standard_normal(sizes, np.float32)
     with tempfile.TemporaryDirectory() as os.environ["GREYCELLS_CACHE"]:  # so that all is compiled
         start = clock()
@@ -141,8 +141,9 @@ def main():
     parser.add_argument("--threads", type=int, default=THREADS, help="with 1, CPU time counts")
     parser.add_argument("--budget", type=float, default=0.2, help="seconds for each measurement")
     options = parser.parse_args()
+    options.clock = time.process_time if options.threads == 1 else time.perf_counter
     keep_to_threads(options.threads)
-    limit = apart(chip_limit, "float32", options.threads)
+    limit = apart(chip_limit, "float32", options.threads, options.clock)
     print(f"{apart(hardware)}; {options.threads} threads; {limit / 1e9:.0f} GFLOP/s")
 
     row = table(
