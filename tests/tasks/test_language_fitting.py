@@ -261,3 +261,15 @@ def test_a_word_that_was_never_seen_is_named(text, caplog):
     with caplog.at_level(logging.WARNING):
         assert model.generate("the moustache", 3).startswith("the moustache")
     assert "'moustache'" in caplog.text
+
+
+def test_only_a_run_that_time_alone_limits_is_sized_by_the_machine(monkeypatch):
+    def units(flops_a_second, **limits):
+        where = "greycells.tasks.language.model.measured_flops_a_second"
+        monkeypatch.setattr(where, lambda backend: flops_a_second)
+        model = LanguageModel(max_time=5, layers=1, **limits)
+        model.fit("the little grey cells " * 3000, callback=lambda progress: True)
+        return model.info()["hidden_size"]
+
+    assert units(1e9) < units(1e11)
+    assert units(1e9, steps=9) == units(1e11, steps=9)

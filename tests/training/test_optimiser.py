@@ -71,3 +71,18 @@ def test_rotation_solves_a_regression_on_correlated_inputs_sooner():
             optimiser.step(0.1 * (1 - step / 150))
         losses.append(np.mean((x @ weight.T) ** 2))
     assert losses[1] < losses[0] / 10
+
+
+def test_nesterov_momentum_steps_along_the_mean_after_one_more_such_gradient():
+    ours, rng = parameters()[0], np.random.default_rng(1)
+    optimiser = Soap(ours, weight_decay=0, momentum=0.8, nesterov=True)
+    wanted, mean, square = ours.values.astype(np.float64), 0, 0
+    for step in range(1, 6):
+        for view in ours.named(optimiser.gradients).values():
+            view += 0.01 * rng.normal(size=view.shape)
+        gradient = optimiser.gradients.astype(np.float64)
+        mean, square = 0.8 * mean + 0.2 * gradient, 0.99 * square + 0.01 * gradient**2
+        ahead = (0.8 * mean + 0.2 * gradient) / (1 - 0.8**step)
+        wanted -= 0.05 * ahead / (np.sqrt(square / (1 - 0.99**step)) + 1e-8)
+        optimiser.step(0.05)
+    np.testing.assert_allclose(ours.values, wanted, atol=1e-5)

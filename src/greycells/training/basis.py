@@ -35,7 +35,7 @@ class Basis:
             else:
                 backend.matmul(gradient.T, gradient, add=self.covariance, out=self.covariance)
         # The axes settle as training goes on: at steps 1, 2, 4, ... and then at a steady pace.
-        if step.bit_count() > 1 and step % 64 != 0:
+        if step.bit_count() > 1 and step % (64 if step < 512 else 128) != 0:
             return False
         covariance = np.array(self.covariance, np.float64)
         if not (np.isfinite(covariance).all() and covariance.any()):

@@ -43,7 +43,11 @@ class Trainer:
         self.objective, self.schedule, self.parameters = objective, schedule, objective.parameters
         self.ranks = current_ranks.get()
         self.optimiser = Soap(
-            self.parameters, schedule.weight_decay, schedule.max_precondition_size
+            self.parameters,
+            schedule.weight_decay,
+            schedule.max_precondition_size,
+            schedule.momentum,
+            schedule.nesterov,
         )
         self._reducer = GradientReducer(self.ranks, self.optimiser)
         self.rng = np.random.default_rng([seed, 1])

@@ -18,19 +18,27 @@ from greycells.graph.operations import sqrt
 from greycells.layers.parameters import Parameter, Parameters
 from greycells.training.basis import Basis
 
-MEAN_DECAY, SQUARE_DECAY = 0.9, 0.99
+SQUARE_DECAY = 0.99
 MAX_GRADIENT_NORM = 1.0
 EPSILON = 1e-8
 ROUNDING = 1e-5  # of the gradient's norm; along an axis with less, Adam would only magnify noise
 
 
 def _adam(
-    gradient: Node, mean: Node, square: Node, rate: Node, unbias: Node, floor: Node
+    gradient: Node,
+    mean: Node,
+    square: Node,
+    momentum: Node,
+    lookahead: Node,
+    rate: Node,
+    unbias: Node,
+    floor: Node,
 ) -> tuple[Node, ...]:
     """The change to make, and the new running means of the gradient and its square."""
-    mean = MEAN_DECAY * mean + (1 - MEAN_DECAY) * gradient
+    mean = momentum * mean + (1 - momentum) * gradient
     square = SQUARE_DECAY * square + (1 - SQUARE_DECAY) * gradient * gradient
-    return -rate * mean / (sqrt(square * unbias) + floor), mean, square
+    direction = mean + lookahead * (gradient - mean)
+    return -rate * direction / (sqrt(square * unbias) + floor), mean, square
 
 
 @formula
@@ -41,12 +49,15 @@ def _plain_update(
     square: Node,
     *,
     clip: Node,
+    keep: Node,
+    momentum: Node,
+    lookahead: Node,
     rate: Node,
     unbias: Node,
-    keep: Node,
     floor: Node,
 ) -> tuple[Node | float, ...]:
-    change, mean, square = _adam(gradient * clip, mean, square, rate, unbias, floor)
+    numbers = momentum, lookahead, rate, unbias, floor
+    change, mean, square = _adam(gradient * clip, mean, square, *numbers)
     return keep * weight + change, 0.0, mean, square
 
 
@@ -59,13 +70,16 @@ def _rotated_update(
     rotated: Node,
     *,
     clip: Node,
+    keep: Node,
+    momentum: Node,
+    lookahead: Node,
     rate: Node,
     unbias: Node,
-    keep: Node,
     floor: Node,
 ) -> tuple[Node | float, ...]:
     """As `_plain_update`, but the change is left in `rotated`, to be turned back and added."""
-    change, mean, square = _adam(rotated * clip, mean, square, rate, unbias, floor)
+    numbers = momentum, lookahead, rate, unbias, floor
+    change, mean, square = _adam(rotated * clip, mean, square, *numbers)
     return keep * weight, 0.0, mean, square, change
 
 
@@ -78,12 +92,19 @@ def _is_rotated(parameter: Parameter, up_to: int) -> bool:
 class Soap:
     """A matrix of up to `max_precondition_size` columns is preconditioned, so 0 gives plain AdamW.
 
-    An embedding table is preconditioned only if it has as few tokens too.
+    An embedding table is preconditioned only if it has as few tokens too. With `nesterov`, a step
+    follows the running mean as it would be after one more such gradient (Dozat, 2016).
     """
 
     def __init__(
-        self, parameters: Parameters, weight_decay: float, max_precondition_size: int = 0
+        self,
+        parameters: Parameters,
+        weight_decay: float,
+        max_precondition_size: int = 0,
+        momentum: float = 0.9,
+        nesterov: bool = False,
     ) -> None:
+        self._momentum, self._lookahead = momentum, (1 - momentum) * nesterov
         self.parameters, self.weight_decay = parameters, weight_decay
         self.gradients, self.means, self.squares = (parameters.zeros() for _ in range(3))
         self.steps = 0
@@ -131,7 +152,7 @@ class Soap:
         self._clip.value = MAX_GRADIENT_NORM / max(norm, MAX_GRADIENT_NORM)
         rounding = ROUNDING * min(norm, MAX_GRADIENT_NORM) if self._bases else 0.0
         self._floor.value = EPSILON + rounding
-        self._rate.value = float(learning_rate) / (1 - MEAN_DECAY**self.steps)
+        self._rate.value = float(learning_rate) / (1 - self._momentum**self.steps)
         self._unbias.value = 1 / (1 - SQUARE_DECAY**self.steps)
         self._keep.value = max(0.0, 1 - float(learning_rate) * self.weight_decay)
         for parameter, basis in self._bases.items():
@@ -154,7 +175,8 @@ class Soap:
 
     def _update(self, parameter: Parameter, rows: Indices | None) -> None:
         backend, views = self.parameters.backend, self._views[parameter]
-        numbers = self._clip, self._rate, self._unbias, 1.0 if parameter.is_vector else self._keep
+        keep = 1.0 if parameter.is_vector else self._keep
+        numbers = self._clip, keep, self._momentum, self._lookahead, self._rate, self._unbias
         if basis := self._bases.get(parameter):
             weight, gradient, _, _ = views
             change = backend.matmul(gradient, basis.forth)

@@ -25,6 +25,8 @@ class Schedule(Struct, frozen=True):
     validations: Count
     patience: Count = 3  # validations without a better loss, after which the run winds down early
     most_steps: Count = 0
+    momentum: Annotated[float, Meta(ge=0, lt=1)] = 0.9
+    nesterov: bool = False
 
     def __post_init__(self) -> None:
         require(self.steps or self.seconds, "A schedule needs a limit in steps or in seconds")

@@ -15,7 +15,6 @@ from greycells.tasks.body import in_whole_heads
 from greycells.tasks.language.network import Shape
 from greycells.tasks.language.objective import LanguageObjective
 from greycells.tasks.language.schema import LanguageHyperparameters
-from greycells.training.budget import FLOPS_A_SECOND
 from greycells.training.schedule import Schedule, affordable_validations
 
 FEWEST_TO_HOLD_OUT = 1_000  # tokens; a shorter text is learned by heart
@@ -42,15 +41,13 @@ class Settings(Protocol):
     max_time: float | None
 
 
-def flops_to_spend(given: Settings, tokens: int) -> float:
+def seconds_to_spend(given: Settings, tokens: int) -> float:
     """A minute for a million tokens, and more for more, up to ten minutes."""
-    seconds = given.max_time or 60 * np.clip(math.sqrt(tokens / 1.1e6), 0.5, 10)
-    return float(seconds * FLOPS_A_SECOND)
+    return float(given.max_time or 60 * np.clip(math.sqrt(tokens / 1.1e6), 0.5, 10))
 
 
-def choose_shape(given: Settings, vocabulary_size: int, tokens: int) -> Shape:
+def choose_shape(given: Settings, vocabulary_size: int, tokens: int, flops: float) -> Shape:
     """As many units as the time can train and the text can fill."""
-    flops = flops_to_spend(given, tokens)
     by_time = 400 * (flops / 1.2e13) ** 0.28
     # With time for many epochs, a second layer generalises better than a wider first one.
     has_time = flops / (18 * by_time**2 * tokens) >= 8
@@ -77,6 +74,7 @@ def choose_hyperparameters(
     lines: bool,
     has_valid: bool,
     seed: int,
+    flops: float,
 ) -> LanguageHyperparameters:
     tokens, vocabulary_size = spans.tokens, shape.vocabulary_size
     window, stride = choose_windows(tokens, given.window, given.stride)
@@ -88,7 +86,6 @@ def choose_hyperparameters(
         given.softmax == "auto" and vocabulary_size >= FEWEST_TO_SAMPLE
     )
     sampled = min(1024, max(1, vocabulary_size // 4)) if samples else 0
-    flops = flops_to_spend(given, tokens)
     # One validation, which is exact but has no backward pass, may take a 200th of the run.
     affordable = flops / 200 / (flops_per_token(network, 0) / 3)
     validated = int(np.clip(min(max(tokens / 50, 8_192), affordable), 2_048, 65_536))
@@ -120,7 +117,9 @@ def choose_windows(tokens: int, window: int | None, stride: int | None) -> tuple
     return window, int(stride or 1) if overlaps else None
 
 
-def choose_schedule(given: Settings, objective: LanguageObjective, limit: int | None) -> Schedule:
+def choose_schedule(
+    given: Settings, objective: LanguageObjective, limit: int | None, flops: float
+) -> Schedule:
     """`limit` is the number of steps that the user's `steps` and `epochs` allow, if any."""
     network, hparams = objective.evaluator, objective.hparams
     steps_per_epoch = objective.steps_per_epoch
@@ -129,7 +128,7 @@ def choose_schedule(given: Settings, objective: LanguageObjective, limit: int | 
         train.tokens / steps_per_epoch if objective.lines else hparams.batch_size * hparams.window
     )
     step_flops = per_step * flops_per_token(network, hparams.sampled)
-    affordable = flops_to_spend(given, train.tokens) / step_flops
+    affordable = flops / step_flops
     steps: float | None = limit
     if steps is None:
         steps = max(FEWEST_STEPS, MOST_EPOCHS * train.tokens / per_step)
@@ -143,6 +142,8 @@ def choose_schedule(given: Settings, objective: LanguageObjective, limit: int | 
         weight_decay=float(np.clip(0.05 * math.sqrt(expected_steps / steps_per_epoch), 0.05, 0.2)),
         max_precondition_size=int(min(1024, max(per_step, 256))),
         validations=affordable_validations(trained, validated, usual=4, most=20),
+        momentum=0.8,
+        nesterov=True,
     )
 
 

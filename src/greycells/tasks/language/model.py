@@ -34,9 +34,11 @@ from greycells.tasks.language.text import Encoded, Source, Text
 from greycells.tasks.language.writing import Options, Writer
 from greycells.tasks.summary import counted
 from greycells.tasks.task import Task
+from greycells.training.budget import FLOPS_A_SECOND
 from greycells.training.estimator import RunOptions
 from greycells.training.ranks import current_ranks
 from greycells.training.schedule import Schedule
+from greycells.training.speed import measured_flops_a_second
 
 TOKENS_SHOWN = 24
 
@@ -245,18 +247,27 @@ class LanguageModel(Task):
     def _choose(
         self, text: Encoded, valid: Encoded | None, earlier: Self | None
     ) -> LanguageHyperparameters:
+        flops = self._flops_to_spend(text.spans.tokens)
         if earlier:
             shape = self._shape(earlier.hyperparameters_)
             graph = with_vocabulary(earlier.executor_.graph, shape.vocabulary_size)
         else:
             shape = self._tied_where_possible(
-                defaults.choose_shape(self, self._tokenizer.size, text.spans.tokens)
+                defaults.choose_shape(self, self._tokenizer.size, text.spans.tokens, flops)
             )
             graph = self._graph_of(shape)
         network, lines = Executor(graph, make_backend()), self.schema_.lines  # to count its weights
         return defaults.choose_hyperparameters(
-            self, shape, network, text.spans, lines, valid is not None, self._seed()
+            self, shape, network, text.spans, lines, valid is not None, self._seed(), flops
         )
+
+    def _flops_to_spend(self, tokens: int) -> float:
+        """Only a run that time alone limits depends on the machine; any other can be repeated."""
+        speed = FLOPS_A_SECOND
+        if self.max_time and not (self.steps or self.epochs) and self.device == "cpu":
+            own = measured_flops_a_second(self._backend(self.precision))
+            speed = current_ranks.get().total(own)
+        return speed * defaults.seconds_to_spend(self, tokens)
 
     def _tied_where_possible(self, shape: Shape) -> Shape:
         """Tying needs an embedding as wide as the body's output, which only tracing it shows."""
@@ -318,7 +329,8 @@ class LanguageModel(Task):
 
     def _schedule(self, objective: LanguageObjective) -> Schedule:
         limit = self._step_limit(objective.steps_per_epoch)
-        return defaults.choose_schedule(self, objective, limit)
+        flops = self._flops_to_spend(objective.train.tokens)
+        return defaults.choose_schedule(self, objective, limit, flops)
 
     def _novelty(self, text: Encoded, earlier: Self) -> float:
         counts = text.stream.counts
