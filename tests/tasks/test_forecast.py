@@ -59,12 +59,13 @@ def test_the_naive_forecast_repeats_the_last_week():
 
 @pytest.mark.parametrize("has_valid", [False, True])
 def test_validation_scores_rows_that_the_baseline_was_not_fitted_on(has_valid):
-    offer = (np.arange(300) >= 245) * np.random.default_rng(1).integers(2, size=300)
+    offer = (np.arange(300) >= 260) * np.random.default_rng(1).integers(2, size=300)
     y = 100 * autoregression(300, 0) + 10_000 * offer
     frame, model = daily(y, offer=offer), Forecaster(horizon=1, known="offer", **QUICK)
     info = (model.fit(frame[:245], valid=frame) if has_valid else model.fit(frame)).info()
     assert (info["metric"], info["baseline"]) == ("MAE", "repeating the last 7 steps")
-    assert info["baseline_score"] == pytest.approx(np.abs(y[245:] - y[238:-7]).mean())
+    held = 55 if has_valid or "regression" in info["network_corrects"] else 40
+    assert info["baseline_score"] == pytest.approx(np.abs(y[7:] - y[:-7])[-held:].mean())
     if has_valid:
         assert info["score"] == pytest.approx(model.evaluate(frame)["mae"], rel=1e-5)
     assert info["score"] > 3000  # one that had seen an offer would be off by about 100
@@ -219,7 +220,7 @@ def test_a_backtest_says_when_it_cannot_know_the_fitted_rows(caplog):
 
 def test_quantiles_go_on_beyond_the_first_and_last_percent():
     model = Forecaster(horizon=1, **QUICK).fit(daily(autoregression(300)))
-    middle, *quantiles = model.predict(quantiles=[0.001, 0.01, 0.99, 0.999]).iloc[0, 1:]
+    middle, *quantiles = model.predict(quantiles=[0.001, 0.01, 0.99, 0.999]).iloc[0, 1:-1]
     far_low, low, high, far_high = np.array(quantiles) - middle
     assert far_low / low == pytest.approx(3.090 / 2.326, rel=0.02) == far_high / high
 

@@ -51,7 +51,7 @@ def predict(*history):
 def test_the_forecast_continues_the_file(name, options, columns, first, step):
     train(f"{name}.csv", options)
     forecast = predict()
-    assert [column for column in forecast if "_q" not in column] == columns.split()
+    assert [c for c in forecast if "_q" not in c and "_mean" not in c] == columns.split()
     assert (forecast.iloc[0, 0], load("model").layout.calendar.description) == (first, step)
     pd.testing.assert_frame_equal(predict(FILES / f"{name}.csv"), forecast, rtol=1e-4)
 

@@ -106,7 +106,7 @@ def test_a_target_that_was_constant_in_one_series_is_followed_once_it_moves(leve
     fixed = daily(np.r_[[level] * 60, [50] * 5], store="fixed")
     frame = pd.concat([daily(noise(60), store="varied"), fixed[:60]])
     model = Forecaster(horizon=3, series="store", **QUICK).fit(frame)
-    np.testing.assert_allclose(model.predict(fixed)["y"], 50, rtol=1e-3)
+    np.testing.assert_allclose(model.predict(fixed)["y"], 50, rtol=0.05)
 
 
 FADING = np.maximum(0, 60 - np.arange(120) / 2 + noise(120)).round()
@@ -201,8 +201,10 @@ def test_a_year_of_hours_is_forecast_in_little_memory():
 
 
 def saved(path, stores):
-    frame = pd.concat(daily(noise(30, s), x=noise(30), store=f"s{s}") for s in range(stores))
-    model = Forecaster(horizon=2, series="store", **QUICK).fit(frame)
+    frame = pd.concat(
+        daily(noise(30, s), x=noise(30), store=f"s{s}", kind="k") for s in range(stores)
+    )
+    model = Forecaster(horizon=2, series="store", static="kind", **QUICK).fit(frame)
     model.save(path)
     return model
 

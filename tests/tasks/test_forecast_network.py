@@ -10,6 +10,7 @@ from greycells.networks import operations as ops
 from greycells.networks.tape import Tape
 from greycells.storage.model_file import read_model, write_model
 from greycells.tasks.forecast import network as forecasting
+from greycells.tasks.forecast.distribution import crps
 from greycells.training.ensemble import Batch, Ensemble, Examples
 
 QUICK = {"steps": 4, "seed": 0, "members": 1, "hidden_size": 4, "threads": 1}
@@ -17,7 +18,7 @@ HORIZON = 7  # which is no whole number of segments
 
 
 def table():
-    values = np.random.default_rng(0).standard_t(2, 90).cumsum()
+    values = np.random.default_rng(0).standard_t(2, 90).cumsum().clip(0)
     values[[40, 41, 55]] = np.nan
     return pd.DataFrame({"day": pd.date_range("2020-01-01", periods=90), "y": values})
 
@@ -27,7 +28,7 @@ def model():
     model = Forecaster(horizon=HORIZON, **QUICK | {"members": 2, "dropout": 0}).fit(table())
     rng, weights = np.random.default_rng(1), model.network_.state_dict()
     weights = {name: rng.normal(0, 0.7, weight.shape) for name, weight in weights.items()}
-    near_the_limits = {"m0.log_scale.bias": [-4.5], "m1.log_scale.bias": [-1.5]}
+    near_the_limits = {"m0.log_scale.bias": [-5.0], "m1.log_scale.bias": [-1.5]}
     model.network_.load_state_dict(weights | near_the_limits)
     return model
 
@@ -70,22 +71,17 @@ def test_the_network_is_the_calibrated_mean_of_its_members(model, windows):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float64", 1e-5), ("float32", 2e-3)])
-def test_the_gradient_is_that_of_hubers_loss_and_a_likelihood(model, windows, precision, tolerance):
+def test_the_loss_and_its_gradient_are_the_crps(model, windows, precision, tolerance):
     which, rng = np.arange(30), np.random.default_rng(2)
-    taken, spreads = windows.take(which), windows.spreads(which)
-    present = ~np.isnan(taken.residuals)
+    taken = windows.take(which)
+    residuals, floors, spreads = windows.truth(which, taken.projection)
+    present = ~np.isnan(residuals)
     weights = {name: w.astype(np.float64) for name, w in model.network_.state_dict().items()}
-    errors = np.abs(member(weights, "m1.", windows.framing, taken)[0] - taken.residuals)
 
-    def parts(weights):
-        """The likelihood takes the errors as given, and goes on straight past 10 scales."""
+    def score(weights):
         corrections, log_scales = member(weights, "m1.", windows.framing, taken)
-        size = np.abs(corrections - taken.residuals)
-        relative = 1.25 * errors / spreads / np.exp(log_scales)
-        assert (relative > 10).any() and (size < 1).any() and (size > 1).any()
-        surprise = np.where(relative < 10, relative, 10 + 10 * np.log(relative / 10))
-        huber = np.where(size < 1, size**2, 2 * size - 1)
-        return huber[present].mean(), 0.2 * (log_scales + surprise)[present].mean()
+        scales = spreads * np.exp(log_scales.clip(-9, 9))
+        return crps(residuals - corrections, floors - corrections, scales)[present].mean()
 
     executor = model.executor_.on(make_backend(precision, 1))
     ensemble = Ensemble(executor, ["m0.", "m1."], forecasting.feed, forecasting.loss(HORIZON))
@@ -93,13 +89,13 @@ def test_the_gradient_is_that_of_hubers_loss_and_a_likelihood(model, windows, pr
     loss = ensemble.mean_loss(tape, "m1.", Batch(Examples(windows), which, tape.backend, rng=rng))
     tape.backward()
     assert not present.all()
-    assert loss == pytest.approx(parts(weights)[0], rel=tolerance)
+    assert loss == pytest.approx(score(weights), rel=tolerance)
     for name, gradient in executor.parameters.named(tape.gradients).items():
         if not name.startswith("m1."):
             assert not gradient.any()
             continue
         nudge = 1e-6 * rng.normal(size=gradient.shape)
-        up, down = (sum(parts(weights | {name: weights[name] + s * nudge})) for s in (1, -1))
+        up, down = (score(weights | {name: weights[name] + s * nudge}) for s in (1, -1))
         assert (gradient * nudge).sum() == pytest.approx((up - down) / 2, rel=tolerance), name
 
 

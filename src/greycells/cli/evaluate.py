@@ -24,14 +24,27 @@ def evaluate(
     text: options.Text = None,
     label: options.Labels = None,
     beam_size: options.BeamSize = None,
+    backtest: Annotated[
+        Path | None, option("Write every forecast beside what happened, as CSV.", "FILE")
+    ] = None,
+    quantile: Annotated[
+        list[float] | None, option("For --backtest; 0.1 and 0.9 by default.", "Q")
+    ] = None,
+    by: Annotated[
+        list[str] | None, option("Also score a forecaster by series, or by distance.", "WHAT")
+    ] = None,
     threads: options.Threads = None,
     encoding: options.Encoding = None,
     sheet: options.Sheet = None,
+    force: options.Force = False,
     json: options.AsJson = False,
 ) -> None:
     """Measure how well a model does on data that it has not seen."""
+    from greycells.storage.atomic import check_output
     from greycells.tasks.loading import load
 
+    if backtest:
+        check_output(backtest, inputs=[model, path], force=force)
     loaded = load(model, threads)
     if loaded.kind not in TASKS:
         raise InputError(f"{model} holds a {loaded.kind} layer, which has no task to be scored on.")
@@ -40,6 +53,7 @@ def evaluate(
     own: dict[str, Any] = {"target": target, "context": context, "per_line": per_line or None}
     own |= {"label": label[0] if label and len(label) == 1 else label}
     own |= {"text": text, "beam_size": beam_size, "sheet": sheet}
+    own |= {"backtest": backtest, "quantile": quantile, "by": by}
     score = TASKS[loaded.kind].commands.evaluate
     result = score(
         loaded, EvaluateRequest(path, encoding, json), **refuse_unused(own, score, loaded.kind)

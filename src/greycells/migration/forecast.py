@@ -36,7 +36,8 @@ def upgrade(file: ModelFile) -> None:
         "rules": {"allow_negative": True, "extrapolate": True, "carry_known": True},
         **{key: old[key] for key in ("seasons", "rows", "structures")},
     }
-    file.description["schema"] = {"design": design, "records": _records(old["series"])}
+    records = _records(old["series"], old["seasons"][0] if old["seasons"] else 1)
+    file.description["schema"] = {"design": design, "records": records}
     members = from_plain(file.description["hyperparameters"]["members"], _Members)
     file.description["graph"] = to_plain(_graph(file.description, members))
 
@@ -90,7 +91,7 @@ def _graph(description: dict[str, Any], members: int) -> Graph:
     return trace(network, {"x": ops.Input(features), "line": line})
 
 
-def _records(series: list[dict[str, Any]]) -> dict[str, Any]:
+def _records(series: list[dict[str, Any]], period: int) -> dict[str, Any]:
     """Version 1 had a JSON object for each series, and one in it for each baseline."""
     baselines = [baseline for own in series for baseline in own["baselines"]]
     structures = {repr(baseline["structure"]): baseline["structure"] for baseline in baselines}
@@ -111,4 +112,14 @@ def _records(series: list[dict[str, Any]]) -> dict[str, Any]:
         "nonnegative": np.zeros(len(baselines), bool),
         "coefficients": np.array([c for b in baselines for c in b["coefficients"]], np.float64),
         "ar_weights": np.array([w for b in baselines for w in b["memory"]], np.float64),
+        "naive_errors": np.array([_naive_errors(own, period) for own in series]),
+        "static": np.zeros((len(series), 0), np.int64),
     }
+
+
+def _naive_errors(series: dict[str, Any], period: int) -> np.ndarray:
+    """Version 1 did not keep the scale of MASE, so it is taken from the rows that it kept."""
+    rows = np.array(series["last"], np.float64)[:, : len(series["baselines"])]
+    lag = period if period < len(rows) else 1
+    errors = np.abs(rows[lag:] - rows[:-lag])
+    return np.nansum(errors, axis=0) / np.maximum(np.isfinite(errors).sum(axis=0), 1)

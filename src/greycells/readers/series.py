@@ -3,8 +3,8 @@
 import csv
 import io
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,10 @@ from greycells.readers.calendars import Calendar
 from greycells.readers.date_columns import dated_headers
 from greycells.readers.dates import Dates, read_dates
 from greycells.readers.names import listed, note_near_duplicates
-from greycells.readers.series_columns import assign_columns, find_keys, labels, series_option
+from greycells.readers.series_columns import assign_columns, find_keys, series_option
 from greycells.readers.series_layout import ROW_COUNT, Layout, SeriesOptions
 from greycells.readers.series_times import calendar_times, later_calendar, settle_calendar
+from greycells.readers.static_columns import labels, static_cells
 from greycells.readers.tables import Table
 from greycells.readers.totals import without_total
 from greycells.readers.wide_tables import row_keys, stacked
@@ -35,12 +36,14 @@ class Series:
 
     With several key columns, `name` is their cells as a row of CSV, such as "north,apples".
     `calendar` is the layout's, but knows of any clock change that a later table has shown.
+    `static` has its cell in each static column that the table has.
     """
 
     name: str | None
     start: int
     values: np.ndarray
     calendar: Calendar | None = None
+    static: Mapping[str, str] = field(default_factory=dict)
 
 
 def read_series(table: Table, options: SeriesOptions) -> tuple[Layout, list[Series]]:
@@ -130,7 +133,8 @@ def _arrange(
     cuts = np.flatnonzero(np.diff(owners[rows])) + 1
     _refuse_sparse(table, layout, steps, rows, cuts)
     parts = zip(names, np.split(steps[rows], cuts), np.split(values, cuts), strict=True)
-    series = [_spread(name, own_steps, part, layout) for name, own_steps, part in parts]
+    static = static_cells(table, layout.static, owners)
+    series = [_spread(*part, layout, own) for part, own in zip(parts, static, strict=True)]
     blanks, absent = np.isnan(cells).sum(), sum(len(one.values) for one in series) - len(rows)
     if blanks or absent:
         logger.warning("%s has %d blank cell(s) and %d absent step(s).", table.name, blanks, absent)
@@ -214,12 +218,14 @@ def _categories(table: Table, layout: Layout, column: str) -> pd.Series:
     return cells.where(cells.isin(categories))
 
 
-def _spread(name: str | None, steps: np.ndarray, values: np.ndarray, layout: Layout) -> Series:
+def _spread(
+    name: str | None, steps: np.ndarray, values: np.ndarray, layout: Layout, static: dict[str, str]
+) -> Series:
     grid = np.full((steps[-1] - steps[0] + 1, values.shape[1]), np.nan)
     if layout.totals:
         grid[:, : len(layout.targets)] = 0
     grid[steps - steps[0]] = values
-    return Series(name, int(steps[0]), grid, layout.calendar)
+    return Series(name, int(steps[0]), grid, layout.calendar, static)
 
 
 def _blank_incomplete(

@@ -13,9 +13,9 @@ from greycells.readers.calendars import Calendar
 from greycells.readers.date_columns import counts_steps, find_date_columns, holds_weeks
 from greycells.readers.names import listed
 from greycells.readers.series_layout import ROW_COUNT, Layout, SeriesOptions, indicator
+from greycells.readers.static_columns import MOST_CATEGORIES, labels, static_categories
 from greycells.readers.tables import Table
 
-MOST_CATEGORIES = 50
 _MOST_KEYS, _MOST_KEY_CANDIDATES = 3, 8
 _ID_HEADER = re.compile(r"(?i:(.*[ _.])?(id|code|sku|zip|postcode))|.*[a-z](Id|ID)")
 _CALENDAR_HEADER = re.compile(
@@ -29,11 +29,11 @@ logger = logging.getLogger("greycells")
 
 def assign_columns(table: Table, options: SeriesOptions) -> Layout:
     """The layout, but for what only reading the rows settles."""
-    targets, known, time, series = (
+    targets, known, time, series, static = (
         [table.find(name, role) for name in getattr(options, role)]
-        for role in ("target", "known", "date", "series")
+        for role in ("target", "known", "date", "series", "static")
     )
-    named = targets + known + time + series
+    named = targets + known + time + series + [c for c in static if c not in series]
     if twice := [column for column in named if named.count(column) > 1]:
         raise InputError(f"The column {twice[0]!r} is named twice. Give it only one role.")
     free = [column for column in table.columns if column not in named]
@@ -46,6 +46,9 @@ def assign_columns(table: Table, options: SeriesOptions) -> Layout:
             f"Grouping {table.name} by period needs dates. Name them with {spelled('date')}."
         )
     free = [column for column in free if column not in time]
+    texts = (c for c in known + free if series and table.kind(c, options.missing) == "text")
+    described = static_categories(table, series, static, [*series, *texts])
+    known, free = ([c for c in columns if c not in described] for columns in (known, free))
     if options.aggregate == "count" and not targets:
         targets, inputs = [ROW_COUNT], []
     else:
@@ -66,6 +69,7 @@ def assign_columns(table: Table, options: SeriesOptions) -> Layout:
         inputs=tuple(inputs),
         known=tuple(chain.from_iterable(encoded)),
         categories=categories,
+        static=described,
         date=date,
         counter=counter,
         series=tuple(series),
@@ -76,11 +80,6 @@ def assign_columns(table: Table, options: SeriesOptions) -> Layout:
         aggregate=options.aggregate,
         calendar=Calendar("microsecond" if date else "row"),
     )
-
-
-def labels(table: Table, column: str) -> pd.Series:
-    """A column's cells as text, without padding."""
-    return pd.Series(table.texts(column), dtype=str).str.strip()
 
 
 def find_keys(table: Table, columns: Sequence[str], times: np.ndarray) -> tuple[str, ...]:

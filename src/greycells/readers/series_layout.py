@@ -23,6 +23,7 @@ class SeriesOptions:
     date: Sequence[str] = ()
     series: Sequence[str] = ()
     known: Sequence[str] = ()
+    static: Sequence[str] = ()
     missing: Sequence[str] = ()
     every: str | None = None
     aggregate: Aggregate | None = None
@@ -42,6 +43,7 @@ class Layout(Struct, frozen=True):
 
     known:         the columns known in advance, with an indicator such as "promo=flyer" for each
                    category of a column of text but its first
+    static:        the categories of each column that has one for a whole series
     date, counter: the columns that spell the time, or the one that numbers the steps
     series:        the columns that together name a row's series
     across:        whether the dates were the header, with a series in each row
@@ -53,6 +55,7 @@ class Layout(Struct, frozen=True):
     inputs: tuple[str, ...] = ()
     known: tuple[str, ...] = ()
     categories: dict[str, tuple[str, ...]] = {}  # noqa: RUF012, since msgspec copies it
+    static: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     date: tuple[str, ...] = ()
     counter: str | None = None
     series: tuple[str, ...] = ()

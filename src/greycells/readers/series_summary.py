@@ -42,6 +42,7 @@ def _roles(layout: Layout) -> str:
         "Forecasting": layout.targets,
         "Also reading": layout.inputs,
         "Known in advance:": layout.known,
+        "Static categories:": tuple(layout.static),
         "The time is in": () if layout.across else layout.time,
         "The series are named in": layout.series,
     }

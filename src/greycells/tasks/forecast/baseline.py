@@ -41,6 +41,10 @@ class Structure(Struct, frozen=True):
     lags: tuple[Annotated[int, Meta(ge=1, le=LONGEST_LAG + 1)], ...]
     level_span: Count  # residuals return to their mean over so many latest rows; with 0, to zero
 
+    @classmethod
+    def plain(cls, seasons: int) -> Structure:
+        return cls(1.0, False, False, (0,) * seasons, (), 0)
+
     @property
     def order(self) -> int:
         """How many steps the autoregression looks back."""
@@ -78,6 +82,11 @@ class Baseline:
         fields = to_plain(self)
         lists = {"coefficients": self.coefficients, "memory": fields.pop("ar_weights")}
         return {**fields, **{name: array.tolist() for name, array in lists.items()}}
+
+    @property
+    def transformed_zero(self) -> float:
+        """Only a positive series has a power, which keeps its forecasts positive."""
+        return -self.centre / self.scale if self.structure.power == 1 else -np.inf
 
     def transformed(self, values: Array) -> Array:
         return _box_cox(
@@ -125,6 +134,21 @@ def fit(column: Column, structure: Structure, nonnegative: bool = False) -> Base
     return dataclasses.replace(
         draft, ar_weights=-polynomial[1:], noise=variance**0.5, nonnegative=nonnegative
     )
+
+
+def fit_known(column: Column, structure: Structure, nonnegative: bool) -> Baseline:
+    """For exponential smoothing to go on from: a path of the known columns' effects alone.
+
+    They are measured beside the structure's trend and seasons. Zero stays zero.
+    """
+    values, known = column.values[~np.isnan(column.values)], column.known.shape[1]
+    scale = float((abs(values[0]) if is_constant(values) else values.std()) or 1.0)
+    coefficients = np.zeros(1 + known)
+    if known:
+        whole, _ = fit_path(column.rows(slice(-MOST_ROWS, None)), replace(structure, power=1.0))
+        coefficients[1:] = whole.coefficients[-known:] * whole.scale / scale
+    plain, origin = Structure.plain(len(structure.harmonics)), int(column.steps[0])
+    return Baseline(plain, origin, 0.0, scale, -1e300, coefficients, np.zeros(1), 1.0, nonnegative)
 
 
 def fit_path(column: Column, structure: Structure) -> tuple[Baseline, Array]:

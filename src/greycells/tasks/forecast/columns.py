@@ -13,6 +13,8 @@ from greycells.readers.series import Series
 from greycells.readers.series_layout import Layout
 from greycells.tasks.supervised.scaling import is_constant
 
+LARGE_COUNT = 50
+
 logger = logging.getLogger("greycells")
 
 
@@ -50,6 +52,30 @@ def selected(all_series: Sequence[Series], layout: Layout, wanted: Layout) -> li
         return list(all_series)
     places = [layout.columns.index(name) for name in wanted.columns]
     return [replace(series, values=series.values[:, places]) for series in all_series]
+
+
+def count_targets(layout: Layout, all_series: Sequence[Series]) -> tuple[str, ...]:
+    """Those that hold whole numbers from zero up, most of them small enough for that to matter."""
+    values = np.concatenate([series.values[:, : len(layout.targets)] for series in all_series])
+    present = (column[~np.isnan(column)] for column in values.T)
+    return tuple(
+        name
+        for name, own in zip(layout.targets, present, strict=True)
+        if len(own) and own.min() >= 0 and not (own % 1).any() and np.median(own) <= LARGE_COUNT
+    )
+
+
+def naive_errors(values: Array, period: int) -> Array:
+    """For each column, the mean change over one season, or over one step if it has no season."""
+    lag = period if period < len(values) else 1
+    errors = np.abs(values[lag:] - values[:-lag])
+    return np.nansum(errors, axis=0) / np.maximum(np.isfinite(errors).sum(axis=0), 1)
+
+
+def static_codes(series: Series, layout: Layout) -> Array:
+    """The number of the series' category in each static column; -1 for one that training lacked."""
+    cells = ((series.static.get(column), own) for column, own in layout.static.items())
+    return np.array([own.index(cell) if cell in own else -1 for cell, own in cells], np.int64)
 
 
 def limits(values: Array, known: int, extrapolate: bool) -> tuple[Array, Array]:

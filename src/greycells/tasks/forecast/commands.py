@@ -1,13 +1,15 @@
 """The forecaster on the command line: its files, its options and its answers."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
+from greycells.errors import InputError
 from greycells.tasks.commands.training import Training, with_training_options
 from greycells.terminal import options
 from greycells.terminal.options import file, option
-from greycells.terminal.output import as_json
+from greycells.terminal.output import as_json, print_fields, print_table
 from greycells.terminal.requests import EvaluateRequest, PredictRequest
 
 
@@ -29,6 +31,9 @@ def train(
     ] = None,
     known: Annotated[
         list[str] | None, option("A covariate whose future is known, such as a price.", "COLUMN")
+    ] = None,
+    static: Annotated[
+        list[str] | None, option("A category of each whole series, such as a region.", "COLUMN")
     ] = None,
     missing: Annotated[
         list[str] | None, option("Another spelling of a missing value.", "VALUE")
@@ -64,8 +69,6 @@ def predict(
     quantile: list[float] | None = None,
     plot: Path | None = None,
 ) -> Iterator[str]:
-    import pandas as pd
-
     from greycells.readers.tables import read_table
     from greycells.terminal.spreadsheets import csv_text
 
@@ -75,24 +78,56 @@ def predict(
     asked = {"quantiles": quantile} if quantile else {}
     if plot:
         model.plot(plot, history, **asked)
-    frame, calendar = model.predict(history, **asked), model.layout.calendar
-    header = list(frame.columns)
-    if model.layout.date:
-        frame[header[0]] = calendar.written(pd.Index(frame[header[0]]))
-    rows = [
-        [float(f"{v:.12g}") if isinstance(v, float) else v for v in row]
-        for row in frame.itertuples(index=False)
-    ]
+    header, *rows = _cells(model.predict(history, **asked), model)
     if request.json:
         yield from (as_json(dict(zip(header, row, strict=True))) + "\n" for row in rows)
     else:
         yield csv_text([header, *rows])
 
 
-def evaluate(model: Any, request: EvaluateRequest, sheet: str | None = None) -> Any:
+def evaluate(
+    model: Any,
+    request: EvaluateRequest,
+    sheet: str | None = None,
+    backtest: Path | None = None,
+    quantile: list[float] | None = None,
+    by: list[str] | None = None,
+) -> Any:
     from greycells.readers.tables import read_table
+    from greycells.storage.atomic import write_atomically
+    from greycells.terminal.spreadsheets import csv_text
 
-    return model.evaluate(read_table(request.path, encoding=request.encoding, sheet=sheet))
+    if quantile and not backtest:
+        raise InputError("--quantile chooses the columns of --backtest. Add --backtest FILE.")
+    table = read_table(request.path, encoding=request.encoding, sheet=sheet)
+    scores = model.evaluate(table, by=by)
+    if backtest:
+        rows = model.backtest(table, **({"quantiles": quantile} if quantile else {}))
+        write_atomically(backtest, csv_text(_cells(rows, model)).encode())
+    if request.json:
+        return scores
+    breakdowns = {name: scores.pop(f"by_{name}") for name in dict.fromkeys(by or ())}
+    print_fields(scores)
+    for name, parts in breakdowns.items():
+        header = [name, *(key.replace("_", " ") for key in next(iter(parts.values())))]
+        print()
+        print_table(header, [[part, *own.values()] for part, own in parts.items()])
+    return None
+
+
+def _cells(frame: Any, model: Any) -> Iterator[list[Any]]:
+    """The header and then the rows, with times as the calendar writes them and NaN as a blank."""
+    import pandas as pd
+
+    for name in frame.select_dtypes(["datetime", "datetimetz"]):
+        frame[name] = model.layout.calendar.written(pd.Index(frame[name]))
+    yield list(frame.columns)
+    for row in frame.itertuples(index=False):
+        yield [_rounded(cell) if isinstance(cell, float) else cell for cell in row]
+
+
+def _rounded(value: float) -> float | None:
+    return None if math.isnan(value) else float(f"{value:.12g}")
 
 
 def read_inspected(model: Any, path: Path, encoding: str | None, sheet: str | None = None) -> Any:

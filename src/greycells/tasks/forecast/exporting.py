@@ -9,7 +9,7 @@ import numpy as np
 
 from greycells.exports.exportable import Exportable
 from greycells.exports.feeding import Feed
-from greycells.tasks.forecast.calibration import LEVELS
+from greycells.tasks.forecast.distribution import LEVELS, SHARES
 from greycells.tasks.forecast.model import Forecaster
 from greycells.tasks.forecast.panel import Panel
 
@@ -54,8 +54,13 @@ def _outputs(panel: Panel, writer: Writer) -> None:
     values = onnx("Add", onnx("Mul", values, scale), centre)
     if not panel.rules.allow_negative:
         values = onnx("Max", values, given("minimum", 1))
+    mean = onnx("MatMul", onnx.part(values, 2, 1), SHARES)
+    if panel.design.counts:
+        is_count = onnx("Greater", given("counts", 1), np.array(0.0))
+        values = onnx("Where", is_count, onnx("Round", values), values)
     onnx.output("outputs", onnx("Gather", values, 0, axis=2), ["batch", horizon], np.float64)
     onnx.output("quantiles", onnx.part(values, 2, 1), ["batch", horizon, len(LEVELS)], np.float64)
+    onnx.output("mean", mean, ["batch", horizon], np.float64)
 
 
 def _untransformed(onnx: Builder, values: str, power: str) -> str:
@@ -71,13 +76,18 @@ def _untransformed(onnx: Builder, values: str, power: str) -> str:
 def feed(model: Forecaster, history: Any) -> Feed:
     """A row for each target of each series."""
     windows = model.coming_windows(history)[1]
-    which = np.arange(len(windows.rows))
+    which = windows.every
     batch, baselines = windows.take(which), [track.baseline for track in windows.tracks]
     transforms = [(own.structure.power, own.scale, own.centre) for own in baselines]
-    return {
+    inputs = {
         "x": batch.segments.reshape(len(which), batch.sequences.steps, -1),
         "line": batch.line,
-        "baseline": windows.baselines(which),
-        "spreads": windows.spreads(which),
-        "units": np.column_stack([windows.units, transforms]),
-    } | ({} if model.panel_.rules.allow_negative else {"minimum": windows.minima(which)[:, None]})
+        "baseline": batch.projection.medians,
+        "spreads": batch.projection.spreads.astype(np.float64),
+        "units": np.column_stack([batch.projection.units, transforms]),
+    }
+    if not model.panel_.rules.allow_negative:
+        inputs["minimum"] = windows.minima(which)[:, None]
+    if model.panel_.design.counts:
+        inputs["counts"] = windows.counts[windows.owners, None].astype(np.float64)
+    return inputs

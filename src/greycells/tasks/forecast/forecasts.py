@@ -23,28 +23,14 @@ class Forecasts:
     layout: Layout
     series: Sequence[Series]
     levels: Array  # of the quantiles
-    values: Array  # (series, targets, horizon, 1 + levels): each forecast, then its quantiles
+    values: Array  # (series, targets, horizon, 2 + levels): the median, the mean and the quantiles
 
     def frame(self) -> pd.DataFrame:
-        layout, horizon = self.layout, self.values.shape[2]
-        ends = np.array([series.start + observed(series, layout) for series in self.series])
-        steps = (ends[:, None] + np.arange(horizon)).ravel()
-        calendar = self.series[0].calendar or layout.calendar
-        columns: dict[str, Any] = {self._time_name(): calendar.index(steps)}
-        if layout.series:
-            keys = np.array([key_cells(str(series.name), layout) for series in self.series], object)
-            columns |= dict(zip(layout.series, keys.repeat(horizon, axis=0).T, strict=True))
-        for target, name in enumerate(layout.targets):
-            columns[name] = self.values[:, target, :, 0].ravel()
-        for target, name in enumerate(layout.targets):
-            for place, level in enumerate(self.levels, 1):
-                if (label := f"{name}_q{100 * level:g}") in columns:
-                    raise InputError(
-                        f"{label!r} names both a column and a quantile of {name!r}. "
-                        "Ask for other quantiles, or rename that column."
-                    )
-                columns[label] = self.values[:, target, :, place].ravel()
-        return pd.DataFrame(columns)
+        horizon, every = self.values.shape[2], np.arange(len(self.series))
+        ends = np.array([series.start + observed(series, self.layout) for series in self.series])
+        table = ForecastTable(self.layout, self.series, every, ends, horizon)
+        table.add_forecasts(self.levels, self.values)
+        return table.frame()
 
     def svg(self) -> str:
         return chart.chart(list(islice(self._panels(), MOST_PLOTTED)), self.layout.calendar.iso)
@@ -59,13 +45,56 @@ class Forecasts:
                     first=series.start + first,
                     history=series.values[first:rows, target],
                     forecast=own[:, 0],
-                    low=own.min(axis=1),
-                    high=own.max(axis=1),
+                    low=np.delete(own, 1, axis=1).min(axis=1),
+                    high=np.delete(own, 1, axis=1).max(axis=1),
                 )
 
-    def _time_name(self) -> str:
-        layout = self.layout
+
+class ForecastTable:
+    """A row for each step of each forecast, which begins with its time and its series.
+
+    A forecast is of the series at one of the `places`, and `starts` has its first step.
+    """
+
+    def __init__(
+        self, layout: Layout, series: Sequence[Series], places: Array, starts: Array, horizon: int
+    ) -> None:
+        self._layout, self._calendar = layout, series[0].calendar or layout.calendar
+        self._columns: dict[str, Any] = {}
         name = layout.time[0] if len(layout.time) == 1 else "date" if layout.date else "step"
-        while name in (*layout.series, *layout.targets):
+        self.add_times(name, (starts[:, None] + np.arange(horizon)).ravel())
+        if layout.series:
+            keys = np.array([key_cells(str(own.name), layout) for own in series], object)
+            cells = keys[places].repeat(horizon, axis=0).T
+            self._columns |= dict(zip(layout.series, cells, strict=True))
+
+    def add(self, name: str, values: Any) -> None:
+        """A column of the table's own, whose name gives way to the user's."""
+        while name in (*self._layout.series, *self._layout.targets, *self._columns):
             name += "_"
-        return name
+        self._columns[name] = values
+
+    def add_times(self, name: str, steps: Array) -> None:
+        self.add(name, self._calendar.index(steps))
+
+    def add_for_targets(self, suffix: str, values: Array) -> None:
+        """From (forecasts, targets, horizon)."""
+        for target, name in enumerate(self._layout.targets):
+            self.add(f"{name}_{suffix}", values[:, target].ravel())
+
+    def add_forecasts(self, levels: Array, values: Array) -> None:
+        """From (forecasts, targets, horizon, 2 + levels)."""
+        for target, name in enumerate(self._layout.targets):
+            self._columns[name] = values[:, target, :, 0].ravel()
+        for target, name in enumerate(self._layout.targets):
+            for place, level in enumerate(levels, 2):
+                if (label := f"{name}_q{100 * level:g}") in self._columns:
+                    raise InputError(
+                        f"{label!r} names both a column and a quantile of {name!r}. "
+                        "Ask for other quantiles, or rename that column."
+                    )
+                self._columns[label] = values[:, target, :, place].ravel()
+        self.add_for_targets("mean", values[..., 1])
+
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self._columns)

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, fields
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self, Unpack
 
@@ -15,33 +14,35 @@ import pandas as pd
 from msgspec.structs import replace
 
 from greycells.backends.protocol import Array
-from greycells.checks import number, whole_number
+from greycells.checks import number, one_of, whole_number
 from greycells.errors import InputError, spelled
 from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph
 from greycells.networks.tape import Tensor
+from greycells.readers.names import listed
 from greycells.readers.series import Series, read_series, reread_series
 from greycells.readers.series_layout import Layout, SeriesOptions
 from greycells.readers.series_summary import summary
 from greycells.readers.series_times import step_at
 from greycells.readers.tables import Table
 from greycells.storage.atomic import write_atomically
-from greycells.tasks.finite import require_finite
-from greycells.tasks.forecast import network, validation
-from greycells.tasks.forecast.backtest import backtest, later_windows
-from greycells.tasks.forecast.calibration import Calibration, calibrate, offsets
+from greycells.tasks.forecast import backtest, network, validation
+from greycells.tasks.forecast.calibration import Calibration, calibrate
 from greycells.tasks.forecast.columns import (
     constant_columns,
+    count_targets,
     observed,
     selected,
     without_constants,
 )
+from greycells.tasks.forecast.decoding import Distributions
 from greycells.tasks.forecast.forecasts import Forecasts
 from greycells.tasks.forecast.known import note_blank_known, require_known
 from greycells.tasks.forecast.panel import Panel, Placed, called
 from greycells.tasks.forecast.schema import Rules, Schema
 from greycells.tasks.forecast.stream import ForecastStream
-from greycells.tasks.forecast.windows import LONGEST_HORIZON, Which, Windows
+from greycells.tasks.forecast.study import study
+from greycells.tasks.forecast.windows import LONGEST_HORIZON, Windows
 from greycells.tasks.summary import counted
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.task import Supervised
@@ -50,7 +51,7 @@ from greycells.training.ensemble import Batch, Ensemble, Examples, ExamplesObjec
 from greycells.training.estimator import RunOptions
 from greycells.training.validation import Validation
 
-QUANTILES = (0.1, 0.9)
+QUANTILES = backtest.INTERVAL
 
 logger = logging.getLogger("greycells")
 
@@ -81,6 +82,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
     date:    the column or columns that hold the time; by default inferred, or the index
     series:  the column or columns that say which series a row belongs to
     known:   columns whose future values are known, and given in rows with blank targets
+    static:  columns that hold one category for each series, such as a shop's region
     missing: spellings of a missing value beside the usual ones, such as "-999"
     every, aggregate: combine rows into steps, as in every="month", aggregate="sum"
     day_first: whether 03/04/2020 is in April, where no row settles that
@@ -99,6 +101,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
     date: str | Sequence[str] | None = None
     series: str | Sequence[str] | None = None
     known: str | Sequence[str] | None = None
+    static: str | Sequence[str] | None = None
     missing: str | Sequence[str] | None = None
     every: str | None = None
     aggregate: str | None = None
@@ -113,10 +116,10 @@ class Forecaster(Supervised[_Data, Schema, None]):
     def fit(
         self, frame: Any, y: None = None, *, valid: Any = None, **options: Unpack[RunOptions]
     ) -> Self:
-        """`valid` is later rows to validate on, in place of each series' last fifth."""
+        """`valid` is later rows to validate on, in place of a part of `frame`."""
         self.check()
         given = {f.name: getattr(self, f.name) for f in fields(SeriesOptions)}
-        lists = "target", "date", "series", "known", "missing"
+        lists = "target", "date", "series", "known", "static", "missing"
         given |= {name: _names(given[name]) for name in lists}
         data = _Data(_table(frame), SeriesOptions(**given), bool(options.get("resume")))
         return self._fit(data, None if valid is None else _Data(_table(valid)), options)
@@ -124,8 +127,8 @@ class Forecaster(Supervised[_Data, Schema, None]):
     def predict(self, history: Any = None, quantiles: Sequence[float] = QUANTILES) -> pd.DataFrame:
         """The steps after the training data, or after `history`.
 
-        The columns are the date, the series if there are several, each target, and then each
-        target's quantiles, such as "load_q10".
+        The columns are the date, the series if there are several, each target's median, its
+        quantiles, such as "load_q10", and its mean, such as "load_mean".
         """
         return self._coming(history, quantiles).frame()
 
@@ -134,9 +137,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
         self._require_fitted()
         fitted = copy(self)  # so that a later fit does not reach the stream
         return ForecastStream(
-            fitted.panel_,
-            lambda windows, which: fitted._forecasts(windows, np.empty(0), which),
-            series,
+            fitted.panel_, lambda own: fitted._distributions(own).medians(), series
         )
 
     def plot(
@@ -147,22 +148,31 @@ class Forecaster(Supervised[_Data, Schema, None]):
             raise InputError(f"Cannot draw {path}: a plot is .svg or .html. Choose such a name.")
         write_atomically(path, self._coming(history, quantiles).svg().encode())
 
-    def evaluate(self, frame: Any, after: Any = None) -> dict[str, Any]:
+    def evaluate(
+        self, frame: Any, after: Any = None, by: str | Sequence[str] | None = None
+    ) -> dict[str, Any]:
         """A rolling backtest from every origin after the fitted rows, each seeing only its past.
 
         With `after`, a date or a row number, only what follows that is forecast.
         `naive_mae` is of repeating the last season; `coverage`, of the 80% interval.
+        `by` is "series", "distance" or both, and adds the same scores for each.
         """
-        placed, first = self._placed(frame), None if after is None else 1 + self._step_of(after)
-        windows = later_windows(self.panel_, placed, first)
-        if new := sum(record is None for _, record in placed):
-            logger.warning(
-                "Taking %d series as new, and scoring the second half. "
-                "If training saw those rows, the score is too good.",
-                new,
-            )
-        forecast = partial(self._forecasts, windows, np.array(QUANTILES))
-        return backtest(windows, self.panel_.design.naive_period, forecast)
+        for name in _names(by):
+            one_of("by", name, backtest.BREAKDOWNS)
+        windows, period = self._later_windows(frame, after), self.panel_.design.naive_period
+        return backtest.scores(windows, period, self._forecasts, _names(by))
+
+    def backtest(
+        self, frame: Any, after: Any = None, quantiles: Sequence[float] = QUANTILES
+    ) -> pd.DataFrame:
+        """The forecasts that `evaluate` scores, with a row for each step of each.
+
+        Beside the columns of `predict` are `cutoff`, the last step that the forecast saw, the
+        `distance` from it, and for a target "load", "load_actual" and "load_anomaly". An anomaly
+        is a value outside the 99% interval.
+        """
+        windows = self._later_windows(frame, after)
+        return backtest.rows(windows, self.layout, self._forecasts, _levels(quantiles))
 
     def score(self, frame: Any, y: None = None) -> float:
         return -self.evaluate(frame)["mae"]
@@ -189,11 +199,21 @@ class Forecaster(Supervised[_Data, Schema, None]):
         return [series for series, _, _ in chosen], self.panel_.windows(chosen)
 
     def _coming(self, history: Any, quantiles: Sequence[float]) -> Forecasts:
-        levels = np.array([number("A quantile", level, below=1) for level in np.ravel(quantiles)])
-        series, windows = self.coming_windows(history)
-        values = self._forecasts(windows, levels, np.arange(len(windows.rows)))
+        levels, (series, windows) = _levels(quantiles), self.coming_windows(history)
+        values = np.concatenate([self._forecasts(piece, levels) for piece in windows.pieces()])
         values = values.reshape(len(series), len(self.layout.targets), *values.shape[1:])
         return Forecasts(self.layout, series, levels, values)
+
+    def _later_windows(self, frame: Any, after: Any) -> Windows:
+        placed, first = self._placed(frame), None if after is None else 1 + self._step_of(after)
+        windows = backtest.later_windows(self.panel_, placed, first)
+        if new := sum(record is None for _, record in placed):
+            logger.warning(
+                "Taking %d series as new, and scoring the second half. "
+                "If training saw those rows, the score is too good.",
+                new,
+            )
+        return windows
 
     def _step_of(self, after: Any) -> int:
         calendar = self.layout.calendar
@@ -213,21 +233,18 @@ class Forecaster(Supervised[_Data, Schema, None]):
         note_blank_known(panel, all_series)
         return list(map(panel.placed, all_series))
 
-    def _forecasts(self, windows: Windows, levels: Array, which: Which) -> Array:
-        """(forecasts, horizon, 1 + levels): each forecast, then its quantiles."""
-        outputs = self._forward(Examples(windows), network.ANSWERS, which)
-        values = self._decode(windows, levels, which, outputs)
-        require_finite(values)
-        return values
+    def _forecasts(self, windows: Windows, levels: Array) -> Array:
+        """(forecasts, horizon, 2 + levels): the median, the mean, and then the quantiles."""
+        return self._distributions(windows).summary(levels)
 
-    def _decode(self, windows: Windows, levels: Array, which: Which, outputs: Array) -> Array:
-        departures = self.calibration_.departures
-        return windows.restored(which, offsets(outputs, windows.spreads(which), departures, levels))
+    def _distributions(self, windows: Windows) -> Distributions:
+        outputs = self._forward(Examples(windows), network.ANSWERS)
+        return Distributions(windows, outputs, self.calibration_.departures)
 
     def _study(self, data: _Data) -> Schema:
         layout = without_constants(*data.settle(), named=bool(_names(self.target)))
         all_series = data.series(layout)
-        panel = Panel.study(layout, all_series, int(self.horizon or 0), self._rules())
+        panel = study(layout, all_series, int(self.horizon or 0), self._rules())
         return panel.fitted(all_series)
 
     def _adapted(self, schema: Schema, data: _Data) -> Schema:
@@ -235,8 +252,10 @@ class Forecaster(Supervised[_Data, Schema, None]):
         if data.resumes and self.init is None:  # its layout will refuse a table that does not fit
             return schema
         layout = _like(schema.design.layout, *data.settle())
-        design = replace(schema.design, layout=layout, rules=self._rules())
-        return Panel(design).fitted(data.series(layout))
+        all_series = data.series(layout)
+        counts = count_targets(layout, all_series)
+        design = replace(schema.design, layout=layout, rules=self._rules(), counts=counts)
+        return Panel(design).fitted(all_series)
 
     def _rules(self) -> Rules:
         return Rules(allow_negative=bool(self.allow_negative))
@@ -253,14 +272,13 @@ class Forecaster(Supervised[_Data, Schema, None]):
         all_series = data.series(panel.layout)
         note_blank_known(panel, all_series)
         if data.options is None:
-            windows = later_windows(panel, list(map(panel.placed, all_series)))
+            windows = backtest.later_windows(panel, list(map(panel.placed, all_series)))
             return Examples(windows)
         for series in all_series:
             if series.name not in panel.records:
                 raise InputError(f"The checkpoint lacks the series {series.name!r}. Train afresh.")
             rows = observed(series, panel.layout)
-            first = min(panel.framing.lookback, rows // 4) + 1
-            origins = np.arange(first, rows - panel.framing.horizon + 1)
+            origins = validation.training_origins(panel, rows, len(all_series))
             chosen.append((series, panel.records[series.name], origins))
         windows = panel.windows(chosen)
         return Examples(windows)
@@ -272,6 +290,9 @@ class Forecaster(Supervised[_Data, Schema, None]):
             f"{counted(len(examples), 'window')}, each with {panel.framing.lookback:,} steps of "
             f"history and {panel.framing.horizon:,} to forecast."
         ]
+        lines.append(f"The network corrects a baseline: {_baseline_name(panel)}.")
+        if counts := panel.design.counts:
+            lines.append(f"Taking {listed(counts)} as counts, whose quantiles are whole numbers.")
         if any(own.nonnegative for record in records for own in record.baselines):
             lines.append(
                 "A series that was never negative gets no negative forecast. "
@@ -280,10 +301,14 @@ class Forecaster(Supervised[_Data, Schema, None]):
         return lines
 
     def _defaults(self, examples: Examples) -> Hyperparameters:
+        framing, batch_size = self.panel_.framing, int(np.clip(len(examples) // 64, 16, 128))
+        if framing.window and len(self.panel_.records) >= validation.MANY_SERIES:
+            # Windows of different series repeat each other less, so they need less dropout.
+            units, passes = (64, 2.5) if framing.lookback >= 100 else (32, 1.5)
+            return Hyperparameters(units, 1, 1, 0.1, batch_size, 0.005, 0.1, passes, members=3)
         units = 32 * int(np.clip(round(np.log10(len(examples)) - 2), 1, 4))
-        batch_size = int(np.clip(len(examples) // 64, 16, 128))
         # The forecasts of a long horizon overlap, so one pass already repeats every value.
-        passes = max(1, 8 / self.panel_.framing.horizon**0.5)
+        passes = max(1, 8 / framing.horizon**0.5)
         return Hyperparameters(units, 1, 1, 0.4, batch_size, 0.002, 0.1, passes, members=3)
 
     def _graph(self) -> Graph:
@@ -312,31 +337,27 @@ class Forecaster(Supervised[_Data, Schema, None]):
             unseen = validation.refitted(panel, examples.inputs, later)
         else:
             share, later, unseen = np.arange(len(examples)), np.arange(len(valid)), valid.inputs
+        self._evidence = validation.evidence(valid.inputs, later)
         period = panel.design.naive_period
         self._naive = validation.NaiveComparison(unseen, period) if unseen else None
-        self._independent = 1 + len(later) / horizon
-        held_out = HeldOut(valid, [validation.sample(later, horizon)], examples)
+        sample = valid.inputs.subset(validation.sample(later, horizon))
+        self._truth = sample.truth(sample.every, sample.projection(sample.every))
+        held_out = HeldOut(Examples(sample), [sample.every], examples)
         shares = [share] * self.hyperparameters_.members
         ensemble, validate = self._ensemble(learner), self._validator(learner, held_out)
         return ExamplesObjective(ensemble, examples, shares, self.hyperparameters_, validate)
 
     def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
-        examples, (which,) = held_out.examples, held_out.which
-        residuals = np.concatenate(
-            [examples.inputs.take(piece).residuals for piece in examples.pieces(which)]
-        )
-        if np.isnan(residuals).all():
+        if np.isnan(self._truth.residuals).all():
             return Validation(0.0)
-        outputs = ensemble.values(examples, [network.MEAN], which)
-        spreads = examples.inputs.spreads(which)
-        calibration, loss = calibrate(outputs, residuals, spreads, self._independent)
+        outputs = ensemble.values(held_out.examples, [network.MEAN])
+        calibration, loss = calibrate(outputs, self._truth, self._evidence)
         ensemble.calibrate(**calibration._asdict())
         if self._naive is None:
             return Validation(loss)
-        windows, which = self._naive.windows, self._naive.which
-        outputs = ensemble.values(Examples(windows), network.ANSWERS, which)
-        forecasts = self._decode(windows, np.empty(0), which, outputs)[..., 0]
-        return Validation(loss, self._naive.of(forecasts))
+        outputs = ensemble.values(Examples(self._naive.windows), network.ANSWERS)
+        distributions = Distributions(self._naive.windows, outputs, calibration.departures)
+        return Validation(loss, self._naive.of(distributions.at(np.zeros(1))[..., 0]))
 
     def _facts(self) -> dict[str, Any]:
         panel, layout = self.panel_, self.panel_.layout
@@ -346,6 +367,10 @@ class Forecaster(Supervised[_Data, Schema, None]):
             "targets": list(layout.targets),
             "inputs": list(layout.inputs),
             "known_ahead": list(layout.known),
+            "static": list(layout.static),
+            "counts": list(panel.design.counts),
+            "point_forecast": "median",
+            "network_corrects": _baseline_name(panel),
             "step": layout.calendar.description,
             "series_count": len(panel.records),
             "history_read": panel.framing.lookback,
@@ -362,7 +387,17 @@ def _like(model: Layout, layout: Layout, all_series: list[Series]) -> Layout:
     same = (shared, layout.calendar.grid) == (model.columns, model.calendar.grid)
     if not (same and set(extra) <= set(constant_columns(layout, all_series))):
         raise InputError("The init model has other columns or another step than this data.")
-    return replace(layout, targets=model.targets, inputs=model.inputs, known=model.known)
+    return replace(
+        layout, targets=model.targets, inputs=model.inputs, known=model.known, static=model.static
+    )
+
+
+def _baseline_name(panel: Panel) -> str:
+    return "exponential smoothing" if panel.framing.window else "a linear regression"
+
+
+def _levels(quantiles: Sequence[float]) -> Array:
+    return np.array([number("A quantile", level, below=1) for level in np.ravel(quantiles)])
 
 
 def _table(frame: Any) -> Table:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from greycells.graph.node import Node
-from greycells.graph.operations import exp, maximum, minimum, stop_gradient
+from greycells.graph.operations import exp, maximum, minimum, sigmoid, softplus
 from greycells.layers.parameters import Parameters
 from greycells.networks import operations as ops
 from greycells.networks.builder import applied
@@ -17,8 +17,9 @@ from greycells.networks.tracing import trace
 from greycells.networks.types import SEQUENCE, SHARED, Type
 from greycells.storage.structs import require
 from greycells.tasks.body import Body, task_dropout
-from greycells.tasks.forecast.calibration import LARGEST_LOG_SCALE, LEVELS, NORMAL, Calibration
-from greycells.tasks.forecast.windows import Framing
+from greycells.tasks.forecast.calibration import LARGEST_LOG_SCALE, Calibration
+from greycells.tasks.forecast.distribution import LEVELS, LOGISTIC, NORMAL
+from greycells.tasks.forecast.windows import Framing, Truth
 from greycells.tasks.interface import require_interface
 from greycells.tasks.supervised import network as shared
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
@@ -123,9 +124,9 @@ def feed(batch: Batch) -> dict[str, Tensor]:
     taken = windows.take(batch.which)
     rows = {"line": taken.line}
     if batch.rng:
-        present = ~np.isnan(taken.residuals)
-        rows["residuals"] = np.where(present, taken.residuals, 0)
-        rows["spreads"] = windows.spreads(batch.which)
+        truth = windows.truth(batch.which, taken.projection)
+        present = ~np.isnan(truth.residuals)
+        rows |= truth._replace(residuals=np.where(present, truth.residuals, 0))._asdict()
         rows["weights"] = present * np.float32(present.size / max(present.sum(), 1))
     steps, dtype = batch.steps(taken.sequences), batch.backend.dtype
     each = steps.each()
@@ -134,24 +135,24 @@ def feed(batch: Batch) -> dict[str, Tensor]:
 
 
 def loss(horizon: int) -> Loss:
-    """Huber's loss for the corrections; for the log scales, how well they foretell the errors.
+    """The CRPS of a censored logistic distribution, as `distribution.crps` has it.
 
-    The second part adds to the gradient alone, so the loss that is reported is the first.
     `weights` are zero where the truth is missing, and their mean is 1.
     """
 
     def terms(
-        p: NetworkParameters, outputs: Node, residuals: Node, spreads: Node, weights: Node
+        p: NetworkParameters,
+        outputs: Node,
+        residuals: Node,
+        floors: Node,
+        spreads: Node,
+        weights: Node,
     ) -> Node:
-        errors, log_scales = outputs[:horizon] - residuals, outputs[horizon:]
-        bounded = _clip(errors, 1)
-        huber = bounded * (2 * errors - bounded)
-        # The slope of Laplace's negative log likelihood, s + |error| / exp(s), short of outliers.
-        # A normal error's standard deviation is 1.25 times its mean size.
-        relative = 1.25 * abs(errors) / spreads * exp(-_clip(log_scales, 9))
-        slope = stop_gradient(1 - minimum(relative, 10))
-        likelihood = slope * (log_scales - stop_gradient(log_scales))
-        return applied(MeanLoss(), weights * (huber + 0.2 * likelihood))
+        corrections, log_scales = outputs[:horizon], _clip(outputs[horizon:], 9)
+        scales = LOGISTIC * spreads * exp(log_scales)
+        z, low = (residuals - corrections) / scales, (floors - corrections) / scales
+        crps = scales * (softplus(z) + softplus(-z) - 1 - softplus(low) + sigmoid(low))
+        return applied(MeanLoss(), weights * crps)
 
     row = ops.Input(horizon, axis=SEQUENCE.name)
-    return Loss(terms, dict.fromkeys(("residuals", "spreads", "weights"), row), lambda batch: {})
+    return Loss(terms, dict.fromkeys((*Truth._fields, "weights"), row), lambda batch: {})

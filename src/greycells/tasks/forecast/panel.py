@@ -14,15 +14,15 @@ from greycells.errors import InputError
 from greycells.readers.series import Series
 from greycells.readers.series_layout import Layout
 from greycells.storage.structs import to_plain
-from greycells.tasks.forecast import baseline, selection
+from greycells.tasks.forecast import baseline
 from greycells.tasks.forecast.baseline import Column, Structure, forward_filled
-from greycells.tasks.forecast.columns import limits, observed
-from greycells.tasks.forecast.schema import Design, Record, Records, Rules, Schema
-from greycells.tasks.forecast.windows import WILDEST, Framing, Track, Which, Windows
+from greycells.tasks.forecast.columns import limits, naive_errors, observed, static_codes
+from greycells.tasks.forecast.projections import RegressionWindows, SmoothingWindows
+from greycells.tasks.forecast.schema import Design, Record, Records, Schema
+from greycells.tasks.forecast.windows import WILDEST, Track, Which, Windows
 from greycells.tasks.supervised.scaling import Scaling
 
 FEWEST_ROWS = 12
-MOST_SAMPLED = 12  # series, to choose the structures on
 LARGEST = 1e100  # so that sums of squares stay finite
 
 Items = TypeVar("Items", list[Any], Which)
@@ -45,49 +45,28 @@ class Panel:
     def from_schema(cls, schema: Schema) -> Panel:
         return cls(schema.design, schema.records.unpack(schema.design.layout))
 
-    @classmethod
-    def study(
-        cls, layout: Layout, all_series: Sequence[Series], horizon: int, rules: Rules
-    ) -> Panel:
-        """Choose the framing, the seasons and each target's structure. No series is fitted yet."""
-        lengths = [observed(series, layout) for series in all_series]
-        rows = max(lengths)
-        if rows < (needed := max(FEWEST_ROWS, 2 * horizon + 4)):
-            raise InputError(
-                f"The history has {rows:,} steps, and a horizon of {horizon:,} needs at "
-                f"least {needed:,}. Give more history, or choose a shorter horizon."
-            )
-        for series in all_series:
-            _require_values(series, series.values, layout)
-        longest = all_series[lengths.index(rows)]
-        period = None if layout.date else selection.strongest_period(longest.values[:, 0])
-        # A season that comes round less than twice is only a way to memorise.
-        seasons = [period] if period else [s for s in layout.calendar.seasons if 2 * s <= rows]
-        framing = Framing.for_rows(horizon, int(np.median(lengths)))
-        draft = cls(Design(layout, framing, rules, seasons, rows, structures=[]))
-
-        ample = [(s, n) for s, n in zip(all_series, lengths, strict=True) if 2 * n >= rows]
-        sample = [draft._fitted_columns(*pair)[1] for pair in thinned(ample, MOST_SAMPLED)]
-        structures = [selection.choose(own, seasons, horizon) for own in zip(*sample, strict=True)]
-        return cls(replace(draft.design, structures=structures))
-
     def fitted(self, all_series: Sequence[Series]) -> Schema:
         records = [self.record(series, observed(series, self.layout)) for series in all_series]
         return Schema(self.design, Records.pack(records))
 
     def record(self, series: Series, rows: int) -> Record:
         """All that is learned from a series' first rows."""
-        _require_values(series, series.values[:rows], self.layout)
-        (centre, spread, low, high), columns = self._fitted_columns(series, rows)
-        baselines = []
+        require_values(series, series.values[:rows], self.layout)
+        (centre, spread, low, high), columns = self.fitted_columns(series, rows)
+        fit, baselines = baseline.fit_known if self.framing.window else baseline.fit, []
         for target, column in enumerate(columns):
             signed = self.rules.allow_negative or (series.values[:rows, target] < 0).any()
-            baselines.append(baseline.fit(column, self._structure(target, rows), not signed))
+            baselines.append(fit(column, self._structure(target, rows), not signed))
         lags = max(own.structure.order for own in baselines)
         spans = (own.structure.level_span for own in baselines)
-        first = max(0, rows - max(self.framing.lookback + lags, self.design.naive_period, *spans))
+        period, framing = self.design.naive_period, self.framing
+        first = max(0, rows - max(framing.lookback + lags, framing.window, period, *spans))
         last = Series(series.name, series.start + first, series.values[first:])
-        return Record(series.start + rows, centre, spread, low, high, baselines, last)
+        naive = naive_errors(series.values[:rows, : len(columns)], period)
+        static = static_codes(series, self.layout)
+        return Record(
+            series.start + rows, centre, spread, low, high, baselines, last, naive, static
+        )
 
     def placed(self, series: Series) -> Placed:
         """A series with its record, if it is one that training saw; and the kept rows before it.
@@ -116,10 +95,21 @@ class Panel:
             rows = max(observed(series, self.layout), int(own.max(initial=0))) + self.framing.ahead
             ranges = record.centre, record.spread, record.low, record.high
             standard, columns = self._columns(series, rows, *ranges)
-            pairs = zip(columns, record.baselines, strict=True)
-            tracks += [Track(*pair, standard[:, : self._others]) for pair in pairs]
+            sizes = map(len, self.layout.static.values())
+            static = np.concatenate(
+                [[], *(np.arange(n) == code for n, code in zip(sizes, record.static, strict=True))]
+            )
+            parts = zip(
+                self.layout.targets, columns, record.baselines, record.naive_errors, strict=True
+            )
+            others = standard[:, : self._others]
+            tracks += [
+                Track(column, fitted, others, static, name in self.design.counts, naive_error)
+                for name, column, fitted, naive_error in parts
+            ]
         origins = [own for _, _, own in chosen for _ in range(targets)]
-        return Windows(self.framing, [series for series, _, _ in chosen], tracks, origins)
+        kind = SmoothingWindows if self.framing.window else RegressionWindows
+        return kind(self.framing, [series for series, _, _ in chosen], tracks, origins)
 
     def exported(self) -> dict[str, Any]:
         """As plain JSON, for a file that is shipped: so without any row of the user's data."""
@@ -138,7 +128,10 @@ class Panel:
     def features(self) -> int:
         """How many the network reads at each of its steps."""
         targets, known, seasons = self.layout.targets, self.layout.known, self.design.seasons
-        return Windows.features(self.framing, len(targets), self._others, len(known), len(seasons))
+        static = sum(map(len, self.layout.static.values()))
+        return Windows.features(
+            self.framing, len(targets), self._others, len(known), len(seasons), static
+        )
 
     @property
     def _others(self) -> int:
@@ -159,7 +152,7 @@ class Panel:
             trend=structure.trend and rows >= FEWEST_ROWS,
         )
 
-    def _fitted_columns(self, series: Series, rows: int) -> tuple[list[Array], list[Column]]:
+    def fitted_columns(self, series: Series, rows: int) -> tuple[list[Array], list[Column]]:
         """The centre, spread and limits of a series' first rows, and its targets in those rows."""
         values = series.values[:rows]
         by = Scaling.of(values)
@@ -200,7 +193,7 @@ def thinned(items: Items, most: int) -> Items:
     return items[:: max(1, -(-len(items) // most))]
 
 
-def _require_values(series: Series, values: Array, layout: Layout) -> None:
+def require_values(series: Series, values: Array, layout: Layout) -> None:
     for column, name in zip(values.T, layout.targets, strict=False):
         if np.isnan(column).all():
             raise InputError(

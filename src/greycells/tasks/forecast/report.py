@@ -15,6 +15,7 @@ from greycells.networks.tape import Tensor
 from greycells.tasks.forecast.autoregression import Autoregressions
 from greycells.tasks.forecast.columns import observed
 from greycells.tasks.forecast.model import QUANTILES, Forecaster
+from greycells.tasks.forecast.projections import RegressionWindows, SmoothingWindows
 
 MOST_ASKED = 100  # steps of the horizon
 FEWEST_ROWS = 28  # of history, whose parts in the baseline are shown
@@ -31,25 +32,28 @@ class TaskSubject(Subject[Forecaster]):
 
     def read(self) -> tuple[Sequence[Tensor], Sequence[Labels]]:
         layout = self.model.layout
-        all_series, self.windows = self.model.coming_windows(self.given)
-        self.which = np.array([self.one_of(range(len(self.windows.rows)))])
-        place, self.target = divmod(int(self.which[0]), len(layout.targets))
+        all_series, windows = self.model.coming_windows(self.given)
+        chosen = self.one_of(range(len(windows.rows)))
+        self.windows, self.which = windows.subset(np.array([chosen])), np.zeros(1, np.int64)
+        place, self.target = divmod(chosen, len(layout.targets))
         self.series = all_series[place]
-        (self.forecast,) = self.model._forecasts(self.windows, np.array(QUANTILES), self.which)
+        (summary,) = self.model._forecasts(self.windows, np.array(QUANTILES))
+        self.forecast = np.delete(summary, 1, axis=1)  # without the mean
         self.rows, self.trust = observed(self.series, layout), self.model.info()["trust_in_network"]
-        self.baseline = self.windows.tracks[self.which[0]].baseline
+        self.baseline = self.windows.tracks[chosen].baseline
         self.ahead = spread(len(self.forecast), MOST_ASKED)
 
         framing, batch = self.windows.framing, self.windows.take(self.which)
+        self.medians, lags = batch.projection.medians, len(self.baseline.ar_weights)
         labels = [
             self._dates(np.arange(-framing.past, framing.future) * framing.segment, "segments"),
             self._dates(np.arange(-framing.lookback, framing.ahead), "single rows"),
-            self._dates(np.arange(-self._kept(max(self.windows.lags, FEWEST_ROWS)), 0), "history"),
+            self._dates(np.arange(-self._kept(max(lags, FEWEST_ROWS)), 0), "history"),
         ]
         self.notes.append(
-            f"The forecast is a linear baseline's, plus {self.trust:.0%} of a network's correction."
+            f"The forecast is the baseline's, plus {self.trust:.0%} of a network's correction."
             if self.trust
-            else "The linear baseline alone answers, since the network did not improve on it in "
+            else "The baseline alone answers, since the network did not improve on it in "
             "validation. The network's gates and gradients are shown, but play no part."
         )
         self.notes.append(
@@ -69,9 +73,23 @@ class TaskSubject(Subject[Forecaster]):
         return [Targets(self.outputs[0], "the correction", names, 0 * self.ahead, slopes)]
 
     def saliency(self) -> list[Saliency]:
-        return [self._of_baseline(), *(super().saliency() if self.trust else ())]
+        windows = self.windows
+        if isinstance(windows, SmoothingWindows):
+            of_baseline = self._of_smoothing(windows)
+        else:
+            assert isinstance(windows, RegressionWindows)
+            of_baseline = self._of_regression(windows)
+        return [of_baseline, *(super().saliency() if self.trust else ())]
 
-    def _of_baseline(self) -> Saliency:
+    def _of_smoothing(self, windows: SmoothingWindows) -> Saliency:
+        without = windows.without_each(0, len(self.labels[-1].tokens))[:, self.ahead].T
+        return self._of_rows(
+            without,
+            "The baseline is exponential smoothing. A row's saliency is how much lower its "
+            "forecast would be if that row were missing: orange raises it, and blue lowers it.",
+        )
+
+    def _of_regression(self, windows: RegressionWindows) -> Saliency:
         """It is linear in the residuals, so each row's part in a forecast is known exactly."""
         baseline, count = self.baseline, len(self.labels[-1].tokens)
         lags, span = len(baseline.ar_weights), baseline.structure.level_span
@@ -80,33 +98,43 @@ class TaskSubject(Subject[Forecaster]):
         of_level = (1 - weights.sum(axis=1, keepdims=True)) / max(span, 1)
         weights = np.pad(weights, ((0, 0), (count, 0)))[:, -count:]
         weights += of_level * (np.arange(count, 0, -1) <= span)
-        parts = weights * self._around(self.windows.residuals, count, 0)
-        whole = self.windows.baselines(self.which)[0, self.ahead, None]
+        parts = weights * self._around(windows.residuals, count, 0)
         level = f" Its level is the mean departure of the last {span:,} rows." * (span > count)
+        return self._of_rows(
+            self.medians[0, self.ahead, None] - parts,
+            "The baseline starts from the trend and seasons, which Predictions draws, and "
+            "carries on the latest departures from them. A row's saliency is how much lower the "
+            "forecast would be without its departure: orange raises it, and blue lowers it."
+            + level,
+        )
+
+    def _of_rows(self, without: Array, note: str) -> Saliency:
+        """From (steps, rows): the baseline's transformed forecast without each row."""
+        whole, baseline = self.medians[0, self.ahead, None], self.baseline
         return Saliency(
             input=len(self.labels) - 1,
             names=[f"the baseline's forecast for {day}" for day in self._dates(self.ahead).tokens],
             made_at=None,
             first=[0] * len(self.ahead),
-            sizes=baseline.restored(whole) - baseline.restored(whole - parts),
+            sizes=baseline.restored(whole) - baseline.restored(without),
             measure="change in forecast",
             signed=True,
-            note="The baseline starts from the trend and seasons, which Predictions draws, and "
-            "carries on the latest departures from them. A row's saliency is how much lower the "
-            "forecast would be without its departure: orange raises it, and blue lowers it."
-            + level,
+            note=note,
         )
 
     def predictions(self) -> dict[str, Any]:
         horizon, name = len(self.forecast), self.model.layout.targets[self.target]
         shown = min(self.rows, int(np.clip(4 * horizon, 60, MOST_STEPS)))
         windows, baseline = self.windows, self.baseline
-        path = self._around(windows.paths, self._kept(shown), horizon)
-        if baseline.structure.differenced:  # it has no level of its own
-            path = path + self._around(windows.residuals, 1, 0)
-        parts = [("trend and seasons", baseline.restored(path))]
+        parts = []
+        if isinstance(windows, RegressionWindows):
+            path = self._around(windows.paths, self._kept(shown), horizon)
+            if baseline.structure.differenced:  # it has no level of its own
+                path = path + self._around(windows.residuals, 1, 0)
+            parts.append(("trend and seasons", baseline.restored(path)))
         if self.trust:
-            parts.append(("baseline", windows.restored(self.which, np.zeros((1, 1, 1))).ravel()))
+            own = windows.restored(self.which, self.medians[..., None].copy())
+            parts.append(("baseline", own.ravel()))
         return {
             "kind": "forecast",
             "title": name if self.series.name is None else f"{self.series.name}: {name}",

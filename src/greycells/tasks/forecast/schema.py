@@ -39,6 +39,8 @@ class Record:
     high: Array
     baselines: Sequence[Baseline]  # one for each target
     last: Series  # the latest rows, to go on from
+    naive_errors: Array  # each target's mean, in the fitted rows; MASE is relative to it
+    static: Array  # the number of its category in each static column, or -1
 
 
 class Records(Struct, frozen=True):
@@ -59,6 +61,8 @@ class Records(Struct, frozen=True):
     nonnegative: np.ndarray  # (baselines,)
     coefficients: np.ndarray
     ar_weights: np.ndarray
+    naive_errors: np.ndarray  # (series, targets)
+    static: np.ndarray  # (series, static columns)
 
     @classmethod
     def pack(cls, records: Sequence[Record]) -> Records:
@@ -79,15 +83,18 @@ class Records(Struct, frozen=True):
             nonnegative=np.array([baseline.nonnegative for baseline in baselines]),
             coefficients=np.concatenate([baseline.coefficients for baseline in baselines]),
             ar_weights=np.concatenate([baseline.ar_weights for baseline in baselines]),
+            naive_errors=np.array([record.naive_errors for record in records]),
+            static=np.array([record.static for record in records], np.int64),
         )
 
     def unpack(self, layout: Layout) -> Iterator[Record]:
         baselines, row = self._baselines(len(layout.known)), 0
-        for name, steps, columns in zip(self.names, self.steps, self.columns, strict=True):
+        parts = self.names, self.steps, self.columns, self.naive_errors, self.static
+        for name, steps, columns, naive_errors, static in zip(*parts, strict=True):
             (start, end, stop), (centre, spread, low, high) = steps.tolist(), columns
             last = Series(name, start, self.last_rows[row : (row := row + stop - start)])
             own = list(islice(baselines, len(layout.targets)))
-            yield Record(end, centre, spread, low, high, own, last)
+            yield Record(end, centre, spread, low, high, own, last, naive_errors, static)
 
     def check(self, layout: Layout) -> None:
         """Every series must have a sound figure for each column, target and coefficient."""
@@ -100,6 +107,10 @@ class Records(Struct, frozen=True):
         require_array("origins", self.origins, np.int64, baselines)
         require_array("figures", self.figures, np.float64, baselines, 4)
         require_array("nonnegative", self.nonnegative, np.bool_, baselines)
+        require_array("naive_errors", self.naive_errors, np.float64, series, len(layout.targets))
+        require_array("static", self.static, np.int64, series, len(layout.static))
+        sizes = np.array(list(map(len, layout.static.values())))
+        require(((self.static >= -1) & (self.static < sizes)).all(), "a category is missing")
 
         steps = np.append(self.steps, self.origins)
         require(-LATEST_STEP <= steps.min() <= steps.max() <= LATEST_STEP, "a step is too far off")
@@ -116,7 +127,7 @@ class Records(Struct, frozen=True):
         terms, orders = sizes[ids].sum(axis=0).tolist()
         require_array("coefficients", self.coefficients, np.float64, terms)
         require_array("ar_weights", self.ar_weights, np.float64, orders)
-        for name in ("columns", "figures", "coefficients", "ar_weights"):
+        for name in ("columns", "figures", "coefficients", "ar_weights", "naive_errors"):
             require(np.isfinite(getattr(self, name)).all(), f"`{name}` must be finite")
         positive = np.append(self.columns[:, 1], self.figures[:, [1, 3]]) > 0
         require(positive.all(), "each spread, scale and noise must be positive")
@@ -142,6 +153,7 @@ class Design(Struct, frozen=True):
     seasons: list[Annotated[int, Meta(ge=1, le=2**40)]]  # their lengths, in steps
     rows: Count  # of the longest series
     structures: list[Structure]  # one for each target
+    counts: tuple[str, ...] = ()  # the targets whose medians and quantiles are whole numbers
 
     @property
     def naive_period(self) -> int:

@@ -12,7 +12,7 @@ from greycells.layers.padding import as_numbers
 from greycells.networks.streaming.stream import checked_out, refuse_where
 from greycells.readers.series import Series
 from greycells.tasks.forecast.panel import LARGEST, Panel
-from greycells.tasks.forecast.windows import Which, Windows
+from greycells.tasks.forecast.windows import Windows
 
 ROWS_AT_ONCE = 1024
 
@@ -27,7 +27,7 @@ class ForecastStream:
     _latest: Series
 
     def __init__(
-        self, panel: Panel, forecast: Callable[[Windows, Which], Array], series: str | None
+        self, panel: Panel, forecast: Callable[[Windows], Array], series: str | None
     ) -> None:
         if panel.layout.known:
             raise InputError(
@@ -57,7 +57,7 @@ class ForecastStream:
             new = rows[first : first + ROWS_AT_ONCE]
             series = Series(self.series, self._latest.start, np.vstack([self._latest.values, new]))
             windows = self._panel.windows([(series, record, kept + 1 + np.arange(len(new)))])
-            values = self._forecast(windows, np.arange(len(windows.rows)))
+            values = self._forecast(windows)
             by_target = values.reshape(-1, len(new), self._shape[0])
             out[first : first + len(new)] = by_target.transpose(1, 2, 0)
             self._latest = Series(self.series, series.start + len(new), series.values[len(new) :])

@@ -8,22 +8,59 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.tasks.forecast.backtest import SeasonalNaive
+from greycells.tasks.forecast.calibration import Evidence
 from greycells.tasks.forecast.panel import Panel, thinned
 from greycells.tasks.forecast.windows import VALUES_AT_ONCE, Which, Windows
 from greycells.training.validation import Comparison
 
 HELD_OUT = 0.2  # of each series' origins
+MANY_SERIES, HELD_OUT_SERIES = 50, 0.1
+SPAN = 4  # horizons, at the end of each series, in which its origins lie at the least
+SHORT_HISTORY = 16  # rows, with which a network gets half the trust that it seems to earn
+MOST_WINDOWS, MOST_SMOOTHED = 50_000, 2**25  # to learn from, and the values in them
 MOST_VALIDATED, MOST_COMPARED = 2_000, 300  # forecasts
 MOST_REFITTED = 100  # baselines
 
 
+def training_origins(panel: Panel, rows: int, series: int) -> Which:
+    """Those of a series with so many rows, among so many series."""
+    framing = panel.framing
+    if not framing.window:
+        return np.arange(min(framing.lookback, rows // 4) + 1, rows - framing.horizon + 1)
+    tracks = series * len(panel.layout.targets)
+    most = max(2, min(MOST_WINDOWS, MOST_SMOOTHED // framing.window) // tracks)
+    # Among many series the latest rows teach the most, even with only part of a horizon after them.
+    stop = rows if series >= MANY_SERIES else rows - framing.horizon + 1
+    origins = np.arange(max(rows // 3, 2, stop - max(most, SPAN * framing.horizon)), stop)
+    return np.sort(np.random.default_rng(rows).permutation(origins)[:most])
+
+
 def split(windows: Windows) -> tuple[Which, Which]:
-    """The forecasts to learn from, and the later ones. No horizon reaches across the gap."""
-    every = np.arange(len(windows.rows))
+    """The forecasts to learn from, and those to validate on.
+
+    Of many smoothed series, some are held out whole, so that the network learns from the latest
+    rows too. Otherwise the end of each series is, and no horizon reaches across the gap.
+    """
+    every = windows.every
+    places, series = np.unique(windows.owners // windows.targets, return_inverse=True)
+    if windows.framing.window and len(places) >= MANY_SERIES:
+        is_held = np.random.default_rng(0).permutation(len(places)) < HELD_OUT_SERIES * len(places)
+        return every[~is_held[series]], every[is_held[series]]
     held = np.ceil(HELD_OUT * np.bincount(windows.owners)[windows.owners])
     from_end = windows.owners.searchsorted(windows.owners, "right") - every
     learned = every[from_end >= held + windows.framing.horizon]
     return learned if len(learned) else every[:1], every[from_end <= held]
+
+
+def evidence(windows: Windows, later: Which) -> Evidence:
+    """How much the `later` forecasts can say.
+
+    Series share their good and bad years. A network learns those too, and other series of the same
+    years confirm it, so a short history is weak evidence for it however many series there are.
+    """
+    independent = 1 + len(later) / windows.framing.horizon
+    of_errors, rows = independent / (independent + 10), float(np.median(windows.rows[later]))
+    return Evidence(of_errors, of_errors * rows / (rows + SHORT_HISTORY))
 
 
 def sample(which: Which, horizon: int, most: int = MOST_VALIDATED) -> Which:
@@ -51,15 +88,15 @@ def refitted(panel: Panel, windows: Windows, later: Which) -> Windows | None:
 
 
 class NaiveComparison:
-    """`which` of the windows' forecasts are compared."""
+    """`windows` has the forecasts that are compared."""
 
     def __init__(self, windows: Windows, period: int) -> None:
         horizon = windows.framing.horizon
+        windows = windows.subset(sample(windows.every, horizon, MOST_COMPARED))
         self.windows, self._period = windows, period
-        self.which = sample(np.arange(len(windows.rows)), horizon, MOST_COMPARED)
-        self._truth, self._naive = SeasonalNaive(windows, period).take(self.which)
+        self._truth, self._naive = SeasonalNaive(windows, period).take(windows)
         # Forecasts that overlap share their errors, so they are one piece of evidence.
-        blocks = np.column_stack([windows.owners[self.which], windows.rows[self.which] // horizon])
+        blocks = np.column_stack([windows.owners, windows.rows // horizon])
         distinct, self._blocks = np.unique(blocks, axis=0, return_inverse=True)
         self._owners = distinct[:, 0]
 
