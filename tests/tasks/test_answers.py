@@ -79,7 +79,7 @@ def test_no_answer_is_made_of_outputs_that_are_not_finite():
 
 def test_evaluating_never_holds_a_figure_for_each_example_and_class():
     x, y = RNG.normal(size=(20_000, 16, 1)), np.arange(20_000) % 300
-    model = Classifier(**TINY).fit(x[:600], y[:600])
+    model = Classifier(reservoir_size=64, **TINY).fit(x[:600], y[:600])
     tracemalloc.start()
     result = model.evaluate(x, y)
     peak = tracemalloc.get_traced_memory()[1]

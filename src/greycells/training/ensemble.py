@@ -22,7 +22,7 @@ from greycells.graph.node import Node
 from greycells.layers.parameters import Parameter, Parameters
 from greycells.networks.executor import Executor, Key, Plan
 from greycells.networks.language import NetworkParameters
-from greycells.networks.operations import Input
+from greycells.networks.operations import Input, Recurrence
 from greycells.networks.tape import Steps, Tape, Tensor
 from greycells.training.objective import StepOutput
 from greycells.training.ranks import ALONE, Ranks, current_ranks
@@ -31,6 +31,7 @@ from greycells.training.validation import Validation
 FOLDS = 10
 MOST_HELD_OUT = 2_000  # examples, for each member
 POSITIONS = 8_192  # at a time, when predicting
+WIDE = 1_024  # units
 CHUNK = 16_384  # steps of one sequence at a time, where the network is causal
 CALIBRATION = "calibration"
 
@@ -98,10 +99,10 @@ class Examples:
         ends = np.cumsum(self.weights[which])
         return which[ends.searchsorted((np.arange(len(which)) + offset) / len(which) * ends[-1])]
 
-    def pieces(self, which: Which | None = None) -> Iterator[Which]:
+    def pieces(self, which: Which | None = None, positions: int = POSITIONS) -> Iterator[Which]:
         """In order, few enough at a time to bound the memory."""
         which = np.arange(len(self)) if which is None else which
-        piece = np.cumsum(self.lengths(which)) // POSITIONS
+        piece = np.cumsum(self.lengths(which)) // positions
         yield from np.split(which, np.flatnonzero(np.diff(piece)) + 1)
 
 
@@ -159,11 +160,18 @@ class Ensemble:
         """Values of the graph, by default its outputs, side by side."""
         which, results = np.arange(len(examples)) if which is None else which, []
         share = self.ranks.share(examples.lengths(which))
-        for piece in examples.pieces(which[share.rows]):
+        for piece in examples.pieces(which[share.rows], self._positions_at_once(wanted)):
             given = self.feed(Batch(examples, piece, self.backend))
             results.append(predicted(self.executor, wanted, given))
         own = np.concatenate(results)
         return self.ranks.concatenated(own if share.counts else own[:0])
+
+    def _positions_at_once(self, wanted: Sequence[Key] | None) -> int:
+        """Fewer for very wide recurrent layers, whose outputs then stay in the cache."""
+        graph = self.executor.graph
+        needed = graph.needed(graph.outputs if wanted is None else map(graph.value, wanted))
+        widest = max((graph.types[v].width for v, _ in graph.all(Recurrence, needed)), default=0)
+        return POSITIONS if widest < WIDE else max(1, WIDE**2 // widest)
 
     def mean_loss(self, tape: Tape, scope: str, batch: Batch) -> float:
         """One member's, which starts the tape's backward pass."""
