@@ -322,6 +322,25 @@ def test_unknown_operators_are_all_named(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("operator", "shapes"),
+    [
+        ("PRelu", [(2**20, 1), (2**20,)]),
+        ("Conv", [(1, 1, 2**20), (2**20, 1, 1)]),
+        ("Gemm", [(2**20, 1), (1, 1), (2**20,)]),
+        ("MatMul", [(2048, 2048), (2048, 2048)]),
+        ("LayerNormalization", [(2**20, 1), (2**20,)]),
+    ],
+)
+def test_folding_constants_is_bounded(operator, shapes, tmp_path):
+    names = "abc"[: len(shapes)]
+    nodes = [helper.make_node("ConstantOfShape", [f"{name}_shape"], [name]) for name in names]
+    nodes.append(helper.make_node(operator, names, ["y"]))
+    sizes = {f"{name}_shape": shape for name, shape in zip(names, shapes, strict=True)}
+    with pytest.raises(InputError, match=r"past the limit|does not fit"):
+        import_model(graph_file(tmp_path / "model.onnx", nodes, **sizes))
+
+
+@pytest.mark.parametrize(
     ("step", "message"),
     [(("Identity", ["v"]), "more than 50,000 nodes"), (("Concat", ["v", "v"]), "past the limit")],
 )

@@ -25,6 +25,7 @@ from greycells.graph.operations import (
 )
 from greycells.interop.from_onnx.calls import Call, constant, rule
 from greycells.interop.from_onnx.recurrent import ACTIVATIONS
+from greycells.interop.symbolic.functions import weight_for
 from greycells.interop.symbolic.symbol import LARGEST, Symbol, Value, apply, rearranged, tracer_of
 from greycells.networks.activations import Activation
 
@@ -143,8 +144,7 @@ def _swish(call: Call, x: Value) -> Value:
 
 @rule("PRelu")
 def _prelu(call: Call, x: Value, slope: Value) -> Value:
-    slope = x.tracer.learned(slope, "weight") if isinstance(x, Symbol) else slope
-    return _applied(lambda x, slope: if_positive(x, x, slope * x), x, slope)
+    return _applied(lambda x, slope: if_positive(x, x, slope * x), x, weight_for(x, slope))
 
 
 @rule("Clip")
@@ -198,7 +198,8 @@ def _dequantize(call: Call, x: Value, scale: Value, zero: Value = None) -> Value
         return value.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)) if value.size > 1 else value
 
     x = constant("input", x).astype(np.float32)
-    return (x if zero is None else x - spread(zero).astype(np.float32)) * spread(scale)
+    centred = x if zero is None else x - weight_for(x, spread(zero)).astype(np.float32)
+    return centred * weight_for(x, spread(scale))
 
 
 @rule("Mod")

@@ -15,6 +15,7 @@ from greycells.interop.from_onnx import arithmetic, layers, lists, signals  # no
 from greycells.interop.from_onnx.calls import RULES, Call, constant
 from greycells.interop.from_onnx.file import OnnxFile, called
 from greycells.interop.from_onnx.lengths import LengthCheck
+from greycells.interop.from_onnx.moving import MOVES
 from greycells.interop.from_onnx.recurrent import OPERATORS, RecurrentNode, check_start
 from greycells.interop.layers import at
 from greycells.interop.symbolic.functions import is_time
@@ -47,6 +48,8 @@ def unknown_operators(file: OnnxFile) -> list[str]:
 
 def called_rule(node: onnx.NodeProto, call: Call, inputs: Sequence[Value]) -> list[Value]:
     """A rule's results, each a symbol or an array."""
+    if node.op_type not in {*MOVES, "Shape", "Size"}:  # reading takes time too
+        call.budget.spend("Its input", [sum(getattr(x, "size", 0) for x in inputs) // 64])
     before = call.budget.left
     try:
         results = RULES[node.op_type](call, *inputs)
@@ -78,7 +81,7 @@ class Interpreter:
         self, graph: onnx.GraphProto, given: dict[str, Value], outer: Scope | None = None
     ) -> list[Value]:
         """The graph's outputs."""
-        self._count()
+        self._count(len(graph.initializer) + len(graph.input) + len(graph.output))
         scope: Scope = (outer or ChainMap({"": None})).new_child()
         for tensor in graph.initializer:
             if id(tensor) not in self._tensors:
@@ -87,7 +90,7 @@ class Interpreter:
         scope.update(given)
         for node in graph.node:
             with at(called(node)):
-                self._count()
+                self._count(_parts(node))
                 results = self._results(node, [_value(scope, name) for name in node.input], scope)
                 if any(node.output[len(results) :]):
                     raise InputError(f"Its output {node.output[-1]!r} cannot be honoured.")
@@ -96,8 +99,8 @@ class Interpreter:
                 )
         return [_value(scope, output.name or "?") for output in graph.output]
 
-    def _count(self) -> None:
-        self.calls, self.progress = self.calls + 1, self.progress + 2
+    def _count(self, parts: int) -> None:
+        self.calls, self.progress = self.calls + 1 + parts // 32, self.progress + 2
         if self.calls > MAX_CALLS:
             raise InputError(f"Its loops unroll into more than {MAX_CALLS:,} nodes, the limit.")
 
@@ -175,6 +178,7 @@ class Interpreter:
         return rearranged(lambda *parts: np.stack(parts, axis), *values)
 
     def _recurrent(self, node: onnx.NodeProto, scope: Scope) -> list[Value]:
+        self._count(1_000)  # its cell is traced
         layer = RecurrentNode(
             node, lambda name: None if isinstance(scope[name], Symbol) else scope[name]
         )
@@ -223,6 +227,12 @@ class Interpreter:
                 )
             if role in layer.starts and not is_symbol:
                 check_start(role, value)
+
+
+def _parts(node: onnx.NodeProto) -> int:
+    """A node with very many counts as several."""
+    parts = (1 + len(a.ints) + len(a.floats) + len(a.strings) + len(a.s) for a in node.attribute)
+    return len(node.input) + len(node.output) + sum(parts)
 
 
 def _value(scope: Scope, name: str) -> Value:

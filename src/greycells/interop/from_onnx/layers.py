@@ -16,6 +16,7 @@ from greycells.interop.symbolic.functions import (
     normalised,
     reduce,
     softmax,
+    weight_for,
 )
 from greycells.interop.symbolic.symbol import Symbol, Value, apply, rearranged, tracer_of
 from greycells.interop.symbolic.windows import Window
@@ -200,8 +201,7 @@ def _softmax(call: Call, x: Value) -> Value:
 def _scaled(x: Value, scale: Value, bias: Value, axes: int = 0) -> Value:
     """The scale and the bias are learned, and have so many `axes` after their own."""
     index = ..., *[None] * axes
-    scale = x.tracer.learned(scale, "weight") if isinstance(x, Symbol) else scale
-    return biased(x * scale[index], None if bias is None else bias[index])
+    return biased(x * weight_for(x, scale[index]), None if bias is None else bias[index])
 
 
 @rule("BatchNormalization")
@@ -209,6 +209,8 @@ def _batch_norm(call: Call, x: Value, scale: Value, bias: Value, mean: Value, va
     call.one_of("training_mode", 0)
     call.one_of("spatial", 1)
     call("momentum")
+    if not scale.shape == bias.shape == mean.shape == var.shape:
+        raise InputError("Its scale, bias, mean and variance differ in shape.")
     factor = scale / apply(sqrt, var + call("epsilon", 1e-5))
     return _scaled(x, factor, bias - mean * factor, x.ndim - 2)
 

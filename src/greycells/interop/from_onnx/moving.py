@@ -149,10 +149,12 @@ def _gather(call: Call, x: Value, indices: Value) -> Value:
             raise InputError("It is not an embedding of the input.")
         return embedding(x, indices)
     call.afford(constant("index", indices).size, x.size // max(x.shape[axis], 1))
-    return rearranged(lambda x: np.take(x, indices, axis), x)
+    return x[*[slice(None)] * range(x.ndim)[axis], indices, ...]
 
 
-def _along(indices: Value, axis: int) -> tuple[Any, ...]:
+def _along(x: Value, indices: Value, axis: int) -> tuple[Any, ...]:
+    if indices.ndim != x.ndim:
+        raise InputError(f"Its indices are {indices.shape}, but its data {x.shape}.")
     index = list(np.indices(constant("index", indices).shape, sparse=True))
     index[axis] = indices
     return tuple(index)
@@ -160,7 +162,7 @@ def _along(indices: Value, axis: int) -> tuple[Any, ...]:
 
 @rule("GatherElements")
 def _gather_elements(call: Call, x: Value, indices: Value) -> Value:
-    return x[_along(indices, call("axis", 0))]
+    return x[_along(x, indices, call("axis", 0))]
 
 
 @rule("GatherND")
@@ -178,7 +180,7 @@ def _scatter(call: Call, x: Value, indices: Value, updates: Value) -> Value:
         index = tuple(np.moveaxis(constant("index", indices), -1, 0))
         call.afford(*indices.shape[:-1], *x.shape[indices.shape[-1] :])
     else:
-        index = _along(indices, call("axis", 0))
+        index = _along(x, indices, call("axis", 0))
     places = np.arange(x.size).reshape(x.shape)[index].ravel()
     flat, updates = x.reshape(-1), updates.reshape(places.size)
     left = np.arange(places.size)

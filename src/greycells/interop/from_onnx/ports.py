@@ -10,10 +10,12 @@ import onnx
 from greycells.backends.protocol import Array
 from greycells.checks import whole_number
 from greycells.errors import InputError, spelled
-from greycells.exports.limits import Budget
+from greycells.exports.limits import Budget, check_count
 from greycells.interop.from_onnx.file import OnnxFile, declared_shape
 from greycells.interop.from_onnx.moving import MOVES
 from greycells.interop.from_onnx.recurrent import OPERATORS
+
+MAX_PORTS = 1_024
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Ports:
         self.file, self.state, graph = file, options.state, file.model.graph
         self._declared = {given.name: given for given in graph.input}
         self.outputs = [output.name for output in graph.output]
+        check_count("inputs and outputs", len(file.inputs) + len(self.outputs), MAX_PORTS)
         fix, shape, state = options.fix or {}, options.shape or {}, options.state or {}
         free = [given.name for given in file.inputs if given.name not in fix]
         _check_names("fix", fix, "input", self._declared)

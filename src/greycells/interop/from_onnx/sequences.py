@@ -27,7 +27,7 @@ _LAYOUTS = {
 }
 # Free axes are tried at two sizes, so that the fifth step is not taken for the last.
 _TRIALS = (2, 5), (3, 7)
-_STRETCHES = 1, 8, 64, 512  # of their lengths, until the widest window has room
+_STRETCHES = 1, 8, 64, 512, 4096  # of their lengths, until the widest window has room
 _WINDOWS = {"Conv", "ConvTranspose", "MaxPool", "AveragePool"}
 
 

@@ -20,6 +20,7 @@ def _transformed(call: Call, x: Value, waves: Any, parts: int = 2) -> Value:
     rows = np.stack([waves, 1j * waves][: x.shape[-1]], axis=1).reshape(-1, waves.shape[1])
     matrix = np.stack([rows.real, rows.imag][:parts], axis=-1).reshape(len(rows), -1)
     call.budget.spend("Its product", [x.size * matrix.shape[1] // 256])
+    call.afford(*x.shape[:-2], matrix.shape[1])
     y = matmul(x.reshape(*x.shape[:-2], -1), matrix.astype(np.float32))
     return y.reshape(*y.shape[:-1], -1, parts)
 
@@ -52,6 +53,8 @@ def _stft(call: Call, x: Value, step: Value, window: Value = None, length: Value
     frames = taps(call.budget, x, [Window(length, constant("frame_step", step).item())])
     frames = frames.transpose(0, 2, 3, 1)
     waves = _waves(call, length, length // 2 + 1 if call("onesided", 1) else length, length)
+    if window is not None and window.shape != (length,):
+        raise InputError(f"Its window is {window.shape}, but a frame is {length} long.")
     if isinstance(window, np.ndarray):
         return _transformed(call, frames, waves * window[:, None])
     return _transformed(call, frames if window is None else frames * window[:, None], waves)

@@ -98,7 +98,7 @@ def _features(tracer: Tracer, y: Symbol) -> Array:
 
 def _check_tokens(sources: Sources, readers: Sequence[Source], results: Array) -> None:
     read = [s.operands.ravel() for s in readers if not isinstance(s.detail, ops.Embedding)]
-    for source in sources.owners(np.unique(np.concatenate([results, *read]))):
+    for source in sources.owners(np.concatenate([results, *read])):
         if source.kind == "input" and source.detail is not None:
             raise InputError(
                 f"Its input {source.name!r} is whole numbers, which only an embedding can read."
@@ -244,7 +244,7 @@ class _Assembly:
 
     def _gathered(self, p: NetworkParameters, addresses: Array) -> Node:
         owners = self.sources.owners(addresses)
-        is_first = np.isin(addresses[1:], [owner.start for owner in owners])
+        is_first = np.isin(addresses[1:], [owner.start for owner in owners], kind="table")
         runs = np.split(addresses, np.flatnonzero((np.diff(addresses) != 1) | is_first) + 1)
         if len(runs) > max(MOST_PIECES, len(owners)) or any(s.axis == SHARED for s in owners):
             return self._framed(p, [], addresses)

@@ -55,7 +55,14 @@ def biased(x: Value, bias: Value | None) -> Value:
     """A constant bias is learned."""
     if bias is None:
         return x
-    return x + (x.tracer.learned(bias, "bias") if isinstance(x, Symbol) else bias)
+    return x + weight_for(x, bias, "bias")
+
+
+def weight_for(x: Value, weight: Value, role: str = "weight") -> Value:
+    """It is learned if it meets a symbol. It may be repeated to fit `x`, but not `x` to fit it."""
+    if np.broadcast_shapes(x.shape, weight.shape) != x.shape:
+        raise InputError(f"Its {role}, of the shape {weight.shape}, does not fit {x.shape}.")
+    return x.tracer.learned(weight, role) if isinstance(x, Symbol) else weight
 
 
 def reduce(x: Value, kind: str = "sum", axes: Sequence[int] = (-1,), keep: bool = False) -> Value:

@@ -27,7 +27,7 @@ def frame_of(
     """It computes these maps and products from constants, the `given` addresses and the states."""
     fused = _fused(sources, computed, results)
     check_count("operations in a frame", len(fused), MAX_INSTRUCTIONS)
-    read = np.unique(np.concatenate([[0], results, *(s.operands.ravel() for s, _ in fused)]))
+    read = np.concatenate([np.zeros(1, np.int32), results, *(s.operands.ravel() for s, _ in fused)])
     constants = [s for s in sources.owners(read) if s.kind == "constant"]
     fixed, vectors = ([s for s in constants if bool(s.name) == learned] for learned in (0, 1))
     before = [

@@ -113,6 +113,8 @@ class _Pass:
             for arg in node.args:
                 width = x.shape[2] if arg is INPUT else states[0].shape[1]
                 self.blocks.setdefault(arg, {})[node], weight = np.hsplit(weight, [width])
+        self.matrices = {arg: np.vstack([*own.values()]).T for arg, own in self.blocks.items()}
+        self.tracer.budget.spend("A weight", [sum(map(np.size, weights.values()))])
         self.from_input = self._products(INPUT, x)
 
     def _products(self, read: Node, value: Symbol) -> dict[Node, Symbol]:
@@ -122,7 +124,7 @@ class _Pass:
         biases = [
             self.weights[f"{node.detail.name}.bias"] * (node.args[0] is read) for node in blocks
         ]
-        y = matmul(value, np.vstack(list(blocks.values())).T)
+        y = matmul(value, self.matrices[read])
         if any(node.args[0] is read for node in blocks):
             y = biased(y, np.concatenate(biases))
         parts = rearranged(lambda ids: np.split(ids, len(blocks), -1), y)

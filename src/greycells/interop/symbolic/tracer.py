@@ -104,7 +104,7 @@ class Tracer:
         return found.reshape(array.shape)
 
     def _named(self, array: Array, role: str) -> str:
-        self.budget.spend("A weight", array.shape)
+        self.budget.spend("A weight", [array.size // 16])  # to compare it
         stem = re.sub(r"[^\w.]+", "_", self.scope, flags=re.ASCII).strip("_.")[-150:] or "frame"
         variants = self.known.setdefault((stem, role), {})
         number = variants.setdefault(_digest(array), len(variants))
@@ -224,6 +224,7 @@ class Tracer:
         """An operation on whole sequences, which is given a name of its own later."""
         key = len(self.sources) if weights else (repr(operation), name, features.tobytes())
         if key not in self.known:
+            self.budget.spend("A weight", [sum(map(np.size, (weights or {}).values()))])
             source = Source("layer", width, axis, name, features, detail=operation)
             source.weights = weights or {}
             self.known[key] = self.add(source)

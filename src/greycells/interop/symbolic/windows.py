@@ -12,7 +12,14 @@ import numpy as np
 from greycells.errors import InputError
 from greycells.exports.limits import Budget
 from greycells.interop.symbolic.functions import Steps, biased, grouped_product, is_time, reduce
-from greycells.interop.symbolic.symbol import LARGEST, Symbol, Value, concatenate, rearranged
+from greycells.interop.symbolic.symbol import (
+    LARGEST,
+    Symbol,
+    Value,
+    concatenate,
+    rearranged,
+    tracer_of,
+)
 from greycells.interop.symbolic.tracer import SURPLUS, ZERO
 from greycells.networks import operations as ops
 
@@ -55,7 +62,7 @@ def conv(
     budget: Budget, x: Value, weight: Value, bias: Value, windows: Sequence[Window], groups: int = 1
 ) -> Value:
     """`weight` is (outputs, channels / groups, *kernel)."""
-    return _convolved(taps(budget, x, windows), weight, bias, groups)
+    return _convolved(budget, taps(budget, x, windows), weight, bias, groups)
 
 
 def conv_transpose(
@@ -77,7 +84,7 @@ def conv_transpose(
         )
         x = _taken(x, axis, np.where(spread % window.stride, -1, spread // window.stride), 0)
     weight = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
-    return _convolved(x, weight.reshape(-1, *weight.shape[2:]), bias, groups)
+    return _convolved(budget, x, weight.reshape(-1, *weight.shape[2:]), bias, groups)
 
 
 def pool(budget: Budget, x: Value, kind: str, windows: Sequence[Window]) -> Value:
@@ -139,12 +146,15 @@ def _over_time(x: Symbol, axis: int, window: Window) -> Symbol:
     return steps.restored(Symbol(tracer, ids))
 
 
-def _convolved(found: Value, weight: Value, bias: Value, groups: int) -> Value:
+def _convolved(budget: Budget, found: Value, weight: Value, bias: Value, groups: int) -> Value:
     """The depth of the product is (*kernel, channels), as the steps of a window lie."""
     axes, (outputs, channels, *kernel) = weight.ndim - 2, weight.shape
     if found.shape[1] != channels * groups or found.shape[2 + axes :] != tuple(kernel):
         raise InputError(f"Its weight, {weight.shape}, does not fit {found.shape[1]} channels.")
     outer = len(found), *found.shape[2 : 2 + axes]
+    size = budget.check("Its result", (*outer, outputs))
+    if tracer_of(found, weight) is None:
+        budget.spend("Its product", [size * (weight.size // outputs) // 16])
     x = found.reshape(len(found), groups, channels, -1, math.prod(kernel)).transpose(0, 3, 1, 4, 2)
     matrices = weight.reshape(groups, outputs // groups, channels, -1).swapaxes(2, 3)
     y = grouped_product(x.reshape(*outer, groups, -1), matrices.reshape(*matrices.shape[:2], -1))

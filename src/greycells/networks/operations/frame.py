@@ -20,7 +20,7 @@ from greycells.networks.types import SHARED, State, Type, require_kind
 from greycells.storage.structs import require, require_array
 
 FEWEST_COMPILED = 500  # instructions that NumPy would run one after another
-MAX_ADDRESSES = 2**24
+MAX_ADDRESSES, MAX_GROUPS = 2**24, 2**15
 MOST_AT_ONCE = 2**22  # numbers, of rows that do not depend on each other
 
 
@@ -47,6 +47,8 @@ class Frame(FrameProgram, frozen=True):
             require(each.operands.size, "An index map is empty.")
             fits = isinstance(each, Map) or each.matrix_shape == self.matrix_shapes[each.matrix]
             require(each.nodes if isinstance(each, Map) else fits, "A matrix has two shapes.")
+        groups = sum(len(i.operands) for i in self.instructions if not isinstance(i, Map))
+        require(groups <= MAX_GROUPS, f"A frame has more than {MAX_GROUPS:,} matrix products.")
         if self.starts[-1] > MAX_ADDRESSES:
             raise CellError(
                 f"A frame computes {self.starts[-1]:,} numbers, and the limit is {MAX_ADDRESSES:,}."
