@@ -360,6 +360,15 @@ def test_a_call_that_cannot_be_honoured_is_refused(forward, named, tmp_path):
         import_model(saved(keras.Model(x, forward(x)), tmp_path))
 
 
+def test_a_model_that_flattens_refuses_another_length(tmp_path):
+    x = keras.Input((5, 3))
+    network = import_model(
+        saved(keras.Model(x, layers.Flatten()(layers.GRU(2, return_sequences=True)(x))), tmp_path)
+    )
+    with pytest.raises(InputError, match="flattens 5 steps, but sequence 0 has 6"):
+        network(np.ones((1, 6, 3)))
+
+
 def test_a_mask_that_is_passed_by_hand_is_refused(tmp_path):
     x = keras.Input((None,), dtype="int32")
     model = keras.Model(x, layers.GRU(2)(layers.Embedding(9, 3)(x), mask=x))

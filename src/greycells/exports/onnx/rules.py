@@ -374,6 +374,8 @@ def _tail(at: Site, op: ops.Tail, x: str) -> str:
     at.axes[at.result.axis] = Steps(
         onnx, steps.batch, onnx.constant([op.steps]), None, steps.carried
     )
+    if op.exact:  # which fails for any other number of steps
+        return onnx("Reshape", x, [op.steps, 0, 0])
     return steps.latest(onnx("Pad", x, [op.steps, 0, 0, 0, 0, 0]), op.steps)
 
 

@@ -132,7 +132,7 @@ def flattened(layers: Layers, value: Value) -> Node:
         raise InputError("It needs a fixed number of steps, and the model's input has none.")
     x = value.steps(layers)
     is_fixed = layers.p.type(x).axis.steps == value.length
-    return applied(ops.Flatten(), x if is_fixed else applied(ops.Tail(value.length), x))
+    return applied(ops.Flatten(), x if is_fixed else applied(ops.Tail(value.length, exact=True), x))
 
 
 def flatten(settings: Settings) -> Apply:

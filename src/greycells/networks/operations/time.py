@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from greycells.errors import InputError
 from greycells.networks.history import History, check_history, reshaped
 from greycells.networks.operations.base import Operation
 from greycells.networks.operations.features import side_by_side
@@ -76,6 +77,7 @@ class Tail(Operation, frozen=True):
     """Each sequence's last so many steps, with zeros before the start of a shorter one."""
 
     steps: Size
+    exact: bool = False  # whether a sequence of any other length is refused
 
     def type(self, x: Type) -> Type:
         require_steps("Taking the last steps", x)
@@ -83,6 +85,12 @@ class Tail(Operation, frozen=True):
         return Type(x.width, Axis(f"the last {self.steps} of {x.axis.name}", self.steps))
 
     def forward(self, tape: Tape, weights: None, x: Tensor) -> Tensor:
+        lengths = x.steps.sequences.lengths
+        if self.exact and (others := np.flatnonzero(lengths != self.steps)).size:
+            raise InputError(
+                f"The network flattens {self.steps} steps, but sequence {others[0]} has "
+                f"{lengths[others[0]]} there. Give inputs of the length that it was built for."
+            )
         history = History(tape, x, None)
         return history.take(history.latest_places(self.steps), x.steps.each(self.steps))
 
