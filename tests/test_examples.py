@@ -89,8 +89,8 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
 
 
 def test_the_generated_parts_of_the_manual_are_up_to_date():
-    """To bring them up to date: cog -r docs/commands.md docs/onnx.md"""
-    pages = [ROOT / "docs" / name for name in ("commands.md", "onnx.md")]
+    """To bring them up to date: cog -r docs/api.md docs/commands.md docs/onnx.md"""
+    pages = [ROOT / "docs" / name for name in ("api.md", "commands.md", "onnx.md")]
     subprocess.run([sys.executable, "-m", "cogapp", "--check", *pages], check=True)
 
 

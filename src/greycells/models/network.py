@@ -316,6 +316,7 @@ class Network:
         )
 
     def info(self) -> dict[str, Any]:
+        """The network's outline and sizes, and how its training went."""
         return {
             "network": outline(self.graph),
             "input_size": self.input_size,
@@ -326,6 +327,7 @@ class Network:
         }
 
     def save(self, path: str | Path) -> None:
+        """Write the graph and the weights to one file, which `load` opens."""
         file = self.to_file()
         write_model(path, file.kind, file.description, file.tensors)
 

@@ -97,6 +97,7 @@ class Task(Estimator):
         return {name: value for name, value in facts.items() if name not in replaced}
 
     def save(self, path: str | Path) -> None:
+        """Write the model to one file, which `load` opens."""
         file = self.to_file()
         write_model(path, file.kind, file.description, file.tensors)
 

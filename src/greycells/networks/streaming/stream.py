@@ -25,7 +25,9 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 class Stream:
-    """It has its own copy of the weights and its own state, and belongs to one thread at a time.
+    """A model that runs a sample or a block at a time. Any causal model's `stream` makes one.
+
+    It has its own copy of the weights and its own state, and belongs to one thread at a time.
 
     batch:   how many independent streams advance together; every array then has that axis first
     weights: "float32"; or "bfloat16" or "int8", which are less exact, and faster where large

@@ -72,7 +72,9 @@ class ClassifySchema(InputSchema, frozen=True, kw_only=True):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(TextClassifier[Labelled, ExampleLayout]):
-    """X is strings, `Path`s of sound files, or (time, features) arrays, in a list or stacked.
+    """Predicts a class, or several labels, for each text, recording or numeric sequence.
+
+    X is strings, `Path`s of sound files, or (time, features) arrays, in a list or stacked.
 
     causal: whether it reads only forward, and learns to forget earlier events, so as to stream
     """
@@ -160,6 +162,7 @@ class Classifier(TextClassifier[Labelled, ExampleLayout]):
         }
 
     def score(self, X: Any, y: Any) -> float:
+        """The accuracy; with several labels, the micro F1."""
         result = self.evaluate(X, y)
         return result.get("micro_f1", result["accuracy"])
 

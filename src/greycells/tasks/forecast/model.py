@@ -175,6 +175,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
         return backtest.rows(windows, self.layout, self._forecasts, _levels(quantiles))
 
     def score(self, frame: Any, y: None = None) -> float:
+        """Minus the backtest's mean absolute error, since scikit-learn looks for the highest."""
         return -self.evaluate(frame)["mae"]
 
     @property

@@ -48,7 +48,9 @@ from greycells.training.validation import Comparison, Validation
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
-    """X is as for `Classifier`. y has a value or several for each sequence, or for each step.
+    """Predicts numbers for each text, recording or numeric sequence, or for each step.
+
+    X is as for `Classifier`. y has a value or several for each sequence, or for each step.
 
     per_step: whether y is for each step. A step's prediction then depends only on the steps up
               to it. It must be given for a y of the shape (batch, time), which could be either.
@@ -127,6 +129,7 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
         return scores
 
     def score(self, X: Any, y: Any) -> float:
+        """R squared: the share of y's variance that is explained."""
         return self.evaluate(X, y)["r2"]
 
     def __sklearn_tags__(self) -> Any:

@@ -58,6 +58,7 @@ class Pooled(Supervised[Data, Schema, Layout]):
         return self._forward(Examples(self.reader_.encode(items)), wanted)
 
     def fit_transform(self, X: Any, y: Any, **options: Any) -> Array:
+        """`fit`, and then `transform` the same examples."""
         items = as_items(X)
         return self.fit(items, y, **options).transform(items)
 

@@ -79,7 +79,9 @@ class TagSchema(Struct, frozen=True):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
-    """Sentences and their tags are lists of lists of strings. Spans always come out valid.
+    """Labels each word of a sentence, as in named entity recognition, or each step of a log.
+
+    Sentences and their tags are lists of lists of strings. Spans always come out valid.
 
     In place of sentences it takes (time, features) arrays, with None for an unlabelled step.
 
@@ -111,9 +113,11 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         valid: tuple[Any, Any] | None = None,
         **options: Unpack[RunOptions],
     ) -> Self:
+        """Learn from sentences and their tags. `valid` is a pair of the same kinds."""
         return self._fit(_tagged(sentences, tags), read_valid(valid, _tagged), options)
 
     def predict(self, sentences: Any) -> list[list[Any]]:
+        """For each sentence, a list with a tag for each word."""
         self._require_fitted()
         if self.schema_.numbers:
             items = steps.as_sequences(sentences)
@@ -147,6 +151,7 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         return scores | {"span_f1": scheme.f1(wanted, given)} if scheme else scores
 
     def score(self, sentences: Any, tags: Any) -> float:
+        """The span F1 where the tags mark spans, and otherwise the accuracy."""
         result = self.evaluate(sentences, tags)
         return result.get("span_f1", result["accuracy"])
 

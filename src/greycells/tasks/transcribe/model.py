@@ -54,7 +54,9 @@ class Transcript:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Transcriber(Supervised[Transcribed, TranscriptionSchema, ExampleLayout]):
-    """X is the paths of sound files, and y their texts. Runs of white space count as one space.
+    """Turns speech into text. It learns by connectionist temporal classification (CTC).
+
+    X is the paths of sound files, and y their texts. Runs of white space count as one space.
 
     tokens: "char" or "word"; by default words, if there are few and each is common
     causal: whether it reads only forward, so as to stream
@@ -78,6 +80,7 @@ class Transcriber(Supervised[Transcribed, TranscriptionSchema, ExampleLayout]):
     def fit(
         self, X: Any, y: Any, *, valid: tuple[Any, Any] | None = None, **options: Unpack[RunOptions]
     ) -> Self:
+        """Learn from recordings and their texts. `valid` is a pair of the same kinds."""
         return self._fit(_to_learn_from(X, y), read_valid(valid, _to_learn_from), options)
 
     def predict(self, X: Any, beam_size: int = BEAM_SIZE) -> list[str]:
@@ -99,6 +102,7 @@ class Transcriber(Supervised[Transcribed, TranscriptionSchema, ExampleLayout]):
         return error_rates(self.predict(items, beam_size), references)
 
     def score(self, X: Any, y: Any) -> float:
+        """One minus the word error rate."""
         return 1 - self.evaluate(X, y)["wer"]
 
     def stream(self, **options: Any) -> Stream:

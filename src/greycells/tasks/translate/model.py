@@ -73,7 +73,9 @@ class TranslationSchema(Struct, frozen=True):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
-    """Sources and targets are lists of strings. Runs of white space count as one space.
+    """A sequence-to-sequence model with attention.
+
+    Sources and targets are lists of strings. Runs of white space count as one space.
 
     A `network` is the encoder. The settings of recurrent layers then apply to the decoder alone.
     """
@@ -97,10 +99,11 @@ class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
         valid: tuple[Any, Any] | None = None,
         **options: Unpack[RunOptions],
     ) -> Self:
+        """Learn from sentences and their translations. `valid` is a pair of the same kinds."""
         return self._fit(_pairs(sources, targets), read_valid(valid, _pairs), options)
 
     def predict(self, sources: Any, beam_size: int = BEAM_SIZE) -> list[str]:
-        """A blank source gets a blank translation."""
+        """The translations, by beam search. A blank source gets a blank one."""
         self._require_fitted()
         beam_size = whole_number("beam_size", beam_size, most=64)
         sources = checked_sentences(sources, "sources")
@@ -127,6 +130,7 @@ class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
         return translation_scores(written, targets, self.schema_.bleu_order)
 
     def score(self, sources: Any, targets: Any) -> float:
+        """The chrF, from 0 to 100."""
         return self.evaluate(sources, targets)["chrf"]
 
     @property
