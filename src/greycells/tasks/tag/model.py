@@ -195,7 +195,9 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
             WordFeatures.from_sentences(sentences),
             Segmentation.of(chain(*sentences)),
         )
-        return self._with_pretrained(TagSchema(sorted(names), scheme, words, segmentation))
+        return self._with_pretrained(
+            TagSchema(sorted(map(str, names)), scheme, words, segmentation)
+        )
 
     def _use(self, schema: TagSchema) -> None:
         super()._use(schema)
