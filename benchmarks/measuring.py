@@ -71,6 +71,27 @@ def _multiply_adds(code: Kernel, data: Array, turns: Int, *, sums: int, bfloat16
         row[place] = total.value
 
 
+def bandwidth(size):
+    """Bytes a second at which one core reads so many bytes, over and over."""
+    cpu, sums = make_backend("float32", 1), 8
+    data = cpu.full(0.0, -(-size // 512) * 128)
+    turns, kernel = 1 + 2**26 // size, cpu.function(_reads, sums=sums)
+    return (
+        turns * data.nbytes / seconds({"read": lambda: cpu.launch(kernel, 1, data, turns)})["read"]
+    )
+
+
+def _reads(code: Kernel, data: Array, turns: Int, *, sums: int):
+    lanes = code.target.lanes
+    totals = [code.variable(code.number(0, lanes)) for _ in range(sums)]
+    for _ in code.range(0, turns):
+        for start in code.range(0, data.columns, sums * lanes):
+            for i, total in enumerate(totals):
+                total.value += data.data[Lanes(start + i * lanes, lanes)]
+    for i, total in enumerate(totals):
+        data.data[Lanes(i * lanes, lanes)] = total.value
+
+
 def our_step(cell, shape, tokens, targets):
     """A function that takes one training step on (time, batch) tokens, with plain AdamW."""
     body = Body(None, find_cell(cell), shape.hidden_size, shape.layers, {})

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
-from measuring import hardware, keep_to_threads, seconds, table
+from measuring import bandwidth, hardware, keep_to_threads, seconds, table
 from onnx import TensorProto, helper, numpy_helper
 
 import greycells
@@ -172,7 +172,8 @@ def tail(call):
 def compare(steps, features, sizes):
     print(f"\n{'a call for each sample' if steps == 1 else f'blocks of {steps}'}, in us a sample")
     names = ["float32", "ORT", "OpenVINO", "PyTorch"]
-    row = table("cell", "units", *names, "ratio", "bfloat16", "int8", *["99.9%"] * 2 * (steps == 1))
+    last = ["99.9%"] * 2 if steps == 1 else ["of the cache's bandwidth"]
+    row = table("cell", "units", *names, "ratio", "bfloat16", "int8", *last)
     ratios, rng = [], np.random.default_rng(0)
     for cell, units in itertools.product(ORDER, sizes):
         module = getattr(torch.nn, cell)(features or units, units)
@@ -181,13 +182,18 @@ def compare(steps, features, sizes):
         best = min(times.keys() - {"float32", "bfloat16", "int8"}, key=times.get)
         times["PyTorch"] = min(times["PyTorch"], times.get("cell", np.inf))
         ratios += [times[best] / times["float32"]] * (units <= 256)
+        if steps == 1:
+            last = [f"{1e6 * tail(calls[name]):.1f}" for name in ("float32", best)]
+        else:  # every step must read all of the recurrent weights
+            size = module.weight_hh_l0.nbytes
+            last = [f"{size * steps / times['float32'] / bandwidth(size):.0%}"]
         row(
             *(cell, units, *(f"{1e6 * times[name] / steps:.3g}" for name in names)),
             *(
                 f"{times[best] / times[w]:.1f}x" if w in times else ""
                 for w in ("float32", "bfloat16", "int8")
             ),
-            *(f"{1e6 * tail(calls[name]):.1f}" for name in ("float32", best) if steps == 1),
+            *last,
         )
     if ratios:
         print(f"geometric mean up to 256 units: {statistics.geometric_mean(ratios):.2f}x")
