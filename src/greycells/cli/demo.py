@@ -24,7 +24,7 @@ To try next, on any text file of yours:
 def demo(
     max_time: Annotated[float, option("How long to train; 20 by default.", "SECONDS")] = 20.0,
 ) -> None:
-    """Learn to write Python's language reference, a character at a time, in 20 seconds."""
+    """Watch a network learn to write. It trains on Python's language reference for 20 seconds."""
     from pydoc_data.topics import topics
 
     from greycells.tasks.commands.progress import showing_progress

@@ -15,7 +15,7 @@ MOST_SHOWN, WINDOWS_SHOWN = 100, 5
 
 
 def info(model: options.Model, json: options.AsJson = False) -> None:
-    """Describe a model: its network, its settings and how its training went."""
+    """Describe a model's network, settings and training."""
     from greycells.storage.model_file import FORMAT_VERSION
     from greycells.tasks.loading import load
 
@@ -37,7 +37,7 @@ def tokens(
     stride: options.Stride = None,
     encoding: options.Encoding = None,
 ) -> None:
-    """Show a text's tokens, its vocabulary and its first training windows."""
+    """Show a text's tokens, vocabulary and first training windows."""
     from os.path import exists
 
     import numpy as np

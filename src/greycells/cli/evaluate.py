@@ -17,9 +17,11 @@ MOST_CLASSES_SHOWN, MISTAKES_SHOWN = 100, 20
 
 def evaluate(
     model: options.Model,
-    path: Annotated[Path, file("Inputs with their answers, or -.")],
-    target: Annotated[Path | None, file("The answers, if apart.", "[TARGET]")] = None,
-    context: Annotated[int | None, option("Restart the state every N tokens.", "N")] = None,
+    path: Annotated[Path, file("Inputs with their answers, or - for standard input.")],
+    target: Annotated[
+        Path | None, file("The answers, if they are in a file of their own.", "[TARGET]")
+    ] = None,
+    context: Annotated[int | None, option("Reset the hidden state every N tokens.", "N")] = None,
     per_line: Annotated[bool, option("Score each line of a text.", None, "--per-line")] = False,
     text: options.Text = None,
     label: options.Labels = None,
@@ -28,7 +30,7 @@ def evaluate(
         Path | None, option("Write every forecast beside what happened, as CSV.", "FILE")
     ] = None,
     quantile: Annotated[
-        list[float] | None, option("For --backtest; 0.1 and 0.9 by default.", "Q")
+        list[float] | None, option("A quantile for --backtest; 0.1 and 0.9 by default.", "Q")
     ] = None,
     by: Annotated[
         list[str] | None, option("Also score a forecaster by series, or by distance.", "WHAT")

@@ -14,19 +14,25 @@ from greycells.terminal.output import print_fields, print_table
 def import_(
     path: Annotated[Path, file("A state dict (.pt, ...), .keras, .h5, .onnx, .nam or .json.")],
     output: Annotated[Path | None, option("The model to write.", "MODEL", "-o", "--output")] = None,
-    cell: Annotated[str | None, option("Of a state dict's RNN: rnn or rnn_relu.", "NAME")] = None,
+    cell: Annotated[
+        str | None, option("The cell of a state dict's RNN: rnn (tanh) or rnn_relu.", "NAME")
+    ] = None,
     skip: Annotated[
         bool, option("Add a state dict's input to its output.", None, "--skip")
     ] = False,
     activation: Annotated[
-        str | None, option("After a state dict's inner dense layers; or A,B,C after each.", "NAME")
+        str | None,
+        option(
+            "The activation after a state dict's inner dense layers, or A,B,C for each.", "NAME"
+        ),
     ] = None,
     order: Annotated[str | None, option("A state dict's modules, first to last.", "A,B,C")] = None,
     last_step: Annotated[
         bool, option("A state dict gives one result for each sequence.", None, "--last-step")
     ] = False,
     readout: Annotated[
-        str | None, option("That result, if bidirectional: last_output or final_state.", "NAME")
+        str | None,
+        option("Which result a bidirectional layer gives: last_output or final_state.", "NAME"),
     ] = None,
     ignore: Annotated[
         list[str] | None, option("A state dict's key or module to leave out.", "KEY")
@@ -39,10 +45,13 @@ def import_(
         list[str] | None, option("An ONNX input, and the output that is its next value.", "IN=OUT")
     ] = None,
     fix: Annotated[list[str] | None, option("An ONNX input that is constant.", "IN=VALUE")] = None,
-    shape: Annotated[list[str] | None, option("An ONNX input's shape.", "IN=1,576")] = None,
+    shape: Annotated[
+        list[str] | None,
+        option("The shape of an ONNX input, where the graph leaves it free.", "IN=1,576"),
+    ] = None,
     force: options.Force = False,
 ) -> None:
-    """Make a model from another library's or a plug-in's file, and print its network."""
+    """Import a PyTorch, Keras, ONNX or guitar plug-in model."""
     from greycells.interop.importing import import_model, onnx_nodes
     from greycells.storage.atomic import check_output
 
@@ -111,14 +120,18 @@ def export(
     model: options.Model,
     output: Annotated[Path, option("The file to write.", "FILE", "-o", "--output")],
     weights: Annotated[
-        str, option("float32, or int8 for a quarter of the size; not for ONNX.", "FORMAT")
+        str,
+        option("float32, or quantise to int8 for a quarter of the size; not for ONNX.", "FORMAT"),
     ] = "float32",
     stateful: Annotated[
-        bool, option("Make the states required inputs, for onnxruntime-web.", None, "--stateful")
+        bool,
+        option(
+            "Make ONNX's hidden states required inputs, for onnxruntime-web.", None, "--stateful"
+        ),
     ] = False,
     force: options.Force = False,
 ) -> None:
-    """Write a model for use without Python, as .h, .mjs, .html, .nam, .json or .onnx."""
+    """Export a model to run without Python. The suffix is .h, .mjs, .html, .nam, .json or .onnx."""
     from greycells.storage.atomic import check_output
     from greycells.tasks.loading import load
 

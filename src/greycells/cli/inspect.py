@@ -19,7 +19,7 @@ def inspect(
     ] = None,
     prompt: Annotated[str | None, option("The input, in place of a FILE.", "TEXT")] = None,
     compare: Annotated[
-        list[Path] | None, option("Draw its gradients too; may be repeated.", "MODEL")
+        list[Path] | None, option("Draw this model's gradients too; may be repeated.", "MODEL")
     ] = None,
     example: Annotated[int, option("Which of the file's examples; the first is 0.", "N")] = 0,
     member: Annotated[int, option("Which network of an ensemble; the first is 0.", "N")] = 0,
@@ -30,7 +30,7 @@ def inspect(
     sheet: options.Sheet = None,
     force: options.Force = False,
 ) -> None:
-    """Write a page that shows a model's gates, memory, gradients and predictions."""
+    """Write a page that shows a model's gates, memory and gradients."""
     from greycells.storage.atomic import check_output
     from greycells.tasks.loading import load
 

@@ -29,15 +29,27 @@ def language_model(path: Path, threads: int | None = None) -> "LanguageModel":
 def sample(
     model: options.Model,
     prompt: options.Prompt = None,
-    length: Annotated[int | None, option("New tokens; 300, or a whole line.", "N")] = None,
-    count: Annotated[int, option("How many samples.", "N")] = 1,
-    temperature: Annotated[float, option("0 is greedy; the default is 1.", "T")] = 1.0,
+    length: Annotated[
+        int | None, option("How many tokens to generate; by default 300, or a whole line.", "N")
+    ] = None,
+    count: Annotated[int, option("How many samples to generate.", "N")] = 1,
+    temperature: Annotated[
+        float, option("Divides the logits. The default is 1, and 0 is greedy decoding.", "T")
+    ] = 1.0,
     top_k: Annotated[int | None, option("Draw from the K likeliest tokens.", "K")] = None,
-    top_p: Annotated[float | None, option("Draw from the likeliest that sum to P.", "P")] = None,
+    top_p: Annotated[
+        float | None, option("Draw from the likeliest tokens whose probabilities sum to P.", "P")
+    ] = None,
     beam_size: options.BeamSize = None,
-    stop: Annotated[list[str] | None, option("End before this; may be repeated.", "TEXT")] = None,
-    novel: Annotated[Path | None, option("Leave out lines that this file has.", "FILE")] = None,
-    weights: Annotated[str, option("float32, or bfloat16 or int8 for speed.", "KIND")] = "float32",
+    stop: Annotated[
+        list[str] | None, option("End just before this text; may be repeated.", "TEXT")
+    ] = None,
+    novel: Annotated[
+        Path | None, option("Leave out samples that are lines of this file.", "FILE")
+    ] = None,
+    weights: Annotated[
+        str, option("float32 (the default), or quantise to bfloat16 or int8 for speed.", "KIND")
+    ] = "float32",
     seed: options.Seed = None,
     threads: options.Threads = None,
     encoding: options.Encoding = None,
@@ -70,7 +82,9 @@ def neighbours(
     model: options.Model,
     word: Annotated[str, typer.Argument(help="One of the model's tokens.")],
     count: Annotated[int, option("How many to list; 10 by default.", "N")] = 10,
-    metric: Annotated[str, option("cosine (the default) or euclidean.", "NAME")] = "cosine",
+    metric: Annotated[
+        str, option("The distance: cosine (the default) or euclidean.", "NAME")
+    ] = "cosine",
     json: options.AsJson = False,
 ) -> None:
     """List the tokens whose embeddings are nearest to a word's."""

@@ -23,7 +23,7 @@ def predict(
     text: options.Text = None,
     beam_size: options.BeamSize = None,
     quantile: Annotated[
-        list[float] | None, option("To forecast; 0.1 and 0.9 by default.", "Q")
+        list[float] | None, option("A quantile to forecast; 0.1 and 0.9 by default.", "Q")
     ] = None,
     plot: Annotated[Path | None, option("Draw the forecast, as .svg or .html.", "FILE")] = None,
     threads: options.Threads = None,
@@ -32,7 +32,7 @@ def predict(
     force: options.Force = False,
     json: options.AsJson = False,
 ) -> None:
-    """Print each input's label, number, tags, translation or next tokens; or a forecast."""
+    """Print a model's predictions. They are labels, numbers, tags, texts or a forecast."""
     from greycells.storage.atomic import check_output, replacing
     from greycells.tasks.loading import load
 

@@ -49,29 +49,36 @@ def refuse_unused(
 Model = Annotated[Path, file("A trained model.", "MODEL")]
 AsJson = Annotated[bool, option("Print JSON.", None, "--json")]
 Force = Annotated[bool, option("Replace the output if it exists.", None, "--force")]
-Encoding = Annotated[str | None, option("Of the files; detected if left out.", "NAME")]
-Sheet = Annotated[str | None, option("Of a workbook.", "NAME")]
+Encoding = Annotated[str | None, option("The files' text encoding; detected if left out.", "NAME")]
+Sheet = Annotated[str | None, option("The sheet to read from a workbook.", "NAME")]
 Seed = Annotated[int | None, option("The same seed gives the same result.", "N")]
-Threads = Annotated[int | None, option("At most so many; by default, every core.", "N")]
+Threads = Annotated[
+    int | None, option("The most threads to use; by default, one for each core.", "N")
+]
 Prompt = Annotated[str | None, option("The text to continue.", "TEXT")]
-BeamSize = Annotated[int | None, option("Search so many candidates for the likeliest text.", "N")]
+BeamSize = Annotated[int | None, option("Decode by beam search, keeping N candidates.", "N")]
 
-Tokens = Annotated[str | None, option("char (the default), byte, word or subword.", "KIND")]
+Tokens = Annotated[
+    str | None, option("The tokeniser: char (the default), byte, word or subword.", "KIND")
+]
 Tokenizer = Annotated[str | None, option("A published tokeniser's name or file.", "NAME")]
 VocabularySize = Annotated[int | None, option("The most words or subwords to learn.", "N")]
-Window = Annotated[int | None, option("How many tokens back the gradient reaches.", "N")]
+Window = Annotated[
+    int | None, option("How many tokens back the gradient reaches (truncated BPTT).", "N")
+]
 Stride = Annotated[int | None, option("Train on overlapping windows this far apart.", "N")]
 
 Text = Annotated[str | None, option("The column of texts.", "COLUMN")]
-Label = Annotated[str | None, option("The column of answers.", "COLUMN")]
+Label = Annotated[str | None, option("The column of targets.", "COLUMN")]
 Labels = Annotated[
-    list[str] | None, option("The column of answers; or, repeated, of 0 and 1 for each.", "COLUMN")
+    list[str] | None,
+    option("The column of labels. Repeat it for multi-label columns of 0 and 1.", "COLUMN"),
 ]
 Embeddings = Annotated[
     str | None,
     option("Pretrained vectors: a .vec or GloVe file, or a published model.", "NAME_OR_PATH"),
 ]
-Members = Annotated[int | None, option("How many networks answer together.", "N")]
+Members = Annotated[int | None, option("The number of networks in the ensemble.", "N")]
 Decimal = Annotated[
     str | None, option("The decimal mark, . or , where 1.234 is ambiguous.", "MARK")
 ]

@@ -24,12 +24,13 @@ def train(
     members: options.Members = None,
     embeddings: options.Embeddings = None,
     svm: Annotated[
-        bool | None, option("Whether a linear model of texts answers too.", None, "--svm/--no-svm")
+        bool | None,
+        option("Whether to blend in a linear SVM on the texts' TF-IDF.", None, "--svm/--no-svm"),
     ] = None,
     reservoir_size: examples.ReservoirSize = None,
     causal: examples.Causal = False,
 ) -> None:
-    """Learn to label texts or numeric sequences."""
+    """Train a classifier of texts, recordings or numeric sequences."""
     from greycells.tasks.classify.model import Classifier
 
     own = {"members": members, "reservoir_size": reservoir_size, "causal": causal}

@@ -10,14 +10,20 @@ from greycells.tasks.commands.training import Training
 from greycells.terminal.options import option, refuse_unused
 from greycells.terminal.requests import EvaluateRequest, PredictRequest
 
-Series = Annotated[list[str] | None, option("Says which sequence a row is a step of.", "COLUMN")]
+Series = Annotated[
+    list[str] | None, option("The column that names the sequence to which a row belongs.", "COLUMN")
+]
 Input = Annotated[
-    list[str] | None, option("A channel to read; by default, the other numbers.", "COLUMN")
+    list[str] | None,
+    option("A column to read as input; by default, the other numeric ones.", "COLUMN"),
 ]
 ReservoirSize = Annotated[
-    int | None, option("Frozen filters that read numeric sequences; 0 for none.", "N")
+    int | None, option("The number of frozen recurrences for numeric sequences; 0 for none.", "N")
 ]
-Causal = Annotated[bool, option("Read only forward, so as to stream.", None, "--causal")]
+Causal = Annotated[
+    bool,
+    option("Read only forward, so that the model can stream and export to C.", None, "--causal"),
+]
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl", ".parquet")
 

@@ -23,36 +23,56 @@ Model = TypeVar("Model", bound="Task")
 @dataclass(frozen=True, kw_only=True)
 class Training:
     output: Annotated[Path, option("Where to save the model.", "MODEL", "-o", "--output")]
-    cell: Annotated[str | None, option("gru, lstm, mamba, ... or file.py:function.", "NAME")] = None
+    cell: Annotated[
+        str | None,
+        option("The cell: gru (the default), lstm, mamba, ... or file.py:function.", "NAME"),
+    ] = None
     network: Annotated[
         str | None, option("Your own layers, in place of the recurrent ones.", "FILE.py:FUNCTION")
     ] = None
-    hidden_size: Annotated[int | None, option("Units in each layer.", "N")] = None
-    embedding_size: Annotated[int | None, option("Numbers for each token.", "N")] = None
-    layers: Annotated[int | None, option("Recurrent layers.", "N")] = None
-    heads: Annotated[int | None, option("Split each layer into so many heads.", "N")] = None
-    dropout: Annotated[float | None, option("The share of values to drop.", "P")] = None
-    recurrent_dropout: Annotated[float | None, option("Dropout of the hidden state.", "P")] = None
-    zoneout: Annotated[float | None, option("The share of units left unchanged.", "P")] = None
-    projection_size: Annotated[int | None, option("Project each layer's output.", "N")] = None
-    recompute_every: Annotated[
-        int | None, option("Save memory: hold so many steps, and recompute the rest.", "N")
+    hidden_size: Annotated[int | None, option("The size of each layer's hidden state.", "N")] = None
+    embedding_size: Annotated[int | None, option("The size of each token's embedding.", "N")] = None
+    layers: Annotated[int | None, option("The number of recurrent layers.", "N")] = None
+    heads: Annotated[int | None, option("Split each layer into N heads.", "N")] = None
+    dropout: Annotated[float | None, option("The dropout rate, against overfitting.", "P")] = None
+    recurrent_dropout: Annotated[
+        float | None, option("The dropout rate of the hidden state.", "P")
     ] = None
-    batch_size: Annotated[int | None, option("Sequences in each step.", "N")] = None
-    learning_rate: Annotated[float | None, option("Its peak, after the warmup.", "RATE")] = None
-    valid: Annotated[Path | None, option("Validate on this, and hold nothing out.", "FILE")] = None
-    epochs: Annotated[float | None, option("Stop after so many passes.", "N")] = None
-    steps: Annotated[int | None, option("Stop after so many steps.", "N")] = None
+    zoneout: Annotated[
+        float | None, option("The probability that a unit keeps its previous value.", "P")
+    ] = None
+    projection_size: Annotated[
+        int | None, option("Project each layer's output to this size.", "N")
+    ] = None
+    recompute_every: Annotated[
+        int | None,
+        option("Gradient checkpointing: hold N time steps, and recompute the rest.", "N"),
+    ] = None
+    batch_size: Annotated[
+        int | None, option("The number of sequences in each training step.", "N")
+    ] = None
+    learning_rate: Annotated[
+        float | None, option("The peak learning rate, reached after the warmup.", "RATE")
+    ] = None
+    valid: Annotated[
+        Path | None, option("Validate on this file, and hold no training data out.", "FILE")
+    ] = None
+    epochs: Annotated[float | None, option("Stop after N passes over the data.", "N")] = None
+    steps: Annotated[int | None, option("Stop after N training steps.", "N")] = None
     max_time: Annotated[float | None, option("Fit the training into this time.", "SECONDS")] = None
     seed: options.Seed = None
     threads: options.Threads = None
-    precision: Annotated[str, option("auto, float32 or bfloat16.", "KIND")] = "auto"
-    device: Annotated[str, option("cpu or cuda.", "KIND")] = "cpu"
-    init: Annotated[Path | None, option("Start from this model, or imported network.", "MODEL")] = (
+    precision: Annotated[
+        str, option("The precision of products: auto (the default), float32 or bfloat16.", "KIND")
+    ] = "auto"
+    device: Annotated[str, option("Where to train: cpu (the default) or cuda.", "KIND")] = "cpu"
+    init: Annotated[Path | None, option("Fine-tune this model or imported network.", "MODEL")] = (
         None
     )
-    resume: Annotated[bool, option("Go on from MODEL.checkpoint.", None, "--resume")] = False
-    log: Annotated[Path | None, option("Write the history as JSON Lines.", "FILE")] = None
+    resume: Annotated[bool, option("Resume training from MODEL.checkpoint.", None, "--resume")] = (
+        False
+    )
+    log: Annotated[Path | None, option("Write the training history as JSON Lines.", "FILE")] = None
     encoding: options.Encoding = None
     force: options.Force = False
 

@@ -39,7 +39,9 @@ def train(
         list[str] | None, option("Another spelling of a missing value.", "VALUE")
     ] = None,
     every: Annotated[str | None, option("Combine rows by day, month, 15min, ...", "STEP")] = None,
-    aggregate: Annotated[str | None, option("sum, mean, count, last, min or max.", "HOW")] = None,
+    aggregate: Annotated[
+        str | None, option("How --every combines rows: sum, mean, count, last, min or max.", "HOW")
+    ] = None,
     day_first: Annotated[
         bool | None, option("How to read 03/04/2020.", None, "--day-first/--month-first")
     ] = None,
@@ -51,7 +53,7 @@ def train(
     sheet: options.Sheet = None,
     members: options.Members = None,
 ) -> None:
-    """Learn to continue series."""
+    """Train a forecaster of time series."""
     own = locals()
     from greycells.readers.tables import read_table
     from greycells.tasks.forecast.model import Forecaster

@@ -26,10 +26,12 @@ def train(
     lines: Annotated[bool, option("Each line is an example.", None, "--lines")] = False,
     window: options.Window = None,
     stride: options.Stride = None,
-    tied: Annotated[bool | None, option("Share the embedding with the softmax.")] = None,
-    softmax: Annotated[str, option("auto, full or sampled.", "KIND")] = "auto",
+    tied: Annotated[bool | None, option("Tie the softmax's weights to the embedding's.")] = None,
+    softmax: Annotated[
+        str, option("The softmax in training: auto (the default), full or sampled.", "KIND")
+    ] = "auto",
 ) -> None:
-    """Learn to write like a text."""
+    """Train a language model, which generates text like yours."""
     own = locals()
     from greycells.readers.corpus import Corpus
     from greycells.tasks.language.model import LanguageModel

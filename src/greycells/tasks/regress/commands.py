@@ -27,7 +27,7 @@ def train(
     members: options.Members = None,
     reservoir_size: examples.ReservoirSize = None,
 ) -> None:
-    """Learn a number for each text or sequence, or an audio effect from two recordings."""
+    """Train a regressor of texts or sequences, or an audio effect."""
     from greycells.readers.audio import is_audio
     from greycells.tasks.regress.model import Regressor
 

@@ -33,7 +33,7 @@ def train(
     embeddings: options.Embeddings = None,
     causal: examples.Causal = False,
 ) -> None:
-    """Learn to tag every word, or every step of a log."""
+    """Train a tagger of named entities, words or a log's steps."""
     from greycells.readers.tagged import read_tagged
     from greycells.tasks.tag.model import Tagger
 

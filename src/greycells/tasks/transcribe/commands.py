@@ -24,10 +24,10 @@ def train(
         str | None, option("The column of transcripts.", "COLUMN", "--text", "--label")
     ] = None,
     sheet: options.Sheet = None,
-    tokens: Annotated[str | None, option("char or word: what it writes.", "KIND")] = None,
+    tokens: Annotated[str | None, option("What the model writes: char or word.", "KIND")] = None,
     causal: examples.Causal = False,
 ) -> None:
-    """Learn to write down what is said in recordings."""
+    """Train a speech recogniser on recordings and their texts."""
     from greycells.readers.clips import read_clips
     from greycells.tasks.transcribe.model import Transcriber
 

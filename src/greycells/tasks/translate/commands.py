@@ -22,7 +22,7 @@ def train(
     label: Annotated[str | None, option("The translations' column.", "COLUMN")] = None,
     sheet: options.Sheet = None,
 ) -> None:
-    """Learn to turn one sentence into another."""
+    """Train a sequence-to-sequence model on pairs of sentences."""
     from greycells.readers.pair_columns import PairColumns
     from greycells.readers.pairs import read_pairs
     from greycells.tasks.translate.model import Translator
