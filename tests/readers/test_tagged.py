@@ -162,3 +162,16 @@ def test_raw_text_is_cut_as_the_training_data_was(write, trained, raw, tokens):
 def test_a_clause_is_not_taken_for_a_word(write):
     with pytest.raises(InputError, match="no spaces between its words"):
         read_untagged(write("他住在上海。\n"), segmentation=Segmentation.of(["我", "住", "北京"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "seen"),
+    [
+        ("The/DET cat/NOUN\nA/DET dog/NOUN\n", None, "after slashes"),
+        ('{"tokens": ["a", "b"], "tags": ["X", "Y"]}\n' * 2, None, "is JSON"),
+        ("activity,x,y\nsit,0.1,0.2\nwalk,0.3,0.1\n", "activity", "--series"),
+    ],
+)
+def test_other_layouts_are_refused_with_what_was_seen(write, text, label, seen):
+    with pytest.raises(InputError, match=seen):
+        read_tagged(write(text), label=label)

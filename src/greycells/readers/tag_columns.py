@@ -93,7 +93,13 @@ class Columns:
 
     def with_label(self, name: str, label: str) -> Columns:
         """With the tags in the column that has this name or number."""
-        if (tag := self._find(label)) is None or tag == self.word:
+        if (tag := self._find(label)) == self.word:
+            raise InputError(
+                f"Column {label} of {name} is read as the words, so it cannot be the tags too. "
+                "Put the heading `word` above the words. If the file is a log of measurements, "
+                "name its series with --series, or its channels with --input."
+            )
+        if tag is None:
             choices = [self.name_of(i) for i in range(self.width) if i != self.word]
             raise InputError(
                 f"{name} has no column of tags called {label!r}. "

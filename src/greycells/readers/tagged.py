@@ -1,6 +1,7 @@
 """Sentences with a tag for each word: CoNLL-U, a word on each line, and raw text to be tagged."""
 
 import logging
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
@@ -11,6 +12,7 @@ from conllu.parser import parse_id_value
 
 from greycells.errors import InputError
 from greycells.readers.corpus import Corpus
+from greycells.readers.json_lines import is_json_lines
 from greycells.readers.line_stream import LineStream, batches
 from greycells.readers.quoting import quoted
 from greycells.readers.splitting import Segmentation
@@ -18,6 +20,7 @@ from greycells.readers.tag_columns import Cells, Columns, TagLayout, holds_token
 
 _LONGEST_SENTENCE = 50_000  # lines; a longer one is tagged in parts
 _ENOUGH_TO_JUDGE = 100  # words
+_SLASHED = re.compile(r"\S+/[^\s/]+")
 _ADVICE = "Give a word and its tag on each line, and a blank line after each sentence."
 
 logger = logging.getLogger("greycells")
@@ -101,6 +104,7 @@ def read_tagged(
     corpus = Corpus.from_paths([path], encoding)
     name, lines, layout = corpus.name, list(corpus.lines()), layout or TagLayout()
     opening = next(batches(lines))
+    _refuse_other_layouts(name, opening)
     columns = Columns.of(name, opening, TagLayout(label) if label else layout)
     if label:
         columns = columns.with_label(name, label)
@@ -142,6 +146,19 @@ def read_untagged(
     split.refuse_unsegmented(name, opening)
     logger.info("Reading %s as one sentence a line.", name)
     return (RawText(list(map(split, part))) for part in batches(lines))
+
+
+def _refuse_other_layouts(name: str, opening: list[str]) -> None:
+    """Lines that each hold a sentence could be cut into columns too, which would mean nothing."""
+    lines = list(filter(holds_token, opening[:_ENOUGH_TO_JUDGE]))
+    words = " ".join(lines).split()
+    if lines and is_json_lines(lines[0]):
+        seen = "is JSON"
+    elif words and all(map(_SLASHED.fullmatch, words)):
+        seen = "has its tags after slashes, as in word/TAG"
+    else:
+        return
+    raise InputError(f"{name} {seen}, which a tagger does not read. {_ADVICE}")
 
 
 def _are_words(lines: list[str], split: Segmentation) -> bool:
