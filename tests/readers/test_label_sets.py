@@ -22,6 +22,7 @@ def table(tmp_path, **columns):
         ["['a', 'z']", "['z']", "[]", "a"],
         ["['a' 'z']", "['z']", "", "['a']"],
         ["('a', 'z')", "('z',)", "()", "{'a'}"],
+        ["{'z', 'a'}", "{'z'}", "set()", "{'a'}"],
         ["[a, z]", "[z]", "[]", "[a]"],
         ["z|a", "z", "", "a"],
         ["a, z", "z", "", "a"],
@@ -40,7 +41,9 @@ def test_parquet_json_and_fasttext(tmp_path):
     frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
     prefixes = ("".join(f"__label__{label} " for label in own) for own in LISTS)
     (tmp_path / "a.txt").write_text("\n".join(map(str.__add__, prefixes, TEXTS)))
-    for name in ("a.parquet", "a.jsonl", "a.txt"):
+    suffixes = ("".join(f" __label__{label}" for label in own) for own in LISTS)
+    (tmp_path / "b.txt").write_text("\n".join(map(str.__add__, TEXTS, suffixes)))
+    for name in ("a.parquet", "a.jsonl", "a.txt", "b.txt"):
         assert read_examples(tmp_path / name).pair == (TEXTS, LISTS)
 
 

@@ -69,6 +69,8 @@ def indicated(table: Table, columns: Sequence[str]) -> list[Labels]:
 
 
 def _parts(cell: str) -> Any:
+    if cell == "set()":  # as Python writes an empty one
+        return []
     if not (cell.endswith(("]", "}", ")")) and cell[0] + cell[-1] in ("[]", "{}", "()")):
         return _BETWEEN_LABELS.split(cell)
     # NumPy writes no commas, and Python would join two strings without one.

@@ -25,7 +25,8 @@ logger = logging.getLogger("greycells")
 
 
 def is_fasttext(text: str) -> bool:
-    return text.lstrip().startswith(_FASTTEXT_PREFIX)
+    """Whether the first line has such a label, which fastText takes anywhere among the words."""
+    return bool(_FASTTEXT_LABEL.search(text.lstrip().partition("\n")[0]))
 
 
 def start_with_values(text: str) -> bool:
