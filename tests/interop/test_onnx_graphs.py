@@ -210,6 +210,12 @@ def test_tensorflows_padding_with_a_stride(runtime, agree, tmp_path):
         agree(network(x)[0], next(iter(runtime(path)(x=x).values())))
 
 
+def test_the_last_step_of_an_example_of_one_step(tmp_path):
+    net = Net(gru(), lambda m, x, y, h: m.first(y[:, -1]))
+    path = export(net, tmp_path / "net.onnx", torch.zeros(1, 1, 3), free=False)
+    assert import_model(path).is_pooled
+
+
 def test_with_a_shape_it_is_a_frame_instead(agree, tmp_path):
     net, x = Net(gru(), lambda m, x, y, h: m.first(y[:, 1])), torch.randn(4, 5, 3)
     network = import_model(export(net, tmp_path / "net.onnx", x[:1]), shape={"x": (1, 5, 3)})

@@ -13,6 +13,7 @@ from greycells.interop.from_onnx.lengths import DEPENDS_ON_SIZE, LengthCheck
 from greycells.interop.from_onnx.ports import Ports
 from greycells.interop.from_onnx.recurrent import OPERATORS
 from greycells.interop.symbolic.assembly import Assembled, sequence_model
+from greycells.interop.symbolic.sources import TIME
 from greycells.interop.symbolic.symbol import Symbol, Value
 from greycells.interop.symbolic.tracer import Tracer
 from greycells.interop.symbolic.windows import TooFewStepsError
@@ -169,7 +170,11 @@ class _Trial:
 
     def _results(self, outputs: list[Value]) -> list[Value]:
         """A call returns the final states anyway. If they are all, its output is the last h."""
-        if others := [y for y in outputs if not self._is_state(y)]:
+        others, tracer = [y for y in outputs if not self._is_state(y)], self.tracer
+        if tracer.steps[TIME] == 1 and [y.ndim for y in others] == [2]:
+            # With one step, only its having no axis for time shows that it is the last.
+            return [Symbol(tracer, tracer.last_steps(tracer.lifted(others[0]).ids))]
+        if others:
             return others
         if len(outputs) == 1:
             return outputs

@@ -142,7 +142,7 @@ class _Assembly:
     def _label(self, source: Source) -> str:
         reads = self.sources.owners(source.operands)
         is_skip = source.detail is argument(0) + argument(1) and reads[0] in self.inputs
-        return "add input" if is_skip and len(reads) == 2 else source.name
+        return "add input" if is_skip and len(reads) <= 2 else source.name
 
     def _scaling(self, source: Source) -> tuple[Array, Array, Array] | None:
         """What is read, a factor and an offset, if this is arithmetic of a value and a constant."""

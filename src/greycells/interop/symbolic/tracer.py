@@ -155,7 +155,7 @@ class Tracer:
             raise InputError(self.sources[SURPLUS].name)
         at = self.located(ids[is_real])
         if self._reads_last_steps(at):
-            return self.by_row(self._last_steps(ids))
+            return self.by_row(self.last_steps(ids))
         axis = int(at.axis.max())
         row = np.where(at.axis == axis, at.sequence * self.steps[axis] + at.step, -1)
         own = row.max(axis=1, keepdims=True)
@@ -186,7 +186,8 @@ class Tracer:
         last = np.array(self.steps, ID)[at.axis] - 1
         return bool(last.any() and (at.step == last).all())
 
-    def _last_steps(self, ids: Array) -> Array:
+    def last_steps(self, ids: Array) -> Array:
+        """The same elements, which are of last steps, as values for their sequences."""
         at, ids = self.located(ids), ids.copy()
         for owner in self.sources.owners(at.address[at.axis >= TIME]):
             feature = at.address - owner.start
