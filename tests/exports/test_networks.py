@@ -99,7 +99,7 @@ def test_an_edited_export_is_not_taken_at_its_word(exported):
     body = onnx.helper.get_node_attr_value(scan, "body")
     next(node for node in body.node if node.op_type == "Sigmoid").op_type = "Tanh"
     onnx.save(model, path)
-    with pytest.raises(InputError, match="give one frame.s with shape="):
+    with pytest.raises(InputError, match="give one frame's with shape="):
         import_model(path)
 
 
@@ -242,7 +242,7 @@ def test_an_edited_export_of_version_1_is_not_taken_at_its_word(tmp_path):
     (last,) = [node for node in model.graph.node if node.output == ["outputs"]]
     last.op_type = "Relu"
     onnx.save(model, path := tmp_path / "edited.onnx")
-    with pytest.raises(InputError, match="give one frame.s with shape="):
+    with pytest.raises(InputError, match="give one frame's with shape="):
         import_model(path)
 
 

@@ -76,11 +76,11 @@ class Frame(FrameProgram, frozen=True):
         return [State(dotted(self.name, name), 1, size) for name, size in self.carried.items()]
 
     def arrays(self, weights: FrameWeights) -> tuple[Array, Matrices]:
-        """In float64: all that lies before the input, and the matrices."""
+        """All that lies before the input, in float64; and the matrices."""
         values = weights.parameters.values
         vectors = [vector.of(values)[0] for vector in weights.vectors]
         matrices = {
-            name: matrix.of(values).reshape(self.matrix_shapes[name]).astype(np.float64)
+            name: matrix.of(values).reshape(self.matrix_shapes[name])
             for name, matrix in weights.matrices.items()
         }
         return np.concatenate([self.constants, *vectors], dtype=np.float64), matrices
@@ -133,6 +133,7 @@ class _Run:
     def __init__(self, frame: Frame, weights: FrameWeights, x: Tensor, traces: bool) -> None:
         self.frame, self.weights, self.x, self.steps = frame, weights, x.value, x.steps
         self.fixed, self.matrices = frame.arrays(weights)
+        self.backend = weights.parameters.backend
         self.states_before: list[Array] = []
         self.trace = self._joined([], len(x.value) * traces)  # the states after each step
 
@@ -167,7 +168,7 @@ class _Run:
         memory[: frame.input_start] = self.fixed[:, None]
         memory[frame.input_start : frame.starts[0]] = np.hstack([self.x[positions], state]).T
         for start, each in zip(frame.starts, frame.instructions, strict=False):
-            memory[start : start + each.size] = each.forward(memory, self.matrices)
+            memory[start : start + each.size] = each.forward(self.backend, memory, self.matrices)
         return memory
 
     @np.errstate(all="ignore")
@@ -197,7 +198,7 @@ class _Run:
             add_at(d_memory, frame.results, np.hstack([d_outputs[positions], d_state[running]]).T)
             for start, each in zip(frame.starts[-2::-1], frame.instructions[::-1], strict=True):
                 gradient = d_memory[start : start + each.size]
-                shares = each.backward(memory, self.matrices, gradient, d_matrices)
+                shares = each.backward(self.backend, memory, self.matrices, gradient, d_matrices)
                 add_at(d_memory, each.operands, shares)
             d_fixed += d_memory[: frame.input_start].sum(axis=1)
             d_x[positions] = d_memory[frame.input_start : frame.state_start].T

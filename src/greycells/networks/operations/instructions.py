@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from greycells.backends.protocol import Array, Indices
+from greycells.backends.protocol import Array, Backend, Indices
 from greycells.forking import cached_property
 from greycells.graph.cell import MAX_ARGUMENTS, MAX_NODES
 from greycells.graph.evaluation import evaluate
@@ -46,13 +46,18 @@ class Map(Struct, frozen=True, eq=False, dict=True, tag_field="op", tag=True):
         values = evaluate(self.nodes, operands.__getitem__)[self.nodes[-1]]
         return np.broadcast_to(values, operands.shape[1:])
 
-    def forward(self, memory: Array, matrices: Matrices) -> Array:
+    def forward(self, backend: Backend, memory: Array, matrices: Matrices) -> Array:
         values = self._values(memory[self.operands])
         result: Array = values.sum(axis=0) if self.reduction == "sum" else values.max(axis=0)
         return result
 
     def backward(
-        self, memory: Array, matrices: Matrices, gradient: Array, d_matrices: Matrices
+        self,
+        backend: Backend,
+        memory: Array,
+        matrices: Matrices,
+        gradient: Array,
+        d_matrices: Matrices,
     ) -> Array:
         """The gradient of each operand. At a tie for the maximum, all share it."""
         values = self._values(operands := memory[self.operands])
@@ -88,26 +93,37 @@ class Product(Struct, frozen=True, eq=False, tag_field="op", tag=True):
     def matrix_shape(self) -> tuple[int, int, int]:
         return len(self.operands), self.columns, self.operands.shape[2]
 
-    def forward(self, memory: Array, matrices: Matrices) -> Array:
-        product = matrices[self.matrix] @ self._by_depth(memory)
+    def forward(self, backend: Backend, memory: Array, matrices: Matrices) -> Array:
+        product = _products(backend, matrices[self.matrix], self._by_depth(memory))
         product = product.reshape(*self.matrix_shape[:2], -1, memory.shape[1])
         result: Array = product.swapaxes(1, 2).reshape(self.size, -1)
         return result
 
     def backward(
-        self, memory: Array, matrices: Matrices, gradient: Array, d_matrices: Matrices
+        self,
+        backend: Backend,
+        memory: Array,
+        matrices: Matrices,
+        gradient: Array,
+        d_matrices: Matrices,
     ) -> Array:
         groups, rows, depth = self.operands.shape
         gradient = gradient.reshape(groups, rows, self.columns, -1).swapaxes(1, 2)
         gradient = gradient.reshape(groups, self.columns, -1)
-        d_matrices[self.matrix] += gradient @ self._by_depth(memory).mT
-        shares: Array = matrices[self.matrix].mT @ gradient
+        d_matrices[self.matrix] += _products(backend, gradient, self._by_depth(memory).mT)
+        shares = _products(backend, gradient.mT, matrices[self.matrix]).mT
         return shares.reshape(groups, depth, rows, -1).swapaxes(1, 2)
 
     def _by_depth(self, memory: Array) -> Array:
         """(groups, depth, rows * batch)"""
         groups, _, depth = self.operands.shape
         return memory[self.operands.swapaxes(1, 2)].reshape(groups, depth, -1)
+
+
+def _products(backend: Backend, lefts: Array, rights: Array) -> Array:
+    """One for each group. NumPy's own would start threads that the user did not allow."""
+    pairs = zip(*(np.ascontiguousarray(x, backend.dtype) for x in (lefts, rights)), strict=True)
+    return np.stack([backend.matmul(left, right) for left, right in pairs])
 
 
 Instruction = Map | Product
