@@ -239,6 +239,23 @@ def test_a_causal_model_streams_and_goes_on(forward, agree, runtime, tmp_path):
     agree(run(x=x[:, 4:], **finals)[f"outputs_{len(first) - 1}"], whole[0][-1])
 
 
+def test_a_stream_gives_zeros_before_the_first_whole_window(agree, runtime, tmp_path):
+    stack = [layers.Conv1D(2, 3, 2), layers.Conv1D(2, 2, 2, "causal"), layers.Dense(2, "softmax")]
+    model, x = built(stack, False)
+    network = import_model(saved(model, tmp_path))
+    whole, stream = network(x)[0], network.stream(batch=3)
+    expected = np.hstack([np.zeros((3, 2, 2)), whole.repeat(4, axis=1)])[:, : x.shape[1]]
+    agree(stream.process(x), expected)
+    network.export(tmp_path / "model.onnx")
+    for cut in (1, 2, 3):
+        first, state = network(x[:, :cut])
+        stream.state = state
+        agree(stream.process(x[:, cut:]), expected[:, cut:])
+        agree(np.hstack([first, network(x[:, cut:], state)[0]]), whole)
+        finals = runtime(tmp_path / "model.onnx")(x=x[:, :cut])
+        agree(next(a for key, a in finals.items() if key.endswith("wait")), state[1])
+
+
 @pytest.mark.parametrize("forward", [branches, masks])
 def test_an_import_can_be_trained_and_inspected(forward, tmp_path):
     model, (x,) = functional(forward)

@@ -206,7 +206,9 @@ def _taps(at: Site, op: ops.Taps, x: str, *like: str) -> str:
         history = onnx.concat([at.initial[0], x], 0)
         at.final = [steps.latest(history, op.history)]
     if at.initial[1:]:
-        waits = firsts = onnx.cast(onnx("Reshape", at.initial[1], [-1]), np.int64)
+        count = onnx.cast(onnx("Reshape", at.initial[1], [-1]), np.int64)
+        is_first = onnx.cast(onnx("GreaterOrEqual", count, op.stride), np.int64)
+        waits = firsts = onnx("Sub", count, onnx("Mul", is_first, op.stride))
     if op.centred:
         spare = onnx("Mod", onnx("Sub", steps.lengths, 1), op.stride)
         firsts = onnx(
@@ -219,7 +221,8 @@ def _taps(at: Site, op: ops.Taps, x: str, *like: str) -> str:
 
     own = at.axes.setdefault(at.result.axis, steps.fewer(windows))
     if at.initial[1:]:
-        passed = onnx("Sub", steps.lengths, onnx("Mul", own.lengths, op.stride))
+        strides = onnx("Mul", onnx("Max", own.lengths, is_first), op.stride)
+        passed = onnx("Sub", steps.lengths, strides)
         at.final.append(
             onnx("Unsqueeze", onnx.cast(onnx("Sub", waits, passed), np.float32), [0, 2])
         )

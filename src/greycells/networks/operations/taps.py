@@ -19,6 +19,7 @@ class Taps(Operation, frozen=True):
     So many zeros stand `before` a sequence's start and `after` its end. If steps are lost, the
     result has an axis of its own; a second argument is an earlier value on that same axis.
     Its states are the latest steps of x, and how many more must come before the next window.
+    Until the first window, that count is raised by `stride`, which tells a stream to give zeros.
 
     `centred` is TensorFlow's padding "same": it takes only as many of the zeros as the last window
     needs, and splits those in half. So the windows lie by each sequence's length.
@@ -65,7 +66,9 @@ class Taps(Operation, frozen=True):
 
     def states(self, x: Type, *like: Type) -> list[State]:
         states = [State(f"{self.name}.past", self.history, x.width)]
-        states += [State(f"{self.name}.wait", 1, 1, self.wait)] * (not self.keeps_steps)
+        states += [State(f"{self.name}.wait", 1, 1, self.wait + self.stride)] * (
+            not self.keeps_steps
+        )
         return [] if self.after else states
 
     def looks_ahead(self, *args: Type) -> str | None:
@@ -76,11 +79,14 @@ class Taps(Operation, frozen=True):
 
     def forward(self, tape: Tape, likes: int, x: Tensor, *rest: Tensor) -> Tensor:
         state, steps, lengths = rest[likes:], x.steps, x.steps.sequences.lengths
-        waits = np.full_like(lengths, self.wait)
+        waits, is_first = np.full_like(lengths, self.wait), np.ones_like(lengths, bool)
         if not self.keeps_steps:
             if steps.resets is not None:
                 raise CellError("A network that loses steps takes no resets. Give each a row.")
-            waits = counts_in(state[1], max(self.wait, self.stride - 1)) if state else waits
+            if state:
+                waits = counts_in(state[1], self.wait + self.stride)
+                is_first = waits >= self.stride
+                waits = waits - self.stride * is_first
             spans = ((n - waits).clip(0) for n in (lengths, steps.padded))
             counts, padded = (-(-span // self.stride) for span in spans)
             earlier = -(-(steps.earlier - self.wait).clip(0) // self.stride)
@@ -93,7 +99,7 @@ class Taps(Operation, frozen=True):
         taps = history.take(history.places(steps.sequences.owners, times, offsets))
         result = reshaped(tape, taps, steps, len(times), width=self.kernel * x.value.shape[1])
         if not self.after and tape.keeps_state:
-            waits = waits + steps.sequences.lengths * self.stride - lengths
+            waits = waits + np.maximum(steps.sequences.lengths, is_first) * self.stride - lengths
             final = [history.latest(self.history), counting_state(tape, waits)]
             result.state = final[: 2 - self.keeps_steps]
         return result

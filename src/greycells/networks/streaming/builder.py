@@ -45,11 +45,13 @@ class Clock(NamedTuple):
     """The sources that say whether a strided axis has a step now, and how long ago it had one.
 
     Results are `due` at each tick, and at the first step from a state that was set.
+    An axis whose first step comes late also says whether it has `begun`.
     """
 
     tick: int
     lag: int
     due: int
+    begun: int | None = None
 
 
 class Clocked(NamedTuple):

@@ -12,6 +12,7 @@ from greycells.backends import make_backend
 from greycells.backends.protocol import Array
 from greycells.backends.stages import Piece, Stage, Stages
 from greycells.errors import InputError
+from greycells.graph.operations import if_positive
 from greycells.networks import operations as ops
 from greycells.networks.executor import Executor, Key
 from greycells.networks.graph import Graph
@@ -114,7 +115,11 @@ def lowered(
         found = values[value]
         if centres_inside and port.centre is not None:
             found = uncentred(stream, found, port.centre)
-        pieces += stream.pieces(stream.held(found))
+        found, clock = stream.held(found), clocks.get(graph.types[value].axis)
+        if clock and clock.begun:
+            begun = [Piece(clock.begun, 0, 1, port.width)]
+            found = stream.elementwise(lambda begun, y: if_positive(begun, y, 0.0), [begun, found])
+        pieces += stream.pieces(found)
     result = stream.source(pieces)
     if result != len(stream.stages) or not result:
         stream.elementwise(lambda x: x, [result])

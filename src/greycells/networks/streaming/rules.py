@@ -90,15 +90,16 @@ def _stride(at: Site, op: ops.Stride, x: Value) -> Clock:
     lag = stream.add(Stage(program, (1,), {outer: at.clock.tick} if at.clock else {}))
     ticks = at.clock[:1] if at.clock else ()
     tick = stream.elementwise(lambda lag, tick=1.0: if_positive(lag, 0.0, tick), [lag, *ticks])
-    return _clock(stream, tick, lag)
+    return _clock(at, tick, lag)
 
 
-def _clock(stream: StreamBuilder, tick: int, lag: int) -> Clock:
+def _clock(at: Site, tick: int, lag: int) -> Clock:
     ticks, output = Buffer("tick", Rows.INPUT, 0), Buffer("output", Rows.POSITION, 0).slot()
     started = Buffer("started", Rows.STATE, 0).slot()
     due = if_positive(started.load(), ticks.slot().load(), 1.0)
     program = Program(((output, due), (started, maximum(started.load(), 1.0))))
-    return Clock(tick, lag, stream.add(Stage(program, (1,), {ticks: tick})))
+    begun = at.clock.begun if at.clock else None
+    return Clock(tick, lag, at.stream.add(Stage(program, (1,), {ticks: tick})), begun)
 
 
 def _window(at: Site, x: Value, depth: int, **options: Any) -> int:
@@ -129,18 +130,20 @@ def _taps(at: Site, op: ops.Taps, x: Value, *like: Value) -> Value | Clocked:
         return _window(at, x, op.history, taps=op.kernel, dilation=op.dilation)
     stream, state = at.stream, Buffer("wait", Rows.STATE, 0)
     outer, old = Buffer("tick", Rows.INPUT, 0), state.slot().load()
-    new, left = (if_positive(old, old - 1, due) for due in (op.stride - 1.0, -1.0))
+    ahead = if_positive(op.stride - old, old, old - op.stride)
+    new, left = (if_positive(ahead, old - 1, due) for due in (op.stride - 1.0, -1.0))
     if at.clock:
         new, left = (if_positive(outer.slot().load(), each, old) for each in (new, left))
     program = Program(((Buffer("output", Rows.POSITION, 0).slot(), left), (state.slot(), new)))
     place = stream.next_state
-    # The steps still to wait, or -1 at the one that completes a window.
+    # The state's count, or -1 at the step that completes a window.
     wait = stream.add(Stage(program, (1,), {outer: at.clock.tick} if at.clock else {}))
     tick = stream.elementwise(lambda wait: if_positive(-wait, 1.0, 0.0), [wait])
     lag = stream.elementwise(
         lambda w: if_positive(-w, 0.0, maximum(op.stride - 1 - w, 0.0)), [wait]
     )
-    clock = _clock(stream, tick, lag)
+    begun = stream.elementwise(lambda wait: if_positive(op.stride - wait, 1.0, 0.0), [wait])
+    clock = _clock(at, tick, lag)._replace(begun=begun)
     taps = _window(at, x, op.history, taps=op.kernel, dilation=op.dilation, lag=lag, due=clock.due)
     stream.states.append(Layers([place]))
     return Clocked(taps, clock)
@@ -151,7 +154,7 @@ def _kept_steps(at: Site, op: ops.KeptSteps, mask: Value) -> Clock:
     tick = at.stream.elementwise(
         lambda mask, tick=1.0: if_positive(mask, tick, 0.0), [at.stream.held(mask), *ticks]
     )
-    return _clock(at.stream, tick, lag=tick)  # only a stride's lag is ever read
+    return _clock(at, tick, lag=tick)  # only a stride's lag is ever read
 
 
 def _depthwise(at: Site, op: ops.Convolution, taps: int, weight: Any, bias: Any) -> Value:
