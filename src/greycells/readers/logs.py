@@ -176,4 +176,4 @@ def _times(table: Table, column: str) -> NDArray[np.float64]:
     if table.is_numeric(column):
         return table.numbers(column)
     dates = pd.to_datetime(table.frame[column], format="ISO8601", utc=True, errors="coerce")
-    return (dates - dates.min()).dt.total_seconds().to_numpy(np.float64)
+    return np.asarray((dates - dates.min()).dt.total_seconds(), np.float64)

@@ -95,7 +95,8 @@ class Table:
         lines = {i: line for i, line in enumerate(text.split("\n"), 1) if line.strip()}
         records = [json_cells(f"{name}, line {i}", line) for i, line in lines.items()]
         # In the fullest record's order, which a key that the first one lacks would upset.
-        columns = list(dict.fromkeys(chain(max(records, key=len, default=()), *records)))
+        fullest = max(records, key=len, default={})
+        columns = list(dict.fromkeys(chain(fullest, *records)))
         return cls(name, pd.DataFrame(records, None, columns, object).fillna(""), list(lines))
 
     def with_decimal(self, decimal: str | Mapping[str, DecimalMark] | None) -> Self:
