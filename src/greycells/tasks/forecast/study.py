@@ -59,7 +59,7 @@ def study(layout: Layout, all_series: Sequence[Series], horizon: int, rules: Rul
     regression = replace(smoothing, framing=Framing.for_regression(horizon, typical))
     # A regression's structure was chosen on these very rows, which flatters it unless they are
     # many. And a network that has many series to learn from adds more to smoothing.
-    handicap = 1.25 if is_many else 0.95 if is_long else 1.1
+    handicap = 1.4 if not is_long else 1.25 if is_many else 0.95
     ratio = _error_ratio(Panel(regression), Panel(smoothing), sample)
     return Panel(regression if handicap * ratio < 1 else smoothing)
 

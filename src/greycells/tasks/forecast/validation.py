@@ -60,7 +60,7 @@ def evidence(windows: Windows, later: Which) -> Evidence:
     """
     independent = 1 + len(later) / windows.framing.horizon
     of_errors, rows = independent / (independent + 10), float(np.median(windows.rows[later]))
-    return Evidence(of_errors, of_errors * rows / (rows + SHORT_HISTORY))
+    return Evidence(of_errors, of_errors / (1 + (SHORT_HISTORY / rows) ** 2))
 
 
 def sample(which: Which, horizon: int, most: int = MOST_VALIDATED) -> Which:

@@ -63,7 +63,7 @@ class Framing(Struct, frozen=True):
     @classmethod
     def for_smoothing(cls, horizon: int, rows: int, periods: Sequence[int]) -> Framing:
         longest = max(periods, default=0)
-        framing = cls._reading(horizon, min(0.6 * rows, max(3 * horizon, 2 * longest, 16)))
+        framing = cls._reading(horizon, min(0.6 * rows, max(5 * horizon, 2 * longest, 16)))
         window = max(SMOOTHED_ROWS, 4 * longest, framing.lookback)
         return replace(framing, window=window, periods=tuple(periods))
 
