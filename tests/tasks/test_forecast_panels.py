@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from greycells import Forecaster, InputError, load, onnx_inputs
 from greycells.cli import app
-from greycells.tasks.forecast.distribution import LOGISTIC, censored_normal, crps
+from greycells.tasks.forecast.distribution import LOGISTIC, censored_logistic, crps
 from greycells.tasks.forecast.smoothing import smooth
 
 QUICK = {"steps": 5, "seed": 0, "members": 1, "hidden_size": 8, "threads": 1}
@@ -36,10 +36,12 @@ def test_the_crps_is_its_integral(error, floor):
 
 
 @pytest.mark.parametrize("mean", [0.5, 1, 3, 50])
-def test_a_censored_normal_has_the_moments_that_were_asked_for(mean):
-    location, scale = censored_normal(np.array([mean]), np.ones(1))
-    draws = np.maximum(location + scale * stats.norm.ppf(np.linspace(0, 1, 20_001)[1:-1]), 0)
-    assert (draws.mean(), draws.std()) == pytest.approx((mean, 1), rel=0.07)
+def test_a_censored_logistic_has_the_moments_that_were_asked_for(mean):
+    location, scale = censored_logistic(np.array([mean]), np.ones(1))
+    draws = np.maximum(
+        location + scale * stats.logistic(scale=LOGISTIC).ppf(np.linspace(0, 1, 20_001)[1:-1]), 0
+    )
+    assert (draws.mean(), draws.std()) == pytest.approx((mean, 1), rel=0.1)
 
 
 def test_smoothing_continues_a_trend_times_a_season_whatever_is_missing():

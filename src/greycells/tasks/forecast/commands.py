@@ -113,8 +113,12 @@ def evaluate(
     for name, parts in breakdowns.items():
         header = [name, *(key.replace("_", " ") for key in next(iter(parts.values())))]
         print()
-        print_table(header, [[part, *own.values()] for part, own in parts.items()])
+        print_table(header, [[part, *map(_short, own.values())] for part, own in parts.items()])
     return None
+
+
+def _short(score: float | None) -> str:
+    return "" if score is None else f"{score:.5g}"
 
 
 def _cells(frame: Any, model: Any) -> Iterator[list[Any]]:

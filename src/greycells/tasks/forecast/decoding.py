@@ -4,7 +4,7 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.tasks.finite import require_finite
-from greycells.tasks.forecast.distribution import NORMAL, SHARES, quantiles
+from greycells.tasks.forecast.distribution import LOGISTIC_QUANTILES, SHARES, quantiles
 from greycells.tasks.forecast.windows import VALUES_AT_ONCE, Which, Windows
 
 
@@ -38,13 +38,14 @@ class Distributions:
         return values
 
     def _means(self) -> Array:
-        """The mean of the quantiles. Only a floor or a transform makes that hard to find."""
-        windows, distances = self._windows, NORMAL + self._departures
-        ends = self._restored(windows.every, np.array([distances @ SHARES, distances.min()]))
-        means, reaches_floor = (
-            ends[..., 0],
-            ends[..., 1].min(axis=1) <= windows.minima(windows.every),
-        )
+        """Of the distribution that the network learns. Only a floor or a transform skews it.
+
+        The calibrated tails are left out, since a few wild series would raise the mean of all.
+        """
+        windows, distances = self._windows, LOGISTIC_QUANTILES
+        ends = self._restored(windows.every, np.array([0, distances[0]]))
+        means = ends[..., 0]
+        reaches_floor = ends[..., 1].min(axis=1) <= windows.minima(windows.every)
         powers = np.array([track.baseline.structure.power for track in windows.tracks])
         skewed = np.flatnonzero(reaches_floor | (powers[windows.owners] != 1))
         size = max(1, VALUES_AT_ONCE // 16 // (means.shape[1] * len(distances)))

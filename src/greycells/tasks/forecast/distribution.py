@@ -14,14 +14,15 @@ LEVELS = np.linspace(0.01, 0.99, 99)  # at which the errors' quantiles are kept
 SHARES = np.r_[0.015, [0.01] * 97, 0.015]  # of the probability that lies nearest to each level
 NORMAL = np.array([NormalDist().inv_cdf(level) for level in LEVELS])
 LOGISTIC = 0.583  # the scale of the logistic distribution whose 80% interval is the normal's
+LOGISTIC_QUANTILES = LOGISTIC * np.log(LEVELS / (1 - LEVELS))
 
-_LOCATIONS = np.linspace(4, -1.5, 56)  # of a standard normal distribution that is censored at zero
-_CENSORED = np.maximum(_LOCATIONS[:, None] + NORMAL, 0)
+_LOCATIONS = np.linspace(4, -1.5, 56)  # of that distribution, censored at zero
+_CENSORED = np.maximum(_LOCATIONS[:, None] + LOGISTIC_QUANTILES, 0)
 _MEANS = _CENSORED @ SHARES
 _VARIATIONS = np.sqrt(_CENSORED**2 @ SHARES - _MEANS**2) / _MEANS
 
 
-def censored_normal(means: Array, deviations: Array) -> tuple[Array, Array]:
+def censored_logistic(means: Array, deviations: Array) -> tuple[Array, Array]:
     """The location and the scale that give these moments once negative values are set to zero."""
     means = np.maximum(means, 1e-9 * deviations)
     variations = np.clip(deviations / means, None, _VARIATIONS[-1])

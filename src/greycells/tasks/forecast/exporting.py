@@ -9,7 +9,7 @@ import numpy as np
 
 from greycells.exports.exportable import Exportable
 from greycells.exports.feeding import Feed
-from greycells.tasks.forecast.distribution import LEVELS, SHARES
+from greycells.tasks.forecast.distribution import LEVELS, LOGISTIC_QUANTILES, SHARES
 from greycells.tasks.forecast.model import Forecaster
 from greycells.tasks.forecast.panel import Panel
 
@@ -46,15 +46,18 @@ def _outputs(panel: Panel, writer: Writer) -> None:
     )
     error, power, scale, centre = (onnx.part(units, 1, i, i + 1) for i in range(4))
     corrections, log_scales, quantiles = map(writer.value, writer.graph.outputs)
-    # The forecast itself is the first of each step's values.
-    distances = widened(onnx("Pad", quantiles, [0, 1, 0, 0]), 1)
     scales = onnx("Mul", spreads, widened(onnx("Exp", log_scales), 2))
-    offsets = onnx("Add", widened(corrections, 2), onnx("Mul", scales, distances))
-    values = _untransformed(onnx, onnx("Add", baseline, onnx("Mul", offsets, error)), power)
-    values = onnx("Add", onnx("Mul", values, scale), centre)
-    if not panel.rules.allow_negative:
-        values = onnx("Max", values, given("minimum", 1))
-    mean = onnx("MatMul", onnx.part(values, 2, 1), SHARES)
+    minimum = None if panel.rules.allow_negative else given("minimum", 1)
+
+    def restored(distances: Any) -> str:
+        offsets = onnx("Add", widened(corrections, 2), onnx("Mul", scales, distances))
+        values = _untransformed(onnx, onnx("Add", baseline, onnx("Mul", offsets, error)), power)
+        values = onnx("Add", onnx("Mul", values, scale), centre)
+        return values if minimum is None else onnx("Max", values, minimum)
+
+    # The median is the first of each step's values.
+    values = restored(widened(onnx("Pad", quantiles, [0, 1, 0, 0]), 1))
+    mean = onnx("MatMul", restored(LOGISTIC_QUANTILES), SHARES)
     if panel.design.counts:
         is_count = onnx("Greater", given("counts", 1), np.array(0.0))
         values = onnx("Where", is_count, onnx("Round", values), values)

@@ -11,7 +11,7 @@ from greycells.backends.protocol import Array
 from greycells.forking import cached_property
 from greycells.tasks.forecast.autoregression import Autoregressions
 from greycells.tasks.forecast.baseline import forward_filled
-from greycells.tasks.forecast.distribution import censored_normal
+from greycells.tasks.forecast.distribution import censored_logistic
 from greycells.tasks.forecast.smoothing import smooth
 from greycells.tasks.forecast.windows import WILDEST, Projection, Which, Windows, runs
 
@@ -119,7 +119,9 @@ class SmoothingWindows(Windows):
         least = self.counts[owners] / self._scales[owners] / np.sqrt(count) + LEAST_DEVIATION
         medians, scales = means.copy(), np.maximum(deviations[:, :horizon], least[:, None])
         has_zeros = zeros > 0
-        medians[has_zeros], scales[has_zeros] = censored_normal(means[has_zeros], scales[has_zeros])
+        medians[has_zeros], scales[has_zeros] = censored_logistic(
+            means[has_zeros], scales[has_zeros]
+        )
         units = np.sqrt(np.mean(scales**2, axis=1))
 
         read, level = slice(window - framing.lookback, None), adjusted[:, window]

@@ -1,5 +1,6 @@
 """Choose what all of a forecaster's series share: the seasons, the baseline and the framing."""
 
+import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -17,11 +18,12 @@ from greycells.tasks.forecast.columns import count_targets, observed
 from greycells.tasks.forecast.panel import FEWEST_ROWS, Panel, require_values, thinned
 from greycells.tasks.forecast.schema import Design, Rules
 from greycells.tasks.forecast.validation import MANY_SERIES
-from greycells.tasks.forecast.windows import LONGEST_WINDOW, Framing
+from greycells.tasks.forecast.windows import Framing
 
 MOST_SAMPLED = 12  # series, to choose on
 MOST_ORIGINS = 40  # of each, in the backtest
 LONG_SERIES = 500  # rows
+LONGEST_PERIOD = 400  # steps; smoothing reads four of them for every forecast
 
 
 def study(layout: Layout, all_series: Sequence[Series], horizon: int, rules: Rules) -> Panel:
@@ -41,9 +43,7 @@ def study(layout: Layout, all_series: Sequence[Series], horizon: int, rules: Rul
     # A season that comes round less than twice is only a way to memorise.
     seasons = [period] if period else [s for s in layout.calendar.seasons if 2 * s <= rows]
     # Beside a shorter season, a long one has too many indices to measure from a few cycles.
-    periods = [
-        s for s in seasons if 1 < s <= (LONGEST_LAG if s > seasons[0] else LONGEST_WINDOW / 4)
-    ]
+    periods = [s for s in seasons if 1 < s <= (LONGEST_LAG if s > seasons[0] else LONGEST_PERIOD)]
     framing = Framing.for_smoothing(horizon, typical, periods)
     plain = [Structure.plain(len(seasons))] * len(layout.targets)
     counts = count_targets(layout, all_series)
@@ -78,6 +78,9 @@ def _error_ratio(first: Panel, second: Panel, sample: Sequence[tuple[Series, int
 def _errors(panel: Panel, series: Series, rows: int) -> Array:
     """Each target's absolute error, from origins after the rows that the baseline is fitted on."""
     horizon = panel.framing.horizon
+    early = max(0, rows - max(selection.LATEST, 3 * horizon))
+    series = dataclasses.replace(series, start=series.start + early, values=series.values[early:])
+    rows -= early
     fitted = max(rows // 2, rows - rows // 5 - horizon)
     origins = np.unique(np.linspace(fitted, max(fitted, rows - horizon), MOST_ORIGINS).astype(int))
     windows = panel.windows([(series, panel.record(series, fitted), origins)])
