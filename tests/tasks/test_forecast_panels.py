@@ -58,6 +58,13 @@ def test_smoothing_finds_almost_no_season_in_noise():
     assert smooth(noise, [12], 12, np.zeros(200, bool)).seasonal[:, 48:].std() < 0.1  # not 0.5
 
 
+def test_a_target_that_has_long_been_blank_is_forecast_at_its_mean():
+    noise = np.random.default_rng(0).normal(size=(50, 160))
+    frame = panel(noise).assign(z=np.where(np.arange(160) < 20, 1000 + noise, np.nan).ravel())
+    forecast = Forecaster(horizon=2, series="item", **QUICK).fit(frame).predict()
+    np.testing.assert_allclose(forecast["z"], 1000, atol=2)
+
+
 @pytest.fixture(scope="module")
 def demand():
     rng = np.random.default_rng(0)

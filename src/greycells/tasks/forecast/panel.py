@@ -95,18 +95,11 @@ class Panel:
             rows = max(observed(series, self.layout), int(own.max(initial=0))) + self.framing.ahead
             ranges = record.centre, record.spread, record.low, record.high
             standard, columns = self._columns(series, rows, *ranges)
-            sizes = map(len, self.layout.static.values())
-            static = np.concatenate(
-                [[], *(np.arange(n) == code for n, code in zip(sizes, record.static, strict=True))]
-            )
-            parts = zip(
-                self.layout.targets, columns, record.baselines, record.naive_errors, strict=True
-            )
-            others = standard[:, : self._others]
-            tracks += [
-                Track(column, fitted, others, static, name in self.design.counts, naive_error)
-                for name, column, fitted, naive_error in parts
-            ]
+            static, others = self._indicators(record.static), standard[:, : self._others]
+            for target, (name, column) in enumerate(zip(self.layout.targets, columns, strict=True)):
+                figures = record.centre[target], record.naive_errors[target]
+                fitted, is_count = record.baselines[target], name in self.design.counts
+                tracks.append(Track(column, fitted, others, static, is_count, *figures))
         origins = [own for _, _, own in chosen for _ in range(targets)]
         kind = SmoothingWindows if self.framing.window else RegressionWindows
         return kind(self.framing, [series for series, _, _ in chosen], tracks, origins)
@@ -138,6 +131,11 @@ class Panel:
         """The targets and inputs that are read beside a target; a lone target needs no copy."""
         count = len(self.layout.targets) + len(self.layout.inputs)
         return count if count > 1 else 0
+
+    def _indicators(self, codes: Array) -> Array:
+        """One for each category of each static column."""
+        pairs = zip(self.layout.static.values(), codes, strict=True)
+        return np.array([i == code for own, code in pairs for i in range(len(own))], bool)
 
     def _structure(self, target: int, rows: int) -> Structure:
         """A series much shorter than those that the structure was chosen on gets a smaller one."""

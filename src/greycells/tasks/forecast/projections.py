@@ -72,6 +72,7 @@ class SmoothingWindows(Windows):
     def _prepare(self, actual: Sequence[Array]) -> None:
         self._zero, _ = self._stacked([track.column.values == 0 for track in self.tracks])
         self._scales = np.array([track.baseline.scale for track in self.tracks])
+        self._means = np.array([track.mean for track in self.tracks]) / self._scales
 
     def subset(self, which: Which) -> Self:
         part = super().subset(which)
@@ -101,7 +102,11 @@ class SmoothingWindows(Windows):
         return Projection(*whole)
 
     def _history(self, which: Which) -> Array:
-        return runs(self.actual, self.origins[which] - self.framing.window, self.framing.window)
+        """A window without any value goes on from the mean of its series."""
+        history = runs(self.actual, self.origins[which] - self.framing.window, self.framing.window)
+        is_blank = np.isnan(history).all(axis=1)
+        history[is_blank, -1] = self._means[self.owners[which][is_blank]]
+        return history
 
     def _project(self, which: Which, history: Array) -> Projection:
         framing, origins, owners = self.framing, self.origins[which], self.owners[which]

@@ -101,6 +101,7 @@ class Track(NamedTuple):
     others: Array  # (time, columns): every target and input, standardised; one for all targets
     static: Array  # (categories,): indicators of the series' static columns
     is_count: bool
+    mean: float  # of the fitted rows
     naive_error: float  # the scale of MASE
 
 
