@@ -9,6 +9,7 @@ from greycells.storage.structs import Count, Struct, require
 Amount = Annotated[float, Meta(ge=0, le=1e18)]
 
 WARMUP, DECAY = 0.02, 0.6  # shares of the run
+SHORT_MOMENTUM = 0.8  # with Nesterov's method, it suits models that predict tokens
 
 
 class Schedule(Struct, frozen=True):

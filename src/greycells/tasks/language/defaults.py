@@ -15,7 +15,7 @@ from greycells.tasks.body import in_whole_heads
 from greycells.tasks.language.network import Shape
 from greycells.tasks.language.objective import LanguageObjective
 from greycells.tasks.language.schema import LanguageHyperparameters
-from greycells.training.schedule import Schedule, affordable_validations
+from greycells.training.schedule import SHORT_MOMENTUM, Schedule, affordable_validations
 
 FEWEST_TO_HOLD_OUT = 1_000  # tokens; a shorter text is learned by heart
 FEWEST_TO_SAMPLE = 8_192  # tokens in the vocabulary, from which a sampled softmax pays
@@ -142,7 +142,7 @@ def choose_schedule(
         weight_decay=float(np.clip(0.05 * math.sqrt(expected_steps / steps_per_epoch), 0.05, 0.2)),
         max_precondition_size=int(min(1024, max(per_step, 256))),
         validations=affordable_validations(trained, validated, usual=4, most=20),
-        momentum=0.8,
+        momentum=SHORT_MOMENTUM,
         nesterov=True,
     )
 

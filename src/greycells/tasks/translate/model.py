@@ -11,7 +11,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self, Unpack
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
+from greycells.backends import make_backend
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
 from greycells.checks import whole_number
@@ -21,6 +23,7 @@ from greycells.data.tokenizers.base import without_surrogates
 from greycells.data.tokenizers.subword import SubwordTokenizer
 from greycells.errors import InputError
 from greycells.networks.builder import applied
+from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph
 from greycells.networks.operations.losses import CrossEntropy
 from greycells.networks.tape import Steps, Tensor
@@ -36,6 +39,7 @@ from greycells.tasks.translate.network import check_graph, inputs_of, translatio
 from greycells.tasks.translate.search import translate
 from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, groups_of
 from greycells.training.estimator import RunOptions, read_valid
+from greycells.training.schedule import SHORT_MOMENTUM, Schedule
 from greycells.training.validation import Comparison, Validation
 
 LONGEST_SENTENCE = 5_000  # characters; attention's cost grows with the square of the length
@@ -180,7 +184,22 @@ class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
         tokens = examples.answers.sequences.positions
         units = 64 * int(np.clip(round(4 * (tokens / 4e5) ** 0.25), 1, 6))
         batch_size = int(np.clip(min(1024, tokens / 100) * len(examples) / tokens, 8, 256))
-        return Hyperparameters(units, units, 1, 0.2, batch_size, 0.004, 0.1, passes=15)
+        return Hyperparameters(units, units, 1, 0.2, batch_size, 0.006, 0.1, passes=15)
+
+    def _choose(self, examples: Examples, valid: Any, earlier: Self | None) -> Hyperparameters:
+        """Dropout only slows a run that has too few epochs to overfit."""
+        hparams = super()._choose(examples, valid, earlier)
+        if self.dropout is not None or earlier:
+            return hparams
+        per_epoch = len(examples) / hparams.batch_size
+        parameters = Executor(self._graph(), make_backend()).parameters
+        step = self._step_seconds(parameters, examples.inputs.sequences.positions / per_epoch)
+        steps = self._step_limit(per_epoch) or (self.max_time or self.seconds) / step
+        dropout = float(np.clip(0.02 * steps / per_epoch, 0.04, hparams.dropout))
+        return replace(hparams, dropout=round(dropout, 2))
+
+    def _schedule(self, objective: Any) -> Schedule:
+        return replace(super()._schedule(objective), momentum=SHORT_MOMENTUM, nesterov=True)
 
     @property
     def _scopes(self) -> list[str]:
