@@ -33,7 +33,7 @@ def upgrade(file: ModelFile) -> None:
     design = {
         "layout": upgraded_layout(old["layout"]),
         "framing": old["framing"] | {"skip": True},
-        "rules": {"allow_negative": True, "extrapolate": True, "carry_known": True},
+        "rules": dict.fromkeys(("allow_negative", "extrapolate", "carry_known", "omit_mean"), True),
         **{key: old[key] for key in ("seasons", "rows", "structures")},
     }
     records = _records(old["series"], old["seasons"][0] if old["seasons"] else 1)

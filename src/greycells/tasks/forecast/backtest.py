@@ -123,6 +123,7 @@ def rows(windows: Windows, layout: Layout, forecast: Forecast, levels: Array) ->
     table.add("distance", np.tile(np.arange(1, horizon + 1), len(starts)))
     table.add_for_targets("actual", truth)
     table.add_forecasts(levels, values[..., :-2])
+    table.add_for_targets("mean", values[..., 1])
     table.add_for_targets("anomaly", (truth < values[..., -2]) | (truth > values[..., -1]))
     return table.frame()
 

@@ -57,13 +57,14 @@ def _outputs(panel: Panel, writer: Writer) -> None:
 
     # The median is the first of each step's values.
     values = restored(widened(onnx("Pad", quantiles, [0, 1, 0, 0]), 1))
-    mean = onnx("MatMul", restored(LOGISTIC_QUANTILES), SHARES)
     if panel.design.counts:
         is_count = onnx("Greater", given("counts", 1), np.array(0.0))
         values = onnx("Where", is_count, onnx("Round", values), values)
     onnx.output("outputs", onnx("Gather", values, 0, axis=2), ["batch", horizon], np.float64)
     onnx.output("quantiles", onnx.part(values, 2, 1), ["batch", horizon, len(LEVELS)], np.float64)
-    onnx.output("mean", mean, ["batch", horizon], np.float64)
+    if not panel.rules.omit_mean:
+        mean = onnx("MatMul", restored(LOGISTIC_QUANTILES), SHARES)
+        onnx.output("mean", mean, ["batch", horizon], np.float64)
 
 
 def _untransformed(onnx: Builder, values: str, power: str) -> str:

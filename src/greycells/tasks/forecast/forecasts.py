@@ -25,11 +25,13 @@ class Forecasts:
     levels: Array  # of the quantiles
     values: Array  # (series, targets, horizon, 2 + levels): the median, the mean and the quantiles
 
-    def frame(self) -> pd.DataFrame:
+    def frame(self, with_mean: bool) -> pd.DataFrame:
         horizon, every = self.values.shape[2], np.arange(len(self.series))
         ends = np.array([series.start + observed(series, self.layout) for series in self.series])
         table = ForecastTable(self.layout, self.series, every, ends, horizon)
         table.add_forecasts(self.levels, self.values)
+        if with_mean:
+            table.add_for_targets("mean", self.values[..., 1])
         return table.frame()
 
     def svg(self) -> str:
@@ -83,7 +85,7 @@ class ForecastTable:
             self.add(f"{name}_{suffix}", values[:, target].ravel())
 
     def add_forecasts(self, levels: Array, values: Array) -> None:
-        """From (forecasts, targets, horizon, 2 + levels)."""
+        """The medians and the quantiles of (forecasts, targets, horizon, 2 + levels)."""
         for target, name in enumerate(self._layout.targets):
             self._columns[name] = values[:, target, :, 0].ravel()
         for target, name in enumerate(self._layout.targets):
@@ -94,7 +96,6 @@ class ForecastTable:
                         "Ask for other quantiles, or rename that column."
                     )
                 self._columns[label] = values[:, target, :, place].ravel()
-        self.add_for_targets("mean", values[..., 1])
 
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self._columns)

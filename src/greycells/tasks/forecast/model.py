@@ -130,7 +130,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
         The columns are the date, the series if there are several, each target's median, its
         quantiles, such as "load_q10", and its mean, such as "load_mean".
         """
-        return self._coming(history, quantiles).frame()
+        return self._coming(history, quantiles).frame(not self.panel_.rules.omit_mean)
 
     def stream(self, series: str | None = None) -> ForecastStream:  # type: ignore[override]
         """From each row after the training data to the forecast that follows it."""

@@ -26,6 +26,7 @@ class Rules(Struct, frozen=True):
     allow_negative: bool = False  # forecast below zero for a series that never was
     extrapolate: bool = False  # follow a column however far it leaves the range seen in training
     carry_known: bool = False  # read a blank in a known column as the value before it
+    omit_mean: bool = False  # predict and export only the median and the quantiles
 
 
 @dataclass(frozen=True)
