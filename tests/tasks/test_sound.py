@@ -135,6 +135,8 @@ def test_inputs_of_another_kind_are_refused(data):
         Classifier().fit([Path("a.wav"), None], [0, 1])
     with pytest.raises(InputError, match=r"at 16,000 Hz .* the shape \(800, 2\)"):
         load(data / "spotter").predict([np.zeros((800, 2))])
+    with pytest.raises(InputError, match="32768 for 16 bits"):
+        load(data / "spotter").predict([np.arange(800, dtype=np.int16)])
     with pytest.raises(InputError, match="'four', which the init model cannot write"):
         Transcriber(init=data / "writer").fit([data / "clips/0.wav"], ["four"])
 

@@ -59,6 +59,11 @@ def samples_of(item: Recording | str | Array, mel: MelSpectrogram) -> Array:
                 f"{mel.sample_rate:,} Hz with no value missing. It got the shape {item.shape}."
             )
         samples = item[:, 0]
+        if (peak := np.abs(samples).max()) > 1 and not (samples % 1).any():
+            raise InputError(
+                f"This model reads samples from -1 to 1, but got whole numbers up to {peak:,.0f}. "
+                "Divide them by their full scale, which is 32768 for 16 bits."
+            )
     else:
         samples = Recording.of(item).samples(mel.sample_rate)
     return samples.clip(-LOUDEST, LOUDEST).astype(np.float32, copy=False)
