@@ -82,6 +82,15 @@ def test_dates_order_the_rows_and_a_gap_gets_a_notice(caplog):
     assert "line 5, column time: time jumps" in caplog.text
 
 
+@pytest.mark.parametrize("day", ["%m/%d/%Y", "%d.%m.%Y", "%d %b %Y"])
+def test_dates_in_other_spellings_order_the_rows(day):
+    times = pd.to_datetime("2024-02-01 23:59:57") + pd.to_timedelta([*range(6)] * 4, "s")
+    joined = LOG.assign(time=times.strftime(f"{day} %H:%M:%S"))
+    apart = LOG.drop(columns="time").assign(date=times.strftime(day), time=times.strftime("%X"))
+    for frame in (joined, apart):
+        np.testing.assert_equal(read(frame[::-1]).inputs[::-1], X)
+
+
 def test_an_empty_cell_holds_the_reading_before_it_in_its_series():
     found = read(LOG.assign(x=LOG["x"].mask(LOG.index.isin([2, 3, 6])))).inputs
     assert list(found[0][:, 0]) == list(X[0, [0, 1, 1, 1, 4, 5], 0]) and np.isnan(found[1][0, 0])
@@ -100,4 +109,4 @@ def test_one_recording_needs_no_series():
     run(f"train tag log.csv --label activity --input x --causal {QUICK}")
     assert len(run("predict model log.csv").split()) == 24
     run("export model -o model.h")
-    assert '"run", "sit"' in Path("model.h").read_text()
+    assert 'Columns: "x"\n * Labels:  "run", "sit"' in Path("model.h").read_text()

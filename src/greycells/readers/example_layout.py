@@ -40,3 +40,12 @@ class ExampleLayout(Struct, frozen=True):
     def is_log(self) -> bool:
         """Whether the table has a row for each step."""
         return bool(self.series) or self.per_step
+
+    @property
+    def channels(self) -> list[str]:
+        """A log's, in the order in which the model reads them. Each category is one."""
+        return [
+            name if category is None else f"{name}={category}"
+            for name in self.inputs * self.is_log
+            for category in self.categories.get(name, [None])
+        ]

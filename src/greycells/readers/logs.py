@@ -1,12 +1,15 @@
 """A log: a table with a row for each step, of one series or of several."""
 
 import logging
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.tseries.api import guess_datetime_format
 
 from greycells.errors import InputError
 from greycells.readers.example_layout import ExampleLayout
@@ -143,8 +146,10 @@ def _in_time_order(table: Table, layout: ExampleLayout, owners: Rows) -> Rows:
     columns = [column for column in layout.times if column in table.frame]
     times = [_times(table, column) for column in columns]
     if any(np.isnan(time).any() for time in times):
+        times = _spelled_times(table, columns)
+    if columns and not times:
         logger.warning(
-            "Not every cell of %s is a number or an ISO date, so the steps of %s are taken in "
+            "Not every cell of %s is a number or a date, so the steps of %s are taken in "
             "the order of its rows.",
             *(listed(columns), table.name),
         )
@@ -175,5 +180,19 @@ def _in_time_order(table: Table, layout: ExampleLayout, owners: Rows) -> Rows:
 def _times(table: Table, column: str) -> NDArray[np.float64]:
     if table.is_numeric(column):
         return table.numbers(column)
-    dates = pd.to_datetime(table.frame[column], format="ISO8601", utc=True, errors="coerce")
+    return _seconds(table.frame[column], "ISO8601")
+
+
+def _spelled_times(table: Table, columns: list[str]) -> list[NDArray[np.float64]]:
+    """The columns as one, if they spell dates. Day or month is first as makes the log shorter."""
+    parts = (table.frame[column].astype("str").fillna("") for column in columns)
+    texts = reduce(lambda first, second: first + " " + second, parts)
+    with warnings.catch_warnings(action="ignore"):  # where the first row settles the order
+        formats = {guess_datetime_format(texts.iloc[0], day_first) for day_first in (True, False)}
+    readings = [_seconds(texts, each) for each in sorted(filter(None, formats))]
+    return sorted((times for times in readings if not np.isnan(times).any()), key=np.max)[:1]
+
+
+def _seconds(texts: pd.Series, spelling: str) -> NDArray[np.float64]:
+    dates = pd.to_datetime(texts, format=spelling, utc=True, errors="coerce")
     return np.asarray((dates - dates.min()).dt.total_seconds(), np.float64)

@@ -152,10 +152,12 @@ class Header:
         lines = self._named(textwrap.dedent(usage)).split("\n")
         for name, fact in facts.items():
             lines += textwrap.wrap(f"{name + ':':9}{fact}", WIDTH - 3, subsequent_indent=" " * 9)
-        if labels:
-            listed = labels[:LISTED_LABELS] + ["..."] * (len(labels) > LISTED_LABELS)
-            first, *others = wrapped(listed, " " * 9)
-            lines += ["Labels:  " + first.lstrip(), *others]
+        channels = [quoted(name[:LONGEST_LABEL]) for name in model.metadata.get("channels", ())]
+        for heading, names in {"Columns:": channels, "Labels:": labels}.items():
+            if names:
+                listed = names[:LISTED_LABELS] + ["..."] * (len(names) > LISTED_LABELS)
+                first, *others = wrapped(listed, " " * 9)
+                lines += [f"{heading:9}{first.lstrip()}", *others]
         return "/*\n" + "".join(f" * {line}".rstrip() + "\n" for line in lines) + " */"
 
 

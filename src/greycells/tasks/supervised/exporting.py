@@ -6,6 +6,7 @@ from greycells.data.ragged import Ragged
 from greycells.data.word_features import Words
 from greycells.exports.feeding import Feed, feed_numbers, feed_samples, feed_words
 from greycells.networks.graph import Graph
+from greycells.readers.example_layout import ExampleLayout
 from greycells.storage.structs import to_plain
 from greycells.tasks.exporting import listed_examples
 from greycells.tasks.supervised.reading import Reader, as_items
@@ -17,6 +18,10 @@ def input_metadata(reader: Reader) -> dict[str, Any]:
     if reader.sound:
         return {"sample_rate": reader.sample_rate}
     return {"words": to_plain(reader.words)} if reader.words else {}
+
+
+def channel_metadata(layout: ExampleLayout | None) -> dict[str, Any]:
+    return {"channels": layout.channels} if layout and layout.channels else {}
 
 
 def feed_items(reader: Reader, graph: Graph, inputs: Any) -> Feed:
