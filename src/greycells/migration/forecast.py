@@ -41,6 +41,9 @@ def upgrade(file: ModelFile) -> None:
     members = from_plain(file.description["hyperparameters"]["members"], _Members)
     file.description["graph"] = to_plain(_graph(file.description, members))
 
+    if checkpoint := file.description.get("checkpoint"):
+        checkpoint["trainer"]["state"]["best_loss"] = None  # a squared error, and not today's CRPS
+
     names = {"doubt.": "log_scale.", "l": "recurrent.l"}
     rename_tensors(file, {f"m{i}.{a}": f"m{i}.{names[a]}" for i in range(members) for a in names})
     for key in [key for key in file.tensors if key.rpartition("/")[2] == "calibration"]:

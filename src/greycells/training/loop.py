@@ -233,6 +233,8 @@ class Trainer:
     def restore(self, snapshot: Snapshot, arrays: Mapping[str, Array]) -> None:
         """Go on from a snapshot. The run must have been made with that snapshot's best weights."""
         self.state = snapshot.state
+        if self.state.best_loss is None:
+            self._validate()
         self.rng.bit_generator.state = snapshot.rng
         for name, view in self._arrays().items():
             view[...] = arrays[name].reshape(view.shape)
