@@ -103,6 +103,12 @@ def test_validation_never_sees_the_svm_on_its_own_examples(fine_tuned, many, mon
     assert model.info()["score"] < 0.7
 
 
+def test_fine_tuning_on_the_same_texts_learns_their_corrected_labels():
+    model = Classifier(steps=1, **SMALL).fit(TEXTS, FIRST)
+    corrected = [{"food": "room", "room": "food"}.get(label, label) for label in FIRST]
+    assert Classifier(steps=1, init=model).fit(TEXTS, corrected).score(TEXTS, corrected) > 0.9
+
+
 def test_a_run_grows_while_it_improves_and_resumes_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "FEWEST_STEPS", 36)
     settings = SMALL | {"svm": False, "learning_rate": 0.03, "dropout": 0.1}

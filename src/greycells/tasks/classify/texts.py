@@ -87,7 +87,10 @@ class TextClassifier(Pooled[Data, Any, Layout], WithEmbeddings[Data, Any, Layout
     def _initialise(
         self, learner: Executor, rng: np.random.Generator, encoded: Examples, earlier: Self | None
     ) -> None:
-        """The SVM is solved here, once. Fine-tuning keeps it, and weighs it anew."""
+        """The SVM is solved here, once. Fine-tuning on other texts keeps it, and weighs it anew.
+
+        On the same texts it is solved again, as validation does, since their labels may differ.
+        """
         super()._initialise(learner, rng, encoded, earlier)
         if not self._has_svm:
             return
@@ -97,7 +100,7 @@ class TextClassifier(Pooled[Data, Any, Layout], WithEmbeddings[Data, Any, Layout
             encoded, len(self.schema_.words.known), most
         )
         self._linear = LinearModel(ensemble, terms)
-        if not earlier:
+        if not earlier or self._linear.knows_examples:
             weights = ensemble.parameters.named(ensemble.parameters.values)
             for name, values in self._linear.fit().items():
                 weights[name][...] = current_ranks.get().leaders_array(values.copy())

@@ -45,7 +45,7 @@ def _weights(given: Any) -> Array | None:
     weights = pd.to_numeric(pd.Series(list(given)), errors="coerce").to_numpy(float)
     for index in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
         raise InputError(
-            f"sample_weight[{index}] is {list(given)[index]!r}. Give finite numbers of at least 0."
+            f"sample_weight[{index}] is {list(given)[index]}. Give finite numbers of at least 0."
         )
     if not weights.any():
         raise InputError("Every sample_weight is zero. Give some examples a weight above it.")
