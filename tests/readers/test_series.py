@@ -279,3 +279,9 @@ def test_the_summary_shows_what_was_read():
         "Forecasting 'y'. Also reading 'x'. The time is in 'date'. The series are named in 'shop'.",
         f"For example, at 2020-01-01 of 'a': 'y' is {noise(6)[0]}, 'x' is 0.5.",
     ]
+
+
+def test_last_trading_days_are_pointed_to_months():
+    rows = table(date=pd.date_range("2010", periods=60, freq="BME"), y=np.arange(60.0))
+    with pytest.raises(InputError, match=r"between the steps.*every='month'"):
+        read_series(rows, SeriesOptions())

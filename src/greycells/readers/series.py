@@ -179,10 +179,10 @@ def _steps(table: Table, layout: Layout, times: np.ndarray, is_later: bool) -> n
         grid = replace(calendar, slots=())
         starts = grid.times(grid.steps(times))
     if (stray := calendar.times(steps) != starts).any():
-        row = int(stray.argmax())
+        row, period = int(stray.argmax()), _period_around(calendar)
         raise InputError(
             f"{table.place(row, layout.time[0])}: {pd.Index(times)[row]} falls between the steps "
-            f"({calendar.description}). Correct it, or train on it with {_aggregating()}."
+            f"({calendar.description}). Correct it, or train on it with {_aggregating(period)}."
         )
     return steps
 
@@ -303,6 +303,13 @@ def _refuse_sparse(
         )
 
 
-def _aggregating() -> str:
-    example = f"{spelled('every', 'day')} {spelled('aggregate', 'mean')}"
+def _period_around(calendar: Calendar) -> str:
+    """One that suits times which stray from the calendar, as each month's last trading day does."""
+    first, second = calendar.times(np.arange(2)) if calendar.unit != "row" else (0, 0)
+    days = pd.Timedelta(second - first).days
+    return "month" if days > 7 else "week" if days == 7 else "day"
+
+
+def _aggregating(period: str = "day") -> str:
+    example = f"{spelled('every', period)} {spelled('aggregate', 'mean')}"
     return f"{spelled('every')} and {spelled('aggregate')}, as in {example}"

@@ -139,7 +139,8 @@ class _Folder:
                 return self._recurrent(operation, args[0])
         what = described(self.graph, value) or type(operation).__name__
         raise InputError(
-            f"The format has no such layer as {what!r}. Train without {spelled('network')}."
+            f"The format has no such layer as {what!r}. Export it as .h, or train a model with "
+            f"{spelled('cell', 'lstm')} and without {spelled('network')}."
         )
 
     def _recurrent(self, operation: ops.Recurrence, x: Pending) -> Pending:
