@@ -147,6 +147,18 @@ def test_dates_across_the_header_make_each_row_a_series(headers):
     assert (again.start, again.values.tolist()) == (series[0].start, [[5]] * 3)
 
 
+def test_a_row_for_each_year_is_a_monthly_series(tmp_path):
+    months = pd.date_range("2020", periods=12, freq="MS").strftime("%b")
+    cells = np.r_[1:28, [np.nan] * 9].reshape(3, 12)
+    frame = pd.DataFrame(cells, pd.Index([2020, 2021, 2022], name="Year"), months)
+    frame.assign(Annual=frame.mean(axis=1)).to_csv(path := tmp_path / "years.csv")
+    for rows in (read_table(path), Table.from_frame(frame.reset_index())):
+        layout, [series] = read_series(rows, SeriesOptions())
+        assert layout.calendar.iso(np.array([series.start + 1])) == ["2020-02-01"]
+        np.testing.assert_array_equal(series.values[:, 0], np.arange(1, 28))
+        np.testing.assert_array_equal(reread_series(rows, layout)[0].values, series.values)
+
+
 def test_faults_in_a_table_of_years_are_placed(tmp_path):
     (path := tmp_path / "wide.csv").write_text("name,1990,1991,1992,1993\na,1,2,3,4\nb,5,6x,7,8\n")
     with pytest.raises(InputError, match="line 3, column 1991"):

@@ -22,7 +22,13 @@ from greycells.readers.series_times import calendar_times, later_calendar, settl
 from greycells.readers.static_columns import labels, static_cells
 from greycells.readers.tables import Table
 from greycells.readers.totals import without_total
-from greycells.readers.wide_tables import row_keys, stacked
+from greycells.readers.wide_tables import (
+    month_headers,
+    month_keys,
+    row_keys,
+    stacked,
+    stacked_months,
+)
 
 _MOST_STEPS_PER_ROW = 10
 _MOST_PERIODS_PER_ROW = 100  # with `every`, where empty periods are to be expected
@@ -53,6 +59,9 @@ def read_series(table: Table, options: SeriesOptions) -> tuple[Layout, list[Seri
     if across := bool(headers) and not set(options.target) & set(headers):
         options = row_keys(table, headers, options)
         table = stacked(table, headers, options.series, options.date[0], options.target[0])
+    elif not (options.date or options.target or options.known) and (months := month_headers(table)):
+        across, options = True, month_keys(table, options)
+        table = stacked_months(table, months, options.series, options.date[0], options.target[0])
     table = table.with_decimal(options.decimal)
     layout = replace(assign_columns(table, options), across=across)
     if dates := _dates(table, layout):
@@ -68,9 +77,10 @@ def read_series(table: Table, options: SeriesOptions) -> tuple[Layout, list[Seri
 def reread_series(table: Table, layout: Layout) -> list[Series]:
     """Another table's series, read as the layout says."""
     table = _with_rows(table)
-    if layout.across and (headers := dated_headers(table)):
+    if layout.across and (headers := dated_headers(table) or month_headers(table)):
         _require_columns(table, layout.series)
-        table = stacked(table, headers, layout.series, layout.date[0], layout.targets[0])
+        stack = stacked_months if headers == month_headers(table) else stacked
+        table = stack(table, headers, layout.series, layout.date[0], layout.targets[0])
     made = {*layout.indicators, *([ROW_COUNT] if layout.aggregate == "count" else [])}
     read = [column for column in layout.columns if column not in made]
     _require_columns(table, [*layout.time, *layout.series, *read, *layout.categories])

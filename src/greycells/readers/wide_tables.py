@@ -1,4 +1,4 @@
-"""Tables with dates across the header and a series in each row, turned into a row for each step."""
+"""Tables with dates or months across the header, turned into a row for each step."""
 
 import logging
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from greycells.errors import InputError, spelled
+from greycells.readers.month_names import MONTHS
 from greycells.readers.names import listed
 from greycells.readers.series_layout import SeriesOptions
 from greycells.readers.tables import Table
@@ -44,6 +45,36 @@ def row_keys(table: Table, headers: Sequence[str], options: SeriesOptions) -> Se
     logger.info("The header of %s holds dates, so each row is a series.", table.name)
     if unused := [column for column in others if column not in keys]:
         logger.info("Leaving out %s.", listed(unused))
+    return _with_names(options, keys)
+
+
+def month_headers(table: Table) -> list[str]:
+    """The twelve months' columns, if each row is a year, as statistical offices lay them out."""
+    months = [column for column in table.columns if column.strip().lower()[:3] in MONTHS]
+    is_year = tuple(column.strip().lower()[:3] for column in months) == MONTHS
+    return months if is_year and table.matching("year") else []
+
+
+def month_keys(table: Table, options: SeriesOptions) -> SeriesOptions:
+    """As `row_keys`, for a table with a row for each year."""
+    logger.info("%s has a row for each year, so its months are read one after another.", table.name)
+    return _with_names(options, [table.find(name, "series") for name in options.series])
+
+
+def stacked_months(
+    table: Table, months: Sequence[str], keys: Sequence[str], date: str, target: str
+) -> Table:
+    """As `stacked`. Blank cells are left out, since the last year is seldom complete."""
+    year = table.matching("year")[0]
+    whole = stacked(table, months, keys, date, target)
+    whole.frame[date] = [f"{month} {cell}" for cell in table.texts(year) for month in MONTHS]
+    rows = np.flatnonzero([bool(cell.strip()) for cell in whole.texts(target)])
+    lines = None if whole.lines is None else np.asarray(whole.lines)[rows].tolist()
+    frame = whole.frame.iloc[rows].reset_index(drop=True)
+    return _Stacked(table.name, frame, lines, table.separator)
+
+
+def _with_names(options: SeriesOptions, keys: list[str]) -> SeriesOptions:
     target = options.target[0] if options.target else _unused("value", keys)
     return replace(options, series=keys, target=[target], date=[_unused("date", [*keys, target])])
 
