@@ -219,5 +219,5 @@ def test_help_and_sampling_import_nothing_heavy():
     imported = run("sample", "model", PYTHONPROFILEIMPORTTIME="1").stderr
     assert "llvmlite" in imported
     assert not any(
-        f" {name}\n" in imported for name in ("torch", "chardet", "sentencepiece", "rich")
+        f" {name}\n" in imported for name in ("torch", "pandas", "chardet", "sentencepiece", "rich")
     )

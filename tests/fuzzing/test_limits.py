@@ -83,7 +83,9 @@ CASES = {
         "need at least",
     ),
     "a batch to train": (
-        lambda: Classifier(hidden_size=1024, batch_size=64).fit(np.ones((64, 9000)), [0, 1] * 32),
+        lambda: Classifier(hidden_size=1024, batch_size=8192).fit(
+            np.ones((8192, 60)), [0, 1] * 4096
+        ),
         "need at least",
     ),
     "a model's sizes": (

@@ -136,7 +136,7 @@ def test_a_users_network_learns_a_long_signal():
 
 def test_the_calibration_in_the_graph_is_the_arithmetic_on_the_members_mean():
     labels = np.arange(40) % 8 // 6
-    model = Classifier(**TINY).fit(X, labels)
+    model = Classifier(**TINY, reservoir_size=0).fit(X, labels)
     weights, executor = model.network_.state_dict(), model.network_.executor
     calibration = {"calibration.log_temperature": [0.3], "calibration.logit_adjustment": [0.5]}
     model.network_.load_state_dict(weights | calibration)

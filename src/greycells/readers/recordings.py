@@ -1,5 +1,7 @@
 """Recordings as examples: the sound files of a folder, or those that a table names."""
 
+from __future__ import annotations
+
 import hashlib
 import logging
 import os
@@ -7,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +17,9 @@ from greycells.errors import InputError
 from greycells.readers.audio import is_audio, sound_blocks
 from greycells.readers.corpus import files_below
 from greycells.readers.names import listed
-from greycells.readers.tables import Table
+
+if TYPE_CHECKING:  # it brings pandas, which every model would wait for
+    from greycells.readers.tables import Table
 
 LOWEST_RATE = 100  # hertz; from far below that, resampling would fill the memory
 
