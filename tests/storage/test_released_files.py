@@ -1,4 +1,4 @@
-"""Files of format version 1, which every later release must open whole. Never write them again."""
+"""Files of each format version, which every later release must open. Never write them again."""
 
 import io
 import json
@@ -19,12 +19,13 @@ FOLDER = Path(__file__).parent / "version_1"
 NUMBER = re.compile(r"((?<![\w:.-])-?\d+\.\d+(?:e[-+]?\d+)?)")
 
 
-def recorded(name):
-    return json.loads((FOLDER / f"{name}.json").read_text(encoding="utf-8"))
+def recorded(name, folder=FOLDER):
+    return json.loads((folder / f"{name}.json").read_text(encoding="utf-8"))
 
 
 EXPECTED, LAYERS = recorded("expected"), recorded("layers")
 ANSWERS, PRINTED, RUNS = recorded("answers"), recorded("printed"), recorded("runs")
+VERSION_2 = recorded("cases", FOLDER.with_name("version_2"))
 
 
 def argument(stored):
@@ -176,3 +177,16 @@ def test_a_paused_run_goes_on_learning(name, tmp_path):
 def test_an_interrupted_command_goes_on_learning(name, greycells):
     greycells(RUNS[name]["command"] + " --resume")
     assert_went_on_learning(load(FOLDER / name), load(Path(name).stem), RUNS[name])
+
+
+@pytest.mark.parametrize("name", VERSION_2)
+def test_a_file_of_version_2_gives_its_answers_and_its_checkpoint_resumes(
+    name, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(FOLDER.with_name("version_2"), tmp_path / "copy"))
+    case, model = VERSION_2[name], load(f"{name}.safetensors")
+    assert_same(ask(model, case), case["answer"], name)
+    if "data" in case:
+        resumed = type(model)(**case["settings"])
+        resumed.fit(*argument(case["data"]), checkpoint=f"{name}.checkpoint", resume=True)
+        assert resumed.info()["valid_loss"] == pytest.approx(model.info()["valid_loss"], rel=0.05)

@@ -34,7 +34,7 @@ class Recording:
     place: str | None = None
 
     @classmethod
-    def of(cls, name: "Recording | str | os.PathLike[str]") -> "Recording":
+    def of(cls, name: Recording | str | os.PathLike[str]) -> Recording:
         return name if isinstance(name, Recording) else cls(Path(name))
 
     def __fspath__(self) -> str:
