@@ -25,6 +25,7 @@ _SAMPLE_CHARACTERS = 1 << 16
 _TABLE_SHARE = 0.8
 _SAMPLE_LINE_LENGTH = 2000
 _DECLARED_SEPARATOR = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
+_TERMINATED = re.compile(r".*, *-?[\d.]+(?:[eE][-+]?\d+)?;")
 _STRAY_QUOTE = re.compile(r'(?:^|\t) *"(?!(?:[^"]|"")*+"(?:\t|$))')
 
 
@@ -88,6 +89,10 @@ def delimited_rows(
     if declared := _DECLARED_SEPARATOR.fullmatch(block[0]):
         separator, block = declared[1], ["", *block[1:]]
     separator = separator or _separator(block)
+    below = [line for line in block[1:_SAMPLE_LINES] if line]
+    if separator == "," and below and all(map(_TERMINATED.fullmatch, below)):  # as loggers end rows
+        blocks = ([line.removesuffix(";") for line in lines] for lines in chain([block], blocks))
+        block = next(blocks)
     return separator, _block_rows(name, block, blocks, separator)
 
 

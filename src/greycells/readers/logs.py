@@ -18,6 +18,7 @@ from greycells.readers.tables import Table
 
 Rows = NDArray[np.intp]
 
+DAY = 86_400  # seconds
 MOST_CATEGORIES = 64  # of one column
 GAP = 5  # times the usual interval between two rows
 
@@ -184,9 +185,13 @@ def _times(table: Table, column: str) -> NDArray[np.float64]:
 
 
 def _spelled_times(table: Table, columns: list[str]) -> list[NDArray[np.float64]]:
-    """The columns as one, if they spell dates. Day or month is first as makes the log shorter."""
+    """The columns as one, if they spell times. Day or month is first as makes the log shorter."""
     parts = (table.frame[column].astype("str").fillna("") for column in columns)
     texts = reduce(lambda first, second: first + " " + second, parts)
+    if texts.iloc[0].count(":") == 2:  # a clock alone goes round at midnight
+        clock = np.asarray(pd.to_timedelta(texts, errors="coerce").dt.total_seconds(), np.float64)
+        if not np.isnan(clock).any():
+            return [np.unwrap(clock, period=DAY)]
     with warnings.catch_warnings(action="ignore"):  # where the first row settles the order
         formats = {guess_datetime_format(texts.iloc[0], day_first) for day_first in (True, False)}
     readings = [_seconds(texts, each) for each in sorted(filter(None, formats))]
