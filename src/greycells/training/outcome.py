@@ -16,9 +16,10 @@ def report_outcome(record: TrainingRecord) -> None:
         )
     if (found := record.comparison) is None:
         return
+    score, baseline = (f"{n:#.4g}".removesuffix(".") for n in (found.score, found.baseline_score))
     logger.info(
-        f"{'Validation' if record.is_held_out else 'Training'} {found.metric}: {found.score:#.4g}, "
-        f"against {found.baseline_score:#.4g} for the baseline ({found.baseline})."
+        f"{'Validation' if record.is_held_out else 'Training'} {found.metric}: {score}, "
+        f"against {baseline} for the baseline ({found.baseline})."
     )
     if not found.beats_baseline:
         logger.warning(
