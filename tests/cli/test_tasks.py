@@ -93,7 +93,7 @@ def test_forecast_from_transactions(folder):
     sales.to_csv("all.csv", index=False)
     run(f"train forecast early.csv --horizon 3 --every month --aggregate sum {QUICK}")
     rows = list(csv.DictReader(io.StringIO(run("predict model --plot plot.svg"))))
-    assert list(rows[0]) == ["Date", "Amount", "Amount_q10", "Amount_q90"]
+    assert list(rows[0]) == ["Date", "Amount", "Amount_q10", "Amount_q90", "Amount_mean"]
     assert [row["Date"] for row in rows] == ["2021-01-01", "2021-02-01", "2021-03-01"]
     assert [float(row["Amount"]) for row in rows] == pytest.approx([77.5, 70, 77.5], abs=1.5)
     assert json.loads(run("predict model all.csv --json").splitlines()[0])["Date"] == "2022-01-01"

@@ -85,12 +85,12 @@ def with_member(archive, ending, change):
 
 def check_runs(network):
     types = [network.graph.types[value] for value in network.graph.inputs]
-    shapes = [(2, 3) if found.axis.is_time else (2,) for found in types]
+    shapes = [(2, 8) if found.axis.is_time else (2,) for found in types]
     x = tuple(
         np.zeros(shape, int) if found.kind == "tokens" else np.ones((*shape, found.width))
         for shape, found in zip(shapes, types, strict=True)
     )
-    lengths = [3, 0] if len(x) == 1 and types[0].axis.is_time else None
+    lengths = [8, 0] if len(x) == 1 and types[0].axis.is_time else None
     with np.errstate(all="ignore"):
         outputs, _ = network.with_precision("float64")(x if x[1:] else x[0], lengths=lengths)
     widths = (

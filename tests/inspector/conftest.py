@@ -108,8 +108,9 @@ def _forecast():
 
 def _baseline():
     """An autoregression, on which no network can improve."""
-    noise = np.random.default_rng(0).normal(size=200)
-    frame = history().assign(load=np.convolve(noise, 0.8 ** np.arange(50))[:200])
+    noise = np.random.default_rng(0).normal(size=600)
+    load = np.convolve(noise, 0.6 ** np.arange(50))[:600]
+    frame = pd.DataFrame({"day": pd.date_range(end="2020-07-18", periods=600), "load": load})
     model = Forecaster(horizon=8, members=1, **SMALL | {"steps": 1, "learning_rate": 1e-30})
     return model.fit(frame), frame
 

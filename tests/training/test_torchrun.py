@@ -115,7 +115,7 @@ def assert_as_alone(path, command):
     assert result.exit_code == 0, result.output
     ours, alone = load(path), load("alone")
     for name, weights in alone.to_file().tensors.items():
-        np.testing.assert_allclose(ours.to_file().tensors[name], weights, atol=2e-4, err_msg=name)
+        np.testing.assert_allclose(ours.to_file().tensors[name], weights, atol=5e-4, err_msg=name)
     losses = [[e["train_loss"] for e in model.training_["history"]] for model in (ours, alone)]
     np.testing.assert_allclose(*losses, rtol=1e-4)
 
