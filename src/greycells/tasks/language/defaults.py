@@ -77,11 +77,15 @@ def choose_hyperparameters(
     flops: float,
 ) -> LanguageHyperparameters:
     tokens, vocabulary_size = spans.tokens, shape.vocabulary_size
-    window, stride = choose_windows(tokens, given.window, given.stride)
+    # Characters need a longer window than words, and their steps are short beside the optimiser's.
+    is_characters = vocabulary_size <= MOST_IN_TABLE and tokens >= 1e5 and not lines
+    is_long = is_characters and flops >= 1.2e12  # or there would be too few steps
+    window, stride = choose_windows(tokens, given.window or (64 if is_long else None), given.stride)
     if lines:
         window, stride = int(given.window or LONGEST_EXAMPLE), None
     per_row = min(window, tokens / len(spans))
-    batch_size = 2 * max(1, round(np.clip(tokens / 128, 256, 1024) / per_row / 2))
+    per_step = 1536 if is_long else np.clip(tokens / 128, 256, 1024)
+    batch_size = 2 * max(1, round(per_step / per_row / 2))
     samples = given.softmax == "sampled" or (
         given.softmax == "auto" and vocabulary_size >= FEWEST_TO_SAMPLE
     )
@@ -93,7 +97,8 @@ def choose_hyperparameters(
         not has_valid and tokens >= FEWEST_TO_HOLD_OUT and len(spans) >= (10 if lines else 1)
     )
     epochs = given.epochs or flops / flops_per_token(network, sampled) / tokens
-    dropout = float(np.clip(0.06 * math.log2(epochs / 1.5), 0, 0.12)) * (holds_out or has_valid)
+    overfitting = 0.1 * math.log2(epochs / 4) if is_characters else 0.06 * math.log2(epochs / 1.5)
+    dropout = float(np.clip(overfitting, 0, 0.12)) * (holds_out or has_valid)
     return LanguageHyperparameters(
         embedding_size=shape.embedding_size,
         hidden_size=shape.hidden_size,
