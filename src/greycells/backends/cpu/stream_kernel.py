@@ -90,7 +90,8 @@ class _StageWriter:
         values = self.weights + (block * self.plan.bytes_of(factor.depth, columns) + factor.weights)
         values = values.of(BYTE if self.plan.weights == "int8" else FLOAT)
         scales = (self.weights + (block * (4 * columns) + factor.scales)).of(FLOAT)
-        return Weights(self.plan.weights, values, scales, factor.depth, columns, tiling.lanes)
+        sizes = factor.depth, columns, tiling.lanes
+        return Weights(self.plan.weights, values, scales, *sizes, self.plan.is_large)
 
     def ahead(self, factor: Factor, tiling: Tiling, block: Value, step: Value) -> Pointer:
         assert factor.ahead is not None

@@ -29,6 +29,7 @@ class Weights:
     depth: int
     columns: int
     lanes: int
+    is_large: bool = False  # whether it comes from beyond L1 at every step
 
     def from_column(self, column: Value) -> Weights:
         return replace(self, values=self.values + column, scales=self.scales + column)
@@ -64,7 +65,10 @@ def multiply(code: Code, lefts: list[Pointer], weights: Weights, vectors: int) -
             total = sums[row][v][below % turns]
             total.value = number(below, row).intrinsic("fmuladd", weight(below, v), total.value)
 
-    unrolled = math.lcm(2, turns) * -(-UNROLLED // (size * math.lcm(2, turns)))
+    # With AVX-512, a row that waits for its weights is a third quicker in a short loop.
+    waits = weights.is_large and weights.format == "float32" and len(lefts) == 1
+    least = 1 if waits and weights.lanes == 16 else UNROLLED
+    unrolled = math.lcm(2, turns) * -(-least // (size * math.lcm(2, turns)))
     looped = depth - depth % unrolled if depth > 2 * unrolled else 0
     # The last rows go first: after the loop, LLVM would load them early and spill them.
     add_rows(code.integer(looped), depth - looped)
