@@ -143,8 +143,7 @@ def write_multiply(code: Code, tiles: Tiles, row_stride: int | None) -> None:
         start = matrix.of(BYTE) + block * tiles.block_bytes
         values = start.of(BYTE if tiles.format == "int8" else FLOAT)
         scales = (start + tiles.weight_bytes).of(FLOAT)
-        sizes = tiles.depth, tiles.span, tiles.lanes
-        weights = Weights(tiles.format, values, scales, *sizes, is_large=True)
+        weights = Weights(tiles.format, values, scales, tiles.depth, tiles.span, tiles.lanes)
         for first in code.range(0, tiles.rows, tiles.height):
             top = first.at_most(tiles.rows - tiles.height)  # the last tile overlaps the one before
             sums = multiply(
