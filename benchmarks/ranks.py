@@ -54,7 +54,7 @@ class Unplugged:
     def __init__(self, size):
         self.size, self.bytes, self.hops = size, 0.0, 0
 
-    def sum(self, array):
+    def all_reduce(self, array):
         self.bytes += 2 * (self.size - 1) / self.size * array.nbytes
         self.hops += 2 * (self.size - 1)
 

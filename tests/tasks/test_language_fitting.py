@@ -265,7 +265,7 @@ def test_a_word_that_was_never_seen_is_named(text, caplog):
 
 def test_only_a_run_that_time_alone_limits_is_sized_by_the_machine(monkeypatch):
     def units(flops_a_second, **limits):
-        where = "greycells.tasks.language.model.measured_flops_a_second"
+        where = "greycells.training.estimator.measured_flops_a_second"
         monkeypatch.setattr(where, lambda backend: flops_a_second)
         model = LanguageModel(max_time=5, layers=1, **limits)
         model.fit("the little grey cells " * 3000, callback=lambda progress: True)

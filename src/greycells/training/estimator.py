@@ -25,6 +25,7 @@ from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph
 from greycells.storage.model_file import ModelFile
 from greycells.storage.structs import Struct, from_plain, to_plain
+from greycells.training.budget import FLOPS_A_SECOND
 from greycells.training.checkpoints import Checkpoint, Checkpoints
 from greycells.training.digest import digest_of
 from greycells.training.loop import Trainer
@@ -35,6 +36,7 @@ from greycells.training.progress import Callback, Log, Progress
 from greycells.training.ranks import current_ranks
 from greycells.training.records import TrainingRecord
 from greycells.training.schedule import Schedule
+from greycells.training.speed import measured_flops_a_second
 
 MUCH_THAT_IS_NEW = 0.01  # of the data; from there on, fine-tuning takes the full learning rate
 
@@ -340,6 +342,12 @@ class Estimator(ABC):
                     f"The init model has {name}={used[name]!r}, not {value!r}. Leave {name} out."
                 )
         return earlier
+
+    def _flops_a_second(self) -> float:
+        """Only a run that time alone limits depends on the machine; any other can be repeated."""
+        if self.max_time and not (self.steps or self.epochs) and self.device == "cpu":
+            return current_ranks.get().total(measured_flops_a_second(self._backend(self.precision)))
+        return FLOPS_A_SECOND
 
     def _step_limit(self, steps_per_epoch: float) -> int | None:
         """The tighter of `steps` and `epochs`, if either is given."""

@@ -34,11 +34,9 @@ from greycells.tasks.language.text import Encoded, Source, Text
 from greycells.tasks.language.writing import Options, Writer
 from greycells.tasks.summary import counted
 from greycells.tasks.task import Task
-from greycells.training.budget import FLOPS_A_SECOND
 from greycells.training.estimator import RunOptions
 from greycells.training.ranks import current_ranks
 from greycells.training.schedule import Schedule
-from greycells.training.speed import measured_flops_a_second
 
 TOKENS_SHOWN = 24
 
@@ -262,12 +260,7 @@ class LanguageModel(Task):
         )
 
     def _flops_to_spend(self, tokens: int) -> float:
-        """Only a run that time alone limits depends on the machine; any other can be repeated."""
-        speed = FLOPS_A_SECOND
-        if self.max_time and not (self.steps or self.epochs) and self.device == "cpu":
-            own = measured_flops_a_second(self._backend(self.precision))
-            speed = current_ranks.get().total(own)
-        return speed * defaults.seconds_to_spend(self, tokens)
+        return self._flops_a_second() * defaults.seconds_to_spend(self, tokens)
 
     def _tied_where_possible(self, shape: Shape) -> Shape:
         """Tying needs an embedding as wide as the body's output, which only tracing it shows."""

@@ -37,6 +37,7 @@ from greycells.tasks.supervised.task import Supervised
 from greycells.tasks.translate.metrics import translation_scores
 from greycells.tasks.translate.network import check_graph, inputs_of, translation_graph
 from greycells.tasks.translate.search import translate
+from greycells.training.budget import FLOPS_A_SECOND
 from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, groups_of
 from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.schedule import SHORT_MOMENTUM, Schedule
@@ -194,6 +195,7 @@ class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
         per_epoch = len(examples) / hparams.batch_size
         parameters = Executor(self._graph(), make_backend()).parameters
         step = self._step_seconds(parameters, examples.inputs.sequences.positions / per_epoch)
+        step *= FLOPS_A_SECOND / self._flops_a_second()
         steps = self._step_limit(per_epoch) or (self.max_time or self.seconds) / step
         dropout = float(np.clip(0.02 * steps / per_epoch, 0.04, hparams.dropout))
         return replace(hparams, dropout=round(dropout, 2))
