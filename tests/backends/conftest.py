@@ -28,6 +28,8 @@ with pytest.MonkeyPatch.context() as patch:  # Triton settles this as it is impo
     with suppress(ImportError):  # it exists only for Linux
         import triton.language as tl  # noqa: F401  # the interpreter wants it among the globals
 
+        import greycells.backends.cuda.backend  # noqa: F401  # and so does each of our kernels
+
 
 def cpu_backend(target, monkeypatch):
     monkeypatch.setenv("GREYCELLS_TARGET", target)
