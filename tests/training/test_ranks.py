@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_limits
 
 from greycells import (
     Classifier,
@@ -248,3 +249,10 @@ def test_a_network_is_fitted_from_the_first_ranks_weights(loss, batch_size):
             np.testing.assert_allclose(net.state_dict()[name], weight, atol=2e-4)
         np.testing.assert_allclose(losses(net), losses(alone), rtol=1e-4)
         assert net.info()["baseline_score"] == pytest.approx(alone.info()["baseline_score"])
+
+
+@pytest.fixture(autouse=True)
+def one_blas_thread():
+    """These ranks share a process, so one's optimiser would change the BLAS threads of another."""
+    with threadpool_limits(1, "blas"):
+        yield
