@@ -1,4 +1,4 @@
-"""Seeded fuzzing: a few cases in CI, or each fuzzer for GREYCELLS_FUZZ_SECONDS."""
+"""Seeded fuzzing: a few cases in CI, or each fuzzer for GREYCELLS_FUZZ_SECONDS of CPU time."""
 
 import itertools
 import json
@@ -39,9 +39,9 @@ def fuzz(request, capped):
     """Calls `attempt(rng)` for seed after seed. It must return, or raise an InputError."""
 
     def run(attempt, cases, once_failed=()):
-        start, outcomes, faults = time.monotonic(), Counter(), {}
+        start, outcomes, faults = time.process_time(), Counter(), {}
         for seed in itertools.count() if SECONDS else [*range(cases), *once_failed]:
-            if SECONDS and time.monotonic() > start + SECONDS:
+            if SECONDS and time.process_time() > start + SECONDS:
                 break
             try:
                 with capped(seconds=30):
@@ -52,8 +52,10 @@ def fuzz(request, capped):
             except (Exception, Hang) as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
                 report = "".join(traceback.format_exception(error, limit=-4, chain=False))
-                faults.setdefault((place.filename, place.lineno), f"Seed {seed}: {report:.1500}")
-        print(f"{request.node.name}: {dict(outcomes)} in {time.monotonic() - start:.0f} s")
+                if (where := (place.filename, place.lineno)) not in faults:
+                    faults[where] = f"Seed {seed}: {report:.1500}"
+                    print(faults[where], flush=True)  # a long run shows its faults as it goes
+        print(f"{request.node.name}: {dict(outcomes)} in {time.process_time() - start:.0f} s")
         assert not faults, "\n".join(faults.values())
         assert min(outcomes["results"], outcomes["refusals"]) > outcomes.total() / 20
 
