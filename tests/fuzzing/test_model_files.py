@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import pickle
+import runpy
 import warnings
 from pathlib import Path
 
@@ -13,12 +14,15 @@ import pytest
 from typer.testing import CliRunner
 
 import greycells
-from greycells import InputError, Recurrent, TrainingError, load
+from greycells import InputError, Network, Recurrent, TrainingError, load, pool
 from greycells.cli import app
 from greycells.migration import open_model
 from greycells.readers.example_layout import ExampleLayout
 from greycells.storage import model_file
 from greycells.storage.model_file import read_model, write_model
+from greycells.storage.structs import to_plain
+
+write_tones = runpy.run_path(str(Path(__file__).parents[1] / "tones.py"))["write_tones"]
 
 RNG = np.random.default_rng(0)
 TEXTS = ["the grey cells", "a little brain", "one must rely", "on the brain"]
@@ -35,16 +39,42 @@ SALES = pd.DataFrame(
 CSV = "text,label\n" + "".join(f"{text},{i % 2}\n" for i, text in enumerate(TEXTS))
 TS = "@targetLabel true\n@data\n1,2,3:4,5,6:1\n"
 CONLL = "the\tB-a\ngrey\tO\n"
+LOG = "id,a,b,label\n" + "".join(f"{i // 3},{i},{i % 4},{i % 2}\n" for i in range(6))
+LOG_LAYOUT = ExampleLayout(label="label", inputs=("a", "b"), series=("id",), per_step=True)
+SOUNDS = [Path(f"{place}.wav") for place in range(4)]
+SPOKEN = ["one two", "two", "two one", "one"]
+CLIPS = "file,label\n" + "".join(f"{place}.wav,{text}\n" for place, text in enumerate(SPOKEN))
+CLIPS_LAYOUT = ExampleLayout(label="label", sound="file")
+VECTORS = "the 1 0\ngrey 0 1\nbrain 1 1\n"
 PAIRS = {"source": "1", "target": "2", "width": 2, "source_is_code": False}
 
 # The task, its settings, its data, a file for the command line, and how such a file was read.
 TASKS = [
     ("LanguageModel", {}, (" ".join(TEXTS),), TEXTS[0], None),
+    ("LanguageModel", {"cell": "gated_deltanet", "heads": 2}, (TEXTS,), TEXTS[0], None),
     ("LanguageModel", {"tokens": "word"}, (TEXTS,), TEXTS[0], None),
     ("Classifier", {}, (TEXTS, ["a", "b"] * 2), CSV, ExampleLayout(text="text")),
+    (
+        "Classifier",
+        {"embeddings": "vectors.txt"},
+        (TEXTS, [["a", "b"], ["b"], [], ["a"]]),
+        CSV,
+        None,
+    ),
+    ("Classifier", {"causal": True}, (SOUNDS, ["a", "b"] * 2), CLIPS, CLIPS_LAYOUT),
     ("Classifier", {}, (STEPS, [0, 1] * 2), TS, ExampleLayout("ts")),
     ("Regressor", {}, (TEXTS, [1, 2, 3, 4]), CSV, ExampleLayout(label="label")),
     ("Regressor", {}, (STEPS, STEPS), TS, None),
+    ("Regressor", {"per_step": True}, (STEPS, STEPS[..., 0]), LOG, LOG_LAYOUT),
+    (
+        "Tagger",
+        {"causal": True},
+        (STEPS, [["0", "0", None, "1", "1"]] * 4),
+        LOG,
+        {"log": to_plain(LOG_LAYOUT)},
+    ),
+    ("Transcriber", {}, (SOUNDS, SPOKEN), CLIPS, CLIPS_LAYOUT),
+    ("Transcriber", {"tokens": "word", "causal": True}, (SOUNDS, SPOKEN), CLIPS, None),
     ("Tagger", {}, (WORDS, [["B-a", "I-a", "O"]] * 4), CONLL, {"label": "2"}),
     ("Translator", {}, (TEXTS, TEXTS[::-1]), "the grey\ta little\n", PAIRS),
     ("Forecaster", {"horizon": 2, "series": "store"}, (SALES,), SALES.to_csv(index=False), None),
@@ -52,18 +82,37 @@ TASKS = [
 ]
 
 
+def spotter(p, x):
+    return pool(p.recurrent("layer", p.conv("front", x, stride=2)), "mean")
+
+
 @pytest.fixture(scope="module")
-def originals(tmp_path_factory):
-    """A checkpoint of each task, which is a model file with more in it; and a layer's file."""
-    path, files = tmp_path_factory.mktemp("originals") / "file", []
+def folder(tmp_path_factory):
+    """The working directory, which has the sound files and the pretrained vectors."""
+    with contextlib.chdir(tmp_path_factory.mktemp("originals")):
+        for path, text in zip(SOUNDS, SPOKEN, strict=True):
+            write_tones(path, text.split())
+        Path("vectors.txt").write_text(VECTORS)
+        yield Path.cwd()
+
+
+@pytest.fixture(scope="module")
+def originals(folder):
+    """A checkpoint of each task and of a network, which is a model file with more in it."""
+    path, files = folder / "file", []
+    interrupted = {"checkpoint": path, "callback": lambda progress: progress.step == 2}
     for name, settings, data, text, layout in TASKS:
         settings = settings | ({} if name == "LanguageModel" else {"members": 1})
         task = getattr(greycells, name)(hidden_size=4, layers=1, steps=6, seed=0, **settings)
         task.layout_ = layout
-        task.fit(*data, checkpoint=path, callback=lambda progress: progress.step == 2)
+        task.fit(*data, **interrupted)
         files.append((open_model(path), task, data, text))
-    Recurrent("lstm", 2, 4, bidirectional=True, projection_size=3).save(path)
-    return [*files, (open_model(path), None, (STEPS,), "")]
+    network = Network(spotter, 2, 2, seed=0).fit(STEPS, STEPS[:, 0], steps=6, **interrupted)
+    files.append((open_model(path), network, (STEPS, STEPS[:, 0]), TS))
+    for layer in (network, Recurrent("lstm", 2, 4, bidirectional=True, projection_size=3)):
+        layer.save(path)
+        files.append((open_model(path), None, (STEPS,), TS))
+    return files
 
 
 def changed_tensors(rng, tensors):
@@ -98,12 +147,16 @@ def uses(path, task, data, file):
 
     yield lambda: command("info")
     yield lambda: pickle.loads(pickle.dumps(model))
-    if task is None:
-        yield lambda: model.vjp(*data, training=True)[2](model(*data)[0])
+    yield lambda: command("predict", file)
+    if hasattr(model, "stream"):
+        yield model.stream
+    if isinstance(model, Network):
+        yield lambda: model.vjp(STEPS, training=True)[2](model(STEPS)[0])
+        if isinstance(task, Network):
+            yield lambda: task.fit(*data, steps=6, checkpoint=path, resume=True, callback=stop)
         return
     yield lambda: model.evaluate(*data)
     yield lambda: model.predict() if model.kind == "forecast" else model.predict(data[0][:2])
-    yield lambda: command("predict", file)
     yield lambda: command("evaluate", file)
     if model.kind == "language":
         yield lambda: model.generate("the", 5, seed=0, top_k=3)
@@ -111,8 +164,8 @@ def uses(path, task, data, file):
     yield lambda: copy.copy(task).fit(*data, checkpoint=path, resume=True, callback=stop)
 
 
-def test_model_files(fuzz, changed_json, originals, tmp_path):
-    path, file = tmp_path / "model", tmp_path / "input"
+def test_model_files(fuzz, changed_json, originals, folder):
+    path, file = folder / "model", folder / "input"
 
     def attempt(rng):
         original, task, data, text = rng.choice(originals)
@@ -123,7 +176,7 @@ def test_model_files(fuzz, changed_json, originals, tmp_path):
             tensors = changed_tensors(rng, tensors)
         else:  # graphs have a fuzzer of their own, and each new one would have to be compiled
             graph = dict(description.pop("graph", {}))
-            kept = {"cell": description.pop("cell")} if task is None else {}
+            kept = {"cell": description.pop("cell")} if kind == "recurrent" else {}
             vertices = graph.pop("vertices", None)
             description |= {"graph": graph} if graph else {}  # its names and outputs may change
             plain = json.loads(json.dumps(description, default=listed))
