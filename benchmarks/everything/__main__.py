@@ -1,122 +1,103 @@
 """Time every command and public method on a small input, a usual one and one ten times larger.
 
-    python benchmarks/everything [AREA ...]
+    python benchmarks/everything [--cpu-time] [AREA ...]
 
-Each area and size gets a process of its own, which times the methods and leaves its files and
-models behind; then this one, which stays small, times the commands on those. A command's peer is
-the method's peer plus the time to `import torch`, and so reads and writes no file. Training takes a
-fixed number of steps, so what grows is everything else. *Growth* is from the usual input to the
-large one: well above 10 is a fault, unless the defaults have chosen a larger network for it.
+Each area gets a process of its own, which times the methods and leaves its files and models behind;
+then this one, which stays small, times the commands on those. A command's peer is the method's peer
+plus the time to `import torch`, and so reads and writes no file. Training takes a fixed number of
+steps, so what grows is everything else. What does not depend on the input runs at one size.
+*Growth* is from the usual input to the large one, and well above 10 is a fault.
 """
 
 import argparse
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 HERE = Path(__file__).parent
-SCALES = (0.02, 1, 10)
-STEPS = "--steps 30 --seed 0 --force -o new.safetensors"
-USES = {
-    "evaluate": "evaluate model.safetensors test{0}",
-    "predict": "predict model.safetensors test{0}",
-    "info": "info model.safetensors",
-    "export": "export model.safetensors -o model.onnx --force",
-}
-
-
-def task(kind, suffix, inspected, options=""):
-    commands = {"fit": f"train {kind} train{suffix} {STEPS} {options}"}
-    commands |= {name: command.format(suffix) for name, command in USES.items()}
-    return commands | {"inspect": f"inspect model.safetensors {inspected} -o report.html --force"}
-
-
-COMMANDS = {
-    "text": task("text", ".txt", "test.txt", "{options}")
-    | {
-        "predict": "predict model.safetensors prompts.txt",
-        "generate": "sample model.safetensors --length {length}",
-        "score_lines": "evaluate model.safetensors test.txt --per-line",
-        "neighbours": "neighbours model.safetensors e",
-        "tokens": "tokens train.txt",
-    },
-    "words": {
-        "fit": f"train text train.txt {STEPS} {{options}}",
-        "fit, subwords": f"train text train.txt --tokens subword {STEPS}",
-        "generate": "sample model.safetensors --length {words}",
-    },
-    "classify": task("classify", ".csv", "test.csv", "--members 1"),
-    "regress": task("regress", ".csv", "test.csv", "--members 1"),
-    "audio": {
-        "fit": f"train regress dry.wav wet.wav {STEPS}",
-        "predict": "predict model.safetensors dry.wav -o out.wav --force",
-    },
-    "tag": task("tag", ".conll", "test.conll", "--members 1"),
-    "forecast": task("forecast", ".csv", "test.csv", "--members 1 --horizon 24"),
-    "translate": task("translate", ".tsv", "test.tsv"),
-    "layer": {"import_model": "import weights.pt -o new.safetensors --force"},
-}
+SCALES = ("0.05", "1", "10")
+AREAS = ["text", "words", "classify", "labels", "regress", "audio", "sensors", "clips"]
+AREAS += ["transcribe", "tag", "translate", "forecast", "panel"]
+AREAS += ["layer", "network", "cells", "exports", "imports", "inspector"]
+MOST_CPU_SECONDS = 120
 
 
 def timed(*arguments, folder=None):
-    """The seconds and peak bytes of Python with these arguments."""
+    """The seconds, peak bytes and error of Python with these arguments."""
     start = time.perf_counter()
     with tempfile.TemporaryFile() as errors:
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": errors}
         process = subprocess.Popen([sys.executable, *arguments], cwd=folder, **streams)
+        resource.prlimit(process.pid, resource.RLIMIT_CPU, (MOST_CPU_SECONDS, MOST_CPU_SECONDS))
         _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             errors.seek(0)
-            sys.exit(f"{' '.join(map(str, arguments))} failed:\n{errors.read().decode()}")
-    return time.perf_counter() - start, 1024 * usage.ru_maxrss
+            return {"error": f"status {process.returncode}: {errors.read().decode()[-400:]}"}
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return {"seconds": cpu_seconds if ON_CPU_TIME else seconds, "bytes": 1024 * usage.ru_maxrss}
 
 
-def measured(area, scale, torch_seconds):
-    """(seconds, bytes, the peer's seconds) by name."""
-    with tempfile.TemporaryDirectory() as folder:
-        timed(HERE / "methods.py", area, str(scale), folder=folder)
-        results = json.loads(Path(folder, "results.json").read_text())
-        options = "".join(path.read_text() for path in Path(folder).glob("options.txt"))
-        blanks = {"length": int(5000 * scale), "words": int(500 * scale), "options": options}
-        for name, command in COMMANDS[area].items():
-            words = command.format(**blanks).split()
-            runs = 2 if scale == SCALES[0] else 1  # the first may have to compile
-            cost = min(timed("-m", "greycells", *words, folder=folder) for _ in range(runs))
-            peer = results.get(name, [None] * 3)[2]
-            label = f"`{words[0]}`{name.removeprefix('fit') if words[0] == 'train' else ''}"
-            results[label + " by line" * (name == "score_lines")] = (
-                *cost,
-                peer and peer + torch_seconds,
-            )
-    return results
+def time_area(area, folder, torch_seconds):
+    process = timed(HERE / "areas.py", area, *SCALES, folder=folder)
+    if "error" in process:
+        print(f"{area} stopped with {process['error']}", file=sys.stderr)
+    methods, commands = defaultdict(dict), defaultdict(dict)
+    for path in Path(folder).glob("*/cases.jsonl"):
+        for case in map(json.loads, path.read_text().splitlines()):
+            (commands if "words" in case else methods)[case["name"]][path.parent.name] = case
+    for name, results in methods.items():
+        print_row(area, name, results)
+    for name, cases in commands.items():
+        results = {}
+        for scale, case in cases.items():
+            results[scale] = timed("-m", "greycells", *case["words"], folder=Path(folder, scale))
+            if peer := methods[case["method"]].get(scale, {}).get("peer"):
+                results[scale]["peer"] = peer + torch_seconds
+        print_row(area, f"`{name}`", results)
 
 
-def shown(seconds, size, peer):
-    return f"{1e3 * seconds:,.{int(seconds < 0.01)}f} ms, {max(0, size) / 1e6:.0f} MB" + (
-        f", {peer / seconds:.1f}x" if peer else ""
-    )
+def print_row(area, name, results):
+    row = [results.get(scale, {}) for scale in SCALES]
+    usual, large = (result.get("seconds") for result in row[1:])
+    growth = f"{large / usual:.1f}" if usual and large else ""
+    print(f"| {area}", name, *map(shown, row), f"{growth} |", sep=" | ", flush=True)
+    for error in {result["error"] for result in row if "error" in result}:
+        print(f"{area}, {name}: {error}", file=sys.stderr)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("areas", nargs="*", help=", ".join(COMMANDS))
-    areas = parser.parse_args().areas or COMMANDS
+def shown(result):
+    if "seconds" not in result:
+        return "failed" if result else ""
+    seconds, peer = result["seconds"], result.get("peer")
+    cost = f"{1e3 * seconds:,.{int(seconds < 0.01)}f} ms, {max(0, result['bytes']) / 1e6:.0f} MB"
+    return cost + (f", {peer / seconds:.1f}x" if peer else "")
+
+
+def main(areas):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    torch_seconds = min(timed("-c", "import torch") for _ in range(3))[0]
-    help_seconds = min(timed("-m", "greycells", "--help") for _ in range(5))[0]
+    os.environ["OMP_NUM_THREADS"] = "1" if ON_CPU_TIME else "2"
+    torch_seconds = min(timed("-c", "import torch")["seconds"] for _ in range(2))
+    help_seconds = min(timed("-m", "greycells", "--help")["seconds"] for _ in range(3))
     print(f"--help: {help_seconds:.2f} s; import torch: {torch_seconds:.2f} s\n")
     print("| Area | Method or `command` | Small | Usual | Large | Growth |\n" + "|---" * 6 + "|")
     for area in areas:
-        small, usual, large = (measured(area, scale, torch_seconds) for scale in SCALES)
-        for name in small:
-            cells = [shown(*results[name]) for results in (small, usual, large)]
-            growth = large[name][0] / usual[name][0]
-            print("", area, name, *cells, f"{growth:.1f} |", sep=" | ", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            time_area(area, folder, torch_seconds)
+    used = os.times()
+    print(f"\nIn all, {used.children_user + used.children_system:.0f} CPU seconds.")
 
 
-main()
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("areas", nargs="*", help=", ".join(AREAS))
+parser.add_argument("--cpu-time", action="store_true", help="one thread, for a busy machine")
+options = parser.parse_args()
+ON_CPU_TIME = options.cpu_time
+main(options.areas or AREAS)
