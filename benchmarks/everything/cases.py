@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 import time
 import traceback
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 from greycells.backends.compile_time import durations
 
 THREADS = int(os.environ.get("OMP_NUM_THREADS", "2"))
-clock = time.process_time if THREADS == 1 else time.perf_counter
+clock = time.thread_time if THREADS == 1 else time.perf_counter
 
 
 def measure(name, call, peer=None):
@@ -40,13 +41,13 @@ def failed(name):
 
 
 def _best_time(call):
-    """A quick call is repeated, and so is one that had to compile a kernel."""
-    times, compiled = [], False
-    while len(times) < 3 and (sum(times) < 0.3 or compiled):
-        kernels, start = len(durations), clock()
+    """A quick call is repeated, and so is one that had to compile a kernel or import a module."""
+    times, was_cold = [], False
+    while len(times) < 3 and (sum(times) < 0.3 or was_cold):
+        loaded, start = (len(durations), len(sys.modules)), clock()
         result = call()
         times.append(clock() - start)
-        compiled = len(times) == 1 and len(durations) > kernels
+        was_cold = len(times) == 1 and (len(durations), len(sys.modules)) != loaded
     return min(times), result
 
 
