@@ -1,15 +1,11 @@
-"""Read any value of a network's graph, for one batch of inputs."""
+"""The activations of a network: any value of its graph, for one batch of inputs."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from math import prod
 
 import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
-from greycells.layers.direction import Direction
-from greycells.layers.heads import HeadDirection
-from greycells.layers.stack import Stack
 from greycells.networks import operations as ops
 from greycells.networks.executor import Executor, Key
 from greycells.networks.tape import Steps, Tape, Tensor
@@ -23,8 +19,8 @@ ROWWISE = (ops.Linear | ops.Elementwise | ops.Norm | ops.Softmax | ops.Dropout |
 )
 
 
-class Taps:
-    """`taps[name]` is a value. It is computed from those that are known already, and then kept."""
+class Activations:
+    """Indexing computes a value from those that are known already, and keeps it."""
 
     def __init__(self, executor: Executor, known: Mapping[int, Tensor]) -> None:
         self.executor, self.graph, self.known = executor, executor.graph, dict(known)
@@ -94,7 +90,10 @@ class Taps:
     def head(
         self, value: int, rows: Array, records: bool = False
     ) -> Iterator[tuple[Array, Tape, Tensor, Tensor]]:
-        """Some rows of a value, a few at a time: which, the tape, the head's input and result."""
+        """Compute these rows of a value from `before_head`, a few at a time.
+
+        Yields their indices in `rows`, the tape, and the head's input and output.
+        """
         start = self.before_head(value)
         plan = self.executor.plan([value], [start])
         for first in range(0, len(rows), ROWS):
@@ -117,38 +116,6 @@ def as_sequence(rows: Array) -> Tensor:
     return Tensor(rows, Steps(Sequences.equal(1, len(rows))))
 
 
-def flops(executor: Executor, values: Iterable[int]) -> int:
-    """For one step forward through these operations. Even the smallest network costs something."""
-    graph, weights = executor.graph, 0
-    for value, operation in graph.all(ops.Operation, values):
-        match operation:
-            case ops.Recurrence():
-                weights += _weights_in(executor.weights[value])
-            case ops.Linear(size=size):
-                weights += size * graph.argument_types(value)[0].width
-            case ops.Convolution(size=size, kernel=kernel, groups=groups):
-                weights += size * kernel * graph.argument_types(value)[0].width // groups
-    return 100_000 + 2 * weights
-
-
-def _weights_in(stack: Stack) -> int:
-    directions = [direction for level in stack.layers for direction in level]
-    return sum(map(_weights_of, directions))
-
-
-def _weights_of(direction: Direction | HeadDirection) -> int:
-    if isinstance(direction, Direction):
-        return sum(prod(weight.shape) for weight in {w for w, _ in direction.matrices.values()})
-    # Updating and reading an entry of a state costs about as much as three weights.
-    weights = sum(prod(weight.shape) for weight in direction.weights.values())
-    return weights + 3 * sum(direction.state_widths)
-
-
-def spread(count: int, most: float) -> Array:
-    """At most so many of the numbers below `count`, evenly apart, and always the last."""
-    return np.unique(np.linspace(count - 1, 0, int(np.clip(most, 1, count))).round().astype(int))
-
-
-def lengths(vectors: Array) -> Array:
-    """Along the last axis, and summed in float64, where small squares do not vanish."""
+def norms(vectors: Array) -> Array:
+    """Euclidean, along the last axis. Squares are summed in float64, so as not to underflow."""
     return np.sqrt(np.einsum("...i,...i->...", vectors, vectors, dtype=np.float64))

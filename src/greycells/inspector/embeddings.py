@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.inspector.taps import lengths
+from greycells.inspector.activations import norms
 
 MOST_TOKENS, NEIGHBOURS = 3_000, 8
 MOST_PAIRS = 12_000_000
@@ -27,7 +27,7 @@ def embedding_map(
         return None
     room = min(MOST_TOKENS, MOST_PAIRS // len(tokens))
     shown = np.argsort(~np.isin(tokens, used), kind="stable")[:room]
-    directions = np.nan_to_num(table[tokens] / lengths(table[tokens])[:, None]).astype(np.float32)
+    directions = np.nan_to_num(table[tokens] / norms(table[tokens])[:, None]).astype(np.float32)
 
     distances = 1 - directions[shown] @ directions.T
     distances[np.arange(len(shown)), shown] = np.inf

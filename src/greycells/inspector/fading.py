@@ -6,7 +6,8 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
-from greycells.inspector.taps import lengths, spread
+from greycells.inspector.activations import norms
+from greycells.inspector.budget import evenly_spaced
 from greycells.inspector.traces import LayerTrace
 
 WORK = 3e10  # floating-point operations
@@ -18,7 +19,7 @@ FORGOTTEN = 0.1  # of a unit's largest change
 def fading(trace: LayerTrace) -> dict[str, Any]:
     """The input at each of `places` gives way to that at `donors`, or if none differs, gains 1.
 
-    For each layer, `effects` is (places, distance): the length of the change in its output, and
+    For each layer, `effects` is (places, distance): the norm of the change in its output, and
     NaN past the end. `spans` has, for each state, the steps until each unit has forgotten.
     """
     x, steps = trace.x, len(trace.x)
@@ -26,7 +27,7 @@ def fading(trace: LayerTrace) -> dict[str, Any]:
     rerun = reach if trace.is_causal else steps
     width = trace.stack.depth * sum(trace.stack.state_widths)
     affordable = min(WORK / trace.flops, 40_000, MOST_STATES / width) / rerun
-    places = steps - 1 - spread(steps, min(affordable, MOST_PLACES))[::-1]
+    places = steps - 1 - evenly_spaced(steps, min(affordable, MOST_PLACES))[::-1]
     donors = np.array([_donor(x, place) for place in places])
 
     # A causal layer need only go on from its state before the change.
@@ -49,7 +50,7 @@ def fading(trace: LayerTrace) -> dict[str, Any]:
             )
             for state in trace.stack.cell.states
         }
-        effects = np.where(inside, lengths(next(iter(differences.values()))), np.nan)
+        effects = np.where(inside, norms(next(iter(differences.values()))), np.nan)
         spans = {name: _spans(each, inside) for name, each in differences.items()}
         layers.append({"effects": effects, "spans": spans})
     return {"places": places.tolist(), "donors": donors.tolist(), "layers": layers}

@@ -7,11 +7,12 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
+from greycells.inspector.activations import Activations
+from greycells.inspector.budget import evenly_spaced
 from greycells.inspector.embeddings import embedding_map
 from greycells.inspector.inputs import Labels, numeric_sequences
-from greycells.inspector.saliency import Targets, of_columns, of_length
+from greycells.inspector.saliency import Targets, of_columns, of_norm
 from greycells.inspector.subject import Inspectable, Subject
-from greycells.inspector.taps import Taps, spread
 from greycells.networks import operations as ops
 from greycells.networks.calling import Batch
 from greycells.networks.tape import Tensor
@@ -65,12 +66,12 @@ class NetworkSubject(Subject[Inspectable]):
         return [self._targets(value, self._title(i)) for i, value in enumerate(self.outputs)]
 
     def _targets(self, value: int, title: str) -> Targets:
-        """Where nothing says what the outputs at each step mean, the prediction is their length."""
+        """Where nothing says what the outputs at each step mean, the prediction is their norm."""
         if self.graph.types[value].axis.is_time:
-            steps = self.taps.origins(self.taps.before_head(value))[1]
+            steps = self.activations.origins(self.activations.before_head(value))[1]
             names = [f"the {title} at step {step}" for step in steps]
-            return Targets(value, "the output's length", names, np.arange(len(steps)), of_length)
-        largest = np.argsort(-self.taps[value].value[0])[:MOST_LINES]
+            return Targets(value, "the output's norm", names, np.arange(len(steps)), of_norm)
+        largest = np.argsort(-self.activations[value].value[0])[:MOST_LINES]
         names = [f"{title} {column}" for column in largest]
         return Targets(value, "the output", names, np.zeros_like(largest), of_columns(largest))
 
@@ -85,35 +86,39 @@ class NetworkSubject(Subject[Inspectable]):
         return parts[0] if len(parts) == 1 else {"kind": "several", "parts": parts}
 
     def _lines(self, output: int) -> dict[str, Any]:
-        taps, types = self.taps, self.graph.types
-        index, steps = taps.origins(taps.before_head(output))
+        activations, types = self.activations, self.graph.types
+        index, steps = activations.origins(activations.before_head(output))
         if types[output].axis.is_time:
             order = np.argsort(steps, kind="stable")
-            parts = [rows.value[:, :MOST_LINES].copy() for *_, rows in taps.head(output, order)]
+            parts = [
+                rows.value[:, :MOST_LINES].copy() for *_, rows in activations.head(output, order)
+            ]
             found = output_lines("outputs", steps[order], np.concatenate(parts), index)
             return found | {"total": types[output].width}
-        sources = taps.sources([output])
+        sources = activations.sources([output])
         first = next(value for value in sources if sources[value] == index)
-        length = len(taps[first].value)
+        length = len(activations[first].value)
         ends = prefix_ends(length, self.affordable_runs(length))
         known = {
-            value: taps.prefixes(value, ends + 1)
+            value: activations.prefixes(value, ends + 1)
             if types[value].axis == types[first].axis
-            else taps.copies(value, len(ends))
+            else activations.copies(value, len(ends))
             for value in sources
         }
-        return output_lines("estimates", ends, Taps(self.executor, known)[output].value, index)
+        return output_lines(
+            "estimates", ends, Activations(self.executor, known)[output].value, index
+        )
 
     def embeddings(self) -> dict[str, Any] | None:
         for index, value in enumerate(self.graph.inputs):
             if (embedding := self.embedding(index)) is not None:
-                return embedding_map(self.table(embedding), str, self.taps[value].value)
+                return embedding_map(self.table(embedding), str, self.activations[value].value)
         return None
 
 
 def prefix_ends(steps: int, affordable: float) -> Array:
     """Where to stop reading and ask, for a network that has one answer for a whole sequence."""
-    return spread(steps, np.clip(affordable, 2, MOST_PREFIXES))
+    return evenly_spaced(steps, np.clip(affordable, 2, MOST_PREFIXES))
 
 
 def output_lines(kind: str, steps: Array, values: Array, index: int = 0) -> dict[str, Any]:

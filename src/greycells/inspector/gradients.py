@@ -24,7 +24,7 @@ def affordable_windows(trace: LayerTrace) -> int:
 
 
 def by_distance(original: Executor, layer: ops.Recurrence, windows: Array) -> dict[str, Any]:
-    """`sizes[d]` is the gradient's length d steps before an output, as a share of that at 0.
+    """`sizes[d]` is the gradient's norm d steps before an output, as a share of that at 0.
 
     It is the mean over the windows, which are (windows, STEPS, features). The output's units are
     summed with random signs, since a plain sum may be constant.

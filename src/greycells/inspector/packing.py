@@ -8,6 +8,7 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 
+TRACES = "strands"  # the key of the layers' traces in `Report.data`, which programs rely on
 ROOM = 10_000_000  # bytes of gates and states, which base64 makes a third longer
 FEW_VALUES = 1_500_000
 
@@ -19,31 +20,31 @@ class Packed(NamedTuple):
 
 
 def packed(data: dict[str, Any]) -> Packed:
-    bits = _bits(data["strands"])
-    strands = [
-        strand
+    bits = _bits(data[TRACES])
+    traces = [
+        trace
         | {
             "tokens": None,  # the page takes them from the input's
-            "x": _rounded(strand["x"], bits) if strand["cell"] else None,
+            "x": _rounded(trace["x"], bits) if trace["cell"] else None,
             "layers": [
                 layer
                 | {"signals": [[name, _rounded(a, bits)] for name, a in layer["signals"].items()]}
-                for layer in strand["layers"]
+                for layer in trace["layers"]
             ],
         }
-        for strand in data["strands"]
+        for trace in data[TRACES]
     ]
     block = bytearray()
-    tree = _referring(data | {"strands": strands}, block)
+    tree = _referring(data | {TRACES: None, "traces": traces}, block)
     # Rounded numbers hold few repeats to search for, but they do not need all eight bits.
     compressor = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
     text = base64.b64encode(compressor.compress(block) + compressor.flush()).decode()
     return Packed(tree, text, 2**bits)
 
 
-def _bits(strands: list[dict[str, Any]]) -> int:
-    signals = [a for s in strands for layer in s["layers"] for a in layer["signals"].values()]
-    count = sum(array.size for array in signals + [s["x"] for s in strands if s["cell"]])
+def _bits(traces: list[dict[str, Any]]) -> int:
+    signals = [a for s in traces for layer in s["layers"] for a in layer["signals"].values()]
+    count = sum(array.size for array in signals + [s["x"] for s in traces if s["cell"]])
     return 16 if count <= FEW_VALUES else int(np.clip(8 * ROOM // count, 4, 8))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from greycells.inspector.packing import packed
+from greycells.inspector.packing import TRACES, packed
 
 PAGE = Path(__file__).with_name("page")
 _INDENT = re.compile(r"^ +", re.MULTILINE)
@@ -21,6 +21,7 @@ def render(data: dict[str, Any]) -> str:
     style = "".join(path.read_text("utf-8") for path in sorted(PAGE.glob("*.css")))
     page = environment.get_template("report.html").render(
         **data,
+        traces=data[TRACES],
         packed=packed(data),
         style=_INDENT.sub("", style),
         script=_INDENT.sub("", _with_imports("main.js", set())),

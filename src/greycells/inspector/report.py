@@ -15,6 +15,7 @@ from greycells.inspector.diagram import diagram
 from greycells.inspector.equations import equations
 from greycells.inspector.fading import fading
 from greycells.inspector.gradients import by_distance
+from greycells.inspector.packing import TRACES
 from greycells.inspector.rendering import render
 from greycells.inspector.subject import Inspectable, Request, Subject
 from greycells.inspector.traces import LayerTrace, by_steps
@@ -115,9 +116,11 @@ def _measured(
     name: str, subject: Subject[Any], compared: list[tuple[str, Subject[Any]]]
 ) -> dict[str, Any]:
     info = subject.model.info()
-    strands = [_recurrent(subject, trace) for trace in subject.traces]
-    strands += [_named_values(subject, group) for group in by_steps(subject.taps, subject.named)]
-    signals = [a for each in strands for layer in each["layers"] for a in layer["signals"].values()]
+    traces = [_recurrent(subject, trace) for trace in subject.traces]
+    traces += [
+        _named_values(subject, group) for group in by_steps(subject.activations, subject.named)
+    ]
+    signals = [a for each in traces for layer in each["layers"] for a in layer["signals"].values()]
     if not all(np.isfinite(values).all() for values in signals):
         subject.notes.append(
             "Some gates or states are not finite in float32, and the page cannot show them: "
@@ -130,7 +133,7 @@ def _measured(
         "facts": {fact: info[fact] for fact in _FACTS if info.get(fact) is not None},
         "outline": _outline(subject),
         "inputs": [labels._asdict() for labels in subject.labels],
-        "strands": strands,
+        TRACES: traces,
         "saliency": subject.saliency(),
         "gradients": [
             _gradients(title, each, trace)
@@ -163,7 +166,7 @@ def _gradients(title: str, subject: Subject[Any], trace: LayerTrace) -> dict[str
 
 def _steps(subject: Subject[Any], value: int) -> dict[str, Any]:
     """Which steps of which input a value has, and their labels."""
-    index, origins = subject.taps.origins(value)
+    index, origins = subject.activations.origins(value)
     labels = subject.labels[index]
     tokens = [labels.tokens[step] for step in origins]
     return {"input": index, "origins": origins.tolist(), "tokens": tokens, "style": labels.style}
@@ -187,7 +190,9 @@ def _recurrent(subject: Subject[Any], trace: LayerTrace) -> dict[str, Any]:
 
 
 def _named_values(subject: Subject[Any], group: dict[str, int]) -> dict[str, Any]:
-    signals = {name: subject.taps[value].value.astype(np.float32) for name, value in group.items()}
+    signals = {
+        name: subject.activations[value].value.astype(np.float32) for name, value in group.items()
+    }
     return _steps(subject, next(iter(group.values()))) | {
         "name": ", ".join(group),
         "cell": None,

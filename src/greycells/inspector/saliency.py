@@ -10,7 +10,8 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
-from greycells.inspector.taps import ROWWISE, Taps, flops, lengths, spread
+from greycells.inspector.activations import ROWWISE, Activations, norms
+from greycells.inspector.budget import evenly_spaced, flops
 from greycells.inspector.traces import LayerTrace
 from greycells.layers.direction import Direction
 from greycells.networks import operations as ops
@@ -20,20 +21,20 @@ WORK = 2e11  # floating-point operations, a second or two
 SHORTEST_REACH, LONGEST_REACH = 4, 100
 POSITIONS, MOST_POSITIONS = 8_192, 100_000  # of copies: at a time, and in all
 
-Slopes = Callable[[Array, Array], Array]
+Gradients = Callable[[Array, Array], Array]
 
 
 class Targets(NamedTuple):
     """Predictions, each a function of one row of one of the network's values.
 
-    `slopes(rows, which)` is the gradient of the predictions `which`, for their rows of the value.
+    `gradients(rows, which)` gives those of the predictions `which`, for their rows of the value.
     """
 
     value: int
     quantity: str  # what that function is, in words
     names: Sequence[str]
     rows: Array  # (predictions,)
-    slopes: Slopes
+    gradients: Gradients
 
 
 class Saliency(TypedDict):
@@ -49,8 +50,8 @@ class Saliency(TypedDict):
     note: str
 
 
-def of_log_probability(answers: Array) -> Slopes:
-    def slopes(logits: Array, which: Array) -> Array:
+def of_log_probability(answers: Array) -> Gradients:
+    def gradients(logits: Array, which: Array) -> Array:
         shares = np.exp(logits - logits.max(axis=1, keepdims=True))
         shares /= -shares.sum(axis=1, keepdims=True)
         # 1 - p is the sum of the others, which keeps its digits where p is almost 1.
@@ -58,23 +59,25 @@ def of_log_probability(answers: Array) -> Slopes:
         shares[np.arange(len(which)), answers[which]] = -shares.sum(axis=1)
         return shares
 
-    return slopes
+    return gradients
 
 
-def of_columns(columns: Array, scales: Array | float = 1.0) -> Slopes:
+def of_columns(columns: Array, scales: Array | float = 1.0) -> Gradients:
     return lambda rows, which: (columns[which, None] == np.arange(rows.shape[1])) * scales
 
 
-def of_length(rows: Array, which: Array) -> Array:
-    return rows / np.maximum(lengths(rows), 1e-30)[:, None]
+def of_norm(rows: Array, which: Array) -> Array:
+    return rows / np.maximum(norms(rows), 1e-30)[:, None]
 
 
-def by_gradient(taps: Taps, traces: Sequence[LayerTrace], targets: Targets) -> list[Saliency]:
-    """For each input, the length of each prediction's gradient for the vector read at each step."""
-    graph, end = taps.graph, taps.before_head(targets.value)
-    sources = taps.sources([end])
+def by_gradient(
+    activations: Activations, traces: Sequence[LayerTrace], targets: Targets
+) -> list[Saliency]:
+    """For each input, the norm of each prediction's gradient for the vector read at each step."""
+    graph, end = activations.graph, activations.before_head(targets.value)
+    sources = activations.sources([end])
     path = graph.needed([end], sources)
-    by_step = graph.types[end].axis.is_time and len(targets.rows) == len(taps[end].value)
+    by_step = graph.types[end].axis.is_time and len(targets.rows) == len(activations[end].value)
     can_cut = all(
         isinstance(each, ROWWISE)
         or (isinstance(each, ops.Recurrence) and each.direction == "forward")
@@ -85,11 +88,11 @@ def by_gradient(taps: Taps, traces: Sequence[LayerTrace], targets: Targets) -> l
     on_path = [trace for trace in traces if trace.value in path]
     can_cut &= all(isinstance(d, Direction) for t in on_path for d, *_ in t.stack.layers)
     if by_step and can_cut:
-        found = _in_windows(taps, on_path, sources, targets)
+        found = _in_windows(activations, on_path, sources, targets)
     else:
-        found = _by_copies(taps, sources, targets)
-    follows, steps = taps.origins(end)
-    note = f"Saliency is the length of the gradient that a step gets from {targets.quantity}."
+        found = _by_copies(activations, sources, targets)
+    follows, steps = activations.origins(end)
+    note = f"Saliency is the norm of the gradient that a step gets from {targets.quantity}."
     return [
         Saliency(
             input=index,
@@ -127,7 +130,10 @@ class _Windows(Sequences):
 
 
 def _in_windows(
-    taps: Taps, traces: Sequence[LayerTrace], sources: Mapping[int, int], targets: Targets
+    activations: Activations,
+    traces: Sequence[LayerTrace],
+    sources: Mapping[int, int],
+    targets: Targets,
 ) -> _Found:
     """For a prediction at every step, where only causal recurrent layers lead from step to step.
 
@@ -135,47 +141,57 @@ def _in_windows(
     backward pass has windows that end at other steps, so a single one serves many predictions,
     and no gradient leaks from one window into the next.
     """
-    executor, steps, end = taps.executor, len(targets.rows), taps.before_head(targets.value)
+    executor, steps, end = (
+        activations.executor,
+        len(targets.rows),
+        activations.before_head(targets.value),
+    )
     plan = executor.plan([end], list(sources))
     affordable = WORK / flops(executor, plan.values)
     reach = min(affordable / steps, (affordable / 12) ** 0.5)  # few windows make a slow batch
     reach = min(steps, int(np.clip(reach, SHORTEST_REACH, LONGEST_REACH)))
 
     windows, tape = _Windows(steps, reach), Tape(executor.backend, records=True)
-    given = [Tensor(taps[source].value, Steps(windows)) for source in sources]
+    given = [Tensor(activations[source].value, Steps(windows)) for source in sources]
     state = [part for trace in traces for part in trace.states_before(windows.starts)]
     (output,) = plan(tape, *given, state=state).outputs
-    backward, slopes = tape.retained(), _through_head(taps, targets, np.arange(steps))
+    backward, gradients = tape.retained(), _through_head(activations, targets, np.arange(steps))
     sizes = {index: np.zeros((steps, reach)) for index in sources.values()}
     for offset in range(reach):
         windows.end_first_at(offset)
-        ends, seed = np.arange(offset, steps, reach), np.zeros_like(slopes)
-        seed[ends] = slopes[ends]
+        ends, seed = np.arange(offset, steps, reach), np.zeros_like(gradients)
+        seed[ends] = gradients[ends]
         backward([(output, seed)])
-        for index, found in _taken_gradients(taps, tape, sources, given).items():
+        for index, found in _taken_gradients(activations, tape, sources, given).items():
             found = np.pad(found[: ends[-1] + 1], (reach - 1 - offset, 0))
             sizes[index][ends] = found.reshape(-1, reach)
     limit = f"It is followed {reach - 1} steps back." if reach < steps else ""
     return _Found(np.arange(steps), np.arange(steps) + 1 - reach, sizes, limit)
 
 
-def _by_copies(taps: Taps, sources: Mapping[int, int], targets: Targets) -> _Found:
+def _by_copies(activations: Activations, sources: Mapping[int, int], targets: Targets) -> _Found:
     """For any network: a batch with a copy of the whole input for each prediction."""
-    executor, count, end = taps.executor, len(targets.rows), taps.before_head(targets.value)
+    executor, count, end = (
+        activations.executor,
+        len(targets.rows),
+        activations.before_head(targets.value),
+    )
     plan = executor.plan([end], list(sources))
-    steps = max(len(taps[source].value) for source in sources)
-    chosen = spread(count, min(WORK / 2 / flops(executor, plan.values), MOST_POSITIONS) / steps)
+    steps = max(len(activations[source].value) for source in sources)
+    chosen = evenly_spaced(
+        count, min(WORK / 2 / flops(executor, plan.values), MOST_POSITIONS) / steps
+    )
     pieces = []
     for batch in np.array_split(chosen, -(-len(chosen) * steps // POSITIONS)):
         tape = Tape(executor.backend, records=True)
-        given = [taps.copies(source, len(batch)) for source in sources]
+        given = [activations.copies(source, len(batch)) for source in sources]
         (output,) = plan(tape, *given).outputs
         seed = np.zeros(output.value.shape, np.float32)
         starts = np.arange(len(batch)) * (len(seed) // len(batch))
-        seed[starts + targets.rows[batch]] = _through_head(taps, targets, batch)
+        seed[starts + targets.rows[batch]] = _through_head(activations, targets, batch)
         tape.send(output, seed)
         tape.backward()
-        pieces.append(_taken_gradients(taps, tape, sources, given))
+        pieces.append(_taken_gradients(activations, tape, sources, given))
     sizes = {
         index: np.concatenate([piece[index] for piece in pieces]).reshape(len(chosen), -1)
         for index in sources.values()
@@ -184,25 +200,29 @@ def _by_copies(taps: Taps, sources: Mapping[int, int], targets: Targets) -> _Fou
     return _Found(chosen, np.zeros(len(chosen), int), sizes, limit * (len(chosen) < count))
 
 
-def _through_head(taps: Taps, targets: Targets, chosen: Array) -> Array:
+def _through_head(activations: Activations, targets: Targets, chosen: Array) -> Array:
     """The chosen predictions' gradients, for the rows that the network's head reads."""
-    slopes = []
-    for which, tape, x, output in taps.head(targets.value, targets.rows[chosen], records=True):
-        tape.send(output, targets.slopes(output.value, chosen[which]).astype(np.float32))
+    gradients = []
+    for which, tape, x, output in activations.head(
+        targets.value, targets.rows[chosen], records=True
+    ):
+        tape.send(output, targets.gradients(output.value, chosen[which]).astype(np.float32))
         tape.backward()
-        slopes.append(tape.gradient_of(x))
-    return np.concatenate(slopes)
+        gradients.append(tape.gradient_of(x))
+    return np.concatenate(gradients)
 
 
 def _taken_gradients(
-    taps: Taps, tape: Tape, sources: Mapping[int, int], given: Sequence[Tensor]
+    activations: Activations, tape: Tape, sources: Mapping[int, int], given: Sequence[Tensor]
 ) -> dict[int, Array]:
-    """Their lengths for each input: step by step, or feature by feature if it has no steps."""
+    """Their norms for each input: step by step, or feature by feature if it has no steps."""
     sizes: dict[int, Array] = {}
     for (source, index), tensor in zip(sources.items(), given, strict=True):
         gradient, tensor.gradient = tape.gradient_of(tensor), None
-        has_steps = taps.graph.types[source].axis.is_time or source not in taps.graph.inputs
-        own = lengths(gradient) if has_steps else np.abs(gradient).ravel()
+        has_steps = (
+            activations.graph.types[source].axis.is_time or source not in activations.graph.inputs
+        )
+        own = norms(gradient) if has_steps else np.abs(gradient).ravel()
         sizes[index] = np.hypot(sizes.get(index, 0), own)
     return sizes
 

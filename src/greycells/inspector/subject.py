@@ -14,10 +14,11 @@ from greycells.backends import make_backend
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
 from greycells.errors import InputError
+from greycells.inspector.activations import Activations
+from greycells.inspector.budget import evenly_spaced, flops
 from greycells.inspector.gradients import STEPS, affordable_windows
 from greycells.inspector.inputs import Labels
 from greycells.inspector.saliency import WORK, Saliency, Targets, by_gradient
-from greycells.inspector.taps import Taps, flops, spread
 from greycells.inspector.traces import MOST_STEPS, LayerTrace, layer_traces, most_steps
 from greycells.networks import operations as ops
 from greycells.networks.executor import Executor
@@ -64,8 +65,10 @@ class Subject(ABC, Generic[Model]):
         self.notes: list[str] = []
         self._choose_member()
         tensors, self.labels = self.read()
-        self.taps = Taps(self.executor, dict(zip(self.graph.inputs, tensors, strict=True)))
-        self.traces = layer_traces(self.taps, self._values)
+        self.activations = Activations(
+            self.executor, dict(zip(self.graph.inputs, tensors, strict=True))
+        )
+        self.traces = layer_traces(self.activations, self._values)
 
     def _choose_member(self) -> None:
         graph, member = self.graph, self.request.member
@@ -111,7 +114,11 @@ class Subject(ABC, Generic[Model]):
         """The answers, with the `kind` of picture that suits them."""
 
     def saliency(self) -> list[Saliency]:
-        return [each for own in self.targets() for each in by_gradient(self.taps, self.traces, own)]
+        return [
+            each
+            for own in self.targets()
+            for each in by_gradient(self.activations, self.traces, own)
+        ]
 
     def answer(self) -> str | None:
         """What the model says of the whole input, in a few words that lead the page."""
@@ -134,7 +141,7 @@ class Subject(ABC, Generic[Model]):
         """
         if len(trace.x) < STEPS:
             return self.probe(trace, self._random_source), "random inputs"
-        starts = spread(len(trace.x) - STEPS + 1, affordable_windows(trace))
+        starts = evenly_spaced(len(trace.x) - STEPS + 1, affordable_windows(trace))
         return trace.x[starts[:, None] + np.arange(STEPS)], "the input"
 
     def probe(self, trace: LayerTrace, source: Callable[[int, int], Array]) -> Array:
@@ -144,12 +151,12 @@ class Subject(ABC, Generic[Model]):
         strides += [each.stride for _, each in self.graph.all(ops.Taps, needed)]
         count, known = affordable_windows(trace), {}
         length = min(STEPS * prod(strides), MOST_STEPS)
-        for value in self.taps.sources([trace.argument]):
+        for value in self.activations.sources([trace.argument]):
             sequences = Sequences.equal(
                 count, length if self.graph.types[value].axis.is_time else 1
             )
             known[value] = Tensor(source(value, sequences.positions), Steps(sequences))
-        x = Taps(self.executor, known)[trace.argument]
+        x = Activations(self.executor, known)[trace.argument]
         starts, lengths = x.steps.sequences.starts[:, None], x.steps.sequences.lengths[:, None]
         if not lengths.all():  # a mask or a wide window has left nothing
             return np.zeros((count, STEPS, x.value.shape[1]), x.value.dtype)
@@ -163,7 +170,9 @@ class Subject(ABC, Generic[Model]):
 
     def embedding(self, index: int = 0) -> int | None:
         """The value that is an input's first embedding, if it has one."""
-        own = [value for value, each in self.taps.sources(self.outputs).items() if each == index]
+        own = [
+            value for value, each in self.activations.sources(self.outputs).items() if each == index
+        ]
         return next((value for value, _ in self.graph.all(ops.Embedding, own)), None)
 
     def table(self, embedding: int | None) -> Array:

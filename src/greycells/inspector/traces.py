@@ -9,7 +9,8 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
-from greycells.inspector.taps import Taps, flops
+from greycells.inspector.activations import Activations
+from greycells.inspector.budget import flops
 from greycells.layers.stack import Stack
 from greycells.networks import operations as ops
 from greycells.networks.executor import Executor
@@ -93,23 +94,30 @@ class LayerTrace:
         return LayerTrace(self.executor, self.value, self.operation, x, gates)
 
 
-def layer_traces(taps: Taps, values: Sequence[int]) -> list[LayerTrace]:
+def layer_traces(activations: Activations, values: Sequence[int]) -> list[LayerTrace]:
     """Of the recurrent layers among the values, none of which may have been computed yet."""
-    graph, gates = taps.graph, dict[str, Tensor]()
+    graph, gates = activations.graph, dict[str, Tensor]()
     layers = [(v, layer, graph.vertices[v].args) for v, layer in graph.all(ops.Recurrence, values)]
-    taps.compute(sorted({end for value, _, args in layers for end in (*args, value)}), gates)
+    activations.compute(sorted({end for value, _, args in layers for end in (*args, value)}), gates)
     return [
-        LayerTrace(taps.executor, v, layer, taps[x].value, gates, [taps[s].value for s in initial])
+        LayerTrace(
+            activations.executor,
+            v,
+            layer,
+            activations[x].value,
+            gates,
+            [activations[s].value for s in initial],
+        )
         for v, layer, (x, *initial) in layers
     ]
 
 
-def by_steps(taps: Taps, named: Mapping[str, int]) -> list[dict[str, int]]:
+def by_steps(activations: Activations, named: Mapping[str, int]) -> list[dict[str, int]]:
     """Named values, in groups that have the same steps."""
-    taps.compute(dict.fromkeys(named.values()))
+    activations.compute(dict.fromkeys(named.values()))
     groups: dict[object, dict[str, int]] = defaultdict(dict)
     for name, value in named.items():
-        index, steps = taps.origins(value)
+        index, steps = activations.origins(value)
         groups[index, steps.tobytes()][name] = value
     return list(groups.values())
 

@@ -30,11 +30,11 @@ export const atStep = (signal, step) => ({
 
 function readingOf({ role, name }) {
   const { layer, step } = state;
-  const { strand } = layer;
+  const { trace } = layer;
   if (role === "input") {
-    const below = strand.layers.filter(({ level }) => level === layer.level - 1);
-    if (!below.length) return atStep(strand.x, step);
-    if (strand.cell.has_readout) return { units: 0 }; // which is not traced
+    const below = trace.layers.filter(({ level }) => level === layer.level - 1);
+    if (!below.length) return atStep(trace.x, step);
+    if (trace.cell.has_readout) return { units: 0 }; // which is not traced
     const { units, scale } = below[0].output;
     const at = (unit) => below[Math.floor(unit / units)].output.at(step, unit % units);
     return { units: units * below.length, scale, at };
@@ -42,7 +42,7 @@ function readingOf({ role, name }) {
   const signal = layer.signals.get(name);
   const when = role === "old" ? step + (layer.reverse ? 1 : -1) : step;
   if (when >= 0 && when < signal.steps) return atStep(signal, when);
-  const { start } = strand.cell.states.find((each) => each.name === name);
+  const { start } = trace.cell.states.find((each) => each.name === name);
   return { units: signal.units, scale: signal.scale, at: () => start };
 }
 
@@ -52,7 +52,7 @@ function box({ shape, x, y }) {
   const value = state.unit < reading.units && decimals(reading.at(state.unit));
   const old = state.layer.reverse ? "t+1" : "t−1";
   const subscript = { input: "t", old, state: "t" }[shape.role];
-  const { tokens, style } = state.layer.strand;
+  const { tokens, style } = state.layer.trace;
   const readsText = shape.role === "input" && isText(style) && state.layer.level === 0;
   const note = readsText ? visible(tokens[state.step], 6) : shape.symbol;
   return svg(
@@ -100,7 +100,7 @@ function wire({ from, to, learned }) {
 }
 
 export function showCell() {
-  const layouts = new Map(data.strands.map((own) => [own, own.cell && layOut(own.cell.diagram)]));
+  const layouts = new Map(data.traces.map((own) => [own, own.cell && layOut(own.cell.diagram)]));
   const head = svg("path", { class: "head", d: "M0 0L7 3.5L0 7z" });
   const size = { markerUnits: "userSpaceOnUse", markerWidth: 7, markerHeight: 7 };
   const arrow = svg("marker", { id: "arrow", refX: 1, refY: 3.5, orient: "auto", ...size }, head);
@@ -109,12 +109,12 @@ export function showCell() {
     colourKey(-1, 1),
   );
   follow(["layer", "step", "unit"], () => {
-    const { strand } = state.layer;
-    if (!strand.cell) return;
+    const { trace } = state.layer;
+    if (!trace.cell) return;
     for (const each of document.querySelectorAll(".equations")) {
-      each.hidden = data.strands[each.dataset.strand] !== strand;
+      each.hidden = data.traces[each.dataset.trace] !== trace;
     }
-    const { places, wires, width, height } = layouts.get(strand);
+    const { places, wires, width, height } = layouts.get(trace);
     const shapes = places.map((place) => (place.shape.name ? box(place) : operation(place)));
     const style = `max-width: ${1.15 * width}px; min-width: ${0.75 * width}px`;
     byId("diagram").replaceChildren(

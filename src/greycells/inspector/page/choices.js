@@ -67,10 +67,10 @@ export function showSuccessors(host, found) {
 }
 
 export function showTags(host, { tags, labels, rivals, probabilities }) {
-  const options = { label: "The words and their tags, coloured by doubt", under: tags };
+  const options = { label: "The words and their tags, coloured by uncertainty", under: tags };
   const { text, title, bars } = panels(
     host,
-    "Tags, and doubt",
+    "Tags, and their uncertainty",
     colourKey(0, 1, UNDER_TEXT),
     options,
   );

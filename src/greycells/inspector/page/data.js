@@ -48,19 +48,19 @@ class Signal {
 
 export const data = await unpacked();
 
-// Every direction of every layer, each knowing its strand: a recurrent layer's trace, or some
+// Every direction of every layer, each knowing its trace: a recurrent layer's trace, or some
 // named values, which have no cell.
-export const layers = data.strands.flatMap((strand) => {
-  strand.tokens = strand.origins.map((step) => data.inputs[strand.input].tokens[step]);
-  strand.x &&= new Signal("x", strand.x);
-  return strand.layers.map((layer, index) => {
+export const layers = data.traces.flatMap((trace) => {
+  trace.tokens = trace.origins.map((step) => data.inputs[trace.input].tokens[step]);
+  trace.x &&= new Signal("x", trace.x);
+  return trace.layers.map((layer, index) => {
     const signals = new Map(layer.signals.map(([name, own]) => [name, new Signal(name, own)]));
     for (const [name, signal] of signals) signal.matrix = layer.matrices[name];
-    return Object.assign(layer, strand.fading?.layers[index], {
-      strand,
+    return Object.assign(layer, trace.fading?.layers[index], {
+      trace,
       signals,
       name: `layer ${layer.level}${layer.reverse ? " reverse" : ""}`,
-      output: signals.get(strand.cell?.states[0].name ?? layer.signals[0][0]),
+      output: signals.get(trace.cell?.states[0].name ?? layer.signals[0][0]),
     });
   });
 });

@@ -6,7 +6,7 @@ import { choose, follow, state } from "./state.js";
 export function showFading() {
   const chart = new Chart(byId("fading"), "The effect of one changed input, by distance");
   follow(["layer", "step"], () => {
-    const { tokens, layers, fading, cell } = state.layer.strand;
+    const { tokens, layers, fading, cell } = state.layer.trace;
     if (!cell) return;
     const index = nearest(fading.places, state.step);
     const [place, donor] = [fading.places[index], fading.donors[index]];
@@ -37,8 +37,8 @@ export function showSpans() {
   const chart = new Chart(byId("spans"), "The number of units, by how long they remember");
   follow(["signal", "unit"], () => {
     const { layer, signal, unit } = state;
-    if (!layer.strand.cell) return;
-    const states = layer.strand.cell.states.map(({ name }) => name);
+    if (!layer.trace.cell) return;
+    const states = layer.trace.cell.states.map(({ name }) => name);
     const name = states.includes(signal.name) ? signal.name : states[0];
     const spans = layer.spans[name];
     const lasting = (own) => {

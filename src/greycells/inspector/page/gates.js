@@ -7,17 +7,17 @@ import { TokenText } from "./text.js";
 
 export function showGates() {
   let text;
-  let strand;
+  let trace;
   follow(["signal"], () => {
     const choices = [...state.layer.signals.values()].map((signal) =>
       button(() => choose({ signal }), { "aria-pressed": signal === state.signal }, signal.name),
     );
     refill(byId("signals"), choices);
-    if (strand === state.layer.strand) return;
-    strand = state.layer.strand;
+    if (trace === state.layer.trace) return;
+    trace = state.layer.trace;
     const label = "The input, coloured by the chosen unit. Shift and the arrows select a span.";
     const pick = (step, event) => (event.shiftKey ? stretchTo(step) : choose({ step, span: null }));
-    text = new TokenText(byId("unit-text"), strand, { label, pick, drag: stretchTo });
+    text = new TokenText(byId("unit-text"), trace, { label, pick, drag: stretchTo });
   });
 
   follow(["signal", "unit"], () => {

@@ -33,9 +33,9 @@ function paintHeat(canvas, signal, first, count) {
 
 // Every token that has room, or else some of the steps' dates or numbers.
 function timeLabels(first, count, width) {
-  const { strand } = state.layer;
-  const isDated = strand.style === "dates";
-  const tokens = strand.tokens
+  const { trace } = state.layer;
+  const isDated = trace.style === "dates";
+  const tokens = trace.tokens
     .slice(first, first + count)
     .map((t) => visible(t, isDated ? 19 : 12));
   const fits = tokens.every((token) => 7.5 * [...token].length <= width / count);
@@ -76,7 +76,7 @@ export function showHeatmap() {
       shown = { signal, first, count, width };
       paintHeat(canvas, signal, first, count);
       times.replaceChildren(...timeLabels(first, count, width));
-      title.textContent = STEP_NAMES[state.layer.strand.style];
+      title.textContent = STEP_NAMES[state.layer.trace.style];
       units.replaceChildren(...[0, "unit", signal.units - 1].map((text) => html("span", {}, text)));
       byId("heat-key").replaceChildren(colourKey(signal.signed ? -signal.scale : 0, signal.scale));
       byId("whole-label").hidden = signal.steps <= room;

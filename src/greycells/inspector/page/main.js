@@ -18,7 +18,7 @@ import { showUnrolled } from "./unrolled.js";
 // step; or else some way in, where there is already something to remember.
 const answersAtEnd = ["classes", "estimates"].includes(data.predictions.kind);
 const opening = ({ tokens }, index) =>
-  answersAtEnd || !data.strands.some(({ input }) => input === index)
+  answersAtEnd || !data.traces.some(({ input }) => input === index)
     ? tokens.length - 1
     : Math.min(40, Math.floor(tokens.length / 2));
 choose({ places: data.inputs.map(opening) });

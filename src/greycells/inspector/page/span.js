@@ -53,7 +53,7 @@ function otherPlaces(signal, unit, { first, last }) {
 }
 
 function excerpt({ start, end, mean }) {
-  const { tokens, style } = state.layer.strand;
+  const { tokens, style } = state.layer.trace;
   const [gap, around] = style === "running" ? ["", CONTEXT] : [" ", 2];
   const part = (from, to) => tokens.slice(Math.max(0, from), to).join(gap).replaceAll("\n", "↵");
   const marked = html("mark", {}, part(start, end));

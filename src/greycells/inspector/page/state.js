@@ -24,17 +24,17 @@ export function choose(changes) {
   const before = { ...state };
   Object.assign(state, changes);
   const { layer, signal } = state;
-  const { input, origins } = layer.strand;
+  const { input, origins } = layer.trace;
   state.signal = layer.signals.get(signal.name) ?? layer.output;
   state.unit = clamp(state.unit, 0, state.signal.units - 1);
   if ("step" in changes) {
     state.step = clamp(state.step, 0, origins.length - 1);
     const place = origins[state.step];
     if (place !== state.places[input]) state.places = state.places.with(input, place);
-  } else if (state.places !== before.places || layer.strand !== before.layer.strand) {
+  } else if (state.places !== before.places || layer.trace !== before.layer.trace) {
     state.step = nearest(origins, state.places[input]);
   }
-  if (layer.strand !== before.layer.strand) state.span = null;
+  if (layer.trace !== before.layer.trace) state.span = null;
   for (const { parts, draw } of followers) {
     if (parts.some((part) => state[part] !== before[part])) draw();
   }

@@ -5,9 +5,9 @@ import { choose, follow, state, stretchTo } from "./state.js";
 
 export function showToolbar() {
   const [layer, unit, step] = ["layer", "unit", "step"].map(byId);
-  const title = ({ strand, name }) => {
-    if (!strand.cell) return strand.name;
-    return data.strands.length > 1 ? `${strand.name}: ${name}` : name.slice(6);
+  const title = ({ trace, name }) => {
+    if (!trace.cell) return trace.name;
+    return data.traces.length > 1 ? `${trace.name}: ${name}` : name.slice(6);
   };
   layer.append(...layers.map((each) => html("option", {}, title(each))));
   layer.addEventListener("change", () => choose({ layer: layers[layer.selectedIndex] }));
@@ -31,13 +31,13 @@ export function showToolbar() {
   }
 
   follow(["layer", "signal", "unit", "step"], () => {
-    const { tokens, style } = state.layer.strand;
+    const { tokens, style } = state.layer.trace;
     layer.selectedIndex = layers.indexOf(state.layer);
     Object.assign(unit, { max: state.signal.units - 1, value: state.unit });
     Object.assign(step, { max: tokens.length - 1, value: state.step });
     const before = tokens.slice(Math.max(0, state.step - 16), state.step);
     const context = isText(style) ? before.join(style === "words" ? " " : "") : "";
-    document.body.classList.toggle("has-cell", Boolean(state.layer.strand.cell));
+    document.body.classList.toggle("has-cell", Boolean(state.layer.trace.cell));
     byId("position").replaceChildren(
       html("span", {}, `${state.step} / ${tokens.length - 1}`),
       html("code", { class: "context" }, context.replaceAll("\n", "↵")),

@@ -37,9 +37,9 @@ function copyOfLayer(directions, step, x, y) {
 }
 
 function drawUnrolled(host) {
-  const { layers, tokens, origins, cell } = state.layer.strand;
+  const { layers, tokens, origins, cell } = state.layer.trace;
   if (!cell) return;
-  const isLast = state.layer.strand === data.strands.findLast((strand) => strand.cell);
+  const isLast = state.layer.trace === data.traces.findLast((trace) => trace.cell);
   const { kind, labels, successors, tags } = data.predictions;
   const answers = {
     successors: (step) => labels[successors.row(step)[0]],

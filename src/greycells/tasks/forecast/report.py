@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.protocol import Array
+from greycells.inspector.activations import as_sequence
+from greycells.inspector.budget import evenly_spaced
 from greycells.inspector.inputs import Labels
 from greycells.inspector.saliency import Saliency, Targets, of_columns
 from greycells.inspector.subject import Subject
-from greycells.inspector.taps import as_sequence, spread
 from greycells.inspector.traces import MOST_STEPS
 from greycells.networks.tape import Tensor
 from greycells.tasks.forecast.autoregression import Autoregressions
@@ -41,7 +42,7 @@ class TaskSubject(Subject[Forecaster]):
         self.forecast = np.delete(summary, 1, axis=1)  # without the mean
         self.rows, self.trust = observed(self.series, layout), self.model.info()["trust_in_network"]
         self.baseline = self.windows.tracks[chosen].baseline
-        self.ahead = spread(len(self.forecast), MOST_ASKED)
+        self.ahead = evenly_spaced(len(self.forecast), MOST_ASKED)
 
         framing, batch = self.windows.framing, self.windows.take(self.which)
         self.medians, lags = batch.projection.medians, len(self.baseline.ar_weights)

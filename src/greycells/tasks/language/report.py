@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.protocol import Array
+from greycells.inspector.activations import as_sequence
+from greycells.inspector.budget import flops
 from greycells.inspector.embeddings import embedding_map
 from greycells.inspector.gradients import STEPS, affordable_windows
 from greycells.inspector.inputs import Labels
 from greycells.inspector.saliency import Targets, of_log_probability
 from greycells.inspector.subject import Request, Subject
-from greycells.inspector.taps import as_sequence, flops
 from greycells.inspector.traces import MOST_STEPS, LayerTrace
 from greycells.networks.tape import Tensor
 from greycells.tasks.language.model import LanguageModel
@@ -73,7 +74,7 @@ class TaskSubject(Subject[LanguageModel]):
         return self._ids(self.model.generate(length=STEPS * windows, seed=0))
 
     def targets(self) -> list[Targets]:
-        ((*_, last),) = self.taps.head(self.outputs[0], np.array([len(self.ids) - 1]))
+        ((*_, last),) = self.activations.head(self.outputs[0], np.array([len(self.ids) - 1]))
         following, label = np.append(self.ids[1:], last.value.argmax()), self.model.tokenizer_.label
         names = [f"“{label(token)}” coming next" for token in following.tolist()]
         quantity, rows = "the token's log-probability", np.arange(len(names))
@@ -88,7 +89,9 @@ class TaskSubject(Subject[LanguageModel]):
         tokenizer, following = self.model.tokenizer_, np.roll(self.ids, -1)
         count = min(SUCCESSORS, tokenizer.size - len(tokenizer.unsampleable))
         pieces = []
-        for rows, tape, _, output in self.taps.head(self.outputs[0], np.arange(len(self.ids))):
+        for rows, tape, _, output in self.activations.head(
+            self.outputs[0], np.arange(len(self.ids))
+        ):
             logits = output.value
             best = logits.argmax(axis=1).astype(np.int32)
             logits -= logits.max(axis=1, keepdims=True)

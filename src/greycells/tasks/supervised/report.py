@@ -9,12 +9,12 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.data.word_features import WordFeatures
+from greycells.inspector.activations import Activations, as_sequence
 from greycells.inspector.embeddings import MOST_TOKENS, embedding_map
 from greycells.inspector.generic import prefix_ends
 from greycells.inspector.inputs import Labels, numeric_sequences, texts
 from greycells.inspector.saliency import Saliency, by_occlusion
 from greycells.inspector.subject import Inspectable, Request, Subject
-from greycells.inspector.taps import Taps, as_sequence
 from greycells.networks.executor import Executor
 from greycells.networks.operations.embedding import Bags
 from greycells.networks.tape import Steps, Tensor
@@ -128,6 +128,6 @@ def word_map(
     """Such a model keeps no list of words, so the map is of those in the input."""
     words = list(dict.fromkeys(islice(chain.from_iterable(sentences), 200_000)))[:MOST_TOKENS]
     alone = {subject.graph.value("x"): bags_of(features, [[word] for word in words])}
-    table = Taps(subject.executor, alone)[f"{subject.scope}features"].value
+    table = Activations(subject.executor, alone)[f"{subject.scope}features"].value
     found = embedding_map(table, words.__getitem__)
     return found and found | {"of_input": True}

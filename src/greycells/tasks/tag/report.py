@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from greycells.inspector.activations import as_sequence
 from greycells.inspector.generic import MOST_LINES, lines
 from greycells.inspector.inputs import Labels, numeric_sequences
 from greycells.inspector.saliency import Targets, of_log_probability
 from greycells.inspector.subject import Subject
-from greycells.inspector.taps import as_sequence
 from greycells.networks.tape import Tensor
 from greycells.readers.splitting import Segmentation
 from greycells.tasks.supervised.calibration import log_softmax
@@ -42,7 +42,7 @@ class TaskSubject(Subject[Tagger]):
         return [Targets(self.outputs[0], "the tag's log-probability", names, rows, slopes)]
 
     def predictions(self) -> dict[str, Any]:
-        probabilities = np.exp(log_softmax(self.taps["logits"].value))
+        probabilities = np.exp(log_softmax(self.activations["logits"].value))
         if self.model.schema_.numbers:
             shown = np.argsort(-probabilities.max(axis=0))[:MOST_LINES]
             names, steps = [str(self.model.tags_[tag]) for tag in shown], np.arange(len(self.tags))

@@ -18,7 +18,7 @@ class TaskSubject(SoundSubject[Transcriber]):
 
     @property
     def probabilities(self) -> Array:
-        return self.taps[self.graph.outputs[0]].value
+        return self.activations[self.graph.outputs[0]].value
 
     def name(self, label: int) -> str:
         return "the blank" if label == BLANK else f"“{self.model.labels_[label]}”"

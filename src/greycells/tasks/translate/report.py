@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from greycells.data.ragged import Ragged
+from greycells.inspector.activations import as_sequence
 from greycells.inspector.embeddings import embedding_map
 from greycells.inspector.inputs import Labels, texts
 from greycells.inspector.saliency import Targets, of_log_probability
 from greycells.inspector.subject import Subject
-from greycells.inspector.taps import as_sequence
 from greycells.networks.operations.attention import Pairs
 from greycells.networks.tape import Tape, Tensor
 from greycells.tasks.translate.model import (
@@ -58,7 +58,9 @@ class TaskSubject(Subject[Translator]):
 
     def predictions(self) -> dict[str, Any]:
         queries, keys, _ = self.graph.vertices[self.graph.value("context")].args
-        weights = Pairs(Tape(self.executor.backend), self.taps[queries], self.taps[keys]).weights()
+        weights = Pairs(
+            Tape(self.executor.backend), self.activations[queries], self.activations[keys]
+        ).weights()
         return {
             "kind": "attention",
             "translation": self.translation,
@@ -67,4 +69,6 @@ class TaskSubject(Subject[Translator]):
 
     def embeddings(self) -> dict[str, Any] | None:
         tokenizer, table = self.model.tokenizers_[0], self.table(self.embedding())
-        return embedding_map(table, tokenizer.label, self.taps["x"].value, tokenizer.unsampleable)
+        return embedding_map(
+            table, tokenizer.label, self.activations["x"].value, tokenizer.unsampleable
+        )
