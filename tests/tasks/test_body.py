@@ -184,3 +184,17 @@ def test_the_command_line_takes_a_network_from_a_file_that_it_never_replaces(tmp
     (tmp_path / "own.py").unlink()
     assert "conv(7, kernel 3)" in run("info model").output
     assert run("predict model data.csv").exit_code == 0
+
+
+def test_a_fitted_task_pickles_though_its_functions_are_local():
+    def local(p, x):
+        return causal(p, x)
+
+    def leaky(p, x, h):
+        return 0.5 * h + tanh(p.linear("input", x))
+
+    for settings in ({"network": local}, {"cell": leaky}):
+        model = Regressor(**settings, **TINY).fit(X, SUMS)
+        copied = pickle.loads(pickle.dumps(model))
+        np.testing.assert_equal(copied.predict(X), model.predict(X))
+        np.testing.assert_equal(clone(copied).fit(X, SUMS).predict(X), model.predict(X))

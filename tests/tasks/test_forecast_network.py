@@ -142,3 +142,11 @@ def test_a_forged_layout_is_refused_on_resuming(tmp_path, forged):
     write_model(run["checkpoint"], file.kind, file.description, file.tensors)
     with pytest.raises(InputError, match=r"counter has no name|each row must be a step"):
         Forecaster(horizon=2, **QUICK).fit(frame, resume=True, **run)
+
+
+def test_only_a_new_forecaster_needs_a_horizon(model, tmp_path):
+    Forecaster(init=model, steps=2).fit(table()).save(tmp_path / "model")
+    tuned = load(tmp_path / "model")
+    assert tuned.horizon == tuned.info()["horizon"] == HORIZON
+    with pytest.raises(InputError, match="as in horizon=12"):
+        Forecaster().fit(table())

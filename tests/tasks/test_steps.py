@@ -98,3 +98,18 @@ def test_a_regressor_ignores_missing_targets(shape):
     assert model.score(X, 3 * X + 5) > 0.98 and model.record_.comparison.score < 0.2
     wanted = np.nanmean(np.abs(model.predict(X) - y))
     assert model.evaluate(X, y)["mae"] == pytest.approx(wanted)
+
+
+def test_pretrained_vectors_are_refused_for_a_log():
+    with pytest.raises(InputError, match="is for texts, not numbers"):
+        Tagger(embeddings="vectors.vec", **SMALL).fit(*log(2, 5, 0))
+
+
+def test_a_held_out_block_is_scored_from_a_warm_hidden_state():
+    """The target is a slow mean, which no network knows at the first steps of a block."""
+    x = np.random.default_rng(0).normal(size=40).repeat(500)
+    x += np.random.default_rng(1).normal(size=len(x))
+    y = np.convolve(x, 0.02 * 0.98 ** np.arange(400))[: len(x)]
+    model = Regressor(**SMALL | {"steps": 150}).fit([x], [y])
+    errors = np.square(model.predict([x])[0] - y).reshape(40, 500)
+    assert model.record_.comparison.score == pytest.approx(errors[5::10].mean(), rel=0.01)

@@ -103,7 +103,10 @@ class Task(Estimator):
 
     def stream(self, **options: Any) -> Any:
         """Run a sample at a time. Only a causal task can, and it overrides this."""
-        raise bidirectional(f"A {type(self).__name__}")
+        raise InputError(
+            f"A {type(self).__name__} is bidirectional: it reads each sequence from its end too, "
+            "so it cannot stream. Give it whole sequences, or use a network of one direction."
+        )
 
     def inspect(self, *inputs: Any, **options: Any) -> Report:
         """A report on the gates, memory and gradients, to `save` or to show in a notebook."""
@@ -140,7 +143,15 @@ class Task(Estimator):
         return task
 
     def __getstate__(self) -> tuple[dict[str, Any], ModelFile | None]:
-        return self.get_params(), self.to_file() if self.is_fitted else None
+        """Pickle cannot find a local function by its name, so its traced graph takes its place."""
+        settings = self.get_params()
+        if not self.is_fitted:
+            return settings, None
+        if _is_local(self.cell):
+            settings["cell"] = self.cell_
+        if _is_local(self.network) and self._network_name:
+            settings["network"] = SavedNetwork(self._network_name, self.executor_.graph)
+        return settings, self.to_file()
 
     def __setstate__(self, state: tuple[dict[str, Any], ModelFile | None]) -> None:
         settings, file = state
@@ -193,8 +204,6 @@ class Task(Estimator):
         )
 
 
-def bidirectional(subject: str) -> InputError:
-    return InputError(
-        f"{subject} is bidirectional: it reads each sequence from its end too, so it cannot "
-        "stream. Give it whole sequences, or use a network of one direction."
-    )
+def _is_local(function: object) -> bool:
+    """Whether it is a lambda, or was defined inside another function."""
+    return "<" in getattr(function, "__qualname__", "")

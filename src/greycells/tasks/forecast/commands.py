@@ -17,7 +17,9 @@ from greycells.terminal.requests import EvaluateRequest, PredictRequest
 def train(
     training: Training,
     path: Annotated[Path, file("A table of time series.")],
-    horizon: Annotated[int, option("How many steps to forecast.", "N")],
+    horizon: Annotated[
+        int | None, option("How many steps to forecast; needed unless there is an --init.", "N")
+    ] = None,
     target: Annotated[
         list[str] | None, option("The column to forecast; by default, every measurement.", "COLUMN")
     ] = None,

@@ -78,6 +78,7 @@ class _Data:
 class Forecaster(Supervised[_Data, Schema, None]):
     """Forecasts the next `horizon` steps of a DataFrame's columns.
 
+    horizon: how many steps to forecast; with `init`, that model's by default
     target:  the column or columns to forecast; by default, every measurement
     date:    the column or columns that hold the time; by default inferred, or the index
     series:  the column or columns that say which series a row belongs to
@@ -111,7 +112,8 @@ class Forecaster(Supervised[_Data, Schema, None]):
 
     def check(self) -> None:
         super().check()
-        whole_number("horizon", self.horizon, most=LONGEST_HORIZON)
+        if self.horizon is not None:
+            whole_number("horizon", self.horizon, most=LONGEST_HORIZON)
 
     def fit(
         self, frame: Any, y: None = None, *, valid: Any = None, **options: Unpack[RunOptions]
@@ -242,10 +244,20 @@ class Forecaster(Supervised[_Data, Schema, None]):
         outputs = self._forward(Examples(windows), network.ANSWERS)
         return Distributions(windows, outputs, self.calibration_.departures)
 
+    def _begin(self, earlier: Self | None) -> None:
+        super()._begin(earlier)
+        if earlier:
+            self._saved_settings["horizon"] = earlier.panel_.framing.horizon
+
     def _study(self, data: _Data) -> Schema:
+        if self.horizon is None:
+            raise InputError(
+                f"The horizon is missing. Say how many steps to forecast, as in "
+                f"{spelled('horizon', 12)}."
+            )
         layout = without_constants(*data.settle(), named=bool(_names(self.target)))
         all_series = data.series(layout)
-        panel = study(layout, all_series, int(self.horizon or 0), self._rules())
+        panel = study(layout, all_series, int(self.horizon), self._rules())
         return panel.fitted(all_series)
 
     def _adapted(self, schema: Schema, data: _Data) -> Schema:
@@ -273,16 +285,14 @@ class Forecaster(Supervised[_Data, Schema, None]):
         all_series = data.series(panel.layout)
         note_blank_known(panel, all_series)
         if data.options is None:
-            windows = backtest.later_windows(panel, list(map(panel.placed, all_series)))
-            return Examples(windows)
+            return Examples(backtest.later_windows(panel, list(map(panel.placed, all_series))))
         for series in all_series:
             if series.name not in panel.records:
                 raise InputError(f"The checkpoint lacks the series {series.name!r}. Train afresh.")
             rows = observed(series, panel.layout)
             origins = validation.training_origins(panel, rows, len(all_series))
             chosen.append((series, panel.records[series.name], origins))
-        windows = panel.windows(chosen)
-        return Examples(windows)
+        return Examples(panel.windows(chosen))
 
     def _describe(self, data: _Data, examples: Examples) -> list[str]:
         panel, records = self.panel_, self.panel_.records.values()
@@ -387,7 +397,12 @@ def _like(model: Layout, layout: Layout, all_series: list[Series]) -> Layout:
     shared = tuple(name for name in layout.columns if name in model.columns)
     same = (shared, layout.calendar.grid) == (model.columns, model.calendar.grid)
     if not (same and set(extra) <= set(constant_columns(layout, all_series))):
-        raise InputError("The init model has other columns or another step than this data.")
+        raise InputError(
+            "The init model has other columns or another step than this data. It reads "
+            f"{listed(model.columns)} with a step of {model.calendar.description}, and the data "
+            f"has {listed(layout.columns)} with a step of {layout.calendar.description}. Name the "
+            "columns with the options that the model was trained with."
+        )
     return replace(
         layout, targets=model.targets, inputs=model.inputs, known=model.known, static=model.static
     )

@@ -256,7 +256,7 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
         blocks = signals.blocks_of(examples)
         if valid is None:
             blocks, spared = signals.hold_out_blocks(examples, blocks)
-            valid = signals.as_examples(examples, spared)
+            valid = signals.with_warm_up(examples, spared)
         held_out = HeldOut(valid, [np.arange(len(valid))] * self.hyperparameters_.members, examples)
         ensemble, validate = self._ensemble(learner), self._validator(learner, held_out)
         return signals.signal_objective(ensemble, examples, blocks, self.hyperparameters_, validate)

@@ -19,7 +19,10 @@ from greycells.training.validation import Validation
 LONG = 2_048  # steps; a longer sequence is a signal, learned a window at a time
 FEWEST_SERIES = 5  # from which some are held out whole
 MOST_VALIDATED = 100_000  # steps
-WINDOW, PASSAGE, BLOCK = 256, 8_192, 2_048
+WINDOW = 256  # steps that a gradient reaches back
+CARRIED = 8_192  # steps for which a row carries its hidden state, before it starts elsewhere
+BLOCK = 2_048  # steps that are held out together
+WARM_UP = 2_048  # steps before a held-out block, which are read but not scored
 WIDEST_IN_FLOAT32 = 64  # units; so narrow a layer is no faster in bfloat16, and less exact
 AMPLE_SECONDS = 30
 
@@ -56,10 +59,20 @@ def hold_out_blocks(examples: Examples, blocks: Spans) -> tuple[Spans, Spans]:
     return blocks[~is_spared] if len(blocks) > 1 else blocks, blocks[is_spared]
 
 
-def as_examples(examples: Examples, blocks: Spans) -> Examples:
-    sequences = Sequences.end_to_end(blocks.lengths)
-    places = sequences.gathered(blocks.starts)
+def with_warm_up(examples: Examples, blocks: Spans) -> Examples:
+    """The blocks as examples. A hidden state that started cold would be scored as error.
+
+    So each run of neighbouring blocks begins with the steps before it, without their targets.
+    """
+    origins = examples.inputs.sequences.starts
+    before = blocks.starts - origins[origins.searchsorted(blocks.starts, "right") - 1]
+    continues = (blocks.starts == np.roll(blocks.starts + blocks.lengths, 1)) & (before > 0)
+    firsts = np.flatnonzero(~continues)
+    warm_up = np.minimum(before[firsts], WARM_UP)
+    sequences = Sequences.end_to_end(warm_up + np.add.reduceat(blocks.lengths, firsts))
+    places = sequences.gathered(blocks.starts[firsts] - warm_up)
     inputs, answers = examples.inputs.values[places], examples.answers.values[places]
+    answers[sequences.steps_in < warm_up[sequences.owners]] = NO_TARGET
     return Examples(Ragged(inputs, sequences), Ragged(answers, sequences))
 
 
@@ -76,5 +89,5 @@ def signal_objective(
         return [Tensor(examples.inputs.values[places]), Tensor(examples.answers.values[places])]
 
     plans = [ensemble.loss_plan(scope, (STANDARDIZED, "y")) for scope in ensemble.scopes]
-    batches = BpttBatches(blocks, hparams.batch_size, WINDOW, hparams.seed, PASSAGE)
+    batches = BpttBatches(blocks, hparams.batch_size, WINDOW, hparams.seed, CARRIED)
     return BpttObjective(ensemble.with_losses, plans, batches, read, validate)

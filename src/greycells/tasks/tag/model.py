@@ -185,7 +185,9 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
     def _study(self, data: Data) -> TagSchema:
         sentences, tags = data
         if steps.are_numeric(sentences):
-            return TagSchema(steps.tag_names(tags), **study_inputs(sentences))
+            return self._with_pretrained(
+                TagSchema(steps.tag_names(tags), **study_inputs(sentences))
+            )
         names = set(chain(*tags))
         if len(names) == 1:
             raise InputError(f"Every word has the tag {names.pop()!r}. Check the column of tags.")
