@@ -197,6 +197,34 @@ def test_a_mistake_points_at_its_line(function, message):
     assert lines == [str(function.__code__.co_firstlineno)]
 
 
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda p, x: p.matrix("m") @ x, "no p.matrix here.*belongs in a cell"),
+        (lambda p, x: p.linear("a", x, 4), "takes its size by name"),
+        (lambda p, x: p.linear(x, 4), "The name comes first"),
+        (lambda p, x: p.linear("a", x, size=2, bias=False), "bias=None"),
+        (lambda p, x: p.conv("a", x, kernel_size=3), r"'kernel_size'.*p.conv\(name, x, size=None"),
+        (lambda p, x: p.recurrent("a", x, num_layers=2), "option of p.recurrent.*'num_layers'"),
+        (lambda p, x: (*p.recurrent("a", x, size=2),), "returns only its outputs"),
+        (lambda p, x: x.shape, r"no \.shape.*p.width"),
+        (lambda p, x: x % 2, "cannot be used in this way"),
+        (lambda p, x: concat([x, x]), "one by one"),
+        (lambda p, x: Recurrent("gru", 6, 2)(x), "Write p.recurrent"),
+        (lambda p, x: cell(lambda p, x, h: h)(p, x, x), "cannot be called"),
+        (lambda p, x: p.recurrent("a", x, lambda p, x, h: p.scope("b"), 2), "A cell has p.linear"),
+    ],
+)
+def test_a_habit_from_another_library_is_told_the_spelling_here(function, message):
+    with pytest.raises(InputError, match=f"line {function.__code__.co_firstlineno}: .*{message}"):
+        Network(function, 6)
+
+
+def test_a_depthwise_convolution_is_asked_for_as_in_a_cell():
+    net = Network(lambda p, x: p.conv("a", x, groups="depthwise"), 6)
+    assert net.state_dict()["a.weight"].shape == (6, 1, 3)
+
+
 def test_a_mistake_in_a_called_network_points_into_it():
     with pytest.raises(InputError, match=r"used twice(.|\n)*p\.conv\(\"front\""):
         Network(lambda p, x: body(p, body(p, x)), 6)

@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from greycells.graph.cell import located
+from greycells.graph.mistakes import located
 from greycells.graph.node import CellError
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from linecache import getline
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 from greycells.forking import cached_property
+from greycells.graph.mistakes import located, name_used_twice
 from greycells.graph.node import CellError, Node, ordered
 from greycells.graph.operations import ELEMENTWISE
 
@@ -111,6 +111,13 @@ class Cell:
             if uses[node.detail.name] > 1:
                 raise located(name_used_twice(node.detail.name), node.origin)
 
+    def __call__(self, *args: object, **options: object) -> NoReturn:
+        raise CellError(
+            f"The cell {self.name} cannot be called. Run it over sequences with Recurrent("
+            f"{self.name}, input_size, hidden_size), or in a network with p.recurrent(name, x, "
+            f"{self.name}). To share code between cells, leave @cell off the helper function."
+        )
+
     def __repr__(self) -> str:
         return f"<cell {self.name}>"
 
@@ -143,19 +150,3 @@ class Cell:
         if self.readout is not None:
             return replace(self, readout=new)
         return replace(self, states=(replace(self.states[0], new=new), *self.states[1:]))
-
-
-def name_used_twice(name: str) -> str:
-    return (
-        f"The name {name!r} is used twice. Give each its own name, or keep the first result in a "
-        "variable and use that again."
-    )
-
-
-def located(message: str, origin: tuple[str, int]) -> CellError:
-    """An error that quotes the line at fault."""
-    file, line = origin
-    source = getline(file, line).strip()
-    error = CellError(f"{file}, line {line}: {message}" + (f"\n    {source}" if source else ""))
-    error.is_located = True
-    return error

@@ -20,6 +20,15 @@ def finite(number: object, role: str) -> float:
     return float(lift(number).detail)
 
 
+def first_bias(bias: float | None) -> float | None:
+    if isinstance(bias, bool):
+        raise CellError(
+            f"bias is the bias's initial value, such as 0.0, but got {bias}. For a layer with no "
+            "bias, write bias=None."
+        )
+    return None if bias is None else finite(bias, "bias")
+
+
 def as_range(init: Any) -> tuple[float, float] | None:
     """The bounds of a number or a range; None for an array or a function."""
     is_pair = isinstance(init, tuple | list) and len(init) == 2 and np.ndim(init[0]) == 0
@@ -78,8 +87,8 @@ def affine_inits(
     inits = {}
     if init is not None:
         inits[f"{name}.weight"], size = as_init(init), array_shape(init, (size, ...))[0]
-    if bias is None:
-        return size, None, inits
+    if bias is None or isinstance(bias, Real):
+        return size, first_bias(bias), inits
     if (bounds := as_range(bias)) and bounds[0] == bounds[1]:
         return size, bounds[0], inits
     return array_shape(bias, (size,))[0], 0.0, inits | {f"{name}.bias": as_init(bias)}

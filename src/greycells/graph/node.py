@@ -17,6 +17,10 @@ from greycells.forking import lock_for_forks
 
 _TRACING_FOLDERS = tuple(str(Path(__file__).parents[1] / name) for name in ("graph", "networks"))
 _LARGEST_FLOAT32 = (2 - 2**-23) * 2.0**127
+FUNCTIONS = (
+    "sigmoid, tanh, relu, silu, gelu, softplus, exp, log, sqrt, sin, cos, maximum, minimum, where, "
+    "concat, layer_norm and rms_norm"
+)
 
 # While a user's function runs, `==` is a mistake. At other times it compares graphs.
 _IN_USER_CODE = ContextVar("_IN_USER_CODE", default=False)
@@ -29,6 +33,10 @@ def in_user_code(is_users: bool = True) -> Iterator[None]:
         yield
     finally:
         _IN_USER_CODE.reset(token)
+
+
+def is_in_user_code() -> bool:
+    return _IN_USER_CODE.get()
 
 
 def outside_user_code() -> AbstractContextManager[None]:
@@ -156,21 +164,29 @@ class Node:
 
     def _refuse_branch(self, *_: object) -> NoReturn:
         raise CellError(
-            "Python cannot compare or branch on a cell's value, which is not known until the cell "
+            "Python cannot compare or branch on a value, which is not known until the model "
             "runs. Use where(a > b, c, d), maximum or minimum."
         )
 
     @classmethod
     def _refuse_conversion(cls, *_: object, **__: object) -> NoReturn:
         raise CellError(
-            "A cell's value is not an array or a number, so NumPy, PyTorch and math cannot work on "
-            "it. Use greycells' own operations: sigmoid, tanh, relu, silu, gelu, softplus, exp, "
-            "log, sqrt, sin, cos, maximum, minimum, where, concat, layer_norm and rms_norm."
+            "A traced value is not an array or a number, so NumPy, PyTorch and math cannot work on "
+            f"it, nor can a built model. Use the layers of p, and greycells' own {FUNCTIONS}."
         )
+
+    def __iter__(self) -> NoReturn:
+        raise CellError(
+            "One value cannot be unpacked or looped over. Take its parts with a[start:stop]. "
+            "p.recurrent returns only its outputs, and a cell takes each state as an argument of "
+            "its own: (p, x, h, c)."
+        )
+
+    def __repr__(self) -> str:
+        return f"<traced value: {self.op}>"
 
     __bool__ = _refuse_branch
     __array__ = __float__ = __array_function__ = __torch_function__ = _refuse_conversion
-    __iter__ = _refuse_conversion
     __array_priority__ = 1  # so that a NumPy scalar on the left defers to our arithmetic
 
     def __eq__(self, other: object) -> bool:
@@ -189,11 +205,13 @@ def lift(value: object) -> Node:
         if _LARGEST_FLOAT32 < abs(float(value)) < math.inf:
             raise CellError(f"{value} is too large for float32. Use a number within 3.4e38.")
         return Node("constant", detail=float(value) + 0.0)  # -0.0 would overwrite the node of 0.0
-    raise CellError(
-        f"Expected one of the cell's values or a number, but got a {type(value).__name__}. "
-        "Learned arrays come from p.linear and p.vector; for fixed ones, give those "
+    fix = (
+        "Pass several values one by one, as in concat(a, b), and return them as a tuple."
+        if isinstance(value, list | tuple | dict)
+        else "Learned arrays come from p.linear and p.vector; for fixed ones, give those "
         "init=array and trainable=False."
     )
+    raise CellError(f"Expected a traced value or a number, but got a {type(value).__name__}. {fix}")
 
 
 def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:

@@ -11,7 +11,8 @@ from enum import IntEnum
 from math import prod
 from typing import Any, NoReturn, Self
 
-from greycells.graph.cell import INPUT, MAX_SIZE, Cell, located
+from greycells.graph.cell import INPUT, MAX_SIZE, Cell
+from greycells.graph.mistakes import located
 from greycells.graph.node import CellError, Node
 from greycells.graph.operations import ELEMENTWISE
 

@@ -1,13 +1,11 @@
 """Turn a Python function into a cell, by calling it once on symbols."""
 
 import inspect
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from numbers import Integral
+from collections.abc import Callable
+from numbers import Real
 from typing import Any, Literal
 
-from greycells.errors import InputError
+from greycells.checks import whole_number
 from greycells.graph.cell import (
     INPUT,
     MAX_ARGUMENTS,
@@ -18,16 +16,28 @@ from greycells.graph.cell import (
     Linear,
     State,
     Vector,
-    located,
-    name_used_twice,
 )
-from greycells.graph.inits import InitLike, affine_inits, array_shape, as_init, as_range, finite
+from greycells.graph.inits import (
+    InitLike,
+    affine_inits,
+    array_shape,
+    as_init,
+    as_range,
+    finite,
+    first_bias,
+)
+from greycells.graph.mistakes import at_the_users_line, name_used_twice, shows_usage
 from greycells.graph.node import CellError, Node, in_user_code, lift, ordered, outside_user_code
 from greycells.graph.operations import ACTIVATIONS
 
 
 class CellParameters:
     """The `p` of a cell: where it asks for what it learns, and names what it wants to show."""
+
+    OFFERS = (
+        "A cell has p.linear, p.conv, p.vector, p.matrix and p.gate. Whole layers, such as "
+        "p.recurrent and p.embedding, belong in a network around the cell."
+    )
 
     def __init__(self, states: int) -> None:
         self._learned: set[str] = set()
@@ -36,6 +46,7 @@ class CellParameters:
         self.inits: dict[str, Init] = {}
         self.pasts: list[State] = []  # of the convolutions
 
+    @shows_usage
     def linear(
         self,
         name: str,
@@ -55,6 +66,7 @@ class CellParameters:
         size, start = self._affine(name, size, init, bias)
         return linear(name, values, size, start, bool(shared), bool(trainable))
 
+    @shows_usage
     def conv(
         self,
         name: str,
@@ -83,6 +95,7 @@ class CellParameters:
         self.pasts.append(State(f"{name}_past", 0.0, Node("past", value, past, detail=detail)))
         return Node("conv", value, past, detail=detail)
 
+    @shows_usage
     def vector(
         self, name: str, init: InitLike = 0.0, *, size: int | None = None, trainable: bool = True
     ) -> Node:
@@ -92,6 +105,7 @@ class CellParameters:
         """
         return self._array(name, init, (size,), trainable)
 
+    @shows_usage
     def matrix(
         self,
         name: str,
@@ -119,6 +133,7 @@ class CellParameters:
         self.inits |= inits
         return size, start
 
+    @shows_usage
     def gate(self, name: str, value: Node) -> Node:
         """Return the value, and show it under this name in traces."""
         if checked_name(name) in self.gates:
@@ -141,24 +156,6 @@ def cell(step: Callable[..., Node | tuple[Node, ...]]) -> Cell:
         raise CellError(f"A cell is made from a function step(p, x, h), but got {step!r}.")
     with at_the_users_line(step), outside_user_code():
         return _trace(step)
-
-
-@contextmanager
-def at_the_users_line(function: Callable[..., object] | None) -> Iterator[None]:
-    """Report whatever goes wrong at the last line that ran in the function's file."""
-    try:
-        yield
-    except Exception as error:
-        if function is None or (isinstance(error, CellError) and error.is_located):
-            raise
-        code = function.__code__
-        lines = [(code.co_filename, code.co_firstlineno)] + [
-            (frame.filename, frame.lineno or 0)
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == code.co_filename
-        ]
-        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        raise located(f"{kind}{error}", lines[-1]) from error
 
 
 def _trace(step: Callable[..., Node | tuple[Node, ...]]) -> Cell:
@@ -220,10 +217,17 @@ def linear(
 ) -> Node:
     """A `linear` node, checked."""
     checked_name(name)
-    if not values:
-        raise CellError(f"p.linear({name!r}, ...) needs values to read, such as x and h.")
-    detail = Linear(name, _size(size), _bias(bias), shared, trainable)
+    check_linear_values(name, values)
+    detail = Linear(name, _size(size), first_bias(bias), shared, trainable)
     return Node("linear", *values, detail=detail)
+
+
+def check_linear_values(name: str, values: tuple[object, ...]) -> None:
+    if not values or any(isinstance(value, Real) for value in values):
+        raise CellError(
+            f"p.linear({name!r}, ...) needs values to read, and takes its size by name, as in "
+            f"p.linear({name!r}, x, size=8)."
+        )
 
 
 def conv(
@@ -233,10 +237,10 @@ def conv(
     return Conv(
         checked_name(name),
         _size(size),
-        _bias(bias),
-        _count("kernel", kernel, MAX_ARGUMENTS),
-        _count("dilation", dilation),
-        groups if groups == "depthwise" else _count("groups", groups),
+        first_bias(bias),
+        whole_number("kernel", kernel, most=MAX_ARGUMENTS),
+        whole_number("dilation", dilation, most=MAX_SIZE),
+        groups if groups == "depthwise" else whole_number("groups", groups, most=MAX_SIZE),
     )
 
 
@@ -251,22 +255,14 @@ def learned(
     return Node("vector" if len(shape) == 1 else "matrix", detail=detail)
 
 
-def _count(role: str, count: object, most: int = MAX_SIZE) -> int:
-    if not (isinstance(count, Integral) and 0 < int(count) <= most):
-        raise CellError(f"{role} must be a whole number from 1 to {most:,}, but got {count!r}.")
-    return int(count)
-
-
 def _size(size: int | None) -> int | None:
-    return None if size is None else _count("size", size)
-
-
-def _bias(bias: float | None) -> float | None:
-    return None if bias is None else finite(bias, "bias")
+    return None if size is None else whole_number("size", size, most=MAX_SIZE)
 
 
 def checked_name(name: object) -> str:
     if not (isinstance(name, str) and name.isidentifier()):
-        got = repr(name) if isinstance(name, str) else f"a {type(name).__name__}"
-        raise CellError(f"Expected a name of letters, digits and underscores, but got {got}.")
+        raise CellError(
+            f"Expected a name of letters, digits and underscores, but got {name!r:.60}. The name "
+            'comes first, as in p.linear("hidden", x).'
+        )
     return name

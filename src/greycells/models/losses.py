@@ -8,10 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from greycells.checks import one_of
 from greycells.errors import InputError
-from greycells.graph.cell import located
+from greycells.graph.mistakes import at_the_users_line, located
 from greycells.graph.node import CellError, Node, in_user_code, lift, ordered
 from greycells.graph.operations import ELEMENTWISE, softplus
-from greycells.graph.tracing import at_the_users_line
 from greycells.networks import operations as ops
 from greycells.networks.builder import applied
 from greycells.networks.executor import Executor

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 
-from greycells.graph.cell import located
+from greycells.graph.mistakes import located
 from greycells.graph.node import CellError, Node, ordered
 from greycells.graph.operations import ELEMENTWISE
 from greycells.networks import operations as ops

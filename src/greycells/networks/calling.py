@@ -124,6 +124,10 @@ class Batch:
         parts = given if isinstance(given, tuple | list) else [given]
         arrays = [as_floats(name, part, self.backend) for part in parts]
         expected = [state.shape(self.size) for state in states]
+        if arrays and not states:
+            raise InputError(
+                f"This network has no state, but got {name}. Pass several inputs as one tuple."
+            )
         if [array.shape for array in arrays] != expected:
             raise InputError(
                 f"{name} must be a tuple with one (layers * directions, batch, width) array for "

@@ -1,18 +1,19 @@
-"""What a network's function can say, beside a cell's arithmetic."""
+"""The layers and operations that a network's function can use, beside a cell's arithmetic."""
 
 from __future__ import annotations
 
 from copy import copy
-from typing import Any
+from typing import Any, Literal
 
 from greycells import checks
 from greycells.cells import CellLike, find_cell
 from greycells.checks import one_of, whole_number
-from greycells.graph.cell import MAX_SIZE, name_used_twice
-from greycells.graph.inits import InitLike, affine_inits, array_shape, as_init, as_range, finite
-from greycells.graph.node import CellError, Node, lift, outside_user_code
+from greycells.graph.cell import MAX_SIZE
+from greycells.graph.inits import InitLike, affine_inits, array_shape, as_init, as_range, first_bias
+from greycells.graph.mistakes import name_used_twice, shows_usage
+from greycells.graph.node import CellError, Node, is_in_user_code, lift, outside_user_code
 from greycells.graph.operations import concat as concat
-from greycells.graph.tracing import checked_name
+from greycells.graph.tracing import check_linear_values, checked_name
 from greycells.layers.stack import MAX_LAYERS
 from greycells.networks import operations as ops
 from greycells.networks.builder import Builder, applied
@@ -44,11 +45,18 @@ def pool(value: Node, kind: str, window: int | None = None) -> Node:
 class NetworkParameters:
     """The `p` of a network: where it asks for its layers. A `size` of None is the hidden size."""
 
+    OFFERS = (
+        'A network has p.linear, p.conv, p.recurrent(name, x, "lstm"), p.embedding, p.vector, '
+        "p.gate, p.width and p.scope. dropout, pool, softmax and the activations are functions to "
+        "import from greycells, and p.matrix belongs in a cell."
+    )
+
     def __init__(self, builder: Builder) -> None:
         self._builder, self._prefix = builder, ""
         self.names: dict[str, Node] = {}
         self.shown: dict[str, Node] = {}
 
+    @shows_usage
     def linear(
         self,
         name: str,
@@ -60,12 +68,12 @@ class NetworkParameters:
     ) -> Node:
         """A learned affine map of the values, side by side, with a cell's options."""
         name = self.key(name)
-        if not values:
-            raise CellError(f"p.linear({name!r}, ...) needs values to read, such as x.")
+        check_linear_values(name, values)
         size, start, inits = affine_inits(name, size, init, bias)
         layer = ops.Linear(name, self._size(size), start, trainable=bool(trainable))
         return self.layer(layer.starting_from(inits), concat(*values))
 
+    @shows_usage
     def vector(
         self, name: str, init: InitLike = 0.0, *, size: int | None = None, trainable: bool = True
     ) -> Node:
@@ -80,6 +88,7 @@ class NetworkParameters:
         node = Node("vector", detail=sized) if size is None else applied(sized(self._size(size)))
         return self._register(name, node)
 
+    @shows_usage
     def recurrent(
         self,
         name: str,
@@ -91,12 +100,15 @@ class NetworkParameters:
         **options: Any,
     ) -> Node:
         """Recurrent layers of any cell, with the options of `Recurrent`."""
+        for option in options:
+            one_of("An option of p.recurrent", option, tuple(recurrence.__kwdefaults__ or ()))
         with outside_user_code():
             layer = recurrence(
                 self.key(name), cell, self._size(size), layers, bidirectional, **options
             )
         return self.layer(layer, x)
 
+    @shows_usage
     def conv(
         self,
         name: str,
@@ -105,7 +117,7 @@ class NetworkParameters:
         kernel: int = 3,
         stride: int = 1,
         dilation: int = 1,
-        groups: int = 1,
+        groups: int | Literal["depthwise"] = 1,
         causal: bool = True,
         bias: float | None = 0.0,
     ) -> Node:
@@ -113,6 +125,8 @@ class NetworkParameters:
 
         Unless it is `causal`, half of the zeros come after the end, so it looks both ways.
         """
+        if groups == "depthwise":
+            size, groups = size or self.width(x), self.width(x)
         layer = ops.Convolution(
             self.key(name),
             self._size(size),
@@ -121,10 +135,11 @@ class NetworkParameters:
             whole_number("dilation", dilation, most=MAX_HISTORY),
             whole_number("groups", groups, most=MAX_WIDTH),
             bool(causal),
-            _bias(bias),
+            first_bias(bias),
         )
         return self.layer(layer, x)
 
+    @shows_usage
     def embedding(self, name: str, ids: Node, tokens: int, size: int | None = None) -> Node:
         """A learned vector for each of so many tokens. `ids` is an input of the network."""
         tokens = whole_number("tokens", tokens, most=MAX_WIDTH)
@@ -134,6 +149,7 @@ class NetworkParameters:
         )
         return self.layer(layer, ids)
 
+    @shows_usage
     def gate(self, name: str, value: Node) -> Node:
         """Return the value, and show it under this name in traces."""
         if (key := self.key(name)) in self.shown:
@@ -141,11 +157,13 @@ class NetworkParameters:
         self.shown[key] = lift(value)
         return value
 
+    @shows_usage
     def width(self, value: Node) -> int:
         """How many features a value has."""
         with outside_user_code():
             return self.type(value).width or self._size(None)
 
+    @shows_usage
     def scope(self, name: str) -> NetworkParameters:
         """A `p` whose names begin with this one, so that a network can call another twice."""
         inner = copy(self)
@@ -172,7 +190,7 @@ class NetworkParameters:
 
     def _register(self, key: str, node: Node) -> Node:
         if key in self.names:
-            raise CellError(name_used_twice(key))
+            raise CellError(f"{name_used_twice(key)} To call a network twice, use p.scope(name).")
         self.names[key] = node
         return node
 
@@ -197,6 +215,10 @@ def recurrence(
     recompute_every: int | None = None,
 ) -> ops.Recurrence:
     """The operation for a user's options, each of which is checked."""
+    if is_in_user_code():
+        raise CellError(
+            "A Recurrent cannot be built inside a network. Write p.recurrent(name, x, cell, size)."
+        )
     if projection_size is not None:
         projection_size = whole_number("projection_size", projection_size, most=MAX_SIZE)
     if recompute_every is not None:
@@ -214,7 +236,3 @@ def recurrence(
         zoneout=checks.rate("zoneout", zoneout),
         recompute_every=recompute_every,
     )
-
-
-def _bias(bias: float | None) -> float | None:
-    return None if bias is None else finite(bias, "bias")

@@ -6,9 +6,11 @@ from functools import update_wrapper
 from pathlib import Path
 from typing import Any
 
+from greycells.cells import CELLS
 from greycells.cells.files import defined_in
+from greycells.graph.cell import Cell
+from greycells.graph.mistakes import at_the_users_line
 from greycells.graph.node import CellError, Node, in_user_code, lift
-from greycells.graph.tracing import at_the_users_line
 from greycells.networks.builder import Builder
 from greycells.networks.graph import Graph
 from greycells.networks.language import NetworkParameters
@@ -70,6 +72,10 @@ def network(function: Callable[..., Any]) -> NetworkFunction:
 
 def find_network(wanted: NetworkLike) -> NetworkFunction:
     """What a user means by a network, its function, or "file.py:function"."""
+    if isinstance(wanted, Cell) or (isinstance(wanted, str) and wanted in CELLS):
+        raise CellError(
+            f"{wanted!r} is a cell, not a network. Give it to Recurrent, or to a task as its cell."
+        )
     if isinstance(wanted, str):
         file, _, name = wanted.rpartition(":")
         if not file:

@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from greycells.graph.cell import Cell, located
+from greycells.graph.cell import Cell
+from greycells.graph.mistakes import at_the_users_line, located
 from greycells.graph.node import CellError, Node, lift
 from greycells.graph.operations import rms_norm
-from greycells.graph.tracing import at_the_users_line
 from greycells.networks import operations as ops
 from greycells.networks.blocks import BLOCKS
 from greycells.networks.builder import applied

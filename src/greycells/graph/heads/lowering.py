@@ -8,9 +8,10 @@ from functools import lru_cache, reduce
 from operator import add
 from typing import NamedTuple
 
-from greycells.graph.cell import MAX_NODES, Cell, Conv, Linear, located
+from greycells.graph.cell import MAX_NODES, Cell, Conv, Linear
 from greycells.graph.heads.program import HeadBuffer, HeadProgram, NodeShapes, Shape
 from greycells.graph.lowering import EPSILON, Extras, Lowering
+from greycells.graph.mistakes import located
 from greycells.graph.node import Node, ordered, outside_user_code, rebuilt, substitute
 from greycells.graph.operations import concat, sqrt
 from greycells.graph.program import Rows
