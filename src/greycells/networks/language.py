@@ -100,8 +100,9 @@ class NetworkParameters:
         **options: Any,
     ) -> Node:
         """Recurrent layers of any cell, with the options of `Recurrent`."""
+        known = "cell", "size", "layers", "bidirectional", *(recurrence.__kwdefaults__ or ())
         for option in options:
-            one_of("An option of p.recurrent", option, tuple(recurrence.__kwdefaults__ or ()))
+            one_of("An option of p.recurrent", option, known)
         with outside_user_code():
             layer = recurrence(
                 self.key(name), cell, self._size(size), layers, bidirectional, **options
