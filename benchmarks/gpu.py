@@ -121,7 +121,7 @@ def main():
         batch, steps, inputs, _ = shape
         x = torch.randn(steps, batch, inputs, device=DEVICE)
         ours, peer = (passes(module.to(DEVICE), x, options.precision) for module in modules)
-        for run in [*ours.values()] * (replay.PATIENCE + 2):
+        for run in [*ours.values()] * (replay.REPEATS + 2):
             run()
         error = ""
         if not isinstance(modules[1], Loop):  # which has weights of its own

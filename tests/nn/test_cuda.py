@@ -29,7 +29,7 @@ def test_the_kernels_stay_out_of_a_programs_own_cuda_graph(monkeypatch):
     monkeypatch.setattr(checked, "is_captured", lambda tensor: True)
     stock, x = nn.GRU(5, 7), torch.randn(3, 2, 5)
     torch.testing.assert_close(stock(x), torch.nn.GRU.forward(stock, x), rtol=0, atol=0)
-    assert stock not in checked._networks
+    assert stock not in checked._stacks
     with pytest.raises(InputError, match="in a CUDA graph"):
         nn.Recurrent("gru", 5, 7)(x)
 
@@ -53,7 +53,7 @@ def compare(ours, oracle, *h, lengths=None, autocast=False):
     devices.on_gpu = lambda tensor: True
     with torch.autocast(DEVICE, enabled=autocast):
         found = answers(ours.to(DEVICE), x, h, lengths)
-    assert {placement.device for placement in checked._networks[ours]} == {"cuda:0"}
+    assert {placement.device for placement in checked._stacks[ours]} == {"cuda:0"}
     tolerance = 0.1 if autocast else 1e-4
     torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance)
 
@@ -90,8 +90,8 @@ def compare_replays(ours, oracle):
         found.append(answers(ours, x, passes))
         expected.append(answers(oracle, x, passes))
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, check_device=False)
-    (network,) = checked._networks[ours].values()
-    histories = replay._histories[network]
+    (stack,) = checked._stacks[ours].values()
+    histories = replay._histories[stack]
     assert histories[False].replay and len(histories[True].replay.backward) == 2
 
 
@@ -106,7 +106,7 @@ if __name__ == "__main__":
     custom = nn.Recurrent("indrnn", 5, 7)
     compare(custom, copy.deepcopy(custom))
 
-    replay.PATIENCE = 1
+    replay.REPEATS = 1
     replay._histories.clear()
     compare_replays(*pair("LSTM"))
     if DEVICE == "cuda":  # blocks that wait for each other, and cuBLAS between launches

@@ -143,10 +143,10 @@ class TestAutograd:
         same(*([p.grad for p in m.parameters()] for m in (ours, theirs)))
 
     def test_what_was_saved_is_freed_by_backward_though_the_loss_is_kept(self, x):
-        before = set(function._tapes)
+        before = set(function._saved_passes)
         loss = nn.LSTM(5, 7)(x)[0].sum()
-        (key,) = set(function._tapes) - before
-        tape = weakref.ref(function._tapes[key])
+        (key,) = set(function._saved_passes) - before
+        tape = weakref.ref(function._saved_passes[key])
         loss.backward()
         assert tape() is None
 
@@ -228,9 +228,9 @@ class TestAutograd:
         module = nn.LSTM(5, 7, 2, dropout=0.5)
 
         def checkpointed(x):
-            before = len(function._tapes)
+            before = len(function._saved_passes)
             result = checkpoint(module, x, use_reentrant=False)
-            assert len(function._tapes) <= before
+            assert len(function._saved_passes) <= before
             return result
 
         def moved(x):

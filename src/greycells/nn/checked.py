@@ -14,27 +14,27 @@ from greycells.backends.protocol import Backend
 from greycells.errors import InputError
 from greycells.nn.batches import Batch, OneStep, batch_of, checked_resets
 from greycells.nn.devices import is_captured, placement_of
-from greycells.nn.function import Call, Rates, Twin
-from greycells.nn.replay import ReplayedCall
-from greycells.nn.weights import Network
+from greycells.nn.function import Call, Fallback, Rates
+from greycells.nn.replay import ReplayedCall, is_small
+from greycells.nn.weights import ModuleStack
 
 Sequential = Tensor | PackedSequence
 Hidden = Tensor | Sequence[Tensor]  # a tensor if the cell has one state, else one for each
 
 # Beside the modules and not in them, so that those pickle and copy as any other does.
-_networks: WeakKeyDictionary[torch.nn.Module, dict[Hashable, Network]] = WeakKeyDictionary()
+_stacks: WeakKeyDictionary[torch.nn.Module, dict[Hashable, ModuleStack]] = WeakKeyDictionary()
 
 
-class Checked:
+class CheckedCall:
     """A module's arguments, once it is sure that the kernels may be given them.
 
-    `build` makes the module's network, and is called again only for another backend.
+    `build` makes the module's stack, and is called again only for another backend.
     """
 
     def __init__(
         self,
         module: Any,
-        build: Callable[[Backend], Network],
+        build: Callable[[Backend], ModuleStack],
         x: Sequential,
         hx: Hidden | None,
         weights: Sequence[Tensor],
@@ -52,39 +52,42 @@ class Checked:
         if is_captured(x):  # every replay would drop the same units, and might read freed memory
             raise InputError("The kernels do not run in a CUDA graph. Call the module outside it.")
         placement = placement_of(x, self.autocast)
-        networks = _networks.get(module) or _networks.setdefault(module, {})
-        if placement not in networks:
-            networks[placement] = build(placement.backend())
-        self.network = networks[placement]
         self._call = Call if placement.device == "cpu" else ReplayedCall
+        is_stock = isinstance(module, torch.nn.RNNBase)  # only a `TorchStack` records on the CPU
+        if is_stock and placement.device == "cpu" and is_small(x, weights):
+            placement, self._call = placement._replace(threads=1), ReplayedCall
+        stacks = _stacks.get(module) or _stacks.setdefault(module, {})
+        if placement not in stacks:
+            stacks[placement] = build(placement.backend())
+        self.layers = stacks[placement]
 
         if x.shape[-1] != module.input_size:
             raise InputError(
                 f"input has {x.shape[-1]} features, but this module expects {module.input_size}. "
                 f"Put the features on the last axis, or build it with input_size={x.shape[-1]}."
             )
-        depth, shapes = self.network.stack.depth, self.network.state_shapes
+        depth, shapes = self.layers.stack.depth, self.layers.state_shapes
         self.state_shapes = [self.batch.state_shape(depth, *shape) for shape in shapes]
         if hx is not None:
-            _check_state(self.network, self.state_shapes, state)
-        _check_weights(self.network, weights)
+            _check_state(self.layers, self.state_shapes, state)
+        _check_weights(self.layers, weights)
         self.x, self.initial, self.weights = x, list(map(self.batch.initial, state)), weights
 
     def run(
-        self, rates: Rates, dtype: torch.dtype, twin: Twin | None = None
+        self, rates: Rates, dtype: torch.dtype, fallback: Fallback | None = None
     ) -> tuple[Sequential, Hidden]:
         """The outputs and final state, as `dtype`. `rates` are the kinds of dropout in force."""
         # From PyTorch's generator, so that manual_seed and activation checkpointing repeat it.
         seed = int(torch.randint(2**62, (), device="cpu")) if any(rates) else None
-        call = self._call(self.network, self.batch, len(self.initial), rates, seed, twin)
+        call = self._call(self.layers, self.batch, len(self.initial), rates, seed, fallback)
         if self.resets is not None:
-            backend = self.network.backend
+            backend = self.layers.backend
             flags = self.resets.numpy(force=True).astype(backend.dtype, order="C")[..., None]
             call.resets = self.batch.strip(backend, flags)
         working = torch.float64 if self.x.dtype is torch.float64 else torch.float32
         initial = [state.flatten(2) for state in self.initial]
         first, *rest = _cast(call(*_cast([self.x, *initial, *self.weights], working)), dtype)
-        rest = list(map(_unflattened, rest, self.network.state_shapes))
+        rest = list(map(_unflattened, rest, self.layers.state_shapes))
         outputs, final = self.batch.result(first, rest)
         return outputs, as_hidden(final)
 
@@ -151,9 +154,9 @@ def _check_alike(tensors: Sequence[Tensor], autocast: bool) -> None:
 
 
 def _check_state(
-    network: Network, expected: list[tuple[int, ...]], state: Sequence[Tensor]
+    layers: ModuleStack, expected: list[tuple[int, ...]], state: Sequence[Tensor]
 ) -> None:
-    stack = network.stack
+    stack = layers.stack
     if [part.shape for part in state] != expected:
         raise InputError(
             f"hx must have a tensor for each of {', '.join(s.name for s in stack.cell.states)}, "
@@ -161,8 +164,8 @@ def _check_state(
         )
 
 
-def _check_weights(network: Network, weights: Sequence[Tensor]) -> None:
-    for (name, shape), weight in zip(network.shapes.items(), weights, strict=True):
+def _check_weights(layers: ModuleStack, weights: Sequence[Tensor]) -> None:
+    for (name, shape), weight in zip(layers.shapes.items(), weights, strict=True):
         if weight.shape != shape:
             raise InputError(
                 f"{name} has shape {tuple(weight.shape)}, but the module was built for {shape}."

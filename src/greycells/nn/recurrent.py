@@ -10,11 +10,11 @@ from greycells.cells import CellLike, find_cell
 from greycells.errors import InputError
 from greycells.models.recurrent import Recurrent as Layer
 from greycells.nn.batches import is_one_step
-from greycells.nn.checked import Checked, Hidden, Sequential, as_hidden, as_sequence
+from greycells.nn.checked import CheckedCall, Hidden, Sequential, as_hidden, as_sequence
 from greycells.nn.function import uncompiled
 from greycells.nn.stepping import captured_step
 from greycells.nn.tracing import Leaf
-from greycells.nn.weights import NamedWeights, Sizes, weight_of
+from greycells.nn.weights import NamedStack, Sizes, weight_of
 
 
 class Recurrent(Leaf):
@@ -100,7 +100,7 @@ class Recurrent(Leaf):
     ) -> tuple[Sequential, Hidden]:
         """Where `resets` is true, the state starts afresh before the step."""
         weights = [weight_of(self, name) for name in self._names]
-        check = partial(Checked, self, self._network, input, hx, weights, resets)
+        check = partial(CheckedCall, self, self._new_stack, input, hx, weights, resets)
         rates = (self.dropout, self.recurrent_dropout, self.zoneout)
         rates = rates if self.training else (0.0, 0.0, 0.0)
         if is_one_step(input, self.batch_first) and not any(rates) and not self.bidirectional:
@@ -111,10 +111,10 @@ class Recurrent(Leaf):
         checked = check()
         return checked.run(rates, checked.x.dtype)
 
-    def _network(self, backend: Backend) -> NamedWeights:
+    def _new_stack(self, backend: Backend) -> NamedStack:
         cell = self.cell.projected(self.proj_size // self.heads) if self.proj_size else self.cell
         sizes = self.input_size, self.hidden_size, self.num_layers, bool(self.bidirectional)
-        return NamedWeights(backend, cell, Sizes(*sizes, self.heads))
+        return NamedStack(backend, cell, Sizes(*sizes, self.heads))
 
     def __repr__(self) -> str:
         changed = [f"{name}={getattr(self, name)!r}" for name in _SETTINGS if getattr(self, name)]

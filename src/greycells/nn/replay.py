@@ -1,8 +1,8 @@
-"""A call that keeps coming with the same shapes, recorded once and replayed as CUDA graphs.
+"""A call that keeps coming with the same shapes is recorded once, and replayed without Python.
 
-Run from Python, a call's thirty or forty launches take longer than the GPU's work on a small
-network. A graph has fixed addresses, so inputs are copied in and results out. The weights are
-read where they lie, so every change to them is seen.
+For a small network, a call's thirty or forty launches take longer than its arithmetic. A recording,
+which on a GPU is a CUDA graph, has fixed addresses, so inputs are copied in and results out. The
+weights are read where they lie, so every change to them is seen.
 """
 
 import threading
@@ -19,12 +19,20 @@ from greycells.backends.cuda.replay import may_replay
 from greycells.backends.protocol import Backend
 from greycells.nn.batches import Packed
 from greycells.nn.function import Call
-from greycells.nn.weights import Network
+from greycells.nn.weights import ModuleStack
 
-PATIENCE = 10  # equal calls in a row before one is recorded, which costs about as much as they do
-SHARE_OF_MEMORY = 1 / 32  # of the GPU's, for all recordings together
+REPEATS = 10  # equal calls in a row before one is recorded, which costs about as much as they do
+SHARE_OF_MEMORY = 1 / 32  # for all recordings together: of the GPU's memory, or else of 4 GB
+MOST_PRODUCTS = 2**22  # on the CPU; in a larger call, Python's share of the time is small
+PACKING_STEPS = 16  # packing the weights and copying their gradients cost about so many steps
 
 Result = TypeVar("Result")
+
+
+def is_small(x: Tensor, weights: Sequence[Tensor]) -> bool:
+    """Whether a call on the CPU is fastest when it is replayed, on one thread."""
+    products = (x.shape[:-1].numel() + PACKING_STEPS) * sum(map(Tensor.numel, weights))
+    return x.dtype is not torch.float64 and x.numel() > 0 and products <= MOST_PRODUCTS
 
 
 class _Recorded(Generic[Result]):
@@ -34,7 +42,7 @@ class _Recorded(Generic[Result]):
         self, backend: Backend, function: Callable[[Any], Result], like: Sequence[Tensor | None]
     ) -> None:
         with torch.inference_mode(False):  # or they could not be written outside that mode
-            self.inputs = [t if t is None else torch.empty(t.shape, device=t.device) for t in like]
+            self.inputs = [t if t is None else t.new_empty(t.shape) for t in like]
             self._repeat = backend.repeatable(
                 lambda: setattr(self, "result", function(self.inputs))
             )
@@ -58,7 +66,7 @@ class _Replay:
             return done, Call.results(call, done)
 
         self.key, self.bytes = key, _bytes_kept(call, tensors, wanted)
-        self.forward = _Recorded(call.network.backend, forward, tensors[: 1 + call.states])
+        self.forward = _Recorded(call.layers.backend, forward, tensors[: 1 + call.states])
         self.backward: dict[Hashable, _Recorded[Sequence[Tensor | None]]] = {}
         self.user: Callable[[], _Lease | None] = lambda: None
 
@@ -77,8 +85,10 @@ class _History:
     replay: _Replay | None = None
 
 
-# For each network, the calls that want gradients and those that do not.
-_histories: weakref.WeakKeyDictionary[Network, dict[bool, _History]] = weakref.WeakKeyDictionary()
+# For each stack, the calls that want gradients and those that do not.
+_histories: weakref.WeakKeyDictionary[ModuleStack, dict[bool, _History]] = (
+    weakref.WeakKeyDictionary()
+)
 _lock = threading.Lock()
 
 
@@ -107,7 +117,7 @@ class ReplayedCall(Call):
         replay, absent = done.replay, tuple(d is None for d in d_results)
         if absent not in replay.backward:
             gradients = partial(super().gradients, replay.forward.result[0], wanted=wanted)
-            replay.backward[absent] = _Recorded(self.network.backend, gradients, d_results)
+            replay.backward[absent] = _Recorded(self.layers.backend, gradients, d_results)
         replay.backward[absent].replay(d_results)
         return [d if d is None else d.clone() for d in replay.backward[absent].result]
 
@@ -118,20 +128,20 @@ class ReplayedCall(Call):
             return None
         layout = x.shape, self.batch.batch_first, self.states
         key = *layout, *wanted, *map(Tensor.data_ptr, weights)
-        history = _histories.setdefault(self.network, {}).setdefault(any(wanted), _History())
+        history = _histories.setdefault(self.layers, {}).setdefault(any(wanted), _History())
         history.key, history.repeats = key, history.repeats + 1 if key == history.key else 1
         if history.replay and history.replay.key == key:
             return history.replay
-        if history.repeats != PATIENCE:
+        if history.repeats != REPEATS:
             return None
         history.replay = None
-        if _bytes_kept(self, tensors, wanted) <= _bytes_free(self.network):
+        if _bytes_kept(self, tensors, wanted) <= _bytes_free(self.layers):
             history.replay = _Replay(self, tensors, wanted, key)
         return history.replay
 
 
 def _bytes_kept(call: Call, tensors: Sequence[Tensor], wanted: Sequence[bool]) -> int:
-    """Roughly: a row on each side of each weight for each position, and copies of the weights.
+    """An estimate: each matrix's inputs and outputs at each position, and copies of the weights.
 
     A forward pass alone keeps a third of that.
     """
@@ -140,7 +150,7 @@ def _bytes_kept(call: Call, tensors: Sequence[Tensor], wanted: Sequence[bool]) -
     return 4 * floats // (1 if any(wanted) else 3)
 
 
-def _bytes_free(network: Network) -> float:
+def _bytes_free(layers: ModuleStack) -> float:
     replays = (history.replay for both in _histories.values() for history in both.values())
-    total: int = getattr(network.backend, "gpu_bytes", None) or 2**32
+    total: int = getattr(layers.backend, "gpu_bytes", None) or 2**32
     return SHARE_OF_MEMORY * total - sum(replay.bytes for replay in replays if replay)

@@ -19,12 +19,12 @@ from greycells.backends import make_backend
 from greycells.backends.protocol import Array, Backend
 from greycells.layers.direction import Input
 from greycells.layers.stack import Pass
-from greycells.nn.checked import PLAIN, Checked, is_eager
+from greycells.nn.checked import PLAIN, CheckedCall, is_eager
 from greycells.nn.devices import as_array
-from greycells.nn.function import NO_TWIN, needs_twin, uncompiled, wants_gradients
+from greycells.nn.function import NO_FALLBACK, needs_fallback, uncompiled, wants_gradients
 
 MOST_SHAPES = 8  # for each module
-MOST_PRODUCTS = 2**24  # a larger step repays packing, and more threads
+MOST_PRODUCTS = 2**24  # a larger step gains more from threads than it loses by packing
 
 _steps: WeakKeyDictionary[torch.nn.Module, dict[Hashable, "Step | None"]] = WeakKeyDictionary()
 
@@ -34,11 +34,11 @@ def captured_step(
     given: Sequence[Any],
     weights: Sequence[Any],
     resets: Any,
-    check: Callable[[], Checked | None],
+    check: Callable[[], CheckedCall | None],
 ) -> "Step | None":
-    """What runs this input and state, which are `given`; None if the call must take the usual way.
+    """The captured step for the `given` input and states; None if the call is not to be replayed.
 
-    `check` is called once for each set of shapes, on their second coming.
+    `check` is called once for each set of shapes, when it comes for the second time.
     """
     key: list[Hashable] = []
     for tensor in given:
@@ -91,10 +91,10 @@ class _Captured:
 class Step:
     """Tensors have the user's shapes here. Nothing is saved: the backward pass steps once more."""
 
-    def __init__(self, checked: Checked, given: Sequence[Tensor]) -> None:
+    def __init__(self, checked: CheckedCall, given: Sequence[Tensor]) -> None:
         # One thread, since any more of ours would compete with PyTorch's.
-        self._network = network = checked.build(make_backend(threads=1))
-        self._sequences, stack, x = checked.batch.sequences, network.stack, given[0]
+        self._layers = layers = checked.build(make_backend(threads=1))
+        self._sequences, stack, x = checked.batch.sequences, layers.stack, given[0]
         rows, self._has_resets = self._sequences.batch, checked.resets is not None
         self._shapes = [(*x.shape[:-1], stack.output_size), *checked.state_shapes]
         states = [(stack.depth, rows, width) for width in stack.state_widths]
@@ -138,10 +138,10 @@ class Step:
     def _take(self, given: Sequence[Tensor], resets: Tensor | None) -> None:
         if self._copies != self._memory:
             self._copies = list(map(bytearray, self._memory))
-            self._values = self._network.values(self._weights)
+            self._values = self._layers.values(self._weights)
             self._packed: dict[Hashable, Any] = {}
-            self._forward = _Captured(self._network.backend, self._forward_work)
-            self._backward = _Captured(self._network.backend, self._backward_work)
+            self._forward = _Captured(self._layers.backend, self._forward_work)
+            self._backward = _Captured(self._layers.backend, self._backward_work)
         for own, tensor in zip(self._given_tensors, given, strict=False):
             own.copy_(tensor)
         if resets is not None:
@@ -150,7 +150,7 @@ class Step:
     def _run(self, saving: bool) -> Pass:
         x, *state = self._given
         resets = self._resets[0] if self._has_resets else None
-        with self._network.lent(self._values, self._packed) as stack:
+        with self._layers.bound(self._values, self._packed) as stack:
             return stack(Input(x), self._sequences, state or None, saving=saving, resets=resets)
 
     def _forward_work(self) -> list[Tensor]:
@@ -158,10 +158,10 @@ class Step:
         return _tensors([done.outputs, *done.final], self._shapes)
 
     def _backward_work(self) -> list[Tensor]:
-        added, (d_outputs, *d_final) = self._network.zeros(), self._d_results
-        d_x, d_initial = self._run(saving=True).backward(d_outputs, d_final, added)
+        gradients, (d_outputs, *d_final) = self._layers.zeros(), self._d_results
+        d_x, d_initial = self._run(saving=True).backward(d_outputs, d_final, gradients)
         d_given = _tensors([d_x, *d_initial], [tensor.shape for tensor in self._given_tensors])
-        return d_given + _tensors(self._network.gradients(added), self._network.shapes.values())
+        return d_given + _tensors(self._layers.gradients(gradients), self._layers.shapes.values())
 
 
 def _arrays(*shapes: tuple[int, ...]) -> list[Array]:
@@ -185,6 +185,6 @@ class _Stepping(torch.autograd.Function):
     @uncompiled
     def backward(ctx: Any, *d_results: Tensor) -> tuple[Tensor | None, ...]:
         resets, *tensors = ctx.saved_tensors  # which refuses if one has been changed in place
-        if needs_twin(d_results):
-            raise RuntimeError(NO_TWIN)
+        if needs_fallback(d_results):
+            raise RuntimeError(NO_FALLBACK)
         return None, None, *ctx.step.backward(tensors, resets, d_results)

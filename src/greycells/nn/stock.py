@@ -1,7 +1,7 @@
 """torch.nn's RNN, GRU and LSTM, and their cells, with another `forward`.
 
 Their arguments, parameters and initialisation are inherited. So is the answer, or the error, for
-any call that the kernels do not cover.
+any call that the kernels do not support.
 """
 
 import copy
@@ -17,16 +17,17 @@ from greycells.cells import find_cell
 from greycells.errors import InputError
 from greycells.interop.pytorch import LAYOUTS
 from greycells.nn.batches import Batch, Packed, checked_resets, is_one_step
-from greycells.nn.checked import Checked, Hidden, Sequential, as_hidden, as_sequence
+from greycells.nn.checked import CheckedCall, Hidden, Sequential, as_hidden, as_sequence
 from greycells.nn.function import uncompiled
-from greycells.nn.stepping import Step, captured_step
+from greycells.nn.stepping import captured_step
 from greycells.nn.tracing import Leaf
-from greycells.nn.weights import Sizes, TorchWeights, weight_of
+from greycells.nn.weights import Sizes, TorchStack, weight_of
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 # With more weights for each row, comparing them costs a captured step more than it saves.
-STEP_WEIGHTS = 50_000
+# PyTorch's cells have less overhead than its layers, and its LSTM packs its weights on every call.
+CELL_STEP_WEIGHTS, LAYER_STEP_WEIGHTS = 50_000, 150_000
 _CELL_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
@@ -34,35 +35,45 @@ class _Stock(Leaf):
     # Not looked up in torch.nn when needed, since a program may put our class in its place there.
     _plain_class: ClassVar[type[torch.nn.Module]]
     mode: str
+    input_size: int
+    hidden_size: int
+    bias: bool
 
-    def _network(self, backend: Backend) -> TorchWeights:
-        raise NotImplementedError
+    def _new_stack(self, backend: Backend) -> TorchStack:
+        name, blocks = LAYOUTS[self.mode]
+        cell, sizes = find_cell(name), Sizes(self.input_size, self.hidden_size, 1, False)
+        if isinstance(self, torch.nn.RNNBase):
+            cell = cell.projected(self.proj_size) if self.proj_size else cell
+            sizes = sizes._replace(layers=self.num_layers, bidirectional=bool(self.bidirectional))
+        return TorchStack(backend, cell, sizes, blocks, self.bias)
 
-    def _step(self, input: Any, hx: Any, weights: list[Tensor], resets: Any) -> Step | None:
-        """A step with gradients is PyTorch's, so that it has second derivatives too."""
-        given = input, *as_sequence(hx)
-        if torch.is_grad_enabled() or (hx is not None and isinstance(hx, Tensor) == self._is_pair):
-            return None
-        is_large = weights[0].numel() + weights[1].numel() > STEP_WEIGHTS * input.shape[:-1].numel()
-        if is_large and not isinstance(self, LSTM):  # PyTorch's LSTM packs them on every call
-            return None
-        return captured_step(
-            self, given, weights, resets, partial(self._covered, input, hx, weights, resets)
-        )
+    def _is_narrow(self, input: Tensor, most: int) -> bool:
+        """Whether the first layer has at most so many weights for each row of the input."""
+        gates, reads = len(LAYOUTS[self.mode][1]), self.input_size + self.hidden_size
+        return gates * self.hidden_size * reads * self.input_size <= most * input.numel()
 
-    @property
-    def _is_pair(self) -> bool:
-        return self.mode == "LSTM"
+    def _step(self, input: Any, hx: Any, names: Sequence[str], resets: Any) -> Sequence[Tensor]:
+        """The results of a captured step, or nothing. A cell module returns only its states."""
+        if not self._takes_state(hx):
+            return ()
+        given, weights = (input, *as_sequence(hx)), [weight_of(self, name) for name in names]
+        check = partial(self._supported, input, hx, weights, resets)
+        step = captured_step(self, given, weights, resets, check)
+        is_cell = isinstance(self, torch.nn.RNNCellBase)
+        return step.forward(given, resets, first=is_cell) if step else ()
 
-    def _covered(
+    def _takes_state(self, hx: Hidden | None) -> bool:
+        """An LSTM's state is a pair, and any other's is one tensor."""
+        return hx is None or isinstance(hx, Tensor) != (self.mode == "LSTM")
+
+    def _supported(
         self, input: Sequential, hx: Hidden | None, weights: list[Tensor], resets: Any = None
-    ) -> Checked | None:
-        if getattr(weights[0], "dtype", None) is not torch.float32:
-            return None
-        if hx is not None and isinstance(hx, Tensor) == self._is_pair:
+    ) -> CheckedCall | None:
+        """None for a call that is left to PyTorch."""
+        if getattr(weights[0], "dtype", None) is not torch.float32 or not self._takes_state(hx):
             return None
         try:
-            return Checked(self, self._network, input, hx, weights, resets)
+            return CheckedCall(self, self._new_stack, input, hx, weights, resets)
         except InputError:
             return None
 
@@ -77,7 +88,7 @@ class _Stock(Leaf):
         return plain
 
 
-def _cleared(hx: Any, resets: Tensor) -> Any:
+def _reset_state(hx: Any, resets: Tensor) -> Any:
     """The state, with zeros in the rows that a single step resets."""
     cleared = [part.masked_fill(resets.unsqueeze(-1), 0) for part in as_sequence(hx)]
     return as_hidden(cleared) if cleared else None
@@ -89,30 +100,31 @@ class _Kernels(_Stock, torch.nn.RNNBase):
         self, input: Sequential, hx: Hidden | None = None, resets: Sequential | None = None
     ) -> Any:
         """Where `resets` is true, the state starts afresh before the step."""
-        weights = [weight_of(self, name) for name in self._flat_weights_names]
         dropout = self.dropout if self.training and self.num_layers > 1 else 0.0
-        checked = None
         if is_one_step(input, self.batch_first) and not self.bidirectional:
-            if not dropout and (step := self._step(input, hx, weights, resets)):
-                outputs, *final = step.forward((input, *as_sequence(hx)), resets)  # type: ignore[arg-type]
-                return outputs, as_hidden(final)
-            if resets is not None:
-                hx = _cleared(hx, checked_resets(resets, input).flatten())
-        elif resets is not None:  # which PyTorch's implementation does not have
-            checked = Checked(self, self._network, input, hx, weights, resets)
-        elif (checked := self._covered(input, hx, weights)) and checked.batch.sequences.steps < 2:
-            checked = None
-        if checked is None:
+            return self._one_step(input, hx, resets, dropout)
+        weights = [weight_of(self, name) for name in self._flat_weights_names]
+        checked: CheckedCall | None
+        if resets is not None:  # which PyTorch's implementation does not have
+            checked = CheckedCall(self, self._new_stack, input, hx, weights, resets)
+        elif (
+            not (checked := self._supported(input, hx, weights))
+            or checked.batch.sequences.steps < 2
+        ):
             return self._plain_class.forward(self, input, hx)
-        return checked.run((dropout, 0.0, 0.0), self._result_dtype(checked), self._twin)
+        return checked.run((dropout, 0.0, 0.0), self._result_dtype(checked), self._fallback)
 
-    def _network(self, backend: Backend) -> TorchWeights:
-        name, blocks = LAYOUTS[self.mode]
-        cell = find_cell(name).projected(self.proj_size) if self.proj_size else find_cell(name)
-        sizes = Sizes(self.input_size, self.hidden_size, self.num_layers, bool(self.bidirectional))
-        return TorchWeights(backend, cell, sizes, blocks, self.bias)
+    def _one_step(self, input: Any, hx: Hidden | None, resets: Any, dropout: float) -> Any:
+        """A step with gradients is PyTorch's, so that it has second derivatives too."""
+        may_capture = not (dropout or torch.is_grad_enabled())
+        pays = may_capture and (self.mode == "LSTM" or self._is_narrow(input, LAYER_STEP_WEIGHTS))
+        if pays and (results := self._step(input, hx, self._flat_weights_names, resets)):
+            return results[0], as_hidden(results[1:])
+        if resets is not None:
+            hx = _reset_state(hx, checked_resets(resets, input).flatten())
+        return self._plain_class.forward(self, input, hx)
 
-    def _result_dtype(self, checked: Checked) -> torch.dtype:
+    def _result_dtype(self, checked: CheckedCall) -> torch.dtype:
         x = checked.x
         if not checked.autocast:
             return x.dtype
@@ -121,7 +133,7 @@ class _Kernels(_Stock, torch.nn.RNNBase):
             return torch.promote_types(lowered, (checked.initial or [x])[0].dtype)
         return lowered
 
-    def _twin(
+    def _fallback(
         self, batch: Batch, x: Tensor, initial: Sequence[Tensor], weights: Sequence[Tensor]
     ) -> Sequence[Tensor]:
         depth = 2 * self.num_layers if self.bidirectional else self.num_layers
@@ -156,19 +168,15 @@ class LSTM(_Kernels, torch.nn.LSTM):
 class _CellKernels(_Stock, torch.nn.RNNCellBase):
     def forward(self, input: Tensor, hx: Hidden | None = None, resets: Tensor | None = None) -> Any:
         """`resets` has a boolean for each row: whether its state starts afresh before the step."""
-        is_rollout = not (torch.is_grad_enabled() or torch.compiler.is_compiling())
-        if is_rollout and type(input) is Tensor and 0 < input.dim() < 3:
-            weights = [weight_of(self, name) for name in _CELL_WEIGHTS[: 4 if self.bias else 2]]
-            if step := self._step(input, hx, weights, resets):
-                return as_hidden(step.forward((input, *as_sequence(hx)), resets, first=1))
+        may_capture = not torch.is_grad_enabled() and type(input) is Tensor
+        pays = may_capture and self._is_narrow(input, CELL_STEP_WEIGHTS)
+        if pays and 0 < input.dim() < 3 and not torch.compiler.is_compiling():
+            names = _CELL_WEIGHTS[: 4 if self.bias else 2]
+            if states := self._step(input, hx, names, resets):
+                return as_hidden(states)
         if resets is not None:
-            hx = _cleared(hx, checked_resets(resets, input))
+            hx = _reset_state(hx, checked_resets(resets, input))
         return self._plain_class.forward(self, input, hx)
-
-    def _network(self, backend: Backend) -> TorchWeights:
-        name, blocks = LAYOUTS[self.mode]
-        sizes = Sizes(self.input_size, self.hidden_size, 1, False)
-        return TorchWeights(backend, find_cell(name), sizes, blocks, self.bias)
 
 
 class RNNCell(_CellKernels, torch.nn.RNNCell):

@@ -1,6 +1,6 @@
-"""Stacks that own no weights: each call lends them a module's tensors.
+"""Recurrent stacks that own no weights: each call binds a module's tensors to them.
 
-They keep nothing that is derived from the weights, because a change made through `.data` leaves no
+They cache nothing that is derived from the weights, because a change made through `.data` leaves no
 trace by which to notice it.
 """
 
@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from greycells.backends.arrays import add, zeros
+from greycells.backends.arrays import add, copied, copy, zeros
 from greycells.backends.protocol import Array, Backend
+from greycells.exports.blocks import Order
 from greycells.graph.cell import INPUT, Cell
 from greycells.graph.program import Matrix
 from greycells.layers.direction import Direction
@@ -36,33 +37,35 @@ def weight_of(module: Any, name: str) -> Any:
     return module
 
 
-class _Lent(threading.local, Parameters):
-    """Each thread lends its own values."""
+class _BoundParameters(threading.local, Parameters):
+    """Each thread binds its own values."""
 
     def __init__(self, backend: Backend) -> None:
         Parameters.__init__(self, backend)
 
-    def lend(self, values: Any, derived: dict[Hashable, Any]) -> None:
+    def bind(self, values: Any, derived: dict[Hashable, Any]) -> None:
         self.values, self._derived = values, derived
 
 
-class Network(ABC):
+class ModuleStack(ABC):
+    """A `Stack`, and the conversions between its weights and those of a PyTorch module."""
+
     shapes: dict[str, tuple[int, ...]]  # of the module's weights, in its order
 
     def __init__(self, backend: Backend, cell: Cell, sizes: Sizes) -> None:
-        self.backend, self.parameters = backend, _Lent(backend)
+        self.backend, self.parameters = backend, _BoundParameters(backend)
         self.stack = Stack(self.parameters, cell, *sizes[:-1], heads=sizes.heads)
         first, shapes = self.stack.layers[0][0].name, self.stack.trace_shapes
         self.state_shapes = [shapes[f"{first}.{state.name}"] for state in cell.states]
 
     @contextmanager
-    def lent(self, values: Any, derived: dict[Hashable, Any]) -> Iterator[Stack]:
+    def bound(self, values: Any, derived: dict[Hashable, Any]) -> Iterator[Stack]:
         """The stack, with these values. What it derives from them is kept in `derived`."""
-        self.parameters.lend(values, derived)
+        self.parameters.bind(values, derived)
         try:
             yield self.stack
         finally:
-            self.parameters.lend(None, {})
+            self.parameters.bind(None, {})
 
     @abstractmethod
     def values(self, weights: Sequence[Array]) -> Any:
@@ -73,11 +76,11 @@ class Network(ABC):
         """Gradients for the stack to add to."""
 
     @abstractmethod
-    def gradients(self, added: Any) -> list[Array]:
-        """What the stack added, for each of the module's weights."""
+    def gradients(self, gradients: Any) -> list[Array]:
+        """The same gradients as a list, in the shapes and the order of the module's weights."""
 
 
-class NamedWeights(Network):
+class NamedStack(ModuleStack):
     """Weights under the names that a layer's state dict has, gathered into its flat buffer."""
 
     def __init__(self, backend: Backend, cell: Cell, sizes: Sizes) -> None:
@@ -98,8 +101,8 @@ class NamedWeights(Network):
     def zeros(self) -> Array:
         return zeros(self.backend, self.size)
 
-    def gradients(self, added: Array) -> list[Array]:
-        return list(self._named(added).values())
+    def gradients(self, gradients: Array) -> list[Array]:
+        return list(self._named(gradients).values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,10 +118,11 @@ class _Rows(Parameter):
         return flat[self.array][self.start : self.start + rows]
 
 
-class TorchWeights(Network):
+class TorchStack(ModuleStack):
     """Weights as torch.nn stacks them: packed from there, their gradients written in that shape.
 
     `blocks` names the linear, or the two, that each block of the stacked matrices belongs to.
+    Every conversion is an operation of the backend, so that a call can be recorded.
     """
 
     def __init__(
@@ -126,7 +130,7 @@ class TorchWeights(Network):
         backend: Backend,
         cell: Cell,
         sizes: Sizes,
-        blocks: Sequence[tuple[str, ...]],
+        blocks: Order,
         bias: bool,
     ) -> None:
         self._rows = rows = len(blocks) * sizes.hidden_size
@@ -180,15 +184,15 @@ class TorchWeights(Network):
         if self._absent:
             return values | dict.fromkeys(self._absent, zeros(self.backend, self._rows))
         for first, second, rows in self._summed:
-            values[first] = values[first].copy()
+            values[first] = copied(self.backend, values[first])
             self.backend.apply(add, values[first][rows], values[second][rows])
         return values
 
     def zeros(self) -> dict[str, Array]:
-        added = {name: zeros(self.backend, *shape) for name, shape in self.shapes.items()}
-        return added | {name: zeros(self.backend, self._rows) for name in self._absent}
+        gradients = {name: zeros(self.backend, *shape) for name, shape in self.shapes.items()}
+        return gradients | {name: zeros(self.backend, self._rows) for name in self._absent}
 
-    def gradients(self, added: dict[str, Array]) -> list[Array]:
+    def gradients(self, gradients: dict[str, Array]) -> list[Array]:
         for first, second, rows in self._summed:
-            added[second][rows] = added[first][rows]
-        return [added[name] for name in self.shapes]
+            self.backend.apply(copy, gradients[second][rows], gradients[first][rows])
+        return [gradients[name] for name in self.shapes]
