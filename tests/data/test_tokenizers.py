@@ -183,6 +183,19 @@ def test_stray_byte_tokens_of_a_published_vocabulary_are_dropped(tmp_path):
     assert tokenizer.decode(noise) == noise.decode(errors="ignore")
 
 
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"type": "BPE", "vocab": {"a": 0, "b": 2**31}, "merges": []}, "far apart"),
+        ({"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "?"}, "UNK"),
+    ],
+)
+def test_a_vocabulary_that_cannot_work_is_refused_as_it_is_loaded(tmp_path, model, message):
+    (tmp_path / "a.json").write_text(json.dumps({"version": "1.0", "model": model}))
+    with pytest.raises(InputError, match=message):
+        published_tokenizer(tmp_path / "a.json")
+
+
 @pytest.mark.parametrize("name", ["bad.json", "bad.model"])
 @pytest.mark.parametrize("contents", [None, b"", b"{}", b"\xff nonsense"])
 def test_bad_tokeniser_files_are_refused(tmp_path, name, contents):

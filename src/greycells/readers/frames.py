@@ -45,5 +45,5 @@ def parquet_frame(path: Path) -> pd.DataFrame:
             return file.read().flatten().to_pandas(date_as_object=False)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (pa.ArrowException, OSError):
+    except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):  # in its metadata
         raise InputError(f"{path} is not a whole Parquet file. Save or copy it again.") from None

@@ -52,7 +52,7 @@ def published_tokenizer(name_or_path: str | Path) -> Tokenizer:
         if path.suffix == ".json" or path.exists():
             return PublishedTokenizer(path.read_text(encoding="utf-8-sig"))
         return PublishedTokenizer(_download(str(name_or_path)))
-    except (OSError, ValueError) as error:
+    except (OSError, KeyError, TypeError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
             f"Cannot load the tokeniser {name_or_path}: {reason}. Give a tokenizer.json, "

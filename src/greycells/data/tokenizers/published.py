@@ -9,6 +9,8 @@ import numpy as np
 from greycells.data.tokenizers.base import Decoder, Ids, Tokenizer, without_surrogates
 from greycells.forking import cached_property
 
+_UNASSIGNED = "\U0002fffd"  # a character that no vocabulary has
+
 
 class PublishedTokenizer(Tokenizer):
     """Each line is encoded and decoded as a text of its own, so no token spans a line end.
@@ -25,12 +27,12 @@ class PublishedTokenizer(Tokenizer):
 
         source = tokenizers.Tokenizer.from_str(definition)
         source.padding = source.truncation = None
+        _check_ids(_declared_ids(json.loads(definition)))  # compiling allocates up to the largest
         self._definition = definition
         self._compiled = source.compile()
+        self._encode_line(_UNASSIGNED)  # which fails where the unknown token is needed and absent
 
-        ids = set(self._compiled.get_vocab().values())
-        if not ids or max(ids) >= 2 * len(ids):
-            raise ValueError("its ids are missing or far apart")
+        _check_ids(ids := set(self._compiled.get_vocab().values()))
         self.newline = self._own_newline(default=max(ids) + 1)
         self.size = max(*ids, self.newline) + 1
         unused = set(range(self.size)) - ids
@@ -100,3 +102,15 @@ class PublishedTokenizer(Tokenizer):
         unknown = self._compiled.token_to_id(name) if name else model.get("unk_id")
         special = [token for token, added in self._compiled.added_tokens.items() if added.special]
         return frozenset(special if unknown is None else [*special, unknown])
+
+
+def _declared_ids(definition: dict[str, Any]) -> set[int]:
+    """A unigram model lists its tokens in order. The other models give each its id."""
+    vocabulary = definition["model"]["vocab"]
+    ids = vocabulary.values() if isinstance(vocabulary, dict) else range(len(vocabulary))
+    return {*ids, *(token["id"] for token in definition.get("added_tokens") or ())}
+
+
+def _check_ids(ids: set[int]) -> None:
+    if not ids or max(ids) >= 2 * len(ids):
+        raise ValueError("its ids are missing or far apart")

@@ -137,9 +137,9 @@ class SubwordTokenizer(Tokenizer):
     def _piece(self, token: int) -> bytes:
         """The bytes that a token adds to a text: none, for a marker."""
         processor = self._processor
+        name: str = processor.IdToPiece(token)  # which refuses a name that is not UTF-8
         if processor.IsUnknown(token) or processor.IsControl(token) or processor.IsUnused(token):
             return b""
-        name: str = processor.IdToPiece(token)
         if processor.IsByte(token):
             return bytes([int(name.strip("<>"), 16)])
         return name.replace(_SPACE_SIGN, " ").encode()
