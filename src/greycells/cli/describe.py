@@ -51,25 +51,25 @@ def tokens(
         raise InputError(
             "--model brings its own tokeniser. Leave out the other ways to choose one."
         )
-    settings = LanguageModel(
+    untrained = LanguageModel(
         tokens=tokens,
         tokenizer=tokenizer,
         vocabulary_size=vocabulary_size,
         window=window,
         stride=stride,
     )
-    settings.check()
+    untrained.check()
     is_file = text == "-" or exists(text)  # noqa: PTH110  # Path.exists fails on a long text
     corpus = Corpus.from_paths([text], encoding) if is_file else Corpus.from_text(text)
-    cutter = language_model(model).tokenizer_ if model else settings.new_tokenizer(corpus)
-    stream = TokenStream.encode(corpus, cutter)
+    chosen = language_model(model).tokenizer_ if model else untrained.new_tokenizer(corpus)
+    stream = TokenStream.encode(corpus, chosen)
 
-    def listed(ids: Any, separator: str, label: Any = cutter.label) -> str:
+    def listed(ids: Any, separator: str, label: Any = chosen.label) -> str:
         labels = [label(token) for token in ids[:MOST_SHOWN].tolist()]
         return separator.join(labels) + " ..." * (len(ids) > MOST_SHOWN)
 
     used = np.flatnonzero(stream.counts)
-    among = f" of {cutter.size:,}" if len(used) < cutter.size else ""
+    among = f" of {chosen.size:,}" if len(used) < chosen.size else ""
     print(f"{len(stream.ids):,} tokens: {listed(stream.ids, '|')}")
     print(f"ids: {listed(stream.ids, ' ', str)}")
     print(f"vocabulary, {len(used):,} symbols{among}: {listed(used, '|')}")
@@ -79,5 +79,5 @@ def tokens(
             f"windows of {window}, " + (f"{stride} apart:" if stride else "with the state carried:")
         )
         for start in range(0, len(stream.ids) - window, stride or window)[:WINDOWS_SHOWN]:
-            seen, wanted = (cutter.decode(stream.ids[i : i + window]) for i in (start, start + 1))
+            seen, wanted = (chosen.decode(stream.ids[i : i + window]) for i in (start, start + 1))
             print(f'  "{printable(seen)}" -> "{printable(wanted)}"')

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from greycells.errors import InputError
 from greycells.tasks.registry import TASKS
 from greycells.terminal import options
-from greycells.terminal.options import file, option, refuse_unused
+from greycells.terminal.options import file, option, options_for
 from greycells.terminal.output import as_json, print_fields, print_table
 from greycells.terminal.requests import EvaluateRequest
 
@@ -57,9 +57,8 @@ def evaluate(
     own |= {"text": text, "beam_size": beam_size, "sheet": sheet}
     own |= {"backtest": backtest, "quantile": quantile, "by": by}
     score = TASKS[loaded.kind].commands.evaluate
-    result = score(
-        loaded, EvaluateRequest(path, encoding, json), **refuse_unused(own, score, loaded.kind)
-    )
+    request = EvaluateRequest(path, encoding, json)
+    result = score(loaded, request, **options_for(score, loaded.kind, **own))
     if result and json:
         print(as_json(result))
     elif result:

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Annotated
 
 from greycells.errors import InputError
-from greycells.tasks.commands.examples import read_numbers
+from greycells.tasks.commands.signals import read_numbers
 from greycells.tasks.registry import TASKS
 from greycells.terminal import options
-from greycells.terminal.options import file, option, refuse_unused
+from greycells.terminal.options import file, option, options_for
 from greycells.terminal.output import say
 
 
@@ -44,7 +44,7 @@ def inspect(
 
     loaded = load(model, threads)
     read = TASKS[loaded.kind].commands.read_inspected if loaded.kind in TASKS else read_numbers
-    given = refuse_unused({"text": text, "sheet": sheet}, read, loaded.kind)
+    given = options_for(read, loaded.kind, text=text, sheet=sheet)
     loaded.inspect(
         read(loaded, files[0], encoding, **given) if files else prompt,
         name=model.name,

@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from greycells.cli import signals
 from greycells.errors import InputError
+from greycells.tasks.commands import signals
 from greycells.tasks.registry import TASKS
 from greycells.terminal import options
-from greycells.terminal.options import file, option, refuse_unused
+from greycells.terminal.options import file, option, options_for
 from greycells.terminal.requests import PredictRequest
 
 
@@ -52,7 +52,7 @@ def predict(
     }
     request = PredictRequest(path, output, encoding, sheet, json)
     answer = TASKS[loaded.kind].commands.predict if loaded.kind in TASKS else signals.predict
-    pieces = answer(loaded, request, **refuse_unused(own, answer, loaded.kind))
+    pieces = answer(loaded, request, **options_for(answer, loaded.kind, **own))
     if pieces is None:  # the answer was sound, which has been written
         return
     if not output:

@@ -35,15 +35,19 @@ def file(help: str, metavar: str = "FILE") -> Any:
     return typer.Argument(help=help, metavar=metavar, show_default=False, callback=_EXPAND)
 
 
-def refuse_unused(
-    options: dict[str, Any], handler: Callable[..., Any], kind: str
-) -> dict[str, Any]:
+def options_for(handler: Callable[..., Any], kind: str, /, **options: Any) -> dict[str, Any]:
     """The options that were given, if the handler for this kind of model takes them all."""
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() - inspect.signature(handler).parameters.keys():
-        shown = "TARGET" if name == "target" else "--" + name.replace("_", "-")
-        raise InputError(f"{shown} means nothing to a {kind} model. Leave it out.")
-    return given
+    taken = inspect.signature(handler).parameters
+    refuse_options(kind, **{name: value for name, value in options.items() if name not in taken})
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def refuse_options(kind: str, /, **options: Any) -> None:
+    """Refuse any of these that was given, since this kind of model has no use for it."""
+    for name, value in options.items():
+        if value is not None:
+            shown = "TARGET" if name == "target" else "--" + name.replace("_", "-")
+            raise InputError(f"{shown} means nothing to a {kind} model. Leave it out.")
 
 
 Model = Annotated[Path, file("A trained model.", "MODEL")]

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 from greycells.errors import InputError
 
 
-class _Outlet(io.FileIO):
+class _GuardedFile(io.FileIO):
     """A standard stream that fails at most once. Failing to show progress stops nothing."""
 
     def write(self, data: Any) -> int:
@@ -45,9 +45,13 @@ def _guarded(stream: Any) -> TextIO:
     if stream is not None and stream.isatty():
         stream.reconfigure(encoding="utf-8", errors="replace")
         return stream
-    outlet = _Outlet(stream.fileno(), "w", closefd=False) if stream else _Outlet(os.devnull, "w")
-    prompt = bool(stream and (stream.line_buffering or stream.write_through))
-    return io.TextIOWrapper(io.BufferedWriter(outlet), "utf-8", "replace", line_buffering=prompt)
+    file = (
+        _GuardedFile(stream.fileno(), "w", closefd=False)
+        if stream
+        else _GuardedFile(os.devnull, "w")
+    )
+    by_line = bool(stream and (stream.line_buffering or stream.write_through))
+    return io.TextIOWrapper(io.BufferedWriter(file), "utf-8", "replace", line_buffering=by_line)
 
 
 def say(message: str) -> None:

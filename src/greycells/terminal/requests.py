@@ -10,6 +10,8 @@ from typing import Any
 from greycells.errors import InputError
 from greycells.terminal.output import as_json
 
+Answer = tuple[str, dict[str, Any]]  # in plain text, and as the fields of JSON
+
 
 @dataclass(frozen=True)
 class PredictRequest:
@@ -34,14 +36,17 @@ class PredictRequest:
             sys.stdout.flush()
 
     def line(self, plain: str, **fields: Any) -> str:
-        """One answer, which stays text if it is bound for a spreadsheet; or its fields, as JSON."""
+        return self.lines([(plain, fields)])
+
+    def lines(self, answers: Iterable[Answer]) -> str:
+        """Each answer's fields as JSON; or its plain form, which stays text in a spreadsheet."""
         if self.json:
-            return as_json(fields) + "\n"
+            return "".join(as_json(fields) + "\n" for _, fields in answers)
         if self.output and self.output.suffix.lower() in (".csv", ".tsv"):
             from greycells.terminal.spreadsheets import csv_text
 
-            return csv_text([[plain]])
-        return plain + "\n"
+            return csv_text([plain] for plain, _ in answers)
+        return "".join(plain + "\n" for plain, _ in answers)
 
 
 @dataclass(frozen=True)

@@ -14,24 +14,24 @@ def best_blend(parts: Array, targets: Indices, usual: Array) -> Array:
     """
     precision, hits = (2 / usual) ** 2, (np.arange(len(targets)), targets)
 
-    def judged(factors: Array) -> tuple[float, Array]:
+    def evaluated(factors: Array) -> tuple[float, Array]:
         logs = log_softmax(np.einsum("m,mec->ec", factors.astype(parts.dtype), parts))
         return precision @ (factors - usual) ** 2 / 2 - logs[hits].sum(dtype=float), np.exp(logs)
 
     factors = usual
-    cost, probabilities = judged(factors)
+    cost, probabilities = evaluated(factors)
     for _ in range(12):
         weighted = parts * probabilities
         means = weighted.sum(axis=2, dtype=float)
-        slope = (means - parts[:, *hits]).sum(axis=1) + precision * (factors - usual)
-        curvature = np.einsum("mec,nec->mn", weighted, parts, dtype=float) - means @ means.T
-        if not np.isfinite(curvature).all():
+        gradient = (means - parts[:, *hits]).sum(axis=1) + precision * (factors - usual)
+        hessian = np.einsum("mec,nec->mn", weighted, parts, dtype=float) - means @ means.T
+        if not np.isfinite(hessian).all():
             break
-        step = np.linalg.lstsq(curvature + np.diag(precision), slope)[0]
-        if step @ slope < 1e-4 * len(targets):
+        step = np.linalg.lstsq(hessian + np.diag(precision), gradient)[0]
+        if step @ gradient < 1e-4 * len(targets):
             break
         for size in 0.25 ** np.arange(6):
-            if (trial := judged(factors - size * step))[0] < cost:
+            if (trial := evaluated(factors - size * step))[0] < cost:
                 factors, (cost, probabilities) = factors - size * step, trial
                 break
     if (factors < 0).any():

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from greycells.tasks.commands import examples, logs
+from greycells.errors import InputError
+from greycells.tasks.commands import examples
 from greycells.tasks.commands.training import Training, with_training_options
 from greycells.terminal import options
 from greycells.terminal.options import file, option
-from greycells.terminal.requests import PredictRequest
+from greycells.terminal.requests import Answer, EvaluateRequest, PredictRequest
+
+if TYPE_CHECKING:
+    from greycells.tasks.classify.model import Classifier
 
 
 @with_training_options
@@ -39,10 +43,12 @@ def train(
     examples.train(training, model, path, **reading, decimal=decimal, sheet=sheet)
 
 
-def predict(model: Any, request: PredictRequest, text: str | None = None) -> Iterator[str]:
+def predict(model: "Classifier", request: PredictRequest, text: str | None = None) -> Iterator[str]:
+    if not (request.json or model.multilabel_):
+        return examples.predict(model, request, text, model.predict, lambda label: (str(label), {}))
     classes = model.classes_.tolist()
 
-    def answer(row: Any) -> logs.Answer:
+    def answer(row: Any) -> Answer:
         probabilities = dict(zip(classes, row.tolist(), strict=True))
         if model.multilabel_:
             labels = [label for label, share in probabilities.items() if share > 0.5]
@@ -53,5 +59,34 @@ def predict(model: Any, request: PredictRequest, text: str | None = None) -> Ite
     return examples.predict(model, request, text, model.predict_proba, answer)
 
 
-evaluate = examples.evaluate
+def evaluate(
+    model: "Classifier",
+    request: EvaluateRequest,
+    text: str | None = None,
+    label: str | list[str] | None = None,
+    sheet: str | None = None,
+) -> dict[str, Any]:
+    given = {"text": text, "label": label, "sheet": sheet, "multilabel": model.multilabel_}
+    found = examples.read_scored(model, request, **given)
+    inputs, labels = found.inputs, found.labels or []
+    if found.multilabel:
+        return model.evaluate(inputs, [set(_as_classes(list(own), model)) for own in labels])
+    return model.evaluate(inputs, _as_classes(labels, model))
+
+
+def _as_classes(labels: list[str], model: "Classifier") -> list[Any]:
+    """A model that was fitted in Python may have numbers or booleans for its classes."""
+    if model.classes_.dtype.kind == "U":
+        return labels
+    known = {str(name).lower(): name for name in model.classes_.tolist()}
+    try:
+        return [
+            known[label.lower()] if label.lower() in known else float(label) for label in labels
+        ]
+    except ValueError as error:
+        raise InputError(
+            f"The model's classes are not texts, but a label is ({error}). Correct that label."
+        ) from None
+
+
 read_inspected = examples.read_inspected

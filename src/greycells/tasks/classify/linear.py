@@ -113,12 +113,14 @@ class LinearModel:
             which = np.concatenate(held_out.which[first : first + together])
             own = self.ensemble.values(held_out.examples, [SCORES], which)
             if is_seen and self.knows_examples and (seen := np.isin(which, self.which)).any():
-                refitted = self.design.times(self.ensemble.backend, self._solved(self._kin(which)))
+                refitted = self.design.times(
+                    self.ensemble.backend, self._solved(self._with_their_groups(which))
+                )
                 own[seen] = refitted[self.which.searchsorted(which[seen])]
             scores.append(own)
         return np.concatenate(scores)
 
-    def _kin(self, which: Which) -> Which:
+    def _with_their_groups(self, which: Which) -> Which:
         """The examples that share a group with these."""
         groups = self.examples.groups
         return which if groups is None else np.flatnonzero(np.isin(groups, groups[which]))

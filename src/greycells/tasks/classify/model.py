@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -45,6 +44,7 @@ from greycells.tasks.supervised.reading import (
     same_length,
     study_inputs,
 )
+from greycells.tasks.supervised.unseen import note_unseen, refuse_unseen
 from greycells.tasks.supervised.weighting import Weighting
 from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, Which
 from greycells.training.estimator import RunOptions, read_valid
@@ -53,8 +53,6 @@ from greycells.training.validation import Validation
 UNBALANCED = 3  # times as many in the commonest class as in the median one, or in the other
 
 Labelled = tuple[Items, list[Any] | LabelSets]
-
-logger = logging.getLogger("greycells")
 
 
 class ClassifySchema(InputSchema, frozen=True, kw_only=True):
@@ -147,11 +145,11 @@ class Classifier(TextClassifier[Labelled, ExampleLayout]):
         items, labels = _labelled(X, y)
         if isinstance(labels := self._in_own_form(labels), LabelSets):
             matrix, unseen = labels.matrix(self.schema_.classes)
-            _note_unseen(unseen)
+            note_unseen("label", unseen)
             chosen = np.pad(self.predict_proba(items) > 0.5, ((0, 0), (0, len(unseen))))
             return multilabel.label_scores(matrix, chosen)
         predicted = self.predict(items).tolist()
-        _note_unseen(unseen := sorted(set(labels) - set(self.classes_.tolist()), key=str))
+        note_unseen("label", unseen := sorted(set(labels) - set(self.classes_.tolist()), key=str))
         names = [*self.classes_.tolist(), *unseen]
         index = {name: i for i, name in enumerate(names)}
         wanted, given = (np.array([index[name] for name in side]) for side in (labels, predicted))
@@ -228,11 +226,7 @@ class Classifier(TextClassifier[Labelled, ExampleLayout]):
         else:
             answers = np.array([index.get(label, 0) for label in labels], np.int32)
             unseen = [label for label in labels if label not in index]
-        if unseen:
-            raise InputError(
-                f"The label {unseen[0]!r} is not among those of the training data, or of the init "
-                f"model: {', '.join(map(repr, list(index)[:10]))}. Correct it or leave it out."
-            )
+        refuse_unseen("label", unseen, list(index))
         return Examples(self.reader_.encode(items), answers, self.reader_.groups(items))
 
     def _choose(self, examples: Examples, valid: object, earlier: Self | None) -> Hyperparameters:
@@ -325,11 +319,6 @@ class Classifier(TextClassifier[Labelled, ExampleLayout]):
     def _facts(self) -> dict[str, Any]:
         several = {"multilabel": True} if self.multilabel_ else {}
         return {**self.reader_.facts(), "classes": self.classes_.tolist(), **several}
-
-
-def _note_unseen(labels: list[Any]) -> None:
-    if labels:
-        logger.warning("Training never saw the label(s) %s: they count as wrong.", labels[:5])
 
 
 def _labelled(X: Any, y: Any) -> Labelled:

@@ -18,7 +18,7 @@ from greycells.networks.operations.losses import MeanLoss
 from greycells.networks.types import SEQUENCE
 from greycells.readers.names import note_near_duplicates
 from greycells.tasks.classify.labels import LabelSets
-from greycells.tasks.supervised.calibration import best_temperature
+from greycells.tasks.supervised.calibration import best_temperature, f1_adjustment
 from greycells.tasks.supervised.feeding import feed_answers
 from greycells.training.ensemble import Ensemble, Loss
 from greycells.training.validation import Comparison, Validation
@@ -54,13 +54,9 @@ def log_odds(answers: Array) -> Array:
 
 
 def validate(ensemble: Ensemble, logits: Array, wanted: Array, trained_on: Array) -> Validation:
-    """F1 is highest if a label is given at a chance of F1 / 2 (Lipton et al., 2014), not 1/2.
-
-    So the logits are raised by those odds, which is steadier than a search for a threshold.
-    """
+    """Calibrate (examples, labels) logits, and raise them to where the micro F1 is highest."""
     loss, temperature = best_temperature(*as_two_classes(logits, wanted))
-    f1 = max(label_scores(wanted, logits > 0)["micro_f1"], 0.3)
-    adjustment = np.log((2 - f1) / f1)
+    adjustment = f1_adjustment(label_scores(wanted, logits > 0)["micro_f1"])
     ensemble.calibrate(log_temperature=np.log(temperature), logit_adjustment=adjustment)
     given = logits / temperature + adjustment > 0
     return Validation(loss * wanted.shape[1], _compare_with_usual(wanted, given, trained_on))

@@ -52,10 +52,12 @@ def fit_svm(backend: Backend, design: Design, is_member: Array, weights: Array) 
         direction *= ((squares - _dot(gradient, before)) / earlier).clip(0)  # Polak and Ribière
         direction -= (before := gradient)
 
-        pace = signs * design.times(backend, direction)
-        step = _line_search(slack, pace, costs, _dot(weight, direction), _dot(direction, direction))
+        change = signs * design.times(backend, direction)
+        step = _line_search(
+            slack, change, costs, _dot(weight, direction), _dot(direction, direction)
+        )
         weight += step * direction
-        slack -= step * pace
+        slack -= step * change
 
         last, objective = objective, _dot(weight, weight).sum() / 2
         objective += (costs * slack.clip(0) ** 2).sum()
@@ -64,14 +66,16 @@ def fit_svm(backend: Backend, design: Design, is_member: Array, weights: Array) 
     return weight
 
 
-def _line_search(slack: Array, pace: Array, costs: Array, slope: Array, curvature: Array) -> Array:
+def _line_search(
+    slack: Array, change: Array, costs: Array, slope: Array, curvature: Array
+) -> Array:
     """For each class, how far to go, by Newton's method. `slope` and `curvature` are of |w|²/2."""
     step = np.zeros_like(slope)
     for _ in range(3):
-        left = slack - step * pace
-        active = 2 * costs * pace * (left > 0)
+        left = slack - step * change
+        active = 2 * costs * change * (left > 0)
         first = slope + step * curvature - _dot(active, left)
-        step -= first / (curvature + _dot(active, pace) + 1e-20)
+        step -= first / (curvature + _dot(active, change) + 1e-20)
     return step
 
 

@@ -32,7 +32,7 @@ USUAL_FACTOR = 0.6  # of the networks' logits, in the blend
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TextClassifier(Pooled[Data, Any, Layout], WithEmbeddings[Data, Any, Layout]):
-    """`svm` is whether a linear model answers too. By default it does, but for your `network`."""
+    """`svm` is whether a linear model answers too. By default it does, without a `network`."""
 
     fixed_by_init: ClassVar[tuple[str, ...]] = (*Pooled.fixed_by_init, "svm")
 
@@ -52,7 +52,7 @@ class TextClassifier(Pooled[Data, Any, Layout], WithEmbeddings[Data, Any, Layout
         return self._has_svm or super()._starts_trained
 
     @property
-    def _stretches(self) -> bool:
+    def _extends_run(self) -> bool:
         return self.schema_.words is not None
 
     def _used(self) -> dict[str, Any]:
@@ -94,18 +94,14 @@ class TextClassifier(Pooled[Data, Any, Layout], WithEmbeddings[Data, Any, Layout
         super()._initialise(learner, rng, encoded, earlier)
         if not self._has_svm:
             return
-        ensemble, most = self._ensemble(), self.hyperparameters_.svm_examples
-        ensemble.parameters.assign(np.array(learner.parameters.values))
-        terms = vars(self).pop("_terms", None) or Terms.of(
-            encoded, len(self.schema_.words.known), most
-        )
-        self._linear = LinearModel(ensemble, terms)
-        if not earlier or self._linear.knows_examples:
-            weights = ensemble.parameters.named(ensemble.parameters.values)
-            for name, values in self._linear.fit().items():
-                weights[name][...] = current_ranks.get().leaders_array(values.copy())
-            ensemble.parameters.assign(ensemble.parameters.values)
-            learner.parameters.assign(ensemble.parameters.values.copy())
+        known, most = len(self.schema_.words.known), self.hyperparameters_.svm_examples
+        terms = vars(self).pop("_terms", None) or Terms.of(encoded, known, most)
+        with self._solving(learner) as ensemble:
+            self._linear = LinearModel(ensemble, terms)
+            if not earlier or self._linear.knows_examples:
+                weights = ensemble.parameters.named(ensemble.parameters.values)
+                for name, values in self._linear.fit().items():
+                    weights[name][...] = current_ranks.get().leaders_array(values.copy())
 
     def _validator(self, learner: Executor, held_out: HeldOut) -> Any:
         validate = super()._validator(learner, held_out)

@@ -2,24 +2,20 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from greycells.terminal.requests import PredictRequest
+from greycells.terminal.requests import Answer, PredictRequest
+
+if TYPE_CHECKING:
+    from greycells.readers.example_layout import ExampleLayout
 
 ROWS_AT_ONCE = 65_536
-
-Answer = tuple[str, dict[str, Any]]  # in plain text, and as the fields of JSON
 
 logger = logging.getLogger("greycells")
 
 
-def is_log(layout: Any, request: PredictRequest) -> bool:
-    """A model that learned from a log also reads .ts files."""
-    return bool(layout and layout.is_log) and ".ts" not in request.source.suffixes
-
-
 def predict(
-    layout: Any,
+    layout: "ExampleLayout",
     request: PredictRequest,
     predictions: Callable[[list[Any]], Any],
     answer: Callable[[Any], Answer],
@@ -50,12 +46,14 @@ def predict(
         part = slice(first, first + ROWS_AT_ONCE)
         answers = map(answer, found[part])
         if not (request.json or is_table):
-            yield "".join(request.line(plain) for plain, _ in answers)
+            yield request.lines(answers)
             continue
         cells = log.table.frame[keys].iloc[rows[part]].astype("str").fillna("").to_numpy().tolist()
         pairs = zip(cells, answers, strict=True)
         if request.json:
-            for row, (plain, fields) in pairs:
-                yield request.line(plain, **fields, keys=dict(zip(keys, row, strict=True)))
+            yield request.lines(
+                (plain, {**fields, "keys": dict(zip(keys, row, strict=True))})
+                for row, (plain, fields) in pairs
+            )
         else:
             yield csv_text([*row, plain] for row, (plain, _) in pairs)

@@ -123,7 +123,7 @@ def fit(column: Column, structure: Structure, nonnegative: bool = False) -> Base
     """Of a column that has at least one value."""
     if is_constant(column.values):  # should it ever change, its latest value is the best guess
         structure = replace(structure, differenced=True, lags=(), level_span=0)
-    draft, residuals = fit_path(column.rows(slice(-MOST_ROWS, None)), structure)
+    partial_fit, residuals = fit_path(column.rows(slice(-MOST_ROWS, None)), structure)
     weights, variance, _ = fit_autoregression(residuals, structure)
     polynomial = np.zeros(max(structure.lags, default=1) + 1)
     polynomial[[0, *structure.lags]] = 1, *-weights
@@ -132,7 +132,7 @@ def fit(column: Column, structure: Structure, nonnegative: bool = False) -> Base
     if structure.differenced:
         polynomial = np.convolve(polynomial, [1, -1])
     return dataclasses.replace(
-        draft, ar_weights=-polynomial[1:], noise=variance**0.5, nonnegative=nonnegative
+        partial_fit, ar_weights=-polynomial[1:], noise=variance**0.5, nonnegative=nonnegative
     )
 
 
@@ -162,15 +162,15 @@ def fit_path(column: Column, structure: Structure) -> tuple[Baseline, Array]:
         centre, floor = values.mean(), -1e300
         scale = (abs(centre) if is_constant(values) else values.std()) or 1.0
     origin, unfitted = int(column.steps[0]), np.empty(0)
-    draft = Baseline(
+    partial_fit = Baseline(
         structure, origin, float(centre), float(scale), float(floor), unfitted, unfitted, 0.0
     )
 
-    transformed, design = draft.transformed(column.values), structure.design(column, origin)
+    transformed, design = partial_fit.transformed(column.values), structure.design(column, origin)
     order = int(structure.differenced)
     coefficients = _regress(*(np.diff(a[present], order, axis=0) for a in (design, transformed)))
     residuals = transformed - design @ coefficients
-    return dataclasses.replace(draft, coefficients=coefficients), residuals
+    return dataclasses.replace(partial_fit, coefficients=coefficients), residuals
 
 
 def fit_autoregression(

@@ -16,7 +16,7 @@ polyline { fill: none; stroke-width: 1.6; stroke-linejoin: round; stroke-linecap
 line { stroke: #e4e4e4 }"""
 
 
-class Panel(NamedTuple):
+class Subplot(NamedTuple):
     title: str
     first: int  # the calendar step of the history's first value
     history: Array
@@ -25,22 +25,22 @@ class Panel(NamedTuple):
     high: Array
 
 
-def chart(panels: Sequence[Panel], name_steps: Callable[[Array], list[str]]) -> str:
-    """The panels, one above the other."""
+def chart(subplots: Sequence[Subplot], name_steps: Callable[[Array], list[str]]) -> str:
+    """The subplots, one above the other."""
     groups = (
-        f'<g transform="translate(0 {i * HEIGHT})">{_panel(p, name_steps)}</g>'
-        for i, p in enumerate(panels)
+        f'<g transform="translate(0 {i * HEIGHT})">{_subplot(p, name_steps)}</g>'
+        for i, p in enumerate(subplots)
     )
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {len(panels) * HEIGHT}">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {len(subplots) * HEIGHT}">'
         f'<style>{_STYLE}</style><rect width="100%" height="100%" fill="white"/>'
         f"{''.join(groups)}</svg>\n"
     )
 
 
-def _panel(panel: Panel, name_steps: Callable[[Array], list[str]]) -> str:
-    past, total = len(panel.history), len(panel.history) + len(panel.forecast)
-    levels = _ticks(np.concatenate(panel[2:]))
+def _subplot(subplot: Subplot, name_steps: Callable[[Array], list[str]]) -> str:
+    past, total = len(subplot.history), len(subplot.history) + len(subplot.forecast)
+    levels = _ticks(np.concatenate(subplot[2:]))
 
     def x(steps: Array) -> Array:
         return LEFT + steps / (total - 1) * (WIDTH - LEFT - RIGHT)
@@ -52,7 +52,7 @@ def _panel(panel: Panel, name_steps: Callable[[Array], list[str]]) -> str:
     def points(steps: Array, values: Array) -> str:
         return " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(x(steps), y(values), strict=True))
 
-    parts = [f'<text class="title" x="{LEFT}" y="20">{escape(panel.title)}</text>']
+    parts = [f'<text class="title" x="{LEFT}" y="20">{escape(subplot.title)}</text>']
     for level, height in zip(levels, y(levels), strict=True):
         parts.append(
             f'<line x1="{LEFT}" x2="{WIDTH - RIGHT}" y1="{height:.1f}" y2="{height:.1f}"/>'
@@ -61,23 +61,23 @@ def _panel(panel: Panel, name_steps: Callable[[Array], list[str]]) -> str:
             f'<text x="{LEFT - 8}" y="{height + 4:.1f}" text-anchor="end">{level:,.12g}</text>'
         )
     marks = np.unique(np.linspace(0, total - 1, 5).round().astype(int))
-    for place, name in zip(x(marks), name_steps(panel.first + marks), strict=True):
+    for place, name in zip(x(marks), name_steps(subplot.first + marks), strict=True):
         parts.append(
             f'<text x="{place:.1f}" y="{HEIGHT - 16}" text-anchor="middle">'
             f"{escape(name[:16])}</text>"
         )
 
     # The forecast and its interval open out from the last value that was seen.
-    present = np.flatnonzero(~np.isnan(panel.history))
+    present = np.flatnonzero(~np.isnan(subplot.history))
     ahead = np.append(present[-1:], np.arange(past, total))
-    middle, low, high = (np.append(panel.history[present[-1:]], line) for line in panel[3:])
+    middle, low, high = (np.append(subplot.history[present[-1:]], line) for line in subplot[3:])
     parts.append(
         f'<polygon class="interval" points="{points(ahead, high)} '
         f'{points(ahead[::-1], low[::-1])}"/>'
     )
     for run in np.split(present, np.flatnonzero(np.diff(present) > 1) + 1):
         run = np.append(run, run[-1:])  # so that a lone value shows as a dot
-        parts.append(f'<polyline class="history" points="{points(run, panel.history[run])}"/>')
+        parts.append(f'<polyline class="history" points="{points(run, subplot.history[run])}"/>')
     parts.append(f'<polyline class="forecast" points="{points(ahead, middle)}"/>')
     return "".join(parts)
 

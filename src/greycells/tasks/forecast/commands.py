@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from greycells.errors import InputError
 from greycells.tasks.commands.training import Training, with_training_options
@@ -11,6 +11,11 @@ from greycells.terminal import options
 from greycells.terminal.options import file, option
 from greycells.terminal.output import as_json, print_fields, print_table
 from greycells.terminal.requests import EvaluateRequest, PredictRequest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from greycells.tasks.forecast.model import Forecaster
 
 
 @with_training_options
@@ -68,7 +73,7 @@ def train(
 
 
 def predict(
-    model: Any,
+    model: "Forecaster",
     request: PredictRequest,
     quantile: list[float] | None = None,
     plot: Path | None = None,
@@ -90,13 +95,13 @@ def predict(
 
 
 def evaluate(
-    model: Any,
+    model: "Forecaster",
     request: EvaluateRequest,
     sheet: str | None = None,
     backtest: Path | None = None,
     quantile: list[float] | None = None,
     by: list[str] | None = None,
-) -> Any:
+) -> dict[str, Any] | None:
     from greycells.readers.tables import read_table
     from greycells.storage.atomic import write_atomically
     from greycells.terminal.spreadsheets import csv_text
@@ -123,7 +128,7 @@ def _short(score: float | None) -> str:
     return "" if score is None else f"{score:.5g}"
 
 
-def _cells(frame: Any, model: Any) -> Iterator[list[Any]]:
+def _cells(frame: "pd.DataFrame", model: "Forecaster") -> Iterator[list[Any]]:
     """The header and then the rows, with times as the calendar writes them and NaN as a blank."""
     import pandas as pd
 
@@ -138,7 +143,9 @@ def _rounded(value: float) -> float | None:
     return None if math.isnan(value) else float(f"{value:.12g}")
 
 
-def read_inspected(model: Any, path: Path, encoding: str | None, sheet: str | None = None) -> Any:
+def read_inspected(
+    model: "Forecaster", path: Path, encoding: str | None, sheet: str | None = None
+) -> Any:
     from greycells.readers.tables import read_table
 
     return read_table(path, encoding=encoding, sheet=sheet)

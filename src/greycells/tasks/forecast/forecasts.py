@@ -15,7 +15,7 @@ from greycells.readers.series_layout import Layout
 from greycells.tasks.forecast import chart
 from greycells.tasks.forecast.columns import observed
 
-MOST_PLOTTED = 12  # panels
+MOST_PLOTTED = 12  # subplots
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Forecasts:
         return table.frame()
 
     def svg(self) -> str:
-        return chart.chart(list(islice(self._panels(), MOST_PLOTTED)), self.layout.calendar.iso)
+        return chart.chart(list(islice(self._subplots(), MOST_PLOTTED)), self.layout.calendar.iso)
 
-    def _panels(self) -> Iterator[chart.Panel]:
+    def _subplots(self) -> Iterator[chart.Subplot]:
         for series, forecasts in zip(self.series, self.values, strict=True):
             rows = observed(series, self.layout)
             first = max(0, rows - max(4 * forecasts.shape[1], 60))
             for target, (name, own) in enumerate(zip(self.layout.targets, forecasts, strict=True)):
-                yield chart.Panel(
+                yield chart.Subplot(
                     title=name if series.name is None else f"{series.name}: {name}",
                     first=series.start + first,
                     history=series.values[first:rows, target],

@@ -44,6 +44,7 @@ from greycells.tasks.forecast.stream import ForecastStream
 from greycells.tasks.forecast.study import study
 from greycells.tasks.forecast.windows import LONGEST_HORIZON, Windows
 from greycells.tasks.summary import counted
+from greycells.tasks.supervised.defaults import USUAL
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.task import Supervised
 from greycells.training.digest import digest_of
@@ -65,7 +66,7 @@ class _Data:
     resumes: bool = False
     _read: tuple[Layout, list[Series]] | None = None
 
-    def settle(self) -> tuple[Layout, list[Series]]:
+    def read_anew(self) -> tuple[Layout, list[Series]]:
         self._read = read_series(self.table, self.options or SeriesOptions())
         return self._read
 
@@ -132,7 +133,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
         The columns are the date, the series if there are several, each target's median, its
         quantiles, such as "load_q10", and its mean, such as "load_mean".
         """
-        return self._coming(history, quantiles).frame(not self.panel_.rules.omit_mean)
+        return self._coming_forecasts(history, quantiles).frame(not self.panel_.rules.omit_mean)
 
     def stream(self, series: str | None = None) -> ForecastStream:  # type: ignore[override]
         """From each row after the training data to the forecast that follows it."""
@@ -148,7 +149,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
         """Draw the first series' history, forecast and outermost quantiles, as .svg or .html."""
         if Path(path).suffix.lower() not in (".svg", ".html"):
             raise InputError(f"Cannot draw {path}: a plot is .svg or .html. Choose such a name.")
-        write_atomically(path, self._coming(history, quantiles).svg().encode())
+        write_atomically(path, self._coming_forecasts(history, quantiles).svg().encode())
 
     def evaluate(
         self, frame: Any, after: Any = None, by: str | Sequence[str] | None = None
@@ -201,7 +202,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
         require_known(self.panel_, [(series, record) for series, record, _ in chosen])
         return [series for series, _, _ in chosen], self.panel_.windows(chosen)
 
-    def _coming(self, history: Any, quantiles: Sequence[float]) -> Forecasts:
+    def _coming_forecasts(self, history: Any, quantiles: Sequence[float]) -> Forecasts:
         levels, (series, windows) = _levels(quantiles), self.coming_windows(history)
         values = np.concatenate([self._forecasts(piece, levels) for piece in windows.pieces()])
         values = values.reshape(len(series), len(self.layout.targets), *values.shape[1:])
@@ -255,7 +256,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
                 f"The horizon is missing. Say how many steps to forecast, as in "
                 f"{spelled('horizon', 12)}."
             )
-        layout = without_constants(*data.settle(), named=bool(_names(self.target)))
+        layout = without_constants(*data.read_anew(), named=bool(_names(self.target)))
         all_series = data.series(layout)
         panel = study(layout, all_series, int(self.horizon), self._rules())
         return panel.fitted(all_series)
@@ -264,7 +265,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
         """Fine-tuning keeps the network's framing, and fits the baselines to the new series."""
         if data.resumes and self.init is None:  # its layout will refuse a table that does not fit
             return schema
-        layout = _like(schema.design.layout, *data.settle())
+        layout = _matching_layout(schema.design.layout, *data.read_anew())
         all_series = data.series(layout)
         counts = count_targets(layout, all_series)
         design = replace(schema.design, layout=layout, rules=self._rules(), counts=counts)
@@ -297,10 +298,10 @@ class Forecaster(Supervised[_Data, Schema, None]):
     def _describe(self, data: _Data, examples: Examples) -> list[str]:
         panel, records = self.panel_, self.panel_.records.values()
         lines = summary(panel.layout, data.series(panel.layout))
-        lines += [
+        lines.append(
             f"{counted(len(examples), 'window')}, each with {panel.framing.lookback:,} steps of "
             f"history and {panel.framing.horizon:,} to forecast."
-        ]
+        )
         lines.append(f"The network corrects a baseline: {_baseline_name(panel)}.")
         if counts := panel.design.counts:
             lines.append(f"Taking {listed(counts)} as counts, whose quantiles are whole numbers.")
@@ -313,14 +314,17 @@ class Forecaster(Supervised[_Data, Schema, None]):
 
     def _defaults(self, examples: Examples) -> Hyperparameters:
         framing, batch_size = self.panel_.framing, int(np.clip(len(examples) // 64, 16, 128))
+        usual = replace(USUAL, batch_size=batch_size, weight_decay=0.1, members=3)
         if framing.window and len(self.panel_.records) >= validation.MANY_SERIES:
             # Windows of different series repeat each other less, so they need less dropout.
             units, passes = (64, 2.5) if framing.lookback >= 100 else (32, 1.5)
-            return Hyperparameters(units, 1, 1, 0.1, batch_size, 0.005, 0.1, passes, members=3)
+            return replace(
+                usual, hidden_size=units, dropout=0.1, learning_rate=0.005, passes=passes
+            )
         units = 32 * int(np.clip(round(np.log10(len(examples)) - 2), 1, 4))
         # The forecasts of a long horizon overlap, so one pass already repeats every value.
         passes = max(1, 8 / framing.horizon**0.5)
-        return Hyperparameters(units, 1, 1, 0.4, batch_size, 0.002, 0.1, passes, members=3)
+        return replace(usual, hidden_size=units, dropout=0.4, learning_rate=0.002, passes=passes)
 
     def _graph(self) -> Graph:
         panel = self.panel_
@@ -391,7 +395,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
         }
 
 
-def _like(model: Layout, layout: Layout, all_series: list[Series]) -> Layout:
+def _matching_layout(model: Layout, layout: Layout, all_series: list[Series]) -> Layout:
     """New data's layout, which must have a model's step and columns, but for constant ones."""
     extra = [name for name in layout.columns if name not in model.columns]
     shared = tuple(name for name in layout.columns if name in model.columns)

@@ -19,7 +19,7 @@ from greycells.tasks.forecast.baseline import Column, Structure, forward_filled
 from greycells.tasks.forecast.columns import limits, naive_errors, observed, static_codes
 from greycells.tasks.forecast.projections import RegressionWindows, SmoothingWindows
 from greycells.tasks.forecast.schema import Design, Record, Records, Schema
-from greycells.tasks.forecast.windows import WILDEST, Track, Which, Windows
+from greycells.tasks.forecast.windows import CLIP, Track, Which, Windows
 from greycells.tasks.supervised.scaling import Scaling
 
 FEWEST_ROWS = 12
@@ -153,8 +153,7 @@ class Panel:
     def fitted_columns(self, series: Series, rows: int) -> tuple[list[Array], list[Column]]:
         """The centre, spread and limits of a series' first rows, and its targets in those rows."""
         values = series.values[:rows]
-        by = Scaling.of(values)
-        ranges = [np.array(by.centre), np.array(by.spread)]
+        ranges = list(Scaling.of(values).arrays())
         ranges += limits(values, len(self.layout.known), self.rules.extrapolate)
         columns = self._columns(series, rows, *ranges)[1]
         for name, column in zip(self.layout.targets, columns, strict=True):
@@ -178,7 +177,7 @@ class Panel:
         blank, known = np.isnan(values), slice(len(layout.columns) - len(layout.known), None)
         by = Scaling(centre.tolist(), spread.tolist())
         standard = by.apply(values.clip(low, high))
-        standard = forward_filled(np.where(blank, np.nan, standard.clip(-WILDEST, WILDEST)))
+        standard = forward_filled(np.where(blank, np.nan, standard.clip(-CLIP, CLIP)))
         if not self.rules.carry_known:
             # Without a known column's value there is no telling how much of a target it caused.
             values[(blank & (low < high))[:, known].any(axis=1)] = np.nan

@@ -13,7 +13,7 @@ from greycells.tasks.forecast.autoregression import Autoregressions
 from greycells.tasks.forecast.baseline import forward_filled
 from greycells.tasks.forecast.distribution import censored_logistic
 from greycells.tasks.forecast.smoothing import smooth
-from greycells.tasks.forecast.windows import WILDEST, Projection, Which, Windows, runs
+from greycells.tasks.forecast.windows import CLIP, Projection, Which, Windows, runs
 
 SMOOTHED_AT_ONCE = 2**16  # values, which then stay in the processor's cache
 INTERMITTENT = 0.25  # the share of zeros that makes demand so (Syntetos et al., 2005)
@@ -56,7 +56,7 @@ class RegressionWindows(Windows):
             medians=expected[:, : framing.horizon] + runs(self.paths, origins, framing.horizon),
             units=units,
             spreads=self._spreads[owners] * self._volatility[origins - 1, None],
-            line=line.clip(-WILDEST, WILDEST, out=line),
+            line=line.clip(-CLIP, CLIP, out=line),
             absent=self._absent.take(origins[:, None] + framing.last_rows[: framing.past]),
             extras=np.empty((len(which), framing.past + framing.future, 0), np.float32),
         )
@@ -140,7 +140,7 @@ class SmoothingWindows(Windows):
             medians=medians,
             units=units,
             spreads=(scales / units[:, None]).astype(np.float32),
-            line=line.clip(-WILDEST, WILDEST).astype(np.float32),
+            line=line.clip(-CLIP, CLIP).astype(np.float32),
             absent=absent.mean(axis=2, dtype=np.float32),
             extras=np.concatenate([seasons, context], axis=2, dtype=np.float32),
         )

@@ -64,8 +64,8 @@ def choose(columns: Sequence[Column], seasons: Sequence[int], horizon: int) -> S
     # there are rows to spare, forecasts over the whole horizon may overrule them. A trend, which
     # does the most harm if it is wrong, must win clearly.
     def error(structure: Structure) -> float:
-        handicap = 1.05 if structure.trend else 0.95 if structure == best else 1
-        return handicap * sum(_backtest(column, structure, horizon) for column in columns)
+        penalty = 1.05 if structure.trend else 0.95 if structure == best else 1
+        return penalty * sum(_backtest(column, structure, horizon) for column in columns)
 
     flat = [structure for structure in dynamics(best) if not structure.trend]
     rivals = (min((s for s in flat if s.differenced == d), key=criterion) for d in (False, True))
@@ -84,15 +84,17 @@ def _lag_choices(rows: int, seasons: Sequence[int]) -> list[tuple[int, ...]]:
 
 
 def _criterion(
-    column: Column, structure: Structure, draft: Baseline, residuals: Array, skipped: int
+    column: Column, structure: Structure, partial_fit: Baseline, residuals: Array, skipped: int
 ) -> float:
     """In the column's own units, so that transforms can be compared."""
     weights, variance, scored = fit_autoregression(residuals, structure, skipped)
-    unknowns = len(weights) + len(draft.coefficients) - structure.differenced
-    deviance = len(scored) * np.log(variance * draft.scale**2)
+    unknowns = len(weights) + len(partial_fit.coefficients) - structure.differenced
+    deviance = len(scored) * np.log(variance * partial_fit.scale**2)
     if structure.power != 1:
         unknowns += 1
-        deviance -= 2 * (structure.power - 1) * np.log(column.values[scored] / draft.scale).sum()
+        deviance -= (
+            2 * (structure.power - 1) * np.log(column.values[scored] / partial_fit.scale).sum()
+        )
     return float(deviance + unknowns * np.log(len(scored) + 1))
 
 

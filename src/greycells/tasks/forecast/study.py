@@ -59,9 +59,9 @@ def study(layout: Layout, all_series: Sequence[Series], horizon: int, rules: Rul
     regression = replace(smoothing, framing=Framing.for_regression(horizon, typical))
     # A regression's structure was chosen on these very rows, which flatters it unless they are
     # many. And a network that has many series to learn from adds more to smoothing.
-    handicap = 1.4 if not is_long else 1.25 if is_many else 0.95
+    penalty = 1.4 if not is_long else 1.25 if is_many else 0.95
     ratio = _error_ratio(Panel(regression), Panel(smoothing), sample)
-    return Panel(regression if handicap * ratio < 1 else smoothing)
+    return Panel(regression if penalty * ratio < 1 else smoothing)
 
 
 def _error_ratio(first: Panel, second: Panel, sample: Sequence[tuple[Series, int]]) -> float:

@@ -28,7 +28,7 @@ from greycells.tasks.forecast.smoothing import SMOOTHED_ROWS
 
 Which = NDArray[np.int64]
 
-WILDEST = 30  # standard deviations; an outlier is cut there
+CLIP = 30  # standard deviations; an outlier is cut there
 LONGEST_HORIZON = 10_000
 MOST_SKIP_WEIGHTS = 2**22
 LONGEST_WINDOW = 2**20
@@ -227,8 +227,8 @@ class Windows(ABC):
             ((own - projection.medians) / projection.units[:, None]).astype(np.float32)
             for own in (values, floors)
         )
-        residuals = residuals.clip(-WILDEST, WILDEST)
-        floors = np.fmin(floors.clip(-100 * WILDEST, WILDEST), residuals)
+        residuals = residuals.clip(-CLIP, CLIP)
+        floors = np.fmin(floors.clip(-100 * CLIP, CLIP), residuals)
         return Truth(residuals, floors, projection.spreads.astype(np.float32))
 
     def answer_counts(self, which: Which) -> Which:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from greycells.tasks.commands import examples, logs
+from greycells.tasks.commands import examples
 from greycells.tasks.commands.training import Training, with_training_options
 from greycells.tasks.regress import effects
 from greycells.terminal import options
-from greycells.terminal.options import file, option, refuse_unused
-from greycells.terminal.requests import EvaluateRequest, PredictRequest
+from greycells.terminal.options import file, option, refuse_options
+from greycells.terminal.requests import Answer, EvaluateRequest, PredictRequest
+
+if TYPE_CHECKING:
+    from greycells.tasks.regress.model import Regressor
 
 
 @with_training_options
@@ -35,39 +38,39 @@ def train(
     reading = {"text": text, "label": label, "series": series, "input": input}
     reading |= {"decimal": decimal, "sheet": sheet}
     if target or is_audio(path):
-        refuse_unused(reading, effects.train, "sound")
+        refuse_options("sound", **reading)
         effects.train(training, model, path, target, valid_target)
     else:
-        refuse_unused({"valid_target": valid_target}, examples.train, "text or sequence")
+        refuse_options("text or sequence", valid_target=valid_target)
         examples.train(training, model, path, **reading)
 
 
-def predict(model: Any, request: PredictRequest, text: str | None = None) -> Iterator[str] | None:
+def predict(
+    model: "Regressor", request: PredictRequest, text: str | None = None
+) -> Iterator[str] | None:
     if model.sample_rate_ is None:
-        return _numbers(model, request, text)
-    refuse_unused({"text": text}, effects.predict, "sound")
+        return examples.predict(model, request, text, model.predict, _answer)
+    refuse_options("sound", text=text)
     effects.predict(model, request)
     return None
 
 
-def _numbers(model: Any, request: PredictRequest, text: str | None = None) -> Iterator[str]:
-    def answer(value: Any) -> logs.Answer:
-        return ",".join(f"{number:.12g}" for number in value.ravel()), {"value": value.tolist()}
-
-    return examples.predict(model, request, text, model.predict, answer)
+def _answer(value: Any) -> Answer:
+    return ",".join(f"{number:.12g}" for number in value.ravel()), {"value": value.tolist()}
 
 
 def evaluate(
-    model: Any,
+    model: "Regressor",
     request: EvaluateRequest,
     target: Path | None = None,
     text: str | None = None,
     label: str | None = None,
     sheet: str | None = None,
-) -> Any:
+) -> dict[str, Any]:
+    given = {"text": text, "label": label, "sheet": sheet}
     if not target and model.sample_rate_ is None:
-        return examples.evaluate(model, request, text, label, sheet)
-    refuse_unused({"text": text, "label": label, "sheet": sheet}, effects.evaluate, "sound")
+        return model.evaluate(*examples.read_scored(model, request, **given).pair)
+    refuse_options("sound", **given)
     return effects.evaluate(model, request.path, target)
 
 

@@ -267,7 +267,7 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
     def _mean_loss(self, outputs: Array, wanted: Array) -> float:
         return float(np.mean(np.square(outputs - wanted, dtype=float)))
 
-    def _surprise(self, loss: float) -> float:
+    def _negative_log_likelihood(self, loss: float) -> float:
         return float(np.log(loss + 1e-12)) / 2
 
     def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:

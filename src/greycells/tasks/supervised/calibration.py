@@ -1,4 +1,4 @@
-"""Turn a network's logits into honest probabilities, by what validation shows."""
+"""Turn a network's logits into calibrated probabilities, by what validation shows."""
 
 import numpy as np
 
@@ -31,10 +31,20 @@ def best_scale(scores: Array, targets: Indices) -> float:
 
     The targets are smoothed as Platt (1999) does, or a few right answers would make it infinite.
     """
-    doubt = 1 / (len(targets) + 2)
+    smoothing = 1 / (len(targets) + 2)
 
     def loss(scale: float) -> float:
         uniform = -float(log_softmax(scale * scores).mean())
-        return (1 - doubt) * log_loss(scale * scores, targets) + doubt * uniform
+        return (1 - smoothing) * log_loss(scale * scores, targets) + smoothing * uniform
 
     return min(SCALES, key=loss)
+
+
+def f1_adjustment(f1: float) -> float:
+    """What to add to a logit of yes, given the F1 that is reached without it.
+
+    F1 is highest with a threshold at a probability of F1 / 2, not 1/2 (Lipton et al., 2014). That
+    rule is steadier than a search for the threshold on a few examples.
+    """
+    f1 = max(f1, 0.3)
+    return float(np.log((2 - f1) / f1))

@@ -5,9 +5,19 @@ from msgspec.structs import replace
 
 from greycells.networks.history import MAX_HISTORY
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
-from greycells.tasks.supervised.task import MOST_MEMBERS
 from greycells.training.ensemble import Examples, batch_size_for
 
+USUAL = Hyperparameters(  # from which each task's defaults depart
+    hidden_size=64,
+    embedding_size=1,
+    layers=1,
+    dropout=0.0,
+    batch_size=16,
+    learning_rate=0.006,
+    weight_decay=0.05,
+    passes=30,
+    members=5,
+)
 FOLDED = 32  # steps, about, that are left of a long sequence for the recurrent layers
 LONGEST_STRIDE = MAX_HISTORY // 64
 # Filters, for up to so many examples and steps. Solving the readout grows with the examples' cube.
@@ -17,15 +27,10 @@ SMALLEST_RESERVOIR = 256  # for more data, and for a stream, which may run on a 
 
 def pooled_defaults(examples: Examples, reads_text: bool, noisy: bool) -> Hyperparameters:
     """`noisy` is whether numeric inputs may be jittered: a class survives that, a sum may not."""
-    batch_size = batch_size_for(examples, 16, 256)
+    hparams = replace(USUAL, batch_size=batch_size_for(examples, 16, 256))
     if reads_text:
-        return Hyperparameters(
-            64, 64, 1, 0.5, batch_size, 0.006, 0.05, passes=6, members=MOST_MEMBERS
-        )
-    noise = 0.4 if noisy else 0.0
-    return Hyperparameters(
-        64, 1, 1, noise, batch_size, 0.006, 0.05, passes=30, members=MOST_MEMBERS
-    )
+        return replace(hparams, embedding_size=64, dropout=0.5, passes=6)
+    return replace(hparams, dropout=0.4) if noisy else hparams
 
 
 def for_numbers(

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from greycells.backends.protocol import Array
 from greycells.checks import whole_number
@@ -26,7 +25,7 @@ from greycells.training.estimator import Layout, Schema
 from greycells.training.validation import Validation
 
 SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)  # of the answer, for the members
-USUAL_SHARE, CONVICTION = 0.3, 20.0  # the log prior of a share falls with its squared distance
+USUAL_SHARE, PRIOR_STRENGTH = 0.3, 20.0  # of a normal prior on that share
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -88,15 +87,12 @@ class Pooled(Supervised[Data, Schema, Layout]):
         super()._initialise(learner, rng, encoded, earlier)
         if not self.hyperparameters_.reservoir_size:
             return
-        ensemble, hparams = self._ensemble(), self.hyperparameters_
         require_reservoir(learner.graph, self._scopes[0])
-        ensemble.parameters.assign(np.array(learner.parameters.values))
-        with threadpool_limits(ensemble.backend.threads, "blas"):
+        hparams, targets = self.hyperparameters_, partial(self._readout_targets, encoded)
+        with self._solving(learner) as ensemble:
             if not earlier:
                 prepare_reservoir(ensemble, encoded, hparams)
-            targets = partial(self._readout_targets, encoded)
             self._readout = fit_readout(ensemble, encoded, targets, hparams, bool(earlier))
-        learner.parameters.assign(ensemble.parameters.values.copy())
         self._scale = self._best_scale(self._readout.outputs, encoded.answers[self._readout.which])
         self._on_valid: Array | None = None
 
@@ -121,8 +117,9 @@ class Pooled(Supervised[Data, Schema, Layout]):
             return share * scales[0] * members + (1 - share) * scales[1] * frozen
 
         def cost(share: float) -> float:
-            prior = CONVICTION * (share - USUAL_SHARE) ** 2
-            return examples * self._surprise(self._mean_loss(blend(share), wanted)) + prior
+            prior = PRIOR_STRENGTH * (share - USUAL_SHARE) ** 2
+            loss = self._mean_loss(blend(share), wanted)
+            return examples * self._negative_log_likelihood(loss) + prior
 
         share = min(SHARES, key=cost)
         ensemble.calibrate(members=share * scales[0], reservoir=(1 - share) * scales[1])
@@ -150,8 +147,8 @@ class Pooled(Supervised[Data, Schema, Layout]):
     @abstractmethod
     def _mean_loss(self, outputs: Array, wanted: Array) -> float: ...
 
-    def _surprise(self, loss: float) -> float:
-        """The mean negative log-likelihood that a loss stands for, up to a constant."""
+    def _negative_log_likelihood(self, loss: float) -> float:
+        """For each example, and up to a constant, that this mean loss stands for."""
         return loss
 
     def _best_scale(self, outputs: Array, wanted: Array) -> float:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 from greycells.backends import make_backend
 from greycells.backends.protocol import Array
@@ -52,7 +54,6 @@ from greycells.training.ranks import ALONE, Ranks, current_ranks
 from greycells.training.schedule import Schedule
 from greycells.training.validation import Validation
 
-MOST_MEMBERS = 5
 _NETWORKS = {kind.kind: kind for kind in (Network, Recurrent)}
 _SET_BY_A_NETWORK = {*Task.fixed_by_init, "members", "reservoir_size"}
 
@@ -97,6 +98,16 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
 
     def _ensemble(self, executor: Executor | None = None, ranks: Ranks = ALONE) -> Ensemble:
         return Ensemble(executor or self.executor_, self._scopes, self._feed, self._loss(), ranks)
+
+    @contextmanager
+    def _solving(self, learner: Executor) -> Iterator[Ensemble]:
+        """To set weights that are solved for and not trained, on the CPU and in float32."""
+        ensemble = self._ensemble()
+        ensemble.parameters.assign(np.array(learner.parameters.values))
+        with threadpool_limits(ensemble.backend.threads, "blas"):
+            yield ensemble
+        ensemble.parameters.assign(ensemble.parameters.values)
+        learner.parameters.assign(ensemble.parameters.values.copy())
 
     def _forward(
         self, examples: Examples, wanted: Sequence[Key] | None = None, which: Which | None = None
@@ -149,20 +160,20 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
         for name in self.given().keys() & _SET_BY_A_NETWORK:
             if (name, getattr(self, name)) not in (("members", 1), ("reservoir_size", 0)):
                 raise InputError(f"The init network has its own layers. Leave out {spelled(name)}.")
-        pretrained, twin = Pretrained(_NETWORKS[file.kind].from_file(file)), copy(self)
-        twin._begin(None)
-        twin._use(twin._study(data))
-        twin.network, twin.members = pretrained.placeholder, 1
-        hparams = twin._choose(twin._encode(data), None, None)
-        twin.hyperparameters_ = replace(hparams, stride=1, reservoir_size=0)
-        is_causal = not twin._graph().looks_ahead()  # with the task's own layers
-        twin._function = pretrained.placeholder
-        twin._saved_settings = {"network": twin._function.name}
-        head = Executor(twin._graph(), make_backend())
+        pretrained, wrapper = Pretrained(_NETWORKS[file.kind].from_file(file)), copy(self)
+        wrapper._begin(None)
+        wrapper._use(wrapper._study(data))
+        wrapper.network, wrapper.members = pretrained.placeholder, 1
+        hparams = wrapper._choose(wrapper._encode(data), None, None)
+        wrapper.hyperparameters_ = replace(hparams, stride=1, reservoir_size=0)
+        is_causal = not wrapper._graph().looks_ahead()  # with the task's own layers
+        wrapper._function = pretrained.placeholder
+        wrapper._saved_settings = {"network": wrapper._function.name}
+        head = Executor(wrapper._graph(), make_backend())
         head.parameters.initialise(np.random.default_rng(self._seed()))
-        twin._hold(pretrained.spliced(head.graph, is_causal))
-        pretrained.load(twin.executor_, head)
-        return twin
+        wrapper._hold(pretrained.spliced(head.graph, is_causal))
+        pretrained.load(wrapper.executor_, head)
+        return wrapper
 
     def _choose(self, examples: Examples, valid: Any, earlier: Self | None) -> Hyperparameters:
         names = self.given().keys() & set(Hyperparameters.__struct_fields__)
@@ -197,10 +208,10 @@ class Supervised(Task, Generic[Data, Schema, Layout]):
         one_member = self._step_seconds(objective.parameters, objective.positions)
         affordable = (self.max_time or self.seconds) / (hparams.members * one_member)
         limits = steps, self.max_time, affordable
-        return schedule_for(objective, hparams, *limits, self._validated, self._stretches)
+        return schedule_for(objective, hparams, *limits, self._validated, self._extends_run)
 
     @property
-    def _stretches(self) -> bool:
+    def _extends_run(self) -> bool:
         """Whether a run of no given length goes on for as long as validation improves."""
         return False
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from greycells.errors import InputError
-from greycells.tasks.commands import examples, logs
+from greycells.tasks.commands import examples, logs, signals
 from greycells.tasks.commands.training import Training, with_training_options
 from greycells.terminal import options
-from greycells.terminal.options import file, option, refuse_unused
+from greycells.terminal.options import file, option, refuse_options
 from greycells.terminal.output import as_json
 from greycells.terminal.requests import EvaluateRequest, PredictRequest
 
@@ -44,7 +44,7 @@ def train(
             training, model, path, label=label, series=series or (), inputs=input or (), **of_table
         )
         return
-    refuse_unused(of_table, read_tagged, "word-tagging")
+    refuse_options("word-tagging", **of_table)
     data = read_tagged(path, label=label, encoding=encoding)
     if len(data.sentences) == 1 and len(data.sentences[0]) > _LONGEST_LONE_SENTENCE:
         raise InputError(
@@ -83,13 +83,13 @@ def _log_layout(model: "Tagger") -> "ExampleLayout":
 
 def predict(model: "Tagger", request: PredictRequest) -> Iterator[str]:
     if model.schema_.numbers:
+        import numpy as np
 
         def tags_of(sequences: list[Any]) -> list[Any]:
-            import numpy as np
-
             return [np.array(own, object) for own in model.predict(sequences)]
 
-        yield from logs.predict(_log_layout(model), request, tags_of, lambda t: (t, {"tag": t}))
+        layout = _log_layout(model)
+        yield from logs.predict(layout, request, tags_of, lambda tag: (str(tag), {"tag": tag}))
         return
     for part in _untagged(model, request.source, request.encoding):
         tags = model.predict(sentences := part.sentences)
@@ -116,7 +116,7 @@ def evaluate(
             classes=model.tags_,
         )
         return model.evaluate(*log.pair)
-    refuse_unused({"sheet": sheet}, read_tagged, "word-tagging")
+    refuse_options("word-tagging", sheet=sheet)
     data = read_tagged(
         request.path,
         label=label,
@@ -133,7 +133,7 @@ def read_inspected(model: "Tagger", path: Path, encoding: str | None) -> Any:
     if model.schema_.numbers and model.layout_:
         return read_log(path, _log_layout(model), encoding, None).sequences
     if model.schema_.numbers:
-        return examples.read_numbers(model, path, encoding)
+        return signals.read_numbers(model, path, encoding)
     parts = _untagged(model, path, encoding)
     return (sentence for part in parts for sentence in part.sentences if sentence)
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, ClassVar, Self, Unpack, cast
 
 import numpy as np
+from msgspec.structs import replace
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
@@ -24,14 +24,15 @@ from greycells.readers.splitting import Segmentation
 from greycells.readers.tag_columns import TagLayout
 from greycells.storage.structs import Struct, require
 from greycells.tasks.summary import counted, excerpt, listed_counts
-from greycells.tasks.supervised.calibration import best_temperature, log_softmax
+from greycells.tasks.supervised.calibration import best_temperature, f1_adjustment, log_softmax
+from greycells.tasks.supervised.defaults import USUAL
 from greycells.tasks.supervised.embeddings import WithEmbeddings
 from greycells.tasks.supervised.feeding import cross_entropy, feed_numbers, feed_words
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.network import TIME, Source
 from greycells.tasks.supervised.reading import InputSchema, Reader, same_length, study_inputs
 from greycells.tasks.supervised.scaling import Scaling
-from greycells.tasks.supervised.task import MOST_MEMBERS
+from greycells.tasks.supervised.unseen import note_unseen, refuse_unseen
 from greycells.tasks.supervised.words import WordSource
 from greycells.tasks.tag import steps, windows
 from greycells.tasks.tag.network import require_tagger, tagger
@@ -52,8 +53,6 @@ from greycells.training.validation import Comparison, Validation
 
 Sentences = list[list[str]]
 Data = tuple[list[Any], list[Any]]  # the words or the steps, and their tags
-
-logger = logging.getLogger("greycells")
 
 
 class TagSchema(Struct, frozen=True):
@@ -144,8 +143,7 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         sentences, wanted = _tagged(sentences, tags)
         given, scheme = self.predict(sentences), self._scheme_for(wanted)
         wanted = scheme.rewritten(wanted) if scheme else wanted
-        if unseen := sorted(set(chain(*wanted)) - set(self.tags_)):
-            logger.warning("Training never saw the tag(s) %s: they count as wrong.", unseen[:5])
+        note_unseen("tag", sorted(set(chain(*wanted)) - set(self.tags_)))
         hits = [a == b for a, b in zip(chain(*wanted), chain(*given), strict=True)]
         scores = {"accuracy": float(np.mean(hits))}
         return scores | {"span_f1": scheme.f1(wanted, given)} if scheme else scores
@@ -193,10 +191,8 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
             raise InputError(f"Every word has the tag {names.pop()!r}. Check the column of tags.")
         if scheme := Scheme.of(tags):
             names.update(scheme.single_word_tags(names), *scheme.rewritten(tags))
-        words, segmentation = (
-            WordFeatures.from_sentences(sentences),
-            Segmentation.of(chain(*sentences)),
-        )
+        words = WordFeatures.from_sentences(sentences)
+        segmentation = Segmentation.of(chain(*sentences))
         return self._with_pretrained(
             TagSchema(sorted(map(str, names)), scheme, words, segmentation)
         )
@@ -216,11 +212,7 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         words = self.words_.encode(sentences)
         index = {name: i for i, name in enumerate(self.tags_)}
         tags = scheme.rewritten(tags) if (scheme := self._scheme_for(tags)) else tags
-        if unseen := set(chain(*tags)) - index.keys():
-            raise InputError(
-                f"The tag {min(unseen)!r} is not among those of the training data, or of the init "
-                "model. Correct it, or leave its sentences out."
-            )
+        refuse_unseen("tag", sorted(set(chain(*tags)) - index.keys()), self.tags_)
         answers = Ragged(np.array([index[tag] for tag in chain(*tags)], np.int32), words.sequences)
         return Examples(words, answers, groups_of(list(map(tuple, sentences))))
 
@@ -238,15 +230,12 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         ]
 
     def _defaults(self, examples: Examples) -> Hyperparameters:
+        usual = replace(USUAL, learning_rate=0.008)
         if self.schema_.numbers:
             batch_size = batch_size_for(examples, 16, 64)
-            return Hyperparameters(
-                64, 1, 1, 0.2, batch_size, 0.008, 0.05, passes=40, members=MOST_MEMBERS
-            )
-        batch_size = batch_size_for(examples, 8, 128)
-        return Hyperparameters(
-            96, 64, 1, 0.5, batch_size, 0.008, 0.05, passes=12, members=MOST_MEMBERS
-        )
+            return replace(usual, dropout=0.2, batch_size=batch_size, passes=40)
+        usual = replace(usual, hidden_size=96, embedding_size=64, dropout=0.5)
+        return replace(usual, batch_size=batch_size_for(examples, 8, 128), passes=12)
 
     @property
     def _source(self) -> Source:
@@ -278,10 +267,7 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         return objective
 
     def _validate(self, ensemble: Ensemble, held_out: HeldOut) -> Validation:
-        """F1 is highest if a span is opened at a chance of F1 / 2 (Lipton et al., 2014), not 1/2.
-
-        So O is handicapped by those odds, which is steadier than a search on a few spans.
-        """
+        """Where the tags mark spans, the tag O gets a penalty that raises the span F1."""
         logits, wanted = held_out.outputs(ensemble), held_out.answers()
         is_labelled, trained_on = wanted.values != UNLABELLED, held_out.training.answers.values
         logits, ids = logits[is_labelled], wanted.values[is_labelled]
@@ -289,8 +275,7 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         outside_penalty = 0.0
         if (scheme := self.schema_.scheme) and np.isfinite(loss):
             given = self._decode(log_softmax(logits / temperature), wanted.sequences)
-            f1 = max(scheme.f1(self._names(wanted), given), 0.3)
-            outside_penalty = np.log((2 - f1) / f1)
+            outside_penalty = f1_adjustment(scheme.f1(self._names(wanted), given))
         ensemble.calibrate(log_temperature=np.log(temperature), outside_penalty=outside_penalty)
         commonest = np.bincount(trained_on[trained_on != UNLABELLED]).argmax()
         comparison = Comparison.of(
@@ -317,7 +302,7 @@ def lists_of_strings(lists: Any, name: str) -> Sentences:
     result: list[Any] = []
     for index, item in enumerate(lists if _is_listing(lists) else [lists]):
         strings = list(item) if _is_listing(item) else [None]
-        if not all(isinstance(string, str) and string for string in strings):
+        if not all(map(isinstance, strings, repeat(str))) or "" in strings:
             raise InputError(
                 f"{name}[{index}] must be a list of strings, none empty, but is {item!r:.60}."
             )

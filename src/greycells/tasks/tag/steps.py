@@ -1,6 +1,5 @@
 """Tags for the steps of numeric sequences, some of which may be unlabelled."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,10 +12,9 @@ from greycells.errors import InputError
 from greycells.tasks.classify.metrics import macro_f1
 from greycells.tasks.summary import counted, listed_counts
 from greycells.tasks.supervised.reading import Items, as_steps, same_length
+from greycells.tasks.supervised.unseen import note_unseen, refuse_unseen
 
 UNLABELLED = -1
-
-logger = logging.getLogger("greycells")
 
 
 def as_sequences(sequences: Any, name: str = "X") -> Items:
@@ -64,12 +62,8 @@ def tag_names(tags: Sequence[Array]) -> list[Any]:
             "number for each step, train a regressor."
         )
     if len(names) < 2:
-        found = [f"Every labelled step has the tag {tag!r}" for tag in names] or [
-            "No step has a tag"
-        ]
-        raise InputError(
-            f"{found[0]}, so there is nothing to tell apart. Label steps of two kinds."
-        )
+        seen = f"Every labelled step has the tag {names[0]!r}" if names else "No step has a tag"
+        raise InputError(f"{seen}, so there is nothing to tell apart. Label steps of two kinds.")
     return sorted(names)
 
 
@@ -85,18 +79,13 @@ def _ids(tags: Sequence[Array], names: Sequence[Any]) -> tuple[Indices, list[Any
 
 def known_ids(tags: Sequence[Array], names: Sequence[Any]) -> Indices:
     ids, unseen = _ids(tags, names)
-    if unseen:
-        raise InputError(
-            f"The tag {unseen[0]!r} is not among those of the training data, or of the init model. "
-            "Correct it, or leave its steps unlabelled."
-        )
+    refuse_unseen("tag", unseen, names)
     return ids
 
 
 def scores(given: Indices, tags: Sequence[Array], names: Sequence[Any]) -> dict[str, Any]:
     wanted, unseen = _ids(tags, names)
-    if unseen:
-        logger.warning("Training never saw the tag(s) %s: they count as wrong.", unseen[:5])
+    note_unseen("tag", unseen)
     wanted, given = wanted[wanted != UNLABELLED], given[wanted != UNLABELLED]
     return {"accuracy": float(np.mean(wanted == given)), "macro_f1": macro_f1(wanted, given)}
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from greycells.tasks.commands import examples
 from greycells.tasks.commands.training import Training, with_training_options
+from greycells.tasks.transcribe import BEAM_SIZE
 from greycells.terminal import options
 from greycells.terminal.options import file, option
 from greycells.terminal.requests import EvaluateRequest, PredictRequest
@@ -39,7 +40,9 @@ def train(
     training.run(model, clips[:2], valid, [path, *(each.path for each in clips.recordings)])
 
 
-def predict(model: "Transcriber", request: PredictRequest, beam_size: int = 4) -> Iterator[str]:
+def predict(
+    model: "Transcriber", request: PredictRequest, beam_size: int = BEAM_SIZE
+) -> Iterator[str]:
     written = partial(model.predict, beam_size=beam_size)
     return examples.predict(model, request, None, written, lambda text: (text, {"text": text}))
 
@@ -47,7 +50,7 @@ def predict(model: "Transcriber", request: PredictRequest, beam_size: int = 4) -
 def evaluate(
     model: "Transcriber",
     request: EvaluateRequest,
-    beam_size: int = 4,
+    beam_size: int = BEAM_SIZE,
     text: str | None = None,
     label: str | None = None,
     sheet: str | None = None,

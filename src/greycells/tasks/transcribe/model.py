@@ -26,6 +26,7 @@ from greycells.tasks.supervised.hyperparameters import Hyperparameters
 from greycells.tasks.supervised.reading import Items, Reader, as_items, same_length
 from greycells.tasks.supervised.sound import describe_recordings, feed_sound, study_recordings
 from greycells.tasks.supervised.task import Supervised
+from greycells.tasks.transcribe import BEAM_SIZE
 from greycells.tasks.transcribe.decoding import decoded
 from greycells.tasks.transcribe.metrics import compare_with_silence, error_rates
 from greycells.tasks.transcribe.network import frames_in_step, require_transcriber, transcriber
@@ -39,7 +40,6 @@ from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss
 from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Validation
 
-BEAM_SIZE = 4
 LARGEST_LATTICE = 2**22  # a recording's steps times its tokens, which the loss holds many times
 
 Transcribed = tuple[Items, list[str]]
@@ -199,10 +199,8 @@ class Transcriber(Supervised[Transcribed, TranscriptionSchema, ExampleLayout]):
         return Validation(held_out.mean_loss(ensemble), comparison)
 
     def _describe(self, data: Transcribed, examples: Examples) -> list[str]:
-        (inputs, first), schema = (
-            describe_recordings(data[0], examples.inputs.sequences),
-            self.schema_,
-        )
+        inputs, first = describe_recordings(data[0], examples.inputs.sequences)
+        schema = self.schema_
         tokens = counted(len(schema.vocabulary), "word" if schema.tokens == "word" else "character")
         return [
             inputs,

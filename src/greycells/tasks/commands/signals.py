@@ -1,8 +1,7 @@
-"""`greycells predict` for a bare network: sound, a table or a .ts file."""
+"""Files of plain numbers for a network: sound, a table or a .ts file."""
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -14,12 +13,18 @@ from greycells.terminal.output import as_json
 from greycells.terminal.requests import PredictRequest
 
 if TYPE_CHECKING:
+    from greycells.backends.protocol import Array
     from greycells.models.network import Network
+    from greycells.readers.tables import Table
+    from greycells.readers.ts_files import Case
+    from greycells.tasks.task import Task
 
 MOST_CHANNELS = 64
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl", ".parquet")
 
 
 def predict(model: Network, request: PredictRequest) -> Iterator[str] | None:
+    """For a network that has no task. Sound is written to the output, and numbers are returned."""
     from greycells.readers.audio import is_audio
 
     if isinstance(model.input_size, tuple) or isinstance(model.output_size, tuple):
@@ -28,43 +33,43 @@ def predict(model: Network, request: PredictRequest) -> Iterator[str] | None:
             "Python, or join them with concat."
         )
     if not (request.output and is_audio(request.output)):
-        return numbers(model, request)
-    sound(model, request)
-    return None
-
-
-def sound(model: Network, request: PredictRequest) -> None:
-    """Write the outputs as sound, at the input's rate."""
-    from greycells.readers.audio import sound_blocks, write_wav
-
-    if request.json or not request.output or request.output.suffix.lower() != ".wav":
+        return _lines(model, request)
+    if request.json or request.output.suffix.lower() != ".wav":
         raise InputError("Sound is written as .wav, and without --json. Choose such a name.")
     if model.output_size > MOST_CHANNELS or model.is_pooled:
         raise InputError("This network's outputs are not sound. Write them to a .csv file.")
-    with sound_blocks(request.source) as (rate, blocks):
-        if model.sample_rate not in (None, rate):
-            logging.getLogger("greycells").warning(
-                "The model was made for %d Hz and the sound has %d Hz, which shifts its tone.",
-                *(model.sample_rate, rate),
-            )
-        inputs = (_by_channel(model, block, request.source) for block in blocks)
-        write_wav(request.output, _outputs(model, inputs), rate)
+    write_sound(model, request.source, request.output, model.sample_rate)
+    return None
 
 
-def numbers(model: Network, request: PredictRequest) -> Iterator[str]:
-    """Each step gives a line. A file is one sequence, unless it is a .ts file of many."""
-    for blocks in _sequences(model, request):
-        yield from _lines(model, blocks, request.json)
+def write_sound(model: Network, path: Path, output: Path, rate: int | None) -> None:
+    """If the network was made for a `rate`, any other is refused, since it would shift the tone."""
+    from greycells.readers.audio import sound_blocks, write_wav
+
+    with sound_blocks(path, rate) as (found, blocks):
+        write_wav(output, as_sound(model, blocks, path), found)
 
 
-def _sequences(model: Network, request: PredictRequest) -> Iterator[Iterator[Any]]:
+def as_sound(model: Network, blocks: Iterator[Array], path: Path) -> Iterator[Array]:
+    """From a recording's (time, channels) blocks to those of the network's output."""
+    from greycells.tasks.finite import first_not_finite, not_finite
+
+    done = 0
+    for outputs in _outputs(model, (by_channel(model, block, path) for block in blocks)):
+        if (row := first_not_finite(outputs)) is not None:
+            raise not_finite(f"at step {done + row + 1:,} of {path}")
+        done += len(outputs)
+        yield outputs
+
+
+def _sequences(model: Network, request: PredictRequest) -> Iterator[Iterator[Array]]:
     """Each as (batch, time, features) blocks."""
     from greycells.readers.audio import is_audio, sound_blocks
 
     path = request.source
     if is_audio(path):
-        with sound_blocks(path) as (_, blocks):
-            yield (_by_channel(model, block, path) for block in blocks)
+        with sound_blocks(path, model.sample_rate) as (_, blocks):
+            yield (by_channel(model, block, path) for block in blocks)
         return
 
     from greycells.readers.json_lines import is_json_lines
@@ -86,13 +91,15 @@ def _sequences(model: Network, request: PredictRequest) -> Iterator[Iterator[Any
         yield (_steps(model, table) for table in delimited_pieces(lines))
 
 
-def _lines(model: Network, inputs: Iterator[Any], json: bool) -> Iterator[str]:
-    for row in chain.from_iterable(_outputs(model, inputs)):
-        plain = ",".join(map(str, row))
-        yield (as_json({"value": row.tolist()}) if json else plain) + "\n"
+def _lines(model: Network, request: PredictRequest) -> Iterator[str]:
+    """Each step gives a line. A file is one sequence, unless it is a .ts file of many."""
+    for blocks in _sequences(model, request):
+        for row in chain.from_iterable(_outputs(model, blocks)):
+            line = as_json({"value": row.tolist()}) if request.json else ",".join(map(str, row))
+            yield line + "\n"
 
 
-def _outputs(model: Network, inputs: Iterator[Any]) -> Iterator[Any]:
+def _outputs(model: Network, inputs: Iterator[Array]) -> Iterator[Array]:
     """From (batch, time, features) blocks to (time, batch * outputs) ones."""
     import numpy as np
 
@@ -107,7 +114,7 @@ def _outputs(model: Network, inputs: Iterator[Any]) -> Iterator[Any]:
         yield steps.reshape(len(steps), -1)
 
 
-def _by_channel(model: Network, samples: Any, path: Path) -> Any:
+def by_channel(model: Network, samples: Array, path: Path) -> Array:
     """(batch, time, features). A network of one input takes each channel by itself."""
     if model.tokens or model.input_size not in (1, samples.shape[1]):
         reads = "tokens" if model.tokens else f"{model.input_size} features"
@@ -118,15 +125,15 @@ def _by_channel(model: Network, samples: Any, path: Path) -> Any:
     return samples.T[..., None] if model.input_size == 1 else samples[None]
 
 
-def _case(model: Network, case: Any, path: Path) -> Any:
+def _case(model: Network, case: Case, path: Path) -> Array:
     import numpy as np
 
     if np.isnan(case.sequence).any():
         raise InputError(f"{path}, line {case.line}: a value is missing. Fill it in.")
-    return _by_channel(model, case.sequence.astype(np.float32), path)
+    return by_channel(model, case.sequence.astype(np.float32), path)
 
 
-def _steps(model: Network, table: Any) -> Any:
+def _steps(model: Network, table: Table) -> Array:
     """A table as a batch of one."""
     import numpy as np
 
@@ -146,3 +153,35 @@ def _steps(model: Network, table: Any) -> Any:
         fix = " Fill it in, or remove the row." if np.isnan(values[row, column]) else ""
         raise InputError(f"{table.place(row, table.columns[column])}: expected {what}.{fix}")
     return values.T.astype(np.int64) if tokens else values[None].astype(np.float32)
+
+
+def read_numbers(
+    model: Task | Network, path: Path, encoding: str | None, sheet: str | None = None
+) -> Any:
+    """To inspect: a recording, a .ts file, a table, a NumPy array, or a step on each line."""
+    import numpy as np
+
+    from greycells.models.network import Network
+    from greycells.readers.audio import is_audio, sound_blocks
+    from greycells.readers.line_stream import LineStream
+    from greycells.readers.tables import read_table
+    from greycells.readers.ts_files import is_ts, ts_cases
+
+    suffix = path.suffix.lower()
+    if is_audio(path):
+        network = model if isinstance(model, Network) else model.network_
+        with sound_blocks(path, getattr(model, "sample_rate_", None)) as (_, blocks):
+            return by_channel(network, next(blocks), path)  # one block is more than a page shows
+    if suffix in _TABLES or sheet:
+        table = read_table(path, encoding=encoding, sheet=sheet)
+        table = table.with_decimal(dict.fromkeys(table.columns, "plain"))
+        return [np.column_stack([table.numbers(column) for column in table.columns])]
+    if suffix != ".npy":
+        lines = LineStream.read(path, encoding)
+        if is_ts("\n".join(lines.opening)):
+            return (case.sequence for case in ts_cases(lines.name, lines))
+        return "\n".join(lines)
+    try:
+        return np.load(path, allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"Cannot read {path} as an array of numbers: {error}") from None
