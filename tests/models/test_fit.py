@@ -24,7 +24,8 @@ from greycells import (
     sigmoid,
     softmax,
 )
-from greycells.models.scores import edit_distance
+from greycells.data.ragged import Ragged
+from greycells.models.scores import label_error_rates
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(24, 9, 2))
@@ -206,8 +207,60 @@ def test_ctc_learns_labels_without_their_times():
     ("first", "second", "edits"),
     [("kitten", "sitting", 3), ("", "abc", 3), ("flaw", "lawn", 2), ("abcd", "xxabdxx", 5)],
 )
-def test_edit_distance(first, second, edits):
-    assert edit_distance(np.array([*first], "U1"), np.array([*second])) == edits
+def test_the_label_error_rate_counts_edits(first, second, edits):
+    path = [step for letter in first.encode() for step in (0, letter)] + [0]
+    logits, labels = Ragged.of([np.eye(128)[path]]), Ragged.of([np.array([*second.encode()])])
+    assert label_error_rates(logits, labels) == pytest.approx([edits / len(second)])
+
+
+def echo(steps, seed):
+    """A signal, and what it was three steps before."""
+    x = np.random.default_rng(seed).normal(size=(1, steps + 3, 2))
+    return x[:, 3:], x[:, :-3][..., [0, 1, 1]]
+
+
+def test_a_million_steps_are_learned_in_windows_and_validated_on_their_end(caplog):
+    (x, y), (new_x, new_y) = echo(1_000_000, 0), echo(500, 1)
+    with caplog.at_level(logging.INFO):
+        net = built(stepwise, hidden_size=16).fit(x, y, steps=200)
+    assert "windows of 256 steps" in caplog.text and "Nothing was held out" not in caplog.text
+    error = np.mean((net(new_x)[0] - new_y) ** 2)
+    assert error < 0.1
+    assert net.record_.valid_loss == pytest.approx(error, abs=0.03)
+
+
+def test_the_state_is_carried_from_window_to_window():
+    x, y = echo(4000, 0)  # within a window of four, three targets of four lie before its start
+    net = built(stepwise, hidden_size=16).fit(x, y, window=4, batch_size=64, steps=400)
+    assert net.record_.valid_loss < 0.3
+
+
+def test_windows_take_tokens_and_several_losses_and_resume(tmp_path):
+    def both(p, ids):
+        h = p.recurrent("block", p.conv("front", p.embedding("table", ids, 3)))
+        return p.linear("class", h, size=3), p.linear("value", h, size=1)
+
+    data = list(CLASSES), (CLASSES, CLASSES / 2), ("cross_entropy", "mse")
+    options = {"window": 4, "steps": 60, "seed": 0}
+    whole, paused = built(both).fit(*data, **options), built(both)
+    options["checkpoint"] = tmp_path / "run"
+    paused.fit(*data, **options, callback=lambda progress: progress.step == 7)
+    assert same_weights(whole, built(both).fit(*data, **options, resume=True))
+    assert whole.record_.valid_loss < 0.5
+
+
+@pytest.mark.parametrize(
+    ("function", "stride", "reason"),
+    [
+        (strided, 2, "lacks a target for each step"),
+        (lambda p, x: p.conv("c", x, size=3, causal=False), 1, "causal=False"),
+    ],
+)
+def test_what_cannot_be_truncated_is_learned_whole_only_if_asked(function, stride, reason):
+    x, y = echo(40_000, 0)
+    with pytest.raises(InputError, match=f"{reason}.*window=40000"):
+        built(function).fit(x, y[:, ::stride])
+    assert built(function).fit(x, y[:, ::stride], window=40_000, steps=1).record_.steps == 1
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])

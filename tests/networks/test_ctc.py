@@ -46,6 +46,14 @@ def test_loss_and_gradient_are_pytorchs(precision, tolerance, scale):
     np.testing.assert_allclose(gradient, gradients, atol=tolerance / 100)
 
 
+def test_a_batch_gives_the_same_in_groups(monkeypatch):
+    logits = [np.random.default_rng(steps).normal(size=(steps, 4)) for steps in (5, 9, 3, 7, 8)]
+    labels = [[1, 2], [3, 3, 1], [], [2], [1, 3]]
+    at_once = ctc(logits, labels, "float64")
+    monkeypatch.setattr("greycells.networks.operations.ctc.LATTICE_AT_ONCE", 2 * 9 * 7)
+    np.testing.assert_equal(ctc(logits, labels, "float64"), at_once)
+
+
 def test_the_loss_sums_every_path_that_spells_the_labels():
     logits = np.random.default_rng(1).normal(size=(5, 3))
     shares = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)

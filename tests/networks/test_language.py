@@ -220,6 +220,22 @@ def test_a_habit_from_another_library_is_told_the_spelling_here(function, messag
         Network(function, 6)
 
 
+@pytest.mark.parametrize("groups", [1, 2, 6])
+def test_a_long_convolution_in_blocks_is_pytorchs(groups):
+    net = Network(lambda p, x: p.conv("a", x, 6, kernel=90, dilation=2, groups=groups), 6, seed=0)
+    x = np.random.default_rng(0).standard_normal((2, 5000, 6), np.float32)
+    weight = torch.tensor(net.state_dict()["a.weight"])
+    padded = functional.pad(torch.tensor(x).mT, (178, 0))
+    wanted = functional.conv1d(padded, weight, dilation=2, groups=groups).mT
+    np.testing.assert_allclose(net(x)[0], wanted, atol=1e-4)
+
+
+def test_a_sum_is_not_rounded_in_bfloat16():
+    x = np.random.default_rng(0).standard_normal((2, 3, 40), np.float32)
+    sums, _ = Network(lambda p, x: x.sum(), 40, precision="bfloat16")(x)
+    np.testing.assert_allclose(sums[..., 0], x.sum(axis=2), atol=1e-5)
+
+
 def test_a_depthwise_convolution_is_asked_for_as_in_a_cell():
     net = Network(lambda p, x: p.conv("a", x, groups="depthwise"), 6)
     assert net.state_dict()["a.weight"].shape == (6, 1, 3)

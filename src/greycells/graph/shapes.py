@@ -198,11 +198,10 @@ class Shapes:
                 self._refuse(problem, node)
             numbers += self.heads * prod(self._of[node])
             if numbers > MAX_NUMBERS:
-                self._refuse(
-                    f"has a value of the shape {self._of[node]} in each of {self.heads} head(s), "
-                    f"which takes a step past the limit of {MAX_NUMBERS:,} numbers in all its "
-                    "values. Choose smaller sizes, or more and narrower heads.",
-                    node,
+                raise CellError(
+                    f"The cell {cell.name} has a value of the shape {self._of[node]} in each of "
+                    f"{self.heads} head(s), which takes a step past the limit of {MAX_NUMBERS:,} "
+                    "numbers in all its values. Choose smaller sizes, or more and narrower heads."
                 )
             reads_own = any(arg in per_head or self.is_sliced(arg, node) for arg in node.args)
             is_shared = node.op == "linear" and node.detail.shared

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from greycells.layers.padding import as_numbers
 from greycells.models.losses import Loss
 from greycells.networks import operations as ops
 from greycells.networks.graph import Graph
-from greycells.networks.operations.ctc import BLANK, fewest_steps
+from greycells.networks.operations.ctc import BLANK, LARGEST_LATTICE, fewest_steps
 from greycells.networks.types import SEQUENCE, Axis, Type
 
 LABELS = Axis("the labels")
@@ -57,6 +57,14 @@ class Arrays:
 
     inputs: list[Column]
     targets: list[Column]
+    lengths: Lengths  # of each example, on every axis of the network
+
+    def __len__(self) -> int:
+        return len(self.inputs[0].rows)
+
+    @property
+    def columns(self) -> list[Column]:
+        return [*self.inputs, *self.targets]
 
     @property
     def sequences(self) -> Sequences:
@@ -69,6 +77,17 @@ class Arrays:
         if first.type.axis == LABELS:
             return np.ones_like(which)
         return first.rows.sequences.lengths[which]
+
+    def between(self, firsts: Array, lasts: Array) -> Arrays:
+        """Those steps of each example that has any, where all the columns have the same steps."""
+        has_any = firsts < lasts
+        kept = Sequences.end_to_end((lasts - firsts)[has_any])
+        places = kept.gathered((self.sequences.starts + firsts)[has_any])
+        inputs, targets = (
+            [replace(own, rows=Ragged(own.rows.values[places], kept)) for own in columns]
+            for columns in (self.inputs, self.targets)
+        )
+        return Arrays(inputs, targets, {inputs[0].type.axis: kept.lengths})
 
 
 def read_arrays(
@@ -85,8 +104,7 @@ def read_arrays(
     given = [] if lengths is None else _parts("lengths", lengths, len(axes))
     cuts = {axis: _lengths(*own, whole[axis]) for axis, own in zip(axes, given, strict=False)}
     inputs = [
-        _checked(Column(own.name, own.type, _cut(own.rows, cuts.get(own.type.axis))))
-        for own in padded
+        _checked(replace(own, rows=_cut(own.rows, cuts.get(own.type.axis)))) for own in padded
     ]
     real = _on_every_axis(graph, inputs)
 
@@ -96,7 +114,7 @@ def read_arrays(
         _target(name, part, loss, graph.types[loss.value], real, whole)
         for (name, part), loss in zip(_parts("y", y, count), each, strict=True)
     ]
-    return Arrays(inputs, targets)
+    return Arrays(inputs, targets, real)
 
 
 def _parts(name: str, given: Any, count: int) -> list[tuple[str, Any]]:
@@ -268,6 +286,11 @@ def _labels(name: str, given: Any, output: Type, steps: Array) -> Column:
             f"between equal ones, but the network's output has {steps[place]:,} there. Leave that "
             "example out, or use a smaller stride."
         )
+    if (place := _first(needed * steps > LARGEST_LATTICE)) is not None:
+        raise InputError(
+            f"Example {place} is too long for ctc: its {steps[place]:,} steps times its "
+            f"{needed[place]:,} labels are over {LARGEST_LATTICE:,}. Cut it into shorter ones."
+        )
     return column
 
 
@@ -284,7 +307,7 @@ def _checked(column: Column, noun: str = "token") -> Column:
         with np.errstate(over="ignore"):
             values = np.ascontiguousarray(values, np.float32)
         _refuse(column, ~np.isfinite(values), "training needs finite float32 numbers. Fill it in.")
-    return Column(column.name, column.type, Ragged(values, column.rows.sequences))
+    return replace(column, rows=Ragged(values, column.rows.sequences))
 
 
 def _refuse(column: Column, is_wrong: Array, reason: str) -> None:

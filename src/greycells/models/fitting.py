@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.checks import one_of
+from greycells.checks import one_of, whole_number
 from greycells.errors import InputError
-from greycells.models.arrays import Arrays, Column, read_arrays
+from greycells.models.arrays import Arrays, read_arrays
 from greycells.models.learner import Learner, Validator
 from greycells.models.losses import LossLike, find_losses, with_losses
+from greycells.models.truncation import Windows, chosen_window, without_ends
+from greycells.networks import operations as ops
 from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph
+from greycells.networks.operations.base import dotted
 from greycells.networks.outline import outline
 from greycells.storage.structs import Count, Size, Struct
 from greycells.training.budget import SECONDS, schedule_for, step_seconds
@@ -27,6 +30,7 @@ from greycells.training.ensemble import (
     HeldOut,
     batch_size_for,
     hold_out,
+    within,
 )
 from greycells.training.estimator import Estimator, RunOptions
 from greycells.training.progress import Progress
@@ -45,6 +49,7 @@ class Hyperparameters(Struct, frozen=True):
     weight_decay: Amount
     passes: Amount
     seed: Count
+    window: Size | None = None  # of truncated backpropagation through time
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -55,6 +60,12 @@ class Fitting(Estimator):
     hyperparameters_type: ClassVar[Any] = Hyperparameters
 
     loss: Any = None
+    window: int | None = None
+
+    def check(self) -> None:
+        super().check()
+        if self.window is not None:
+            whole_number("window", self.window, most=2**24)
 
     @classmethod
     def with_options(cls, loss: LossLike, options: dict[str, Any]) -> tuple[Self, Any]:
@@ -81,7 +92,7 @@ class Fitting(Estimator):
         arrays = self._read(*data)
         held_out = None if valid is None else self._read_valid(valid, arrays)
         self._targets = {f"y.{place}": own.input for place, own in enumerate(arrays.targets)}
-        self._with_losses(start)  # so that a mistake in a user's function is the first to be told
+        self._graph_with_losses = self._with_losses(start).graph
 
         def callback(progress: Progress) -> bool | None:
             keep(self.executor_.parameters.values, self.record_)
@@ -133,7 +144,7 @@ class Fitting(Estimator):
         return {}
 
     def _digest(self, data: Arrays) -> str:
-        rows = [own.rows for own in (*data.inputs, *data.targets)]
+        rows = [own.rows for own in data.columns]
         return digest_of([(own.values, own.sequences.lengths) for own in rows])
 
     def _encode(self, data: Arrays) -> Examples:
@@ -143,14 +154,16 @@ class Fitting(Estimator):
         return Examples(data, first.rows.values if is_class else None)
 
     def _choose(self, examples: Examples, valid: Any, earlier: Self | None) -> Hyperparameters:
-        batch_size = int(self.batch_size or batch_size_for(examples, 32, 256))
-        passes = max(PASSES, USUAL_STEPS * min(1, batch_size / len(examples)))
+        window = chosen_window(self._graph_with_losses, examples.inputs, self.window)
+        batch_size = int(self.batch_size or (16 if window else batch_size_for(examples, 32, 256)))
+        count = examples.inputs.sequences.positions / window if window else len(examples)
+        passes = max(PASSES, USUAL_STEPS * min(1, batch_size / count))
         weights, first = max(self._start.parameters.count, 1), examples.inputs.targets[0].rows
         rate = float(self.learning_rate or 0.015 * min(1, (5e3 / weights) ** 0.25))
         # With more weights than answers, cross-entropy goes on falling by growing the logits.
         classifies = self._losses[0].targets in ("classes", "probabilities")
         decay = 0.4 if classifies and weights > first.values.size else 0.05
-        return Hyperparameters(batch_size, rate, decay, passes, self._seed())
+        return Hyperparameters(batch_size, rate, decay, passes, self._seed(), window)
 
     def _graph(self) -> Graph:
         if not self._start.parameters.count:
@@ -161,9 +174,24 @@ class Fitting(Estimator):
         """`_begin` compares it with the network's own before it runs."""
 
     def _positions_at_once(self, examples: Examples) -> int:
-        """At the least: the layers before a stride or pooling have more than the outputs."""
-        share = min(1, self.hyperparameters_.batch_size / len(examples))
-        return int(share * examples.inputs.answer_counts(np.arange(len(examples))).sum())
+        """In a batch, as a mean over the weights' rows: those behind a stride have fewer."""
+        hparams, graph, arrays = self.hyperparameters_, self._start.graph, examples.inputs
+        if hparams.window:
+            return hparams.batch_size * hparams.window
+        parameters = self._start.parameters
+
+        def rows(prefix: str) -> int:
+            own = within(prefix, parameters)
+            return sum(p.shape[0] for p in own if not (p.by_token or p.is_vector))
+
+        recurrent = sum(
+            rows(dotted(layer.name, "l")) * int(arrays.lengths[axis].sum())
+            for value, layer in graph.all(ops.Recurrence)
+            if (axis := graph.types[value].axis) in arrays.lengths and not layer.recompute_every
+        )
+        answers = int(arrays.answer_counts(np.arange(len(examples))).sum())
+        share = min(1, hparams.batch_size / len(examples))
+        return int(share * max(answers, recurrent / max(1, rows(""))))
 
     def _initialise(
         self, learner: Executor, rng: np.random.Generator, encoded: Any, earlier: Self | None
@@ -175,10 +203,13 @@ class Fitting(Estimator):
 
     def _objective(
         self, learner: Executor, examples: Examples, valid: Examples | None
-    ) -> ExamplesObjective:
-        everything = np.arange(len(examples))
-        shares, held_out = hold_out(examples, valid, 1, self.hyperparameters_.seed)
-        if valid is None and examples.answer_counts(everything).sum() < FOLDS * FEWEST_HELD_OUT:
+    ) -> ExamplesObjective | Windows:
+        hparams, everything = self.hyperparameters_, np.arange(len(examples))
+        is_little = examples.answer_counts(everything).sum() < FOLDS * FEWEST_HELD_OUT
+        if hparams.window and not (valid or is_little) and len(examples) < examples.fewest_groups:
+            examples, valid = map(Examples, without_ends(examples.inputs))
+        shares, held_out = hold_out(examples, valid, 1, hparams.seed)
+        if valid is None and is_little:
             shares, held_out = [everything], HeldOut(examples, [everything], examples, True)
         self._validated = int(held_out.examples.lengths(held_out.which[0]).sum())
         validator = Validator(self._with_losses(self.executor_), self._losses, held_out)
@@ -187,10 +218,13 @@ class Fitting(Estimator):
             self.executor_.parameters.assign(learner.parameters.values)
             return validator()
 
-        members = Learner(self._with_losses(learner))
-        return ExamplesObjective(members, examples, shares, self.hyperparameters_, validate)
+        losses = self._with_losses(learner)
+        if hparams.window:
+            shape = hparams.batch_size, hparams.window
+            return Windows(losses, examples.inputs, shares[0], shape, hparams.seed, validate)
+        return ExamplesObjective(Learner(losses), examples, shares, hparams, validate)
 
-    def _schedule(self, objective: ExamplesObjective) -> Schedule:
+    def _schedule(self, objective: ExamplesObjective | Windows) -> Schedule:
         one_step = step_seconds(objective.parameters.declared, objective.positions)
         affordable = (self.max_time or SECONDS) / one_step
         steps, hparams = self._step_limit(objective.steps_per_epoch), self.hyperparameters_
@@ -198,8 +232,10 @@ class Fitting(Estimator):
 
     def _describe(self, data: Arrays, examples: Examples) -> list[str]:
         names = " + ".join(loss.name for loss in self._losses[: 1 if self._together else None])
-        columns: Sequence[Column] = [*data.inputs, *data.targets]
-        return [f"Examples: {len(examples):,}. Loss: {names}.", *(own.summary for own in columns)]
+        first = f"Examples: {len(examples):,}. Loss: {names}."
+        if window := self.hyperparameters_.window:
+            first += f" Backpropagation through time is truncated to windows of {window:,} steps."
+        return [first, *(own.summary for own in data.columns)]
 
     def _describe_network(self, learner: Executor) -> str:
         return f"{outline(learner.graph)}, {learner.parameters.count:,} parameters."

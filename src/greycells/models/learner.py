@@ -42,7 +42,7 @@ def tensors(batch: Batch) -> list[Tensor]:
     arrays: Arrays = batch.examples.inputs
     steps: dict[Axis, Steps] = {}
     found = []
-    for column in (*arrays.inputs, *arrays.targets):
+    for column in arrays.columns:
         taken, earlier = column.rows.take(batch.which), column.rows.sequences.lengths[batch.earlier]
         own = steps.setdefault(column.type.axis, Steps(taken.sequences, earlier))
         found.append(Tensor(taken.values, own, needs_gradient=False))
@@ -112,9 +112,9 @@ class Validator:
         """For a user's function, whose best constant is not known."""
         if self.losses[0].targets != "anything":
             return []
-        training = self.held_out.training
-        piece = next(self._pieces(training, np.arange(len(training))))
-        outputs = self._run(self._outputs, tensors(Batch(training, piece, self.executor.backend)))
+        examples = self.held_out.examples
+        piece = next(self._pieces(examples, self.held_out.which[0]))
+        outputs = self._run(self._outputs, tensors(Batch(examples, piece, self.executor.backend)))
         return [output.value.mean(axis=0) for output in outputs]
 
     def _run(

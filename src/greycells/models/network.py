@@ -1,4 +1,7 @@
-"""`Network`, as users call it: it checks their arrays and hides the padding."""
+"""`Network`, as users call it: it checks their arrays and hides the padding.
+
+Training, streams, exports and the report are imported at first use, which keeps start-up quick.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,6 @@ from greycells.backends import make_backend
 from greycells.backends.protocol import Array
 from greycells.checks import whole_number
 from greycells.errors import InputError
-from greycells.exports.exportable import Exportable
-from greycells.exports.formats import export
 from greycells.graph.cell import MAX_SIZE
 from greycells.networks import operations as ops
 from greycells.networks.calling import Batch
@@ -22,8 +23,6 @@ from greycells.networks.capturing import CapturedCalls
 from greycells.networks.executor import Executor, Plan, Results
 from greycells.networks.graph import Graph
 from greycells.networks.outline import outline
-from greycells.networks.streaming.ports import open_stream
-from greycells.networks.streaming.stream import Stream
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.tracing import NetworkLike, find_network, trace
 from greycells.storage.model_file import ModelFile, write_model
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from greycells.inspector import Report
     from greycells.inspector.subject import Request, Subject
     from greycells.models.losses import LossLike
+    from greycells.networks.streaming.stream import Stream
 
 State = tuple[Array, ...]
 Backward = Callable[..., tuple[Any, State, dict[str, Array]]]
@@ -262,7 +262,8 @@ class Network:
         valid: `(X, y)` or `(X, y, lengths)`, in place of a tenth of the examples
 
         The options are the tasks': steps, epochs, max_time, batch_size, learning_rate, seed,
-        threads, precision, device, callback, log, checkpoint and resume.
+        threads, precision, device, callback, log, checkpoint and resume. `window` truncates
+        backpropagation through time to so many steps, as is the default for very long sequences.
         """
         from greycells.models.fitting import Fitting
 
@@ -286,11 +287,13 @@ class Network:
 
         A pooled output is that of the steps so far. Behind a stride, the latest is repeated.
         """
+        from greycells.networks.streaming.ports import open_stream
+
         return open_stream(self.executor, **options)
 
     def inspect(self, *inputs: Any, **options: Any) -> Report:
         """A report on the gates, memory and gradients, to `save` or to show in a notebook."""
-        from greycells.inspector import inspect  # only now, which keeps start-up quick
+        from greycells.inspector import inspect
 
         return inspect(self, *inputs, **options)
 
@@ -342,6 +345,9 @@ class Network:
         weights:  "float32"; or "int8", a quarter of the size, whose error is among the figures
         stateful: whether ONNX's states are required inputs, as onnxruntime-web needs
         """
+        from greycells.exports.exportable import Exportable
+        from greycells.exports.formats import export
+
         metadata = {"sample_rate": self.sample_rate} if self.sample_rate else {}
         name = type(self).__name__
         model = Exportable(

@@ -1,6 +1,7 @@
 """How `Network.fit` scores an output, beside an answer that takes no learning."""
 
 import numpy as np
+from rapidfuzz.distance.Levenshtein import distance
 
 from greycells.backends.protocol import Array
 from greycells.data.ragged import Ragged
@@ -23,15 +24,5 @@ def best_constant(loss: losses.Loss, targets: Array) -> tuple[str, Array] | None
 def label_error_rates(logits: Ragged, labels: Ragged) -> Array:
     """For each sequence, the edits from its best path to its labels, for each of those."""
     pairs = zip(map(best_path, logits.split()), labels.split(), strict=True)
-    edits = np.array([edit_distance(found, wanted) for found, wanted in pairs])
+    edits = np.array([distance(found.tolist(), wanted.tolist()) for found, wanted in pairs])
     return edits / np.maximum(labels.sequences.lengths, 1)
-
-
-def edit_distance(first: Array, second: Array) -> int:
-    """Levenshtein's: the fewest insertions, deletions and substitutions."""
-    shorter, longer = sorted((first, second), key=len)
-    row = places = np.arange(len(longer) + 1)
-    for item in shorter:
-        row = np.append(row[0] + 1, np.minimum(row[1:] + 1, row[:-1] + (longer != item)))
-        row = np.minimum.accumulate(row - places) + places
-    return int(row[-1])

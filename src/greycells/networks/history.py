@@ -1,15 +1,19 @@
 """Look back along sequences, and past their starts into what an earlier call left."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from greycells.backends.arrays import contiguous, copy
 from greycells.backends.protocol import Array, Indices
+from greycells.forking import cached_property
 from greycells.graph.node import CellError
 from greycells.networks.tape import SHARED_ROW, Steps, Tape, Tensor
 
 MAX_HISTORY = 2**16  # steps
 MAX_HISTORY_VALUES = 2**24
+TAPS_AT_ONCE = 2**21  # values
 
 Numbers = NDArray[np.integer]
 
@@ -31,21 +35,32 @@ class History:
         self.rows = x if past is None else _stacked(tape, x, past)
 
     def places(self, owners: Numbers, times: Numbers, offsets: Numbers) -> Indices:
-        """(times, offsets): the row of each step's neighbours, or -1 where there is none."""
-        sequences, owners = self.steps.sequences, owners[:, None]
-        wanted = times[:, None] + offsets
-        in_x = sequences.starts[owners] + wanted
+        """(times, offsets): the row of each step's neighbours, or -1 where there is none.
+
+        `owners` are the steps' sequences, and the `offsets` are in ascending order.
+        """
+        sequences = self.steps.sequences
+        places = np.add.outer(sequences.starts[owners] + times, offsets, dtype=np.int32)
+        is_near_edge = (times + offsets[0] < 0) | (times + offsets[-1] >= sequences.lengths[owners])
+        edge = np.flatnonzero(is_near_edge) if self.steps.resets is None else slice(None)
+        owners, times = owners[edge, None], times[edge, None]
+        wanted = times + offsets
         in_past = sequences.positions + (self.depth + wanted) * sequences.batch + owners
         exists = (wanted >= -self.depth) & (wanted < sequences.lengths[owners])
         if self.steps.resets is not None:
-            exists &= self._episodes(owners, wanted) == self._episodes(owners, times[:, None])
-        return np.where(exists, np.where(wanted < 0, in_past, in_x), -1).astype(np.int32)
+            exists &= self._episodes(owners, wanted) == self._episodes(owners, times)
+        places[edge] = np.where(exists, np.where(wanted < 0, in_past, places[edge]), -1)
+        return places
 
     def _episodes(self, owners: Numbers, times: Numbers) -> Numbers:
         """A number that goes up at each reset."""
         sequences = self.steps.sequences
-        counts = np.append(0, np.cumsum(np.asarray(self.steps.resets) > 0))
-        return counts[sequences.starts[owners] + np.clip(times + 1, 0, sequences.lengths[owners])]
+        rows = sequences.starts[owners] + np.clip(times + 1, 0, sequences.lengths[owners])
+        return self._resets_before[rows]
+
+    @cached_property
+    def _resets_before(self) -> Numbers:
+        return np.append(0, np.cumsum(np.asarray(self.steps.resets) > 0))
 
     def latest_places(self, depth: int) -> Indices:
         """(batch, depth): the rows of each sequence's last steps."""
@@ -61,6 +76,22 @@ class History:
         """(depth, batch, width): the `past` of the next call."""
         rows = self.take(self.latest_places(depth).T)
         return reshaped(self.tape, rows, SHARED_ROW, depth, self.steps.sequences.batch)
+
+
+def in_blocks(tape: Tape, steps: Steps, taps: int, compute: Callable[[slice], Tensor]) -> Tensor:
+    """The result for all the steps, where `compute` gathers so many `taps` for each of some rows.
+
+    Unless a backward pass needs them, few taps are held at a time.
+    """
+    count, block = steps.sequences.positions, max(64, TAPS_AT_ONCE // taps)
+    if tape.records or count <= block:
+        return compute(slice(None))
+    for first in range(0, count, block):
+        part = compute(rows := slice(first, first + block)).value
+        if not first:
+            whole = tape.backend.empty(count, part.shape[1])
+        tape.backend.apply(copy, whole[rows], part)
+    return Tensor(whole, steps)
 
 
 def reshaped(tape: Tape, x: Tensor, steps: Steps, *shape: int, width: int | None = None) -> Tensor:

@@ -12,7 +12,14 @@ from greycells.backends.sequences import Sequences
 from greycells.graph.formula import formula
 from greycells.graph.node import CellError, Node
 from greycells.layers.parameters import Parameter, Parameters, uniform
-from greycells.networks.history import History, check_history, counting_state, counts_in, reshaped
+from greycells.networks.history import (
+    History,
+    check_history,
+    counting_state,
+    counts_in,
+    in_blocks,
+    reshaped,
+)
 from greycells.networks.operations.base import Name, Operation, Start
 from greycells.networks.operations.features import columns_of, side_by_side
 from greycells.networks.operations.linear import Affine
@@ -138,18 +145,21 @@ class Convolution(Operation, frozen=True):
         before = self.reach if self.causal else self.reach // 2
         history = History(tape, x, past[0] if past else None)
         offsets = np.arange(self.kernel) * self.dilation - before
-        places, width = history.places(steps.sequences.owners, times, offsets), x.value.shape[1]
+        owners, width = steps.sequences.owners, x.value.shape[1]
 
-        if self.is_depthwise(width):
-            result = _depthwise(tape, groups[0], history.take(places.T), steps)
-        else:
+        def convolved(rows: slice) -> Tensor:
+            places = history.places(owners[rows], times[rows], offsets)
+            if self.is_depthwise(width):
+                return _depthwise(tape, groups[0], history.take(places.T), len(places), steps)
             inputs, results = width // self.groups, []
             for index, affine in enumerate(groups):
-                rows = columns_of(tape, history.rows, index * inputs, (index + 1) * inputs)
-                taps = tape.take(rows, places.ravel(), steps)
+                own = columns_of(tape, history.rows, index * inputs, (index + 1) * inputs)
+                taps = tape.take(own, places.ravel(), steps)
                 taps = reshaped(tape, taps, steps, len(places), width=self.kernel * inputs)
                 results.append(affine(tape, taps))
-            result = side_by_side(tape, results)
+            return side_by_side(tape, results)
+
+        result = in_blocks(tape, steps, self.kernel * width, convolved)
         if self.causal and tape.keeps_state:
             result.state = [history.latest(self.history)]
         return result
@@ -174,10 +184,10 @@ def _depthwise_gradients(
     return gradient * weight, gradient * tap
 
 
-def _depthwise(tape: Tape, affine: Affine, taps: Tensor, steps: Steps) -> Tensor:
+def _depthwise(tape: Tape, affine: Affine, taps: Tensor, rows: int, steps: Steps) -> Tensor:
     """Each feature by itself. `taps` holds every output's first tap, then every second, and on."""
     backend, (weight, bias) = tape.backend, affine.arrays
-    shape = rows, width = steps.sequences.positions, taps.value.shape[1]
+    shape = rows, (width := taps.value.shape[1])
     weights = [np.broadcast_to(row, shape) for row in weight.reshape(-1, width)]
     blocks = [slice(k * rows, (k + 1) * rows) for k in range(len(weights))]
     total = zeros(backend, *shape)

@@ -5,6 +5,7 @@ each step a path stays, moves on by one, or skips the blank between two labels t
 loss is minus the log of the probability of all paths through the chain.
 """
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -20,7 +21,9 @@ from greycells.networks.types import SEQUENCE, Type, require_steps
 from greycells.storage.structs import require
 
 BLANK = 0
-NEVER = -1e30  # the log of zero; an infinity less itself would be NaN
+LARGEST_LATTICE = 2**22  # a sequence's steps times its labels
+LATTICE_AT_ONCE = 2**23  # steps times states, of the sequences that are worked on together
+LOG_ZERO = -1e30  # finite, since an infinity less itself would be NaN
 GAP = 2  # states that no path enters, before each chain, so that none skips in from its neighbour
 
 
@@ -40,32 +43,43 @@ class Ctc(Operation, frozen=True):
 
     def forward(self, tape: Tape, weights: None, logits: Tensor, labels: Tensor) -> Tensor:
         backend, sequences = tape.backend, logits.steps.sequences
-        backend.softmax(log_shares := copied(backend, logits.value), logarithms=True)
-        rows = np.split(np.asarray(log_shares), sequences.starts[1:])
+        backend.softmax(log_probabilities := copied(backend, logits.value), logarithms=True)
+        rows = np.split(np.asarray(log_probabilities), sequences.starts[1:])
         chains = list(map(_chain, np.split(labels.value, labels.steps.sequences.starts[1:])))
-        emissions = [own.take(chain, axis=1) for own, chain in zip(rows, chains, strict=True)]
         counts = np.maximum(labels.steps.sequences.lengths, 1).astype(backend.dtype)
 
-        # The backward variables are the forward ones of the mirrored problem, so one loop has both.
-        batch = len(chains)
-        mirrored = range(batch if tape.records else 0)
-        paths = _forward_variables(
-            backend,
-            chains + [chains[i][::-1] for i in mirrored],
-            emissions + [emissions[i][::-1, ::-1] for i in mirrored],
-        )
-        losses = np.array([-np.logaddexp.reduce(alpha[-1, -2:]) for alpha in paths[:batch]])
+        at_once = max(1, LATTICE_AT_ONCE // (max(1, sequences.steps) * max(map(len, chains))))
+        groups = (slice(first, first + at_once) for first in range(0, len(chains), at_once))
+        results = (_losses(backend, rows[own], chains[own], tape.records) for own in groups)
+        losses, gradients = zip(*(each for group in results for each in group), strict=True)
 
         def backward() -> None:
-            parts = []
-            for i, chain in enumerate(chains):
-                through = paths[i][1:] + paths[batch + i][:0:-1, ::-1] - emissions[i]
-                backend.softmax(through, logarithms=False)
-                parts.append(_surplus(rows[i], chain, through) / (counts[i] * batch))
+            parts = [own / (n * len(counts)) for own, n in zip(gradients, counts, strict=True)]
             tape.send(logits, backend.asarray(np.concatenate(parts)))
 
         tape.record_step((), backward)
-        return Tensor((losses / counts)[:, None], logits.steps.each())
+        return Tensor((np.array(losses) / counts)[:, None], logits.steps.each())
+
+
+def _losses(
+    backend: Backend, rows: list[Array], chains: list[Indices], with_gradients: bool
+) -> Iterator[tuple[float, Array | None]]:
+    """For each sequence's (steps, classes) log probabilities, its loss and the logits' gradient."""
+    emissions = [own.take(chain, axis=1) for own, chain in zip(rows, chains, strict=True)]
+    # The backward variables are the forward ones of the mirrored problem, so one loop has both.
+    mirrored = range(len(chains) if with_gradients else 0)
+    variables = _forward_variables(
+        backend,
+        chains + [chains[i][::-1] for i in mirrored],
+        emissions + [emissions[i][::-1, ::-1] for i in mirrored],
+    )
+    for i, chain in enumerate(chains):
+        alpha, gradient = variables[i], None
+        if with_gradients:
+            posterior = alpha[1:] + variables[len(chains) + i][:0:-1, ::-1] - emissions[i]
+            backend.softmax(posterior, logarithms=False)
+            gradient = _logits_gradient(rows[i], chain, posterior)
+        yield -np.logaddexp.reduce(alpha[-1, -2:]), gradient
 
 
 def fewest_steps(labels: Array) -> int:
@@ -101,8 +115,8 @@ def _forward_variables(
     """
     ends = np.cumsum([GAP + len(chain) for chain in chains]).tolist()
     columns = [slice(end - len(chain), end) for end, chain in zip(ends, chains, strict=True)]
-    lattice = np.full((1 + max(map(len, emissions)), ends[-1]), NEVER, backend.dtype)
-    skip_costs = np.full(ends[-1], NEVER, backend.dtype)
+    lattice = np.full((1 + max(map(len, emissions)), ends[-1]), LOG_ZERO, backend.dtype)
+    skip_costs = np.full(ends[-1], LOG_ZERO, backend.dtype)
     for chain, own, emission in zip(chains, columns, emissions, strict=True):
         lattice[0, own.start] = 0
         lattice[1 : 1 + len(emission), own] = emission
@@ -118,9 +132,9 @@ def _forward_variables(
     return [lattice[: 1 + len(each), own] for each, own in zip(emissions, columns, strict=True)]
 
 
-def _surplus(log_shares: Array, chain: Indices, posterior: Array) -> Array:
-    """The logits' gradient: each class's probability, less that of the paths that emit it there."""
+def _logits_gradient(log_probabilities: Array, chain: Indices, posterior: Array) -> Array:
+    """Each class's probability, less that of the paths that emit it there."""
     classes, places = np.unique(chain, return_inverse=True)
-    gradient: Array = np.exp(log_shares)
+    gradient: Array = np.exp(log_probabilities)
     gradient[:, classes] -= posterior @ np.eye(len(classes), dtype=posterior.dtype)[places]
     return gradient

@@ -5,9 +5,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from greycells.backends.arrays import add, copy
-from greycells.backends.protocol import Array
-from greycells.networks.history import reshaped
+from greycells.backends.arrays import add, contiguous, copy, zeros
+from greycells.backends.protocol import Array, Backend
 from greycells.networks.operations.base import Operation
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.types import Type, require_kind
@@ -47,11 +46,14 @@ class Repeat(Operation, frozen=True):
         return Type(x.width * self.times, x.axis)
 
     def forward(self, tape: Tape, weights: None, x: Tensor) -> Tensor:
-        rows, width = x.value.shape
-        column = reshaped(tape, x, x.steps, rows * width, width=1)
-        places = np.arange(rows * width, dtype=np.int32).repeat(self.times)
-        copies = tape.take(column, places, x.steps)
-        return reshaped(tape, copies, x.steps, rows, width=width * self.times)
+        backend, (rows, width) = tape.backend, x.value.shape
+
+        def backward(gradient: Array) -> None:
+            sums = _row_sums(backend, contiguous(backend, gradient).reshape(-1, self.times))
+            tape.send(x, sums.reshape(rows, width))
+
+        copies = _repeated(backend, x.value, self.times).reshape(rows, width * self.times)
+        return tape.record(copies, x.steps, backward)
 
 
 class Sum(Operation, frozen=True):
@@ -62,9 +64,23 @@ class Sum(Operation, frozen=True):
         return Type(1, x.axis)
 
     def forward(self, tape: Tape, weights: None, x: Tensor) -> Tensor:
-        backend, ones = tape.backend, tape.backend.full(1.0, 1, x.value.shape[1])
-        total = backend.matmul(x.value, ones.T)
-        return tape.record(total, x.steps, lambda d: tape.send(x, backend.matmul(d, ones)))
+        backend, width = tape.backend, x.value.shape[1]
+        total = _row_sums(backend, x.value).reshape(-1, 1)
+        return tape.record(total, x.steps, lambda d: tape.send(x, _repeated(backend, d, width)))
+
+
+def _row_sums(backend: Backend, values: Array) -> Array:
+    """From (rows, width) to (rows,). A product with ones would be rounded in bfloat16."""
+    rows = np.arange(len(values), dtype=np.int32)
+    return backend.dot_rows(values, rows, backend.full(1.0, 1, values.shape[1]), 0 * rows)
+
+
+def _repeated(backend: Backend, values: Array, times: int) -> Array:
+    """(values.size, times): a row of copies for each value."""
+    scales = contiguous(backend, values).reshape(-1)
+    rows, copies = np.arange(len(scales), dtype=np.int32), zeros(backend, len(scales), times)
+    backend.add_scaled_rows(copies, rows, backend.full(1.0, 1, times), 0 * rows, scales)
+    return copies
 
 
 def columns_of(tape: Tape, x: Tensor, start: int, stop: int) -> Tensor:

@@ -1,23 +1,22 @@
 """A computation on tensors of fixed shapes, done once for each step, with states fed back."""
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from greycells.backends.cpu.backend import CpuBackend
-from greycells.backends.cpu.frame import FrameRows
-from greycells.backends.frames import FrameStage
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
 from greycells.graph.node import CellError
 from greycells.layers.parameters import Parameter, Parameters, uniform
 from greycells.networks.operations.base import dotted
-from greycells.networks.operations.frame_stage import frame_stage
 from greycells.networks.operations.instructions import FrameProgram, Map, Matrices, add_at
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.types import SHARED, State, Type, require_kind
 from greycells.storage.structs import require, require_array
+
+if TYPE_CHECKING:
+    from greycells.backends.frames import FrameStage
 
 FEWEST_COMPILED = 500  # instructions that NumPy would run one after another
 MAX_ADDRESSES, MAX_GROUPS = 2**24, 2**15
@@ -31,7 +30,7 @@ class FrameWeights(NamedTuple):
 
 
 class Frame(FrameProgram, frozen=True):
-    """A call that learns nothing runs the stream's kernels, if it is long enough to repay them."""
+    """A call with no backward pass uses the stream's kernels, if it repays compiling them."""
 
     recordable: ClassVar[bool] = False
 
@@ -85,16 +84,18 @@ class Frame(FrameProgram, frozen=True):
         }
         return np.concatenate([self.constants, *vectors], dtype=np.float64), matrices
 
-    def stage(self, weights: FrameWeights, source: int = 0) -> FrameStage:
+    def stage(self, weights: FrameWeights, source: int = 0) -> "FrameStage":
+        from greycells.networks.operations.frame_stage import frame_stage  # for a quick start-up
+
         return frame_stage(self, *self.arrays(weights), source)
 
     def forward(self, tape: Tape, weights: FrameWeights, x: Tensor, *state: Tensor) -> Tensor:
         sequences = x.steps.sequences
-        turns = sequences.steps if self.carried else len(x.value) * self.starts[-1] // 2**12
+        passes = sequences.steps if self.carried else len(x.value) * self.starts[-1] // 2**12
         is_plain = not tape.records and tape.traces is None and x.steps.resets is None
-        is_long = turns * len(self.instructions) >= FEWEST_COMPILED
-        if is_plain and is_long and isinstance(tape.backend, CpuBackend):
-            return self._compiled(tape.backend, weights, x, state)
+        is_long = passes * len(self.instructions) >= FEWEST_COMPILED
+        if is_plain and is_long and tape.backend.dtype == np.float32:
+            return self._compiled(weights, x, state)
         run, dtype = _Run(self, weights, x, tape.traces is not None), tape.backend.dtype
         outputs, final = run.forward([part.value for part in state], tape.records)
         result = Tensor(outputs.astype(dtype), x.steps)
@@ -113,9 +114,12 @@ class Frame(FrameProgram, frozen=True):
         tape.record_step((result, *result.state), backward)
         return result
 
-    def _compiled(
-        self, backend: CpuBackend, weights: FrameWeights, x: Tensor, state: Sequence[Tensor]
-    ) -> Tensor:
+    def _compiled(self, weights: FrameWeights, x: Tensor, state: Sequence[Tensor]) -> Tensor:
+        from greycells.backends.cpu.backend import CpuBackend
+        from greycells.backends.cpu.frame import FrameRows
+
+        backend = weights.parameters.backend
+        assert isinstance(backend, CpuBackend)
         run = weights.parameters.derived(
             id(self), lambda: FrameRows(backend, self.stage(weights), "float32")
         )
@@ -146,8 +150,8 @@ class _Run:
             return np.concatenate(parts, axis=2, dtype=np.float64)[0]
         return np.zeros((rows, sum(self.frame.carried.values())))
 
-    def _turns(self) -> Iterator[tuple[Array, Array, Array]]:
-        """The positions that are computed together, their sequences, and who keeps the state."""
+    def _row_groups(self) -> Iterator[tuple[Array, Array, Array]]:
+        """The positions that are computed together, their sequences, and where no reset is."""
         sequences, resets = self.steps.sequences, self.steps.resets
         if not self.frame.carried:
             largest = max((each.operands.size for each in self.frame.instructions), default=0)
@@ -159,8 +163,8 @@ class _Run:
         for step in range(sequences.steps):
             running = np.flatnonzero(sequences.lengths > step)
             positions = sequences.starts[running] + step * sequences.stride
-            goes_on = np.ones((len(running), 1), bool)
-            yield positions, running, goes_on if resets is None else resets[positions] <= 0
+            keeps_state = np.ones((len(running), 1), bool)
+            yield positions, running, keeps_state if resets is None else resets[positions] <= 0
 
     def _memory(self, positions: Array, state: Array) -> Array:
         frame = self.frame
@@ -175,8 +179,8 @@ class _Run:
     def forward(self, initial: list[Array], saving: bool) -> tuple[Array, Array]:
         frame, state = self.frame, self._joined(initial, self.steps.sequences.batch)
         outputs = np.empty((len(self.x), frame.output_size))
-        for positions, running, goes_on in self._turns():
-            before = np.where(goes_on, state[running], 0)
+        for positions, running, keeps_state in self._row_groups():
+            before = np.where(keeps_state, state[running], 0)
             results = self._memory(positions, before)[frame.results].T
             outputs[positions], state[running] = np.hsplit(results, [frame.output_size])
             if saving:
@@ -192,8 +196,8 @@ class _Run:
         frame, d_state = self.frame, self._joined(d_final, self.steps.sequences.batch)
         d_x, d_fixed = np.empty(self.x.shape), np.zeros_like(self.fixed)
         d_matrices = {name: np.zeros_like(matrix) for name, matrix in self.matrices.items()}
-        turns = list(zip(self._turns(), self.states_before, strict=True))
-        for (positions, running, goes_on), before in reversed(turns):
+        passes = list(zip(self._row_groups(), self.states_before, strict=True))
+        for (positions, running, keeps_state), before in reversed(passes):
             d_memory = np.zeros_like(memory := self._memory(positions, before))
             add_at(d_memory, frame.results, np.hstack([d_outputs[positions], d_state[running]]).T)
             for start, each in zip(frame.starts[-2::-1], frame.instructions[::-1], strict=True):
@@ -202,7 +206,7 @@ class _Run:
                 add_at(d_memory, each.operands, shares)
             d_fixed += d_memory[: frame.input_start].sum(axis=1)
             d_x[positions] = d_memory[frame.input_start : frame.state_start].T
-            d_state[running] = goes_on * d_memory[frame.state_start : frame.starts[0]].T
+            d_state[running] = keeps_state * d_memory[frame.state_start : frame.starts[0]].T
         if gradients is not None:
             ends = np.cumsum([len(frame.constants), *frame.vectors.values()])
             shares_of = dict(zip(self.weights.vectors, np.split(d_fixed, ends)[1:], strict=False))

@@ -1,17 +1,16 @@
-"""A network's inputs, and the way from the user's units and back to them."""
+"""A network's inputs, and the scaling from the user's units and back to them."""
 
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.graph.node import CellError
 from greycells.networks.operations.base import Name, Operation
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.types import SHARED, Axis, Type, require_kind
 from greycells.storage.structs import Size, require, require_array
 
-WILDEST = 1e4  # deviations; float32 can still square that
+WILDEST = 1e4  # standard deviations, to which inputs are clipped; float32 can square that
 
 
 class Input(Operation, frozen=True):
@@ -34,11 +33,12 @@ class _Scaling(Operation, frozen=True):
     centre: np.ndarray
     spread: np.ndarray
 
-    def _check(self, x: Type) -> None:
-        require_array("centre", self.centre, np.float64, x.width)
-        require_array("spread", self.spread, np.float64, x.width)
-        if not (np.isfinite([self.centre, self.spread]).all() and (self.spread > 0).all()):
-            raise CellError("A centre must be finite, and a spread finite and above zero.")
+
+def require_scaling(centre: np.ndarray, spread: np.ndarray, width: int) -> None:
+    require_array("centre", centre, np.float64, width)
+    require_array("spread", spread, np.float64, width)
+    is_usable = np.isfinite([centre, spread]).all() and (spread > 0).all()
+    require(is_usable, "A centre must be finite, and a spread finite and above zero.")
 
 
 class Standardize(_Scaling, frozen=True):
@@ -46,7 +46,7 @@ class Standardize(_Scaling, frozen=True):
 
     def type(self, x: Type) -> Type:
         require_kind("Standardizing", "raw", x)
-        self._check(x)
+        require_scaling(self.centre, self.spread, x.width)
         return Type(x.width, x.axis)
 
     def forward(self, tape: Tape, weights: None, x: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ class Rescale(_Scaling, frozen=True):
 
     def type(self, x: Type) -> Type:
         require_kind("Rescaling", "numbers", x)
-        self._check(x)
+        require_scaling(self.centre, self.spread, x.width)
         return Type(x.width, x.axis, "raw")
 
     def forward(self, tape: Tape, weights: None, x: Tensor) -> Tensor:

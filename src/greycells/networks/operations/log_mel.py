@@ -7,12 +7,13 @@ from msgspec import Meta
 
 from greycells.backends.protocol import Array
 from greycells.forking import cached_property
-from greycells.networks.history import History
+from greycells.networks.history import History, in_blocks
 from greycells.networks.operations.base import Operation
 from greycells.networks.operations.convolution import Stride
-from greycells.networks.tape import Tape, Tensor
+from greycells.networks.operations.inputs import require_scaling
+from greycells.networks.tape import Steps, Tape, Tensor
 from greycells.networks.types import State, Type, require_steps
-from greycells.storage.structs import Struct, require, require_array
+from greycells.storage.structs import Struct, require
 
 FLOOR = 1e-10  # of power, 100 dB below full scale; it keeps the logarithm of silence finite
 LOWEST = 20.0  # hertz
@@ -80,10 +81,7 @@ class LogMel(Operation, frozen=True):
         require_steps("A spectrogram", x)
         fits = x.width == 1 and stride == Stride(self.mel.stride).type(x)
         require(fits, "A spectrogram reads one channel, with its own stride.")
-        require_array("centre", self.centre, np.float64, self.mel.bands)
-        require_array("spread", self.spread, np.float64, self.mel.bands)
-        is_usable = np.isfinite([self.centre, self.spread]).all() and (self.spread > 0).all()
-        require(is_usable, "A centre must be finite, and a spread finite and above zero.")
+        require_scaling(self.centre, self.spread, self.mel.bands)
         return Type(self.mel.bands, stride.axis)
 
     def states(self, x: Type, stride: Type) -> list[State]:
@@ -92,19 +90,28 @@ class LogMel(Operation, frozen=True):
     def forward(
         self, tape: Tape, weights: None, x: Tensor, stride: Tensor, past: Tensor | None = None
     ) -> Tensor:
-        mel, backend, history = self.mel, tape.backend, History(tape, x, past)
-        offsets = np.arange(1 - mel.window, 1)
-        taps = history.take(history.places(stride.steps.sequences.owners, stride.value, offsets))
-        spectrum = mel.spectrum(np.asarray(taps.value).reshape(-1, mel.window))
+        history, steps, window = History(tape, x, past), stride.steps, self.mel.window
+
+        def features(rows: slice) -> Tensor:
+            offsets = np.arange(1 - window, 1)
+            places = history.places(steps.sequences.owners[rows], stride.value[rows], offsets)
+            return self._features(tape, history.take(places), steps)
+
+        result = in_blocks(tape, steps, window, features)
+        if tape.keeps_state:
+            result.state = [history.latest(self.history)]
+        return result
+
+    def _features(self, tape: Tape, samples: Tensor, steps: Steps) -> Tensor:
+        """From (frames * window, 1) to (frames, bands)."""
+        mel, backend = self.mel, tape.backend
+        spectrum = mel.spectrum(np.asarray(samples.value).reshape(-1, mel.window))
         power = mel.power(spectrum)
 
         def backward(gradient: Array) -> None:
             d_spectrum = (np.asarray(gradient) / self.spread / power) @ mel.filters.T * spectrum
             d_frames = np.fft.irfft(d_spectrum, mel.window, norm="forward") * mel.hann
-            tape.send(taps, backend.asarray(d_frames.astype(backend.dtype).reshape(-1, 1)))
+            tape.send(samples, backend.asarray(d_frames.astype(backend.dtype).reshape(-1, 1)))
 
         features = ((np.log(power) - self.centre) / self.spread).astype(backend.dtype)
-        result = tape.record(backend.asarray(features), stride.steps, backward)
-        if tape.keeps_state:
-            result.state = [history.latest(self.history)]
-        return result
+        return tape.record(backend.asarray(features), steps, backward)

@@ -30,6 +30,8 @@ from greycells.networks.streaming.builder import (
     Value,
 )
 
+LARGEST_GROUPED = 2**25
+
 
 class Site(NamedTuple):
     """Where a rule is applied."""
@@ -119,6 +121,12 @@ def _convolution(at: Site, op: ops.Convolution, x: Value, clock: Clock | None = 
             return _depthwise(at, op, taps, weights[0], bias)
         weights = tuple(weights[0].reshape(op.kernel, -1).T[:, None])
     # Groups are the blocks of one matrix.
+    if op.groups > 1 and op.size * op.kernel * at.width > LARGEST_GROUPED:
+        raise InputError(
+            f"This network cannot stream: the groups of the convolution {op.name!r} would become "
+            f"one matrix of over {LARGEST_GROUPED:,} weights. Make it narrower, or depthwise with "
+            f"a kernel of up to {MAX_ARGUMENTS}."
+        )
     whole = np.zeros((op.groups, op.size // op.groups, op.kernel, op.groups, at.width // op.groups))
     for group, weight in enumerate(weights):
         whole[group, :, :, group] = weight.reshape(len(weight), op.kernel, -1)

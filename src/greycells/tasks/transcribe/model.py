@@ -15,7 +15,7 @@ from greycells.models.losses import ctc
 from greycells.networks import operations as ops
 from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph
-from greycells.networks.operations.ctc import fewest_steps
+from greycells.networks.operations.ctc import LARGEST_LATTICE, fewest_steps
 from greycells.networks.streaming.stream import Stream
 from greycells.networks.tape import Steps, Tensor
 from greycells.readers.example_layout import ExampleLayout
@@ -39,8 +39,6 @@ from greycells.tasks.transcribe.schema import (
 from greycells.training.ensemble import Batch, Ensemble, Examples, HeldOut, Loss, Which
 from greycells.training.estimator import RunOptions, read_valid
 from greycells.training.validation import Validation
-
-LARGEST_LATTICE = 2**22  # a recording's steps times its tokens, which the loss holds many times
 
 Transcribed = tuple[Items, list[str]]
 
