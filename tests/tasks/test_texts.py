@@ -22,7 +22,7 @@ from greycells.data.pretrained import load_pretrained
 from greycells.networks.operations.embedding import Bags
 from greycells.tasks.classify import linear
 from greycells.tasks.classify.blending import best_blend
-from greycells.tasks.classify.svm import Design, fit_svm
+from greycells.tasks.classify.svm import Design, fit_svm, interleaved
 from greycells.tasks.supervised.weighting import Weighting
 from greycells.training import budget
 from greycells.training.ensemble import Examples, hold_out
@@ -60,8 +60,8 @@ def test_the_svm_is_liblinears():
     x = RNG.normal(size=(60, 12)).astype(np.float32) * (RNG.random((60, 12)) < 0.5) / 2
     y, costs = x[:, :3].argmax(axis=1), RNG.uniform(0.5, 2, 60).astype(np.float32)
     rows, columns = (axis.astype(np.int32) for axis in np.nonzero(x[:, :9]))
-    design = Design(Bags(rows, columns, x[rows, columns]), 9, x[:, 9:].copy())
-    ours = fit_svm(make_backend(threads=1), design, y[:, None] == np.arange(3), costs)
+    design = Design([interleaved(Bags(rows, columns, x[rows, columns]))], 9, x[:, 9:].copy())
+    ours = fit_svm(make_backend(threads=1), design, y[:, None] == np.arange(3), costs[:, None])
     theirs = LinearSVC(fit_intercept=False, tol=1e-8).fit(x, y, costs).coef_.T
     np.testing.assert_allclose(ours, theirs, atol=0.03)
 
@@ -92,9 +92,12 @@ def test_the_svm_reads_tf_idf_and_answers_before_the_networks_can():
     np.testing.assert_allclose(model._forward(examples, ["svm.outputs"]), wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize(("fine_tuned", "many"), [(False, 1_000), (True, 1_000), (False, 100)])
-def test_validation_never_sees_the_svm_on_its_own_examples(fine_tuned, many, monkeypatch):
+@pytest.mark.parametrize(
+    ("fine_tuned", "many", "lanes"), [(False, 1_000, 16), (True, 1_000, 6), (False, 100, 1)]
+)
+def test_validation_never_sees_the_svm_on_its_own_examples(fine_tuned, many, lanes, monkeypatch):
     monkeypatch.setattr(linear, "MANY", many)
+    monkeypatch.setattr(linear, "LANES", lanes)
     words = ["".join(RNG.choice(list("abcdefghijklmnop"), 9)) for _ in range(200)]
     texts, labels = list(map(" ".join, RNG.choice(words, (300, 6)))), RNG.integers(2, size=300)
     model = Classifier(steps=1, **SMALL | {"members": 3}).fit(texts, labels)

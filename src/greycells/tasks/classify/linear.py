@@ -6,10 +6,10 @@ is solved before they train, and stays as it is.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from greycells.backends.protocol import Array
 from greycells.graph.node import Node
@@ -19,14 +19,16 @@ from greycells.networks.builder import applied
 from greycells.networks.language import NetworkParameters, pool
 from greycells.networks.operations.bags import summed
 from greycells.networks.operations.embedding import Bags
-from greycells.tasks.classify.svm import Design, fit_svm
+from greycells.tasks.classify.svm import Design, fit_svm, interleaved
 from greycells.tasks.supervised.words import OWN, PRETRAINED
 from greycells.training.ensemble import Ensemble, Examples, HeldOut, Which
+from greycells.training.ranks import current_ranks
 
 SCORES = "svm.outputs"
 MEAN_VECTOR = "svm.mean_vector"
 MOST_WEIGHTS = 2**23
-MOST_ENTRIES = 1.5e7  # of the sparse matrix, for the 16 classes that one vector instruction takes
+LANES = 16  # classes that one vector instruction takes, and that cost no more than one does
+MOST_ENTRIES = 1.5e7  # of the sparse matrix, for so many classes
 MANY = 15_000  # examples; from there on, a refit leaves out two members' validation data
 INTERCEPT = 0.3  # the constant feature; a larger one slows the solver
 
@@ -46,8 +48,8 @@ def linear_scores(p: NetworkParameters, terms: ops.TfIdf, classes: int) -> Node:
 def affordable_examples(examples: Examples, known: int, classes: int, time: float) -> int:
     """How many the solver can take. `time` is the share of the usual that the run may last."""
     sample = Terms.of(examples, known, 200)
-    entries = max(len(sample.totals.features) / len(sample.which), 1)
-    most = MOST_ENTRIES * min(time, 1) / max(classes / 16, 1) / entries
+    entries = max(sum(len(piece.features) for piece in sample.totals) / len(sample.which), 1)
+    most = MOST_ENTRIES * min(time, 1) / max(classes / LANES, 1) / entries
     return int(min(len(examples), max(most, 1_000)))
 
 
@@ -58,7 +60,7 @@ class Terms:
     examples: Examples
     which: Which
     known: int
-    totals: Bags
+    totals: list[Bags]  # for a few examples at a time
 
     @classmethod
     def of(cls, examples: Examples, known: int, most: int) -> Terms:
@@ -69,13 +71,15 @@ class Terms:
             own = words.features < known
             bags = Bags(words.positions[own], words.features[own], words.scales[own])
             rows, ids, totals = summed(bags, words.sequences, known)
-            parts.append((rows + first, ids, totals))
+            parts.append(Bags(rows + first, ids, totals))
             first += len(piece)
-        return cls(examples, which, known, Bags(*map(np.concatenate, zip(*parts, strict=True))))
+        return cls(examples, which, known, parts)
 
     def tf_idf(self, classes: int) -> ops.TfIdf:
         """Over as many of the commonest features as there is room for."""
-        texts = np.bincount(self.totals.features, minlength=self.known)
+        texts = np.zeros(self.known, np.int64)
+        for piece in self.totals:
+            np.add.at(texts, piece.features, 1)
         ids = np.sort(np.argsort(-texts, kind="stable")[: max(MOST_WEIGHTS // classes, 1)])
         idf = 1 + np.log((1 + len(self.which)) / (1 + texts[ids]))
         return ops.TfIdf(ids.astype(np.int32), idf.astype(np.float32))
@@ -94,41 +98,54 @@ class LinearModel:
         dense = np.full((len(self.which), 1), INTERCEPT, np.float32)
         if MEAN_VECTOR in graph.names:
             dense = np.hstack([dense, ensemble.values(self.examples, [MEAN_VECTOR], self.which)])
-        sparse = tf_idf.weighted(ensemble.executor.weights[value], terms.totals)
+        places = ensemble.executor.weights[value]
+        sparse = [interleaved(tf_idf.weighted(places, piece)) for piece in terms.totals]
         self.design = Design(sparse, len(tf_idf.ids), dense)
 
-    def fit(self) -> dict[str, Array]:
-        """Its weights, by their names in the graph."""
-        weight, terms = self._solved(np.empty(0, np.int64)), self.design.terms
-        named = {"svm.terms.weight": weight[:terms], "svm.bias": INTERCEPT * weight[terms]}
-        if len(weight) > terms + 1:
-            named["svm.vectors.weight"] = weight[terms + 1 :].T
-        return named
+    def fit(self, held_out: HeldOut) -> Array:
+        """Set its weights in the ensemble, and score the examples that the members validate on.
 
-    def held_out_scores(self, held_out: HeldOut) -> Array:
-        """For the examples that each member is validated on, of an SVM that has not seen them."""
+        Those scores are of an SVM that has not seen them, so it is also fitted without each fold.
+        """
+        together = 1 if len(self.which) < MANY else 2
+        firsts = range(0, len(held_out.which), together)
+        folds = [np.concatenate(held_out.which[first : first + together]) for first in firsts]
         is_seen = held_out.examples is self.examples and not held_out.is_training_data
-        scores, together = [], 1 if len(self.which) < MANY else 2
-        for first in range(0, len(held_out.which), together):
-            which = np.concatenate(held_out.which[first : first + together])
-            own = self.ensemble.values(held_out.examples, [SCORES], which)
-            if is_seen and self.knows_examples and (seen := np.isin(which, self.which)).any():
-                refitted = self.design.times(
-                    self.ensemble.backend, self._solved(self._with_their_groups(which))
-                )
-                own[seen] = refitted[self.which.searchsorted(which[seen])]
-            scores.append(own)
+        refits = folds if is_seen and self.knows_examples else []
+        solutions = self._solutions([np.empty(0, np.int64), *map(self._with_their_groups, refits)])
+        if self.knows_examples:
+            self._assign(next(solutions))
+        scores = [self.ensemble.values(held_out.examples, [SCORES], which) for which in folds]
+        for own, which in zip(scores, refits, strict=False):
+            refitted = self.design.times(self.ensemble.backend, next(solutions))
+            seen = np.isin(which, self.which)
+            own[seen] = refitted[self.which.searchsorted(which[seen])]
         return np.concatenate(scores)
 
+    def _assign(self, weight: Array) -> None:
+        parameters, terms = self.ensemble.parameters, self.design.terms
+        weight = current_ranks.get().leaders_array(weight)
+        named = parameters.named(parameters.values)
+        named["svm.terms.weight"][...] = weight[:terms]
+        named["svm.bias"][...] = INTERCEPT * weight[terms]
+        if len(weight) > terms + 1:
+            named["svm.vectors.weight"][...] = weight[terms + 1 :].T
+        parameters.assign(parameters.values)
+
     def _with_their_groups(self, which: Which) -> Which:
-        """The examples that share a group with these."""
         groups = self.examples.groups
         return which if groups is None else np.flatnonzero(np.isin(groups, groups[which]))
 
-    def _solved(self, left_out: Which) -> Array:
+    def _solutions(self, left_out: Sequence[Which]) -> Iterator[Array]:
+        """A (features, classes) weight without each set. With few classes, several share a run."""
         answers, weights = self.examples.answers[self.which], self.examples.weights
         is_member = answers > 0 if answers.ndim == 2 else answers[:, None] == range(self.classes)
-        costs = ~np.isin(self.which, left_out) * (1.0 if weights is None else weights[self.which])
-        backend = self.ensemble.backend
-        with threadpool_limits(backend.threads, "blas"):
-            return fit_svm(backend, self.design, is_member, costs.astype(np.float32))
+        costs = np.column_stack([~np.isin(self.which, own) for own in left_out]).astype(np.float32)
+        if weights is not None:
+            costs *= weights[self.which, None]
+        at_once = max(LANES // self.classes, 1)
+        for first in range(0, len(left_out), at_once):
+            own = costs[:, first : first + at_once]
+            problems = np.tile(is_member, own.shape[1]), own.repeat(self.classes, axis=1)
+            solved = fit_svm(self.ensemble.backend, self.design, *problems)
+            yield from map(np.ascontiguousarray, np.hsplit(solved, own.shape[1]))

@@ -1,11 +1,12 @@
 """A linear support vector machine for each class against the rest, on sparse features.
 
-Each minimises |w|² / 2 + Σ weight · max(0, 1 - y · score)², which is the squared hinge loss of
+Each minimises |w|² / 2 + Σ cost · max(0, 1 - y · score)², which is the squared hinge loss of
 LIBLINEAR with C = 1. All are solved side by side, by nonlinear conjugate gradients.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,25 +22,33 @@ TOLERANCE = 5e-5  # of the objective: an iteration that gains less is the last
 class Design(NamedTuple):
     """The features of some examples: `terms` sparse ones, and then the `dense` ones."""
 
-    sparse: Bags
+    sparse: Sequence[Bags]  # in pieces, which bounds the memory that it takes to make them
     terms: int
     dense: Array  # (examples, features)
 
     def times(self, backend: Backend, weight: Array) -> Array:
         """(examples, classes), for a weight of (features, classes)."""
-        (rows, terms, values), scores = self.sparse, self.dense @ weight[self.terms :]
-        backend.add_scaled_rows(scores, rows, weight, terms, values)
+        scores = self.dense @ weight[self.terms :]
+        for rows, terms, values in self.sparse:
+            backend.add_scaled_rows(scores, rows, weight, terms, values)
         return scores
 
     def add_transposed_times(self, backend: Backend, out: Array, slopes: Array) -> None:
-        rows, terms, values = self.sparse
-        backend.add_scaled_rows(out, terms, slopes, rows, values)
+        for rows, terms, values in self.sparse:
+            backend.add_scaled_rows(out, terms, slopes, rows, values)
         out[self.terms :] += self.dense.T @ slopes
 
 
-def fit_svm(backend: Backend, design: Design, is_member: Array, weights: Array) -> Array:
-    """The (features, classes) weight, for (examples, classes) booleans and a weight for each."""
-    signs, costs = np.where(is_member, 1, -1).astype(np.float32), weights[:, None]
+def interleaved(bags: Bags, ways: int = 16) -> Bags:
+    """The same entries, with neighbours from distant rows, so that no sum waits for the last."""
+    entries = len(bags.features)
+    order = np.arange(entries + -entries % ways).reshape(ways, -1).T.ravel()
+    return Bags(*(array[order[order < entries]] for array in bags))
+
+
+def fit_svm(backend: Backend, design: Design, is_member: Array, costs: Array) -> Array:
+    """The (features, classes) weight, for (examples, classes) booleans and the cost of each."""
+    signs = np.where(is_member, 1, -1).astype(np.float32)
     shape = design.terms + design.dense.shape[1], signs.shape[1]
     weight, direction, before = (zeros(backend, *shape) for _ in range(3))
     slack = np.ones_like(signs)  # 1 - y · score

@@ -23,7 +23,6 @@ from greycells.tasks.supervised.pooled import Pooled
 from greycells.tasks.supervised.task import Data
 from greycells.training.ensemble import Ensemble, Examples, HeldOut
 from greycells.training.estimator import Layout
-from greycells.training.ranks import current_ranks
 
 STEPS_FOR_EACH_CLASS = 10  # at least, since a network needs longer to tell many classes apart
 USUAL_STEPS = 2_000  # on large data; a shorter run gives the SVM less time too
@@ -84,30 +83,20 @@ class TextClassifier(Pooled[Data, Any, Layout], WithEmbeddings[Data, Any, Layout
         self._tf_idf = self._terms.tf_idf(classes)
         return replace(hparams, svm_examples=most)
 
-    def _initialise(
-        self, learner: Executor, rng: np.random.Generator, encoded: Examples, earlier: Self | None
-    ) -> None:
+    def _validator(self, learner: Executor, held_out: HeldOut) -> Any:
         """The SVM is solved here, once. Fine-tuning on other texts keeps it, and weighs it anew.
 
         On the same texts it is solved again, as validation does, since their labels may differ.
         """
-        super()._initialise(learner, rng, encoded, earlier)
-        if not self._has_svm:
-            return
-        known, most = len(self.schema_.words.known), self.hyperparameters_.svm_examples
-        terms = vars(self).pop("_terms", None) or Terms.of(encoded, known, most)
-        with self._solving(learner) as ensemble:
-            self._linear = LinearModel(ensemble, terms)
-            if not earlier or self._linear.knows_examples:
-                weights = ensemble.parameters.named(ensemble.parameters.values)
-                for name, values in self._linear.fit().items():
-                    weights[name][...] = current_ranks.get().leaders_array(values.copy())
-
-    def _validator(self, learner: Executor, held_out: HeldOut) -> Any:
         validate = super()._validator(learner, held_out)
         if not self._has_svm:
             return validate
-        self._svm_scores = vars(self).pop("_linear").held_out_scores(held_out)
+        known, most = len(self.schema_.words.known), self.hyperparameters_.svm_examples
+        terms = vars(self).pop("_terms", None) or Terms.of(held_out.training, known, most)
+        with self._solving(learner) as ensemble:
+            linear = LinearModel(ensemble, terms)
+            del terms  # which is as large as the model's own matrix
+            self._svm_scores = linear.fit(held_out)
         return lambda: validate()._replace(own_loss=self._own_loss)
 
     def _held_out_outputs(self, ensemble: Ensemble, held_out: HeldOut) -> Array:
