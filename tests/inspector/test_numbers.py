@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 
 from greycells import LanguageModel, Recurrent, cell
-from greycells.inspector import saliency
+from greycells.inspector import fading, saliency
 from greycells.inspector.traces import MOST_STEPS
 from greycells.tasks.translate.model import encoded
 
@@ -299,18 +299,34 @@ def test_a_linear_unit_remembers_until_its_power_is_a_tenth():
 @pytest.mark.parametrize("kind", ["layer", "both ways"])
 def test_fading_is_what_running_the_changed_input_gives(case, kind):
     layer, x, report = case(kind)
-    fading, before = report.data["strands"][0]["fading"], layer.trace(x[None])[2]
-    assert fading["places"] == list(range(len(x)))
-    for place, donor in enumerate(fading["donors"]):
+    measured, before = report.data["strands"][0]["fading"], layer.trace(x[None])[2]
+    assert measured["places"] == list(range(len(x)))
+    for place, donor in enumerate(measured["donors"]):
         after = layer.trace(np.where(np.arange(len(x))[:, None] == place, x[donor], x)[None])[2]
         names = [name for name in before if name.endswith(".h")]
-        for name, found in zip(names, fading["layers"], strict=True):
+        for name, found in zip(names, measured["layers"], strict=True):
             moved = np.linalg.norm(after[name][0] - before[name][0], axis=1)
             wanted, effects = (
                 moved[place :: -1 if "reverse" in name else 1],
                 found["effects"][place],
             )
             np.testing.assert_allclose(effects[np.isfinite(effects)], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_wide_layers_run_a_few_copies_at_a_time_to_the_same_result(monkeypatch, copies):
+    layer = Recurrent("lstm", 2, 4, bidirectional=True, seed=0)
+    x = np.random.default_rng(0).normal(size=(10, 2))
+    whole = layer.inspect(x).data
+    monkeypatch.setattr(saliency, "MOST_ACTIVATIONS", copies * len(x) * 8)
+    monkeypatch.setattr(fading, "STATES", copies * len(x) * 16)
+    parts = layer.inspect(x).data
+    np.testing.assert_allclose(parts["saliency"][0]["sizes"], whole["saliency"][0]["sizes"], 1e-4)
+    for found, wanted in zip(
+        *(d["strands"][0]["fading"]["layers"] for d in (parts, whole)), strict=True
+    ):
+        np.testing.assert_allclose(found["effects"], wanted["effects"], atol=1e-6)
+        assert found["spans"] == wanted["spans"]
 
 
 def test_surprise_and_neighbours_are_the_language_models_own(case):

@@ -231,6 +231,14 @@ def test_a_recordings_channels_are_examples_or_features(features, name, tmp_path
     assert page.read_text("utf-8") == layer.inspect(examples, name=saved.name).html
 
 
+def test_a_column_with_decimal_commas_is_not_read_as_twice_as_many_steps():
+    layer = Recurrent("gru", 1, 3)
+    with pytest.raises(InputError, match="'0,5', which may be one number or two"):
+        layer.inspect("0,5\n1,25\n")
+    for text in "1,2,3", "1, 2,\n3", "1\n2\n3":
+        assert layer.inspect(text).data["inputs"][0]["tokens"] == ["1", "2", "3"]
+
+
 def test_the_command_compares_models_and_replaces_nothing_unasked(case, tmp_path):
     paths, page = [tmp_path / f"{name}.safetensors" for name in "abc"], tmp_path / "r.html"
     for path in paths:

@@ -8,13 +8,10 @@ from greycells.graph.operations import ACTIVATIONS
 from greycells.inspector.equations import FUNCTIONS, OPERATORS
 
 MOST_OPERATIONS = 24
+# Short enough to fit in a circle.
 _SYMBOLS = OPERATORS | FUNCTIONS | {"multiply": "×", "linear": "W", "vector": "v", "constant": ""}
 _SYMBOLS |= {"conv": "W∗", "matrix": "M", "sum": "Σ", "column": "", "row": "", "slice": ""}
-_SYMBOLS |= {
-    "rms_norm": "rms",
-    "stop_gradient": "stop",
-    "concat": "cat",
-}  # so as to fit in a circle
+_SYMBOLS |= {"rms_norm": "rms", "stop_gradient": "stop", "concat": "cat"}
 
 Sources = dict[int, bool]  # shapes that a value comes from, and whether through learned weights
 
@@ -48,7 +45,7 @@ def _shapes(cell: Cell, operations: bool) -> list[dict[str, Any]]:
         if gated.intersection(node.args):
             gated.add(node)
         own = [(role, name) for value, role, name in named if value is node]
-        if not own and operations and node in gated and _is_telling(node, sources):
+        if not own and operations and node in gated and _is_worth_drawing(node, sources):
             own = [("operation", "")]
         symbol = _symbol(node) if node.args else ""
         for role, name in own:
@@ -60,8 +57,8 @@ def _shapes(cell: Cell, operations: bool) -> list[dict[str, Any]]:
     return shapes
 
 
-def _is_telling(node: Node, sources: dict[Node, Sources]) -> bool:
-    """Whether it combines values, bends one, or stops its gradient."""
+def _is_worth_drawing(node: Node, sources: dict[Node, Sources]) -> bool:
+    """Whether it combines values, is a nonlinearity, or stops its gradient."""
     if node.op in ("linear", "conv", "layer_norm", "rms_norm"):
         return False
     varying = sum(bool(sources[arg]) for arg in node.args)

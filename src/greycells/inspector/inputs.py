@@ -1,5 +1,6 @@
 """One input or several, in the forms that people give them, and the labels of their steps."""
 
+import re
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -46,10 +47,9 @@ def texts(given: Any) -> list[str]:
 
 
 def numeric_sequences(given: Any, features: int, gaps: bool = False) -> list[Array]:
-    """As (time, features) arrays. A text has a step on each line, or a number for each step."""
+    """As (time, features) arrays. With `gaps`, NaN stands for a missing value."""
     if isinstance(given, str):
-        rows = [line.replace(",", " ").split() for line in given.splitlines() if line.strip()]
-        given = list(chain(*rows)) if features == 1 else rows
+        given = _rows_of(given, features)
     if hasattr(given, "__array__") or not isinstance(given, Iterable):
         given = np.asarray(given)
     try:
@@ -75,3 +75,15 @@ def numeric_sequences(given: Any, features: int, gaps: bool = False) -> list[Arr
         if not gaps and np.isnan(steps).any():
             raise InputError("The input has missing values, which this network cannot read.")
     return sequences
+
+
+def _rows_of(text: str, features: int) -> list[Any]:
+    """A text has a step on each line; or, for one feature, a step for each number."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    if features == 1 and len(lines) > 1 and (found := re.search(r"-?\d{1,20},\d{1,20}", text)):
+        raise InputError(
+            f"The input has {found[0]!r}, which may be one number or two. Write decimals with a "
+            "point, and one step on each line."
+        )
+    rows = [line.replace(",", " ").split() for line in lines]
+    return list(chain(*rows)) if features == 1 else rows

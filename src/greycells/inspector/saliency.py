@@ -20,6 +20,7 @@ from greycells.networks.tape import Steps, Tape, Tensor
 WORK = 2e11  # floating-point operations, a second or two
 SHORTEST_REACH, LONGEST_REACH = 4, 100
 POSITIONS, MOST_POSITIONS = 8_192, 100_000  # of copies: at a time, and in all
+MOST_ACTIVATIONS = 8_000_000  # of the copies that run at a time
 
 Gradients = Callable[[Array, Array], Array]
 
@@ -141,11 +142,8 @@ def _in_windows(
     backward pass has windows that end at other steps, so a single one serves many predictions,
     and no gradient leaks from one window into the next.
     """
-    executor, steps, end = (
-        activations.executor,
-        len(targets.rows),
-        activations.before_head(targets.value),
-    )
+    executor, steps = activations.executor, len(targets.rows)
+    end = activations.before_head(targets.value)
     plan = executor.plan([end], list(sources))
     affordable = WORK / flops(executor, plan.values)
     reach = min(affordable / steps, (affordable / 12) ** 0.5)  # few windows make a slow batch
@@ -170,31 +168,32 @@ def _in_windows(
 
 
 def _by_copies(activations: Activations, sources: Mapping[int, int], targets: Targets) -> _Found:
-    """For any network: a batch with a copy of the whole input for each prediction."""
-    executor, count, end = (
-        activations.executor,
-        len(targets.rows),
-        activations.before_head(targets.value),
-    )
-    plan = executor.plan([end], list(sources))
+    """For any network: a batch of copies of the whole input, each of which serves a prediction.
+
+    There is one forward pass, and as many backward passes as the predictions need.
+    """
+    executor, count = activations.executor, len(targets.rows)
+    plan = executor.plan([activations.before_head(targets.value)], list(sources))
     steps = max(len(activations[source].value) for source in sources)
-    chosen = evenly_spaced(
-        count, min(WORK / 2 / flops(executor, plan.values), MOST_POSITIONS) / steps
-    )
-    pieces = []
-    for batch in np.array_split(chosen, -(-len(chosen) * steps // POSITIONS)):
-        tape = Tape(executor.backend, records=True)
-        given = [activations.copies(source, len(batch)) for source in sources]
-        (output,) = plan(tape, *given).outputs
+    affordable = min(WORK / 2 / flops(executor, plan.values), MOST_POSITIONS)
+    chosen = evenly_spaced(count, affordable / steps)
+    width = sum(activations.graph.types[value].width for value in plan.values)
+    room = max(1, min(POSITIONS, MOST_ACTIVATIONS // max(width, 1)) // steps)
+    batches = np.array_split(chosen, -(-len(chosen) // room))
+
+    tape, copies, pieces = Tape(executor.backend, records=True), len(batches[0]), []
+    given = [activations.copies(source, copies) for source in sources]
+    (output,) = plan(tape, *given).outputs
+    backward = tape.retained()
+    for batch in batches:
         seed = np.zeros(output.value.shape, np.float32)
-        starts = np.arange(len(batch)) * (len(seed) // len(batch))
+        starts = np.arange(len(batch)) * (len(seed) // copies)
         seed[starts + targets.rows[batch]] = _through_head(activations, targets, batch)
-        tape.send(output, seed)
-        tape.backward()
-        pieces.append(_taken_gradients(activations, tape, sources, given))
+        backward([(output, seed)])
+        found = _taken_gradients(activations, tape, sources, given)
+        pieces.append({i: own.reshape(copies, -1)[: len(batch)] for i, own in found.items()})
     sizes = {
-        index: np.concatenate([piece[index] for piece in pieces]).reshape(len(chosen), -1)
-        for index in sources.values()
+        index: np.concatenate([piece[index] for piece in pieces]) for index in sources.values()
     }
     limit = f"It was measured for {len(chosen):,} of the {count:,} predictions."
     return _Found(chosen, np.zeros(len(chosen), int), sizes, limit * (len(chosen) < count))
@@ -202,10 +201,8 @@ def _by_copies(activations: Activations, sources: Mapping[int, int], targets: Ta
 
 def _through_head(activations: Activations, targets: Targets, chosen: Array) -> Array:
     """The chosen predictions' gradients, for the rows that the network's head reads."""
-    gradients = []
-    for which, tape, x, output in activations.head(
-        targets.value, targets.rows[chosen], records=True
-    ):
+    gradients, rows = [], targets.rows[chosen]
+    for which, tape, x, output in activations.head(targets.value, rows, records=True):
         tape.send(output, targets.gradients(output.value, chosen[which]).astype(np.float32))
         tape.backward()
         gradients.append(tape.gradient_of(x))
@@ -216,12 +213,10 @@ def _taken_gradients(
     activations: Activations, tape: Tape, sources: Mapping[int, int], given: Sequence[Tensor]
 ) -> dict[int, Array]:
     """Their norms for each input: step by step, or feature by feature if it has no steps."""
-    sizes: dict[int, Array] = {}
+    graph, sizes = activations.graph, dict[int, Array]()
     for (source, index), tensor in zip(sources.items(), given, strict=True):
         gradient, tensor.gradient = tape.gradient_of(tensor), None
-        has_steps = (
-            activations.graph.types[source].axis.is_time or source not in activations.graph.inputs
-        )
+        has_steps = graph.types[source].axis.is_time or source not in graph.inputs
         own = norms(gradient) if has_steps else np.abs(gradient).ravel()
         sizes[index] = np.hypot(sizes.get(index, 0), own)
     return sizes

@@ -145,7 +145,10 @@ class Subject(ABC, Generic[Model]):
         return trace.x[starts[:, None] + np.arange(STEPS)], "the input"
 
     def probe(self, trace: LayerTrace, source: Callable[[int, int], Array]) -> Array:
-        """(windows, STEPS, features) of a layer's input, from sources that `source` makes up."""
+        """(windows, STEPS, features) of a layer's input, when the network reads made-up values.
+
+        `source(value, rows)` gives so many rows of an input, or of its embeddings.
+        """
         needed = self.graph.needed([trace.argument])
         strides = [each.stride for _, each in self.graph.all(ops.Stride, needed)]
         strides += [each.stride for _, each in self.graph.all(ops.Taps, needed)]

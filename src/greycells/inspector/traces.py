@@ -86,10 +86,8 @@ class LayerTrace:
     def rerun(self, x: Array, sequences: Sequences, state: Sequence[Tensor]) -> "LayerTrace":
         """The same layer on other inputs."""
         gates: dict[str, Tensor] = {}
-        tape, reverse = (
-            Tape(self.executor.backend, traces=gates),
-            self.operation.direction == "reverse",
-        )
+        tape = Tape(self.executor.backend, traces=gates)
+        reverse = self.operation.direction == "reverse"
         scan(tape, self.stack, Tensor(x, Steps(sequences)), state, reverse=reverse, trace=True)
         return LayerTrace(self.executor, self.value, self.operation, x, gates)
 
@@ -99,17 +97,11 @@ def layer_traces(activations: Activations, values: Sequence[int]) -> list[LayerT
     graph, gates = activations.graph, dict[str, Tensor]()
     layers = [(v, layer, graph.vertices[v].args) for v, layer in graph.all(ops.Recurrence, values)]
     activations.compute(sorted({end for value, _, args in layers for end in (*args, value)}), gates)
-    return [
-        LayerTrace(
-            activations.executor,
-            v,
-            layer,
-            activations[x].value,
-            gates,
-            [activations[s].value for s in initial],
-        )
-        for v, layer, (x, *initial) in layers
-    ]
+    traces = []
+    for value, layer, args in layers:
+        x, *initial = (activations[arg].value for arg in args)
+        traces.append(LayerTrace(activations.executor, value, layer, x, gates, initial))
+    return traces
 
 
 def by_steps(activations: Activations, named: Mapping[str, int]) -> list[dict[str, int]]:
