@@ -72,8 +72,7 @@ def _page(request: Request) -> tuple[bytes, Figures]:
     from greycells.exports.javascript.page import page_text
 
     model = Streamed.of(request.model, request.weights, "a JavaScript page")
-    # A file's name may hold lone surrogates.
-    return page_text(model, request.path.stem).encode(errors="replace"), model.rounding_error()
+    return page_text(model, request.path.stem).encode(), model.rounding_error()
 
 
 def _plug_in(request: Request) -> tuple[bytes, Figures]:

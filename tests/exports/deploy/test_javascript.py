@@ -44,10 +44,11 @@ def test_every_model_gives_its_streams_outputs(node, cases):
             np.testing.assert_allclose(found, case.expected().ravel(), 1e-5, 1e-5, err_msg=name)
 
 
-def test_a_module_is_little_more_than_its_weights(tmp_path):
-    layer = gc.Recurrent("lstm", 1, 40, seed=0)
+@pytest.mark.parametrize("units", [8, 40, 128])
+def test_a_module_is_little_more_than_its_weights_in_base64(tmp_path, units):
+    layer = gc.Recurrent("lstm", 1, units, seed=0)
     layer.export(tmp_path / "amp.mjs")
-    assert (tmp_path / "amp.mjs").stat().st_size < 30_000 + 4 * layer.info()["parameters"]
+    assert (tmp_path / "amp.mjs").stat().st_size < 15_000 + 5.4 * layer.info()["parameters"]
 
 
 def test_int8_tokens_stay_within_the_reported_error(node, writer, tmp_path):

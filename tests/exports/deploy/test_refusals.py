@@ -11,6 +11,11 @@ BRIEFLY = {"hidden_size": 8, "steps": 2, "seed": 0, "threads": 1}
 TEXTS = ["a good film", "a bad plot"] * 10
 
 
+def test_what_aida_x_cannot_load_says_how_to_train_it(tmp_path):
+    assert "layers=1" in gc.Recurrent("gru", 1, 1, layers=2).export(tmp_path / "a.json")["AIDA-X"]
+    assert gc.Recurrent("gru", 1, 1).export(tmp_path / "a.json")["AIDA-X"] == "yes"
+
+
 def forecaster():
     days = pd.DataFrame({"day": pd.date_range("2020", periods=90), "y": np.sin(np.arange(90.0))})
     return gc.Forecaster(horizon=2, members=1, **BRIEFLY).fit(days)

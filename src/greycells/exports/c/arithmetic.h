@@ -135,9 +135,10 @@ MODEL_INLINE model_vector model_sqrt(model_vector x) {
     return model_where(x < 0.0f, model_all(NAN), model_where(x > 3.4e38f, x, root));
 }
 
-/* Gives an excess and sets a power of two, such that 2^(scale * x) = power * (1 + excess).
+/* Range reduction: gives a small excess and sets a power of two, such that
+   2^(scale * x) = power * (1 + excess).
    Adding 1.5 * 2^23 leaves the nearest whole number in the low bits. */
-MODEL_INLINE model_vector model_excess(model_vector x, float scale, model_vector *power) {
+MODEL_INLINE model_vector model_exp2_parts(model_vector x, float scale, model_vector *power) {
     const model_word rounded = model_bits(x * scale + 12583039.0f);
     const model_vector whole = MODEL_CAST((model_mask)(rounded - 0x4B40007Fu), model_vector);
     const model_vector f = x * scale - whole, square = f * f;
@@ -148,21 +149,21 @@ MODEL_INLINE model_vector model_excess(model_vector x, float scale, model_vector
 
 MODEL_INLINE model_vector model_exp(model_vector x) {
     model_vector power;
-    const model_vector excess = model_excess(x, 1.44269504f, &power);
+    const model_vector excess = model_exp2_parts(x, 1.44269504f, &power);
     const model_vector limit = model_where(x > 0.0f, model_all(INFINITY), model_all(0.0f));
     return model_where(model_abs(x) > 88.0f, limit, power * excess + power);
 }
 
 MODEL_INLINE model_vector model_sigmoid(model_vector x) {
     model_vector power;
-    const model_vector excess = model_excess(x, -1.44269504f, &power);
+    const model_vector excess = model_exp2_parts(x, -1.44269504f, &power);
     const model_vector limit = model_where(x > 0.0f, model_all(1.0f), model_all(0.0f));
     return model_where(model_abs(x) > 87.0f, limit, 1.0f / (power * excess + (power + 1.0f)));
 }
 
 MODEL_INLINE model_vector model_tanh(model_vector x) {
     model_vector power;
-    const model_vector excess = model_excess(x, 2.88539008f, &power);
+    const model_vector excess = model_exp2_parts(x, 2.88539008f, &power);
     const model_vector above = power * excess + (power - 1.0f);
     const model_vector below = power * excess + (power + 1.0f);
     const model_vector limit = model_floats((model_bits(x) & 0x80000000u) | 0x3F800000u);
@@ -189,7 +190,7 @@ MODEL_INLINE model_vector model_softplus(model_vector x) {
 }
 
 /* sin(x + shift * pi), by taking off the nearest multiple of pi in three parts. */
-MODEL_INLINE model_vector model_wave(model_vector x, float shift) {
+MODEL_INLINE model_vector model_shifted_sin(model_vector x, float shift) {
     const model_vector halves = model_maximum(x * 0.31830989f + shift, model_all(-4194304.0f));
     const model_word whole = model_bits(halves + 12582912.0f) - 0x4B400000u;
     const model_vector n = MODEL_CAST((model_mask)whole, model_vector) - shift;
@@ -201,9 +202,9 @@ MODEL_INLINE model_vector model_wave(model_vector x, float shift) {
     return model_floats(model_bits(sine) ^ (whole << 31));
 }
 
-MODEL_INLINE model_vector model_sin(model_vector x) { return model_wave(x, 0.0f); }
+MODEL_INLINE model_vector model_sin(model_vector x) { return model_shifted_sin(x, 0.0f); }
 
-MODEL_INLINE model_vector model_cos(model_vector x) { return model_wave(x, 0.5f); }
+MODEL_INLINE model_vector model_cos(model_vector x) { return model_shifted_sin(x, 0.5f); }
 
 /* A series within 1 of zero, and beyond that one of log(1 - erf). */
 MODEL_INLINE model_vector model_erf(model_vector x) {

@@ -8,7 +8,7 @@ EACH_STEP = "for (int t = 0; t < steps; t++)"
 
 
 @dataclass
-class Site:
+class StageContext:
     """A stage is a function that takes `steps` steps, at most MODEL_BLOCK.
 
     Its rows are arrays of whole vectors, and it must fill its own to the last whole vector.

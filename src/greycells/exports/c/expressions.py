@@ -23,7 +23,7 @@ def expressions(
     nodes = ordered(roots, stop=lambda node: leaf(node) is not None)
     uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
     known: dict[Node, str] = {}
-    sums: set[Node] = set()  # and products: what needs brackets beside an operator
+    compound: set[Node] = set()  # what needs brackets beside an operator
     names: Counter[str] = Counter()
     for node in nodes:
         if (text := leaf(node)) is not None:
@@ -31,9 +31,9 @@ def expressions(
         elif node.op == "constant":
             text = f"model_all({number(node.detail)})"
         elif node.op in ("broadcast", "transpose"):  # which only say how a leaf is read
-            text = f"({known[node.args[0]]})" if node.args[0] in sums else known[node.args[0]]
+            text = f"({known[node.args[0]]})" if node.args[0] in compound else known[node.args[0]]
         elif node.op in _OPERATORS:
-            a, b = (f"({known[arg]})" if arg in sums else known[arg] for arg in node.args)
+            a, b = (f"({known[arg]})" if arg in compound else known[arg] for arg in node.args)
             text = f"{a} {_OPERATORS[node.op]} {b}"
         else:
             text = f"model_{node.op}({', '.join(known[arg] for arg in node.args)})"
@@ -45,5 +45,5 @@ def expressions(
         else:
             known[node] = text
             if node.op in _OPERATORS or (node.op == "slot" and text.count("model_get") > 1):
-                sums.add(node)
+                compound.add(node)
     return [known[root] for root in roots]

@@ -7,13 +7,13 @@ import numpy as np
 from greycells.backends.frames import Apply, FrameKernel, FrameStage, Move, Multiply, Operand
 from greycells.backends.protocol import Array
 from greycells.backends.stages import Rounded
+from greycells.exports.c.context import StageContext
 from greycells.exports.c.expressions import expressions
-from greycells.exports.c.site import Site
 from greycells.exports.c.source import Source, padded
 from greycells.graph.node import Node
 
 
-def write_frame(at: Site, stage: FrameStage) -> None:
+def write_frame(at: StageContext, stage: FrameStage) -> None:
     at.summary, at.floats, code = "One frame of an imported graph", stage.floats, at.body
     writer, starts = _FrameWriter(at, stage), np.cumsum([0, *stage.state_widths])
     states = list(zip(at.states, starts, stage.state_widths, strict=False))
@@ -29,7 +29,7 @@ def write_frame(at: Site, stage: FrameStage) -> None:
 
 
 class _FrameWriter:
-    def __init__(self, at: Site, stage: FrameStage) -> None:
+    def __init__(self, at: StageContext, stage: FrameStage) -> None:
         self.at, self.stage, self.names = at, stage, dict[object, str]()
 
     def call(self, kernel: FrameKernel) -> str:
@@ -82,14 +82,13 @@ class _FrameWriter:
         with code.block(f"for (int top = 0; top < {rows}; top += {together})"):
             code.line(f"const int first = top < {rows - together} ? top : {rows - together};")
             if isinstance(kernel.left, Operand):
-                arguments["const float *left"], stride = (
-                    self._at(kernel.left),
-                    kernel.left.row_stride,
-                )
+                arguments["const float *left"] = self._at(kernel.left)
+                stride = kernel.left.row_stride
                 code.line(f"const float *x = left + first * {stride};")
             else:
                 arguments |= {"const float *m": "m", "const int32_t *at": self._table(kernel.left)}
-                code.line(f"float x[{together * (stride := depth)}];")
+                stride = depth
+                code.line(f"float x[{together * depth}];")
                 with code.block(f"for (int i = 0; i < {together * depth}; i++)"):
                     code.line(f"x[i] = m[at[first * {depth} + i]];")
             shape = f"{stride}, {together}, w, 1, {depth}, {padded(columns)}"
@@ -111,11 +110,7 @@ def _apply(code: Source, kernel: Apply) -> None:
         if node.op != "load":
             return None
         operand = kernel.operands[node.detail]
-        row = (
-            f"x{node.detail} + i * {operand.row_stride}"
-            if operand.row_stride
-            else f"x{node.detail}"
-        )
+        row = f"x{node.detail}" + f" + i * {operand.row_stride}" * bool(operand.row_stride)
         return f"model_get({row} + j)" if operand.column_stride else f"model_all(*({row}))"
 
     rows = f"for (int i = 0; i < {kernel.rows}; i++)"

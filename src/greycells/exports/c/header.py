@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from greycells.backends.cpu.stream_plan import whole_lines
 from greycells.backends.protocol import Array
 from greycells.backends.stages import AnyStage
+from greycells.exports.c.context import StageContext
 from greycells.exports.c.rules import rule_for
-from greycells.exports.c.site import Site
 from greycells.exports.c.source import WIDTH, Source, identifier, quoted, wrapped
 from greycells.exports.streamed import Streamed
 from greycells.networks.operations import Softmax
+from greycells.templating import rendered
 
 LONGEST_BLOCK = 48  # steps
 STACK_FLOATS = 16 * 1024  # that a block's rows may take
@@ -36,7 +36,7 @@ class _State(NamedTuple):
 
 
 class _Function(NamedTuple):
-    site: Site
+    context: StageContext
     parameters: list[str]
     arguments: list[str]
 
@@ -61,16 +61,16 @@ class Header:
             for number, stage in enumerate(stages, 1)
         ]
 
-        sites = [function.site for function in self._functions]
+        contexts = [function.context for function in self._functions]
         self.flash_bytes = self._constants.constant_bytes
         self.state_bytes = 4 * (1 + sum(state.length for state in self._states))
-        self.stack_bytes = 4 * (sum(self._widths) + sum(site.floats for site in sites))
-        self.multiply_adds = sum(site.multiply_adds for site in sites)
+        self.stack_bytes = 4 * (sum(self._widths) + sum(each.floats for each in contexts))
+        self.multiply_adds = sum(each.multiply_adds for each in contexts)
         self._strided = sum(
-            s.multiply_adds for s, own in zip(sites, stages, strict=True) if own.due
+            each.multiply_adds for each, stage in zip(contexts, stages, strict=True) if stage.due
         )
         each_step = sum(whole_lines(width + 15) for width in self._widths)
-        each_step += max(site.floats_for_each_step for site in sites)
+        each_step += max(each.floats_for_each_step for each in contexts)
         self._block = max(1, min(LONGEST_BLOCK, STACK_FLOATS // each_step) // 4 * 4)
         self._block_bytes = 4 * self._block * each_step + self.stack_bytes
 
@@ -83,15 +83,15 @@ class Header:
         self._states += states
         sources = {source: f"rows{source}" for source in stage.reads}
         arrays = [f"s->{state.name}" for state in states]
-        site = Site(name, self._model.weights, self._constants, sources, arrays)
-        rule_for(stage)(site, stage)
+        context = StageContext(name, self._model.weights, self._constants, sources, arrays)
+        rule_for(stage)(context, stage)
 
-        body = str(site.body)
+        body = str(context.body)
         rows = {own: source for source, own in sources.items() if re.search(rf"\b{own}\b", body)}
         parameters = {"model_state *s": "s"} if "s->" in body else {}
         for own, source in (rows | {"out": number}).items():
             parameters[f"float {own}[][MODEL_ROW({self._widths[source]})]"] = f"rows{source}"
-        return _Function(site, [*parameters, "int steps"], [*parameters.values(), "count"])
+        return _Function(context, [*parameters, "int steps"], [*parameters.values(), "count"])
 
     def figures(self) -> dict[str, int | str]:
         return {
@@ -102,9 +102,8 @@ class Header:
         }
 
     def text(self) -> str:
-        loader = FileSystemLoader(Path(__file__).parent)
-        environment = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True)
-        code = environment.get_template("header.h.jinja").render(
+        code = rendered(
+            Path(__file__).with_name("header.h.jinja"),
             model=self._model,
             input_type="int32_t" if self._model.tokens else "float",
             widths=self._widths,

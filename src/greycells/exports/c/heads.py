@@ -5,15 +5,15 @@ from contextlib import nullcontext
 import numpy as np
 
 from greycells.backends.stages import HeadStage
+from greycells.exports.c.context import EACH_STEP, StageContext
 from greycells.exports.c.expressions import expressions
-from greycells.exports.c.site import EACH_STEP, Site
 from greycells.exports.c.source import pointer
 from greycells.graph.heads.program import HeadBuffer
 from greycells.graph.heads.scheduling import Loop, Schedule, following, view
 from greycells.graph.node import Node
 
 
-def write_heads(at: Site, stage: HeadStage) -> None:
+def write_heads(at: StageContext, stage: HeadStage) -> None:
     at.summary = f"A recurrent layer of width {stage.output_size}, in {stage.heads} head(s)"
     _HeadWriter(at, stage).write()
 
@@ -21,7 +21,7 @@ def write_heads(at: Site, stage: HeadStage) -> None:
 class _HeadWriter:
     """Nothing here is padded, so a row's last vector is read and written only in part."""
 
-    def __init__(self, at: Site, stage: HeadStage) -> None:
+    def __init__(self, at: StageContext, stage: HeadStage) -> None:
         self.at, self.stage, self.code = at, stage, at.body
         self.schedule = Schedule(stage.program.stores)
         self.shapes = self.schedule.shapes

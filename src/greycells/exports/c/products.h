@@ -33,11 +33,11 @@ MODEL_INLINE model_vector model_weights(const model_weight *w) {
 }
 
 /* So many rows times so many vectors of one matrix. Every size is known once this is inlined,
-   so the loops over i unroll. Where the sums are few, several take turns, and none waits. */
+   so the loops over i unroll. Few sums get several accumulators each, to hide the latency. */
 MODEL_INLINE void model_tile(float *out, int out_stride, const float *x, int x_stride, int rows,
                              const model_weight *w, int depth, int columns, int vectors) {
-    const int size = rows * vectors, turns = size >= 7 || depth < 4 ? 1 : size >= 3 ? 2 : 4;
-    const int looped = depth / turns * turns;
+    const int size = rows * vectors, ways = size >= 7 || depth < 4 ? 1 : size >= 3 ? 2 : 4;
+    const int looped = depth / ways * ways;
     model_vector sums[16];
     MODEL_UNROLL for (int i = 0; i < 16; i++) sums[i] = model_all(-0.0f);
 #define MODEL_TERM(k, i) \
@@ -45,15 +45,15 @@ MODEL_INLINE void model_tile(float *out, int out_stride, const float *x, int x_s
         model_weights(w + ((k) + (i) / size) * columns + (i) % vectors * MODEL_LANES)
     MODEL_UNROLL for (int i = 0; i < 16; i++)
         if (i < (depth - looped) * size) sums[i] += MODEL_TERM(looped, i);
-    for (int k = 0; k < looped; k += turns) {
+    for (int k = 0; k < looped; k += ways) {
         MODEL_UNROLL for (int i = 0; i < 16; i++)
-            if (i < turns * size) sums[i] += MODEL_TERM(k, i);
+            if (i < ways * size) sums[i] += MODEL_TERM(k, i);
     }
 #undef MODEL_TERM
     MODEL_UNROLL for (int i = 0; i < 16; i++) {
         if (i >= size) continue;
-        if (turns > 1) sums[i] += sums[(i + size) % 16];
-        if (turns > 2) sums[i] += sums[(i + 2 * size) % 16] + sums[(i + 3 * size) % 16];
+        if (ways > 1) sums[i] += sums[(i + size) % 16];
+        if (ways > 2) sums[i] += sums[(i + 2 * size) % 16] + sums[(i + 3 * size) % 16];
         model_put(out + i / vectors * out_stride + i % vectors * MODEL_LANES, sums[i]);
     }
 }

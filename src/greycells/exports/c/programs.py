@@ -9,8 +9,8 @@ import numpy as np
 from greycells.backends.cpu.scan_plan import terms
 from greycells.backends.cpu.stream_plan import L1_BYTES, whole_lines
 from greycells.backends.stages import Rounded, Stage
+from greycells.exports.c.context import EACH_STEP, StageContext
 from greycells.exports.c.expressions import expressions
-from greycells.exports.c.site import EACH_STEP, Site
 from greycells.exports.c.source import number, padded, pointer
 from greycells.graph.node import Node
 from greycells.graph.program import Buffer, Matrix, Rows, Slot
@@ -20,7 +20,7 @@ WIDEST_JOINED = 48  # units; the results of narrower matrices are summed in regi
 
 
 class _Factor(NamedTuple):
-    """A row, and every matrix that it meets in one phase."""
+    """A row vector, and every matrix by which it is multiplied in one phase."""
 
     name: str
     left: Slot
@@ -29,7 +29,7 @@ class _Factor(NamedTuple):
     is_hoisted: bool  # multiplied for a whole block of steps, which reads the weights only once
 
 
-def write_program(at: Site, stage: Stage) -> None:
+def write_program(at: StageContext, stage: Stage) -> None:
     kind = "A recurrent layer" if at.states else "A linear map" if stage.matrices else "Arithmetic"
     at.summary = f"{kind} of width {stage.output_size}" + ", and a softmax" * bool(stage.softmax)
     at.multiply_adds = sum(matrix.size for matrix in stage.matrices.values())
@@ -37,14 +37,14 @@ def write_program(at: Site, stage: Stage) -> None:
 
 
 class _ProgramWriter:
-    def __init__(self, at: Site, stage: Stage) -> None:
+    def __init__(self, at: StageContext, stage: Stage) -> None:
         self.at, self.stage, self.code = at, stage, at.body
         self.phases = schedule(stage.program)
         self.is_large = at.multiply_adds * np.dtype(at.weights).itemsize > L1_BYTES
         self.arrays = dict(zip(stage.program.states, at.states, strict=True))
         self.new_states: dict[Buffer, str] = {}
         self.factors: dict[Phase, list[_Factor]] = {}
-        for phase in self.phases:
+        for phase in self.phases:  # each goes on numbering from those before it
             self.factors[phase] = self._factors(phase)
 
     def write(self) -> None:

@@ -6,13 +6,13 @@ from typing import Any
 from greycells.backends.frames import FrameStage
 from greycells.backends.stages import AnyStage, Fourier, Gather, HeadStage, Stage, Window
 from greycells.errors import InputError
+from greycells.exports.c.context import EACH_STEP, StageContext
 from greycells.exports.c.frames import write_frame
 from greycells.exports.c.heads import write_heads
 from greycells.exports.c.programs import write_program
-from greycells.exports.c.site import EACH_STEP, Site
 
 
-def _gather(at: Site, stage: Gather) -> None:
+def _gather(at: StageContext, stage: Gather) -> None:
     at.summary, code, done = "Lay values side by side", at.body, 0
     with code.block(EACH_STEP):
         at.skip_unless(stage.due)
@@ -27,7 +27,7 @@ def _gather(at: Site, stage: Gather) -> None:
             done += count
 
 
-def _window(at: Site, stage: Window) -> None:
+def _window(at: StageContext, stage: Window) -> None:
     at.summary = f"Keep the last {stage.depth} rows in a ring buffer, and "
     at.summary += f"take their {stage.pooling}" if stage.pooling else f"give {stage.taps} of them"
     code, (ring, earliest, *count), width, depth = at.body, at.states, stage.width, stage.depth
@@ -49,17 +49,17 @@ def _window(at: Site, stage: Window) -> None:
             f"model_clear(out[t], {stage.output_size});",
         )
         if stage.pooling:
-            return _pool(at, stage, row)
+            _pool(at, stage, row)
+            return
         lag = "" if stage.lag is None else f"(int32_t){at.sources[stage.lag]}[t][0] + "
         with code.block(f"for (int tap = 0; tap < {stage.taps}; tap++)"):
             code.line(
                 f"const int32_t back = {lag}({stage.taps - 1} - tap) * {stage.dilation};",
                 f"model_copy(out[t] + tap * {width}, {row('back')}, {width});",
             )
-    return None
 
 
-def _pool(at: Site, stage: Window, row: Callable[[str], str]) -> None:
+def _pool(at: StageContext, stage: Window, row: Callable[[str], str]) -> None:
     code, each_unit = at.body, f"for (int i = 0; i < {stage.width}; i++)"
     combined = "out[t][i] + row[i]" if stage.pooling == "mean" else "row[i]"
     condition = "" if stage.pooling == "mean" else "if (out[t][i] < row[i]) "
@@ -74,7 +74,7 @@ def _pool(at: Site, stage: Window, row: Callable[[str], str]) -> None:
         code.line(f"{each_unit} out[t][i] /= count;")
 
 
-def _fourier(at: Site, stage: Fourier) -> None:
+def _fourier(at: StageContext, stage: Fourier) -> None:
     at.summary, code, size = f"An FFT of {stage.size} points", at.body, stage.size
     at.multiply_adds = 2 * size * (size.bit_length() - 1)
     with code.block(EACH_STEP):
@@ -101,7 +101,7 @@ def _fourier(at: Site, stage: Fourier) -> None:
                 )
 
 
-RULES: dict[type, Callable[[Site, Any], None]] = {
+RULES: dict[type, Callable[[StageContext, Any], None]] = {
     Stage: write_program,
     HeadStage: write_heads,
     FrameStage: write_frame,
@@ -111,7 +111,7 @@ RULES: dict[type, Callable[[Site, Any], None]] = {
 }
 
 
-def rule_for(stage: AnyStage) -> Callable[[Site, Any], None]:
+def rule_for(stage: AnyStage) -> Callable[[StageContext, Any], None]:
     if type(stage) not in RULES:
         raise InputError(
             f"This model cannot be exported as C, which has no rule for a {type(stage).__name__}. "

@@ -8,7 +8,6 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from greycells.backends.protocol import Array
 
 WIDTH = 100  # of a line
 INDENT = "    "
+_NOT_FINITE = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}
 
 
 def identifier(text: str) -> str:
@@ -38,13 +38,17 @@ def quoted(text: str) -> str:
     return f'"{"".join(map(escaped, text))}"'
 
 
-def number(value: Any) -> str:
+def number(value: float) -> str:
     """The shortest literal that is this float32."""
+    return _literals(np.array([value], float))[0]
+
+
+def _literals(values: Array) -> list[str]:
+    if values.dtype.kind == "i":
+        return list(map(str, values.tolist()))
     with np.errstate(over="ignore"):
-        value = np.float32(value)
-    if np.isfinite(value):
-        return f"{value!s}f"
-    return "NAN" if np.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+        texts = values.astype(np.float32).astype(str).tolist()
+    return [_NOT_FINITE.get(text) or f"{text}f" for text in texts]
 
 
 def padded(width: int) -> str:
@@ -87,7 +91,7 @@ class Source:
         shape = "".join(f"[{size}]" for size in [*outer, padded(width) if pad else width])
         kind = f"{values.dtype}_t" if is_whole else "float"
         with self.block(f"static const {kind} {name}{shape} MODEL_ALIGNED ="):
-            self.line(*_initialiser(values, str if is_whole else number))
+            self.line(*_initialiser(values))
         self.lines[-1] += ";"
         self.constant_bytes += values.size * min(values.itemsize, 4)
         return f"(const {kind} *)&{name}" if outer else name
@@ -106,12 +110,13 @@ def wrapped(items: Iterable[str], indent: str = "") -> list[str]:
     return textwrap.indent("\n".join(map(str.rstrip, lines))[:-1], indent).split("\n")
 
 
-def _initialiser(values: Array, literal: Any) -> list[str]:
+def _initialiser(values: Array) -> list[str]:
     if values.ndim == 1:
-        return wrapped(map(literal, values))
+        literals, count = _literals(values), 6 if values.dtype.kind == "f" else 12
+        return [", ".join(literals[i : i + count]) + "," for i in range(0, len(literals), count)]
     lines = []
     for part in values:
-        inner = _initialiser(part, literal)
+        inner = _initialiser(part)
         inner[-1] = inner[-1].removesuffix(",") + "},"
         lines += ["{" + inner[0], *(" " + line for line in inner[1:])]
     return lines

@@ -10,33 +10,29 @@ import numpy as np
 
 from greycells.backends.cpu.webassembly import STACK_BYTES, compile_stream
 from greycells.exports.streamed import Streamed
+from greycells.templating import bundled
 
-FOLDER = Path(__file__).parent
-SPELLED_EXACTLY = ("char", "byte")  # the tokenizers that the module has
+RUNTIME = Path(__file__).with_name("runtime")
+TOKENIZERS = ("char", "byte")  # that the module can encode and decode
 
-_IMPORT = re.compile(r'^import [^;]*"\.[\w./]+";\n', re.MULTILINE)
+# Memory starts as zeros, so only the runs between stretches of 16 or more zeros are stored.
 _NONZERO = re.compile(rb"[^\0]+(?:\0{1,15}[^\0]+)*+")
 
 
 def module_text(model: Streamed) -> str:
-    fields = (f"  {name}: {literal(value)}," for name, value in _description(model).items())
-    writing = ["runtime/writing.js"] if can_write(model) else []
-    runtime = scripts("runtime/memory.js", *writing, "runtime/stream.js")
+    fields = (f"  {name}: {_literal(value)}," for name, value in _description(model).items())
+    unused = ["model.js"] if can_generate(model) else ["model.js", "sampling.js"]
+    runtime = bundled(RUNTIME / "stream.js", leaving_out=[RUNTIME / name for name in unused])
     return "\n".join([_comment(model), "const MODEL = {", *fields, "};", "", runtime])
 
 
-def scripts(*names: str) -> str:
-    """Modules in one scope, each after those that it imports. Their top-level names must differ."""
-    return "\n".join(_IMPORT.sub("", (FOLDER / name).read_text("utf-8")) for name in names)
+def can_generate(model: Streamed) -> bool:
+    return model.metadata.get("tokenizer", {}).get("kind") in TOKENIZERS
 
 
-def literal(value: Any) -> str:
+def _literal(value: Any) -> str:
     """JSON that is safe inside a <script> element too."""
     return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
-
-
-def can_write(model: Streamed) -> bool:
-    return model.metadata.get("tokenizer", {}).get("kind") in SPELLED_EXACTLY
 
 
 def _description(model: Streamed) -> dict[str, Any]:
@@ -56,7 +52,7 @@ def _description(model: Streamed) -> dict[str, Any]:
         "scaling": np.c_[first.centre, first.spread].tolist() if model.takes_missing else None,
         "sampleRate": model.metadata.get("sample_rate"),
         "labels": model.labels,
-        "writing": _writing(model) if can_write(model) else None,
+        "text": _text(model) if can_generate(model) else None,
         "table": table,
         "chunk": compiled.chunk,
         "inputRows": compiled.inputs._asdict(),
@@ -71,15 +67,16 @@ def _description(model: Streamed) -> dict[str, Any]:
     }
 
 
-def _writing(model: Streamed) -> dict[str, Any]:
-    """A model of lines starts after its opening token, so its first chances are kept as data."""
+def _text(model: Streamed) -> dict[str, Any]:
+    """A model of lines starts after its opening token, so the probabilities there are stored."""
     own = model.metadata
+    first = model.first_outputs(own["opening"]).tolist() if own["lines"] else None
     return {
         "isBytes": own["tokenizer"]["kind"] == "byte",
         "opening": own["opening"],
         "lines": own["lines"],
         "banned": own["banned"],
-        "firstChances": model.first_outputs(own["opening"]).tolist() if own["lines"] else None,
+        "firstProbabilities": first,
     }
 
 
@@ -92,6 +89,6 @@ def _comment(model: Streamed) -> str:
         f"    stream.step(x);         from {sample} to a Float32Array of {model.output_size}",
         "    stream.process(block);  the same for many steps, one after another",
         "    stream.reset();",
-        *['    generate("a prompt", { length: 200, temperature: 0.8 });'] * can_write(model),
+        *['    generate("a prompt", { length: 200, temperature: 0.8 });'] * can_generate(model),
     ]
     return "".join(f"// {line}".rstrip() + "\n" for line in lines)

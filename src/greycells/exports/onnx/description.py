@@ -15,8 +15,8 @@ _DTYPES = {"float32": np.float32, "float64": np.float64, "int32": np.int32}
 
 
 def description(graph: Graph, exported: GraphProto) -> dict[str, Any]:
-    text = json.dumps(to_plain(_needed_part(graph)), default=lambda a: {a.dtype.name: a.tolist()})
-    plain = json.loads(text)
+    plain = to_plain(_needed_part(graph))
+    plain = json.loads(json.dumps(plain, default=lambda a: {a.dtype.name: a.tolist()}))
     return {"graph": plain, "digest": digest(plain, exported)}
 
 

@@ -3,11 +3,10 @@
 import json
 
 import numpy as np
-from onnx import helper
+from onnx import checker, helper
 
 from greycells.errors import InputError
 from greycells.exports.exportable import Exportable
-from greycells.exports.limits import MAX_BYTES
 from greycells.exports.onnx.description import KEY, description
 from greycells.exports.onnx.writer import Writer
 
@@ -15,7 +14,7 @@ OPSET, IR_VERSION = 17, 8  # of 2022, so that older runtimes open the file too
 
 
 def onnx_file(model: Exportable, stateful: bool) -> bytes:
-    if 4 * model.executor.parameters.count > MAX_BYTES - 2**26:
+    if 4 * model.executor.parameters.count > checker.MAXIMUM_PROTOBUF - 2**26:
         raise InputError("An ONNX file holds at most 2 GB, which this model's weights exceed.")
     writer = Writer(model, stateful)
     (model.onnx_outputs or Writer.network_outputs)(writer)

@@ -42,8 +42,8 @@ class Raw(NamedTuple):
 
 
 @dataclass
-class Site:
-    """Where a rule is applied. It sets `final` if it has states, and `axes` if it makes one."""
+class RuleContext:
+    """A rule sets `final` if its operation has states, and adds to `axes` if it makes an axis."""
 
     onnx: Builder
     weights: Weights  # the whole network's
@@ -67,28 +67,36 @@ class Site:
     def weight(self, name: str) -> str:
         return self.onnx.constant(self.weights[name], name)
 
+    def counter(self, place: int) -> str:
+        """An initial state that counts steps, as (batch,) integers."""
+        return self.onnx.cast(self.onnx("Reshape", self.initial[place], [-1]), np.int64)
 
-def _standardize(at: Site, op: ops.Standardize, raw: Raw) -> str:
+    def as_state(self, counts: str) -> str:
+        """The inverse of `counter`."""
+        return self.onnx("Unsqueeze", self.onnx.cast(counts, np.float32), [0, 2])
+
+
+def _standardize(at: RuleContext, op: ops.Standardize, raw: Raw) -> str:
     onnx, (x, outer) = at.onnx, raw
     centred = onnx("Sub", x, outer.apply(op.centre))
     standard = onnx("Div", centred, (op.spread / outer.spread).astype(np.float32))
     return onnx("Where", onnx("IsNaN", x), 0.0, onnx("Clip", standard, -WILDEST, WILDEST))
 
 
-def _rescale(at: Site, op: ops.Rescale, x: str) -> str:
+def _rescale(at: RuleContext, op: ops.Rescale, x: str) -> str:
     spread, centre = op.spread.astype(at.raw_dtype), op.centre.astype(at.raw_dtype)
     return at.onnx("Add", at.onnx("Mul", at.onnx.cast(x, at.raw_dtype), spread), centre)
 
 
-def _vector(at: Site, op: ops.Vector) -> str:
+def _vector(at: RuleContext, op: ops.Vector) -> str:
     return at.onnx("Unsqueeze", at.onnx.constant(at.weights[op.name], op.name + VECTOR), [0])
 
 
-def _constant(at: Site, op: ops.Constant) -> str:
+def _constant(at: RuleContext, op: ops.Constant) -> str:
     return at.onnx.constant(op.values[None])
 
 
-def _embedding(at: Site, op: ops.Embedding, ids: str | Bags) -> str:
+def _embedding(at: RuleContext, op: ops.Embedding, ids: str | Bags) -> str:
     onnx, table = at.onnx, at.weight(f"{op.name}.weight")
     if isinstance(ids, str):
         return onnx("Gather", table, ids)
@@ -96,13 +104,13 @@ def _embedding(at: Site, op: ops.Embedding, ids: str | Bags) -> str:
     return onnx("Squeeze", sums, [-2])
 
 
-def _bag_slice(at: Site, op: ops.BagSlice, x: Bags) -> Bags:
+def _bag_slice(at: RuleContext, op: ops.BagSlice, x: Bags) -> Bags:
     onnx, ids = at.onnx, at.onnx("Sub", x.ids, op.start)
     kept = onnx("And", onnx("GreaterOrEqual", ids, 0), onnx("Less", x.ids, op.stop))
     return Bags(onnx("Where", kept, ids, 0), onnx("Where", kept, x.scales, 0.0))
 
 
-def _tf_idf(at: Site, op: ops.TfIdf, x: Bags) -> Bags:
+def _tf_idf(at: RuleContext, op: ops.TfIdf, x: Bags) -> Bags:
     """Each occurrence of an id keeps its place, and gets its share of the id's weight."""
     onnx, steps = at.onnx, at.steps
     ids, scales = (onnx("Flatten", onnx.swap(each)) for each in (x.ids, steps.masked(x.scales)))
@@ -121,36 +129,32 @@ def _tf_idf(at: Site, op: ops.TfIdf, x: Bags) -> Bags:
     return Bags(terms, onnx("Div", weighted, onnx("Sqrt", divisor)))
 
 
-def _skip_zeros(at: Site, op: ops.SkipZeros, ids: str) -> str:
-    """TopK is a stable sort, which moves the zeros to the end. The padding is zeros already."""
-    onnx, steps = at.onnx, at.steps
-    kept = onnx.cast(onnx("Greater", ids, 0), np.int64)
-    lengths = onnx("ReduceSum", kept, [0], keepdims=0)
-    at.axes[at.result.axis] = Steps(onnx, steps.batch, steps.time, lengths, steps.carried)
-    return onnx("GatherElements", ids, onnx.several(2, "TopK", kept, steps.time, axis=0)[1])
+def _skip_zeros(at: RuleContext, op: ops.SkipZeros, ids: str) -> str:
+    """The padding is zeros already."""
+    return at.onnx("GatherElements", ids, _kept_first(at, at.onnx("Greater", ids, 0)).times)
 
 
-def _linear(at: Site, op: ops.Linear, x: str) -> str:
+def _linear(at: RuleContext, op: ops.Linear, x: str) -> str:
     y = affine(at.onnx, at.weights, x, op.name, op.tied)
     if at.result.axis.is_time and x in at.steps.zero_padded:
         at.steps.finite_padded.add(y)
     return y
 
 
-def _stride(at: Site, op: ops.Stride, x: str) -> str:
+def _stride(at: RuleContext, op: ops.Stride, x: str) -> str:
     """Its value is the first step of each row that it keeps."""
     onnx, steps = at.onnx, at.steps
-    lags = onnx.cast(onnx("Reshape", at.initial[0], [-1]), np.int64)
+    lags = at.counter(0)
     passed = onnx("Add", steps.lengths, lags)
     shown = onnx("Div", onnx("Add", steps.shown, onnx("ReduceMax", lags)), op.stride)
     time = onnx("Max", shown, 1)  # Conv and the recurrent operators refuse a sequence of no steps
     lengths = onnx("Div", passed, op.stride)
     at.axes[at.result.axis] = Steps(onnx, steps.batch, time, lengths, steps.carried, shown)
-    at.final = [onnx("Unsqueeze", onnx.cast(onnx("Mod", passed, op.stride), np.float32), [0, 2])]
+    at.final = [at.as_state(onnx("Mod", passed, op.stride))]
     return onnx("Sub", op.stride - 1, lags)
 
 
-def _convolution(at: Site, op: ops.Convolution, x: str, firsts: str | None = None) -> str:
+def _convolution(at: RuleContext, op: ops.Convolution, x: str, firsts: str | None = None) -> str:
     onnx, steps = at.onnx, at.steps
     if op.causal:
         x = _after_past(at, x, op.history, op.reach)
@@ -170,7 +174,7 @@ def _convolution(at: Site, op: ops.Convolution, x: str, firsts: str | None = Non
     return onnx("Transpose", y, perm=[2, 0, 1])
 
 
-def _log_mel(at: Site, op: ops.LogMel, x: str, firsts: str) -> str:
+def _log_mel(at: RuleContext, op: ops.LogMel, x: str, firsts: str) -> str:
     """The transform is a convolution, since few runtimes have ONNX's own STFT."""
     onnx, mel = at.onnx, op.mel
     waves = mel.spectrum(np.eye(mel.window)).T[:, None]
@@ -183,21 +187,21 @@ def _log_mel(at: Site, op: ops.LogMel, x: str, firsts: str) -> str:
     return onnx("Div", centred, op.spread.astype(np.float32))
 
 
-def _after_past(at: Site, x: str, depth: int, reach: int) -> str:
+def _after_past(at: RuleContext, x: str, depth: int, reach: int) -> str:
     """x, after as many steps of a state of this depth as a causal window reaches back."""
     history = at.onnx.concat([at.initial[0], x], 0)
     at.final = [at.steps.latest(history, depth)]
     return at.onnx.part(history, 0, depth - reach)
 
 
-def _from_first(at: Site, x: str, firsts: str, reach: int) -> str:
+def _from_first(at: RuleContext, x: str, firsts: str, reach: int) -> str:
     """Each row from the first window that a stride keeps."""
     stride = at.arguments[1].width
     span = at.onnx("Mul", at.axes[at.result.axis].time, stride)
     return at.steps.stretch(x, firsts, at.onnx("Add", span, reach + 1 - stride))
 
 
-def _taps(at: Site, op: ops.Taps, x: str, *like: str) -> str:
+def _taps(at: RuleContext, op: ops.Taps, x: str, *like: str) -> str:
     onnx, steps = at.onnx, at.steps
     waits = firsts = onnx("Expand", op.wait, steps.batch)
     if op.after:
@@ -206,7 +210,7 @@ def _taps(at: Site, op: ops.Taps, x: str, *like: str) -> str:
         history = onnx.concat([at.initial[0], x], 0)
         at.final = [steps.latest(history, op.history)]
     if at.initial[1:]:
-        count = onnx.cast(onnx("Reshape", at.initial[1], [-1]), np.int64)
+        count = at.counter(1)
         is_first = onnx.cast(onnx("GreaterOrEqual", count, op.stride), np.int64)
         waits = firsts = onnx("Sub", count, onnx("Mul", is_first, op.stride))
     if op.centred:
@@ -223,9 +227,7 @@ def _taps(at: Site, op: ops.Taps, x: str, *like: str) -> str:
     if at.initial[1:]:
         strides = onnx("Mul", onnx("Max", own.lengths, is_first), op.stride)
         passed = onnx("Sub", steps.lengths, strides)
-        at.final.append(
-            onnx("Unsqueeze", onnx.cast(onnx("Sub", waits, passed), np.float32), [0, 2])
-        )
+        at.final.append(at.as_state(onnx("Sub", waits, passed)))
     offsets = np.arange(op.kernel)[:, None] * op.dilation - op.reach + op.after + op.history
     times = onnx("Add", onnx("Unsqueeze", onnx("Mul", own.numbers, op.stride), [1, 2]), firsts)
     times = onnx("Min", onnx("Add", times, offsets), onnx("Sub", onnx("Shape", history, end=1), 1))
@@ -233,48 +235,52 @@ def _taps(at: Site, op: ops.Taps, x: str, *like: str) -> str:
     return onnx("Reshape", taps, [0, 0, at.result.width])
 
 
-def _kept_steps(at: Site, op: ops.KeptSteps, mask: str) -> Kept:
-    """TopK is a stable sort, which moves the other steps to the end."""
+def _kept_steps(at: RuleContext, op: ops.KeptSteps, mask: str) -> Kept:
+    return _kept_first(at, at.onnx("Greater", at.onnx("Squeeze", at.steps.masked(mask), [2]), 0.0))
+
+
+def _kept_first(at: RuleContext, is_kept: str) -> Kept:
+    """Make the axis of the steps that a (time, batch) mask keeps. TopK is a stable sort."""
     onnx, steps = at.onnx, at.steps
-    kept = onnx.cast(onnx("Greater", onnx("Squeeze", steps.masked(mask), [2]), 0.0), np.int64)
+    kept = onnx.cast(is_kept, np.int64)
     lengths = onnx("ReduceSum", kept, [0], keepdims=0)
     at.axes[at.result.axis] = Steps(onnx, steps.batch, steps.time, lengths, steps.carried)
     return Kept(onnx.several(2, "TopK", kept, steps.time, axis=0)[1], onnx("CumSum", kept, 0))
 
 
-def _take_steps(at: Site, op: ops.TakeSteps, x: str, kept: Kept) -> str:
+def _take_steps(at: RuleContext, op: ops.TakeSteps, x: str, kept: Kept) -> str:
     return at.steps.at(x, kept.times)
 
 
-def _hold_steps(at: Site, op: ops.HoldSteps, x: str, kept: Kept, mask: str) -> str:
+def _hold_steps(at: RuleContext, op: ops.HoldSteps, x: str, kept: Kept, mask: str) -> str:
     return at.steps.at(at.onnx("Pad", x, [1, 0, 0, 0, 0, 0]), kept.counts)
 
 
-def _started_recurrence(at: Site, op: ops.StartedRecurrence, x: str, *initial: str) -> str:
+def _started_recurrence(at: RuleContext, op: ops.StartedRecurrence, x: str, *initial: str) -> str:
     at.initial = [at.onnx("Unsqueeze", part, [0]) for part in initial]
     outputs, at.final = _recurrence(at, op, x), []
     return outputs
 
 
-def _final_state(at: Site, op: ops.FinalState, outputs: str) -> str:
+def _final_state(at: RuleContext, op: ops.FinalState, outputs: str) -> str:
     require(op.part < len(finals := at.steps.finals.get(outputs, [])), NO_SUCH_STATE)
     return at.onnx("Squeeze", finals[op.part], [0])
 
 
-def _unflatten(at: Site, op: ops.Unflatten, x: str) -> str:
+def _unflatten(at: RuleContext, op: ops.Unflatten, x: str) -> str:
     onnx, carried = at.onnx, any(steps.carried for steps in at.axes.values())
     at.axes[at.result.axis] = Steps(onnx, at.steps.batch, onnx.constant([op.steps]), None, carried)
     return onnx.swap(onnx("Reshape", x, [0, op.steps, at.result.width]))
 
 
-def _recurrence(at: Site, op: ops.Recurrence, x: str) -> str:
+def _recurrence(at: RuleContext, op: ops.Recurrence, x: str) -> str:
     reverse = op.direction == "reverse"
     outputs, at.final = run_stack(at.steps, at.declared, at.weights, x, at.initial, reverse)
     at.steps.finals[outputs] = at.final
     return outputs
 
 
-def _attention(at: Site, op: ops.Attention, queries: str, keys: str, values: str) -> str:
+def _attention(at: RuleContext, op: ops.Attention, queries: str, keys: str, values: str) -> str:
     onnx, source = at.onnx, at.axes[at.arguments[1].axis]
     keys, values = (onnx.swap(source.masked(each)) for each in (keys, values))
     scores = onnx("MatMul", onnx.swap(queries), onnx("Transpose", keys, perm=[0, 2, 1]))
@@ -282,7 +288,7 @@ def _attention(at: Site, op: ops.Attention, queries: str, keys: str, values: str
     return onnx.swap(onnx("MatMul", shares, values))
 
 
-def _elementwise(at: Site, op: ops.Elementwise, *args: str) -> str:
+def _elementwise(at: RuleContext, op: ops.Elementwise, *args: str) -> str:
     values = {argument(place): arg for place, arg in enumerate(args)}
     for node in ordered([result := op.expression(list(values))]):
         if node not in values:
@@ -290,48 +296,48 @@ def _elementwise(at: Site, op: ops.Elementwise, *args: str) -> str:
     return values[result]
 
 
-def _norm(at: Site, op: ops.Norm, x: str) -> str:
+def _norm(at: RuleContext, op: ops.Norm, x: str) -> str:
     return normalised(at.onnx, op.kind, x)
 
 
-def _softmax(at: Site, op: ops.Softmax, x: str) -> str:
+def _softmax(at: RuleContext, op: ops.Softmax, x: str) -> str:
     return at.onnx("LogSoftmax" if op.log else "Softmax", x)
 
 
-def _dropout(at: Site, op: ops.Dropout, x: str) -> str:
+def _dropout(at: RuleContext, op: ops.Dropout, x: str) -> str:
     return x
 
 
-def _frame(at: Site, op: ops.Frame, x: str) -> str:
+def _frame(at: RuleContext, op: ops.Frame, x: str) -> str:
     if not op.carried:
         return frame_rows(at.onnx, op, at.weights, x)
     outputs, at.final = frame_scan(at.steps, op, at.weights, x, at.initial)
     return outputs
 
 
-def _slice(at: Site, op: ops.Slice, x: str) -> str:
+def _slice(at: RuleContext, op: ops.Slice, x: str) -> str:
     return at.onnx.part(x, -1, op.start, op.stop)
 
 
-def _concat(at: Site, op: ops.Concat, *parts: str) -> str:
+def _concat(at: RuleContext, op: ops.Concat, *parts: str) -> str:
     return at.onnx.concat(parts, -1)
 
 
-def _sum(at: Site, op: ops.Sum, x: str) -> str:
+def _sum(at: RuleContext, op: ops.Sum, x: str) -> str:
     return at.onnx("ReduceSum", x, [-1])
 
 
-def _repeat(at: Site, op: ops.Repeat, x: str) -> str:
+def _repeat(at: RuleContext, op: ops.Repeat, x: str) -> str:
     copies = at.onnx("Expand", at.onnx("Unsqueeze", x, [-1]), [op.times])
     return at.onnx("Reshape", copies, [0] * (1 + at.result.axis.is_time) + [at.result.width])
 
 
-def _pool(at: Site, op: ops.Pool, x: str) -> str:
+def _pool(at: RuleContext, op: ops.Pool, x: str) -> str:
     rule = _pool_window if op.window else _pool_mean if op.kind == "mean" else _pool_max
     return at.onnx("Squeeze", rule(at, op, x), [0])
 
 
-def _pool_mean(at: Site, op: ops.Pool, x: str) -> str:
+def _pool_mean(at: RuleContext, op: ops.Pool, x: str) -> str:
     onnx, (mean, count) = at.onnx, at.initial
     count = onnx("Add", count, at.steps.counts)
     excess = onnx("ReduceSum", at.steps.masked(onnx("Sub", x, mean)), [0])
@@ -339,7 +345,7 @@ def _pool_mean(at: Site, op: ops.Pool, x: str) -> str:
     return at.final[0]
 
 
-def _pool_max(at: Site, op: ops.Pool, x: str) -> str:
+def _pool_max(at: RuleContext, op: ops.Pool, x: str) -> str:
     onnx, lowest = at.onnx, op.cell.states[0].start
     largest = onnx("ReduceMax", at.steps.masked(x, lowest), axes=[0])
     at.final = [so_far := onnx("Max", at.initial[0], largest)]
@@ -348,7 +354,7 @@ def _pool_max(at: Site, op: ops.Pool, x: str) -> str:
     return onnx("Where", onnx("Equal", so_far, lowest), 0.0, so_far)
 
 
-def _pool_window(at: Site, op: ops.Pool, x: str) -> str:
+def _pool_window(at: RuleContext, op: ops.Pool, x: str) -> str:
     assert op.window
     onnx, (past, count) = at.onnx, at.initial
     past = at.steps.latest(onnx.concat([past, x], 0), op.window)
@@ -362,7 +368,7 @@ def _pool_window(at: Site, op: ops.Pool, x: str) -> str:
     return onnx("Where", onnx("Greater", count, 0.0), largest, 0.0)
 
 
-def _last(at: Site, op: ops.Last, x: str) -> str:
+def _last(at: RuleContext, op: ops.Last, x: str) -> str:
     onnx, steps = at.onnx, at.steps
     if (x, op.reversed) in steps.ends:
         return steps.ends[x, op.reversed]
@@ -372,7 +378,7 @@ def _last(at: Site, op: ops.Last, x: str) -> str:
     return onnx("Where", np.arange(at.width) < at.width - op.reversed, steps.last(x), first)
 
 
-def _tail(at: Site, op: ops.Tail, x: str) -> str:
+def _tail(at: RuleContext, op: ops.Tail, x: str) -> str:
     onnx, steps = at.onnx, at.steps
     at.axes[at.result.axis] = Steps(
         onnx, steps.batch, onnx.constant([op.steps]), None, steps.carried
@@ -382,15 +388,15 @@ def _tail(at: Site, op: ops.Tail, x: str) -> str:
     return steps.latest(onnx("Pad", x, [op.steps, 0, 0, 0, 0, 0]), op.steps)
 
 
-def _flatten(at: Site, op: ops.Flatten, x: str) -> str:
+def _flatten(at: RuleContext, op: ops.Flatten, x: str) -> str:
     return at.onnx("Flatten", at.onnx.swap(x))
 
 
-def _flip(at: Site, op: ops.Flip, x: str) -> str:
+def _flip(at: RuleContext, op: ops.Flip, x: str) -> str:
     return at.onnx("ReverseSequence", x, at.steps.lengths)
 
 
-def _broadcast(at: Site, op: ops.Broadcast, x: str, like: object) -> str:
+def _broadcast(at: RuleContext, op: ops.Broadcast, x: str, like: object) -> str:
     if (axis := at.result.axis) not in at.axes:
         return x
     steps = at.axes[axis]

@@ -41,7 +41,7 @@ class Steps:
     def real(self) -> str:
         """(time, batch, 1)"""
         onnx = self.onnx
-        times = onnx("Unsqueeze", self._range(self.time), [1, 2])
+        times = onnx("Unsqueeze", self.numbers, [1, 2])
         return onnx("Less", times, onnx("Unsqueeze", self.lengths, [1]))
 
     @cached_property
@@ -87,7 +87,7 @@ class Steps:
         return self.at(sequence, onnx("Min", times, onnx("Sub", onnx("Shape", sequence, end=1), 1)))
 
     def fewer(self, counted: Callable[[str], str]) -> Steps:
-        """An axis with so many steps for each of these lengths."""
+        """A shorter axis, whose lengths are `counted` from this one's."""
         shown = self.onnx("ReduceMax", counted(self.onnx("Expand", self.shown, self.batch)))
         time = self.onnx("Max", shown, 1)  # some operators refuse a sequence of no steps
         return Steps(self.onnx, self.batch, time, counted(self.lengths), self.carried, shown)

@@ -9,7 +9,7 @@ import numpy as np
 from greycells.errors import InputError
 from greycells.exports.exportable import Exportable
 from greycells.exports.onnx.builder import Builder, Shape
-from greycells.exports.onnx.rules import RULES, Bags, Raw, Site
+from greycells.exports.onnx.rules import RULES, Bags, Raw, RuleContext
 from greycells.exports.onnx.steps import Steps
 from greycells.exports.scaling import OuterScaling
 from greycells.networks.executor import Key
@@ -33,11 +33,13 @@ class Writer:
         self._values = {value: self._input(value) for value in self.graph.inputs}
 
     def value(self, key: Key) -> str:
-        wanted = self.graph.value(key)
-        for value in self.graph.needed([wanted], self._values):
-            self._values[value] = self._applied(value)
+        self._write([wanted := self.graph.value(key)])
         name: str = self._values[wanted]
         return name
+
+    def _write(self, wanted: Sequence[int]) -> None:
+        for value in self.graph.needed(wanted, self._values):
+            self._values[value] = self._applied(value)
 
     def output(self, name: str, key: Key) -> None:
         """Give a value as an output, with zeros in its padding.
@@ -58,8 +60,7 @@ class Writer:
         steps.zero_padded.add(self._values[value])
 
     def network_outputs(self) -> None:
-        for value in self.graph.needed(self.graph.outputs):  # in the order of a call's states
-            self.value(value)
+        self._write(self.graph.outputs)  # in one pass, so the states have the order of a call's
         for place, value in enumerate(self.graph.outputs):
             self.output(f"outputs_{place}" if place else "outputs", value)
 
@@ -113,7 +114,7 @@ class Writer:
                 f"This network cannot be exported: there is no ONNX rule for its "
                 f"{type(vertex.operation).__name__} operation."
             )
-        at = Site(
+        at = RuleContext(
             self.onnx,
             self._weights,
             self.model.executor.weights[value],

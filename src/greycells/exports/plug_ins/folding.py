@@ -78,10 +78,10 @@ def folded_network(executor: Executor) -> Folded:
         )
     if (widest := max(found.width for found in graph.types)) > WIDEST:
         raise InputError(f"A layer is {widest:,} wide, and the limit is {WIDEST:,}.")
-    return _Folder(executor).result()
+    return _Folding(executor).result()
 
 
-class _Folder:
+class _Folding:
     """Each value is an affine map of sources: 0 is the input, and n the result of n layers."""
 
     def __init__(self, executor: Executor) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from greycells.errors import InputError
+from greycells.errors import InputError, spelled
 from greycells.exports.exportable import Exportable
 from greycells.exports.plug_ins.folding import (
     Convolution,
@@ -32,8 +32,14 @@ def rtneural_file(model: Exportable) -> tuple[dict[str, Any], dict[str, Any]]:
     if rate := model.metadata.get("sample_rate"):
         document["metadata"] = {"samplerate": rate}
     words = [f"{layer['type']}({layer['shape'][-1]})" for layer in layers] + ["add input"] * in_skip
-    misfit = f"no: it takes one recurrent layer of up to {AIDA_X_SIZES[-1]} units, then a dense one"
-    return document, {"layers": " -> ".join(words), "AIDA-X": "yes" if for_aida_x else misfit}
+    return document, {"layers": " -> ".join(words), "AIDA-X": "yes" if for_aida_x else _misfit()}
+
+
+def _misfit() -> str:
+    return (
+        f"no: it takes one recurrent layer of up to {AIDA_X_SIZES[-1]} units, and then a dense "
+        f"layer with one output. Train on mono recordings, with {spelled('layers', 1)}."
+    )
 
 
 def _for_aida_x(network: Folded) -> Folded | None:

@@ -29,8 +29,8 @@ def stack_and_head(network: Folded) -> tuple[list[Recurrent], Dense] | None:
 def without_skip(network: Folded, graph: Graph) -> Folded:
     """The same function, in which each layer has one more unit for each input.
 
-    That unit forgets at once, and reads its input so faintly that it is linear. The dense layer
-    then amplifies it again.
+    That unit has no memory, and so small an input weight that it is linear. The dense layer then
+    amplifies it again.
     """
     if not network.skip.any():
         return network
@@ -40,8 +40,8 @@ def without_skip(network: Folded, graph: Graph) -> Folded:
             f"Train without {spelled('network')}."
         )
     (stack, head), count = parts, network.skip.shape[1]
-    faint = SMALL / _magnitudes(graph, count)
-    layers, gain = list[Recurrent](), faint  # from what a layer reads to its candidate
+    small = SMALL / _magnitudes(graph, count)
+    layers, gain = list[Recurrent](), small  # from what a layer reads to its candidate
     for layer in stack:
         keep, candidate, share = _CARRIERS[layer.cell]
         wide = widened(layer, count, count if layers else 0)
@@ -50,7 +50,7 @@ def without_skip(network: Folded, graph: Graph) -> Folded:
         wide.blocks.input_bias[keep * wide.size + units] = CLOSED  # type: ignore[index]
         layers.append(wide)
         gain = np.full(count, 1 / share)
-    head = Dense(np.hstack([head.weight, network.skip * gain / faint]), head.bias)
+    head = Dense(np.hstack([head.weight, network.skip * gain / small]), head.bias)
     return Folded([*layers, head], 0 * network.skip)
 
 

@@ -2,11 +2,11 @@
 
 import { MODEL } from "../runtime/model.js";
 import { loadSync } from "../runtime/stream.js";
-import { encode } from "../runtime/writing.js";
+import { encode } from "../runtime/sampling.js";
 import { byId, element, pause, say } from "./controls.js";
 
-const SAMPLES = MODEL.writing.lines ? 12 : 1;
-const TOKENS_AT_ONCE = MODEL.writing.lines ? 1 : 3;
+const SAMPLES = MODEL.text.lines ? 12 : 1;
+const TOKENS_AT_ONCE = MODEL.text.lines ? 1 : 3;
 
 const writer = loadSync();
 const settings = { length: 800 }; // the stream reads these for each token, so the slider is live

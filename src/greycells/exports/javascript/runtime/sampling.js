@@ -18,19 +18,19 @@ const OPTIONS = {
 
 export function* pieces(stream, prompt, options) {
   checkRequest(prompt, options);
-  const { lines, opening, firstChances } = MODEL.writing;
+  const { lines, opening, firstProbabilities } = MODEL.text;
   const context = encode(prompt);
   if (!lines && !context.length) context.push(opening);
   stream.reset();
-  const chances = Float32Array.from(firstChances ?? { length: MODEL.outputs });
-  for (const id of context) stream.step(id, chances);
+  const probabilities = Float32Array.from(firstProbabilities ?? { length: MODEL.outputs });
+  for (const id of context) stream.step(id, probabilities);
 
   const random = options.seed === undefined ? Math.random : seeded(options.seed);
   const stops = [options.stop ?? []].flat();
-  const decode = MODEL.writing.isBytes ? utf8Decoder() : (id) => MODEL.labels[id];
+  const decode = MODEL.text.isBytes ? utf8Decoder() : (id) => MODEL.labels[id];
   let held = ""; // what may be the start of a stop string
   for (let left = options.length ?? (lines ? LONGEST_LINE : LENGTH); left > 0; left--) {
-    const id = draw(chances, options, random);
+    const id = draw(probabilities, options, random);
     if (lines && id === opening) break;
     held += decode(id);
     const found = stops.map((stop) => held.indexOf(stop)).filter((place) => place >= 0);
@@ -43,7 +43,7 @@ export function* pieces(stream, prompt, options) {
     while (certain < held.length && !stops.some(mayStop)) certain++;
     yield held.slice(0, certain);
     held = held.slice(certain);
-    stream.step(id, chances);
+    stream.step(id, probabilities);
   }
   if (held) yield held;
 }
@@ -63,7 +63,7 @@ function checkRequest(prompt, options) {
 
 /** A text's ids. A character that the model never saw is left out. */
 export function encode(text) {
-  if (MODEL.writing.isBytes) {
+  if (MODEL.text.isBytes) {
     const escaped = encodeURIComponent(text.replace(/\p{Surrogate}/gu, ""));
     const byte = (part) => (part[1] ? Number.parseInt(part.slice(1), 16) : part.charCodeAt(0));
     return (escaped.match(/%..|./g) ?? []).map(byte);
@@ -87,13 +87,15 @@ function utf8Decoder() {
   };
 }
 
-function draw(chances, { temperature = 1, topK = chances.length, topP = 1 }, random) {
-  for (const id of MODEL.writing.banned) chances[id] = 0;
-  const ranked = [...chances.keys()].sort((a, b) => chances[b] - chances[a]).slice(0, topK);
+function draw(probabilities, { temperature = 1, topK = Infinity, topP = 1 }, random) {
+  for (const id of MODEL.text.banned) probabilities[id] = 0;
+  const ranked = [...probabilities.keys()]
+    .sort((a, b) => probabilities[b] - probabilities[a])
+    .slice(0, topK);
   if (temperature === 0) return ranked[0];
   let total = 0;
   const sums = ranked.map((id) => {
-    total += (chances[id] / chances[ranked[0]]) ** (1 / temperature);
+    total += (probabilities[id] / probabilities[ranked[0]]) ** (1 / temperature);
     return total;
   });
   const target = random() * sums.find((sum) => sum >= topP * total);

@@ -2,7 +2,7 @@
 
 import { fromBase64, instantiate } from "./memory.js";
 import { MODEL } from "./model.js";
-import { pieces } from "./writing.js";
+import { pieces } from "./sampling.js";
 
 export const { inputs, outputs, tokens, labels, sampleRate } = MODEL;
 
@@ -98,7 +98,7 @@ class Stream {
 
   /** The continuation, a piece at a time. Its options are read again for each token. */
   pieces(prompt = "", options = {}) {
-    if (MODEL.writing) return pieces(this, prompt, options);
+    if (MODEL.text) return pieces(this, prompt, options);
     throw new TypeError("Only a model of characters or bytes can generate. Use step and process.");
   }
 }
