@@ -8,7 +8,7 @@ import pytest
 
 from greycells import InputError
 from greycells.data.word_features import MOST_STEPS, TextFeatures, WordFeatures
-from greycells.migration.words import text_features
+from greycells.migration.supervised import text_features
 from greycells.readers.splitting import Splitting
 from greycells.storage.structs import from_plain, to_plain
 

@@ -21,7 +21,8 @@ from greycells import (
     tanh,
 )
 from greycells.cells import find_cell
-from greycells.migration.links import Affine, FinalOutput, Lookup, Recurrence, graph_of
+from greycells.graph.serialising import cell_to_json
+from greycells.migration.chain import Affine, FinalOutput, Lookup, Recurrence, graph_of
 
 PHRASES = ["the grey cell", "a little brain", "one must rely", "on which it is"]
 TEXT = "the grey cell, a little brain, one must rely.\non which it is, the grey cell.\n" * 2
@@ -126,7 +127,10 @@ def _translate():
     return Translator(embedding_size=12, **SMALL).fit(sentences(), targets), sentences()[0]
 
 
-GRU, LSTM = Recurrence(find_cell("gru"), 4), Recurrence(find_cell("lstm"), 4, direction="reverse")
+GRU, LSTM = (
+    Recurrence(cell_to_json(find_cell("gru")), 4),
+    Recurrence(cell_to_json(find_cell("lstm")), 4, direction="reverse"),
+)
 CASES = {
     "language": _language,
     "classify": _classify,

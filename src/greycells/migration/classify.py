@@ -6,9 +6,13 @@ import numpy as np
 from msgspec import Meta
 
 from greycells.graph.node import Node
-from greycells.migration.example_layout import upgraded_layout
-from greycells.migration.supervised import Ensemble, calibrated_amount, with_temperature
-from greycells.migration.words import text_features
+from greycells.migration.supervised import (
+    Ensemble,
+    calibrated_amount,
+    text_features,
+    upgraded_layout,
+    with_temperature,
+)
 from greycells.networks.language import NetworkParameters, softmax
 from greycells.storage.model_file import ModelFile
 from greycells.storage.structs import from_plain

@@ -12,7 +12,6 @@ from msgspec import Meta
 from greycells.graph.node import Node
 from greycells.graph.operations import maximum, minimum
 from greycells.graph.serialising import cell_from_json
-from greycells.migration.series_layout import upgraded_layout
 from greycells.migration.tensors import rename_tensors
 from greycells.networks import operations as ops
 from greycells.networks.builder import applied
@@ -22,6 +21,8 @@ from greycells.networks.tracing import trace
 from greycells.storage.model_file import ModelFile
 from greycells.storage.structs import from_plain, to_plain
 
+_DAY = 86_400_000_000
+_WEEKDAYS = [0, 1, 4, 5, 6]  # in a week from Thursday
 _Length: Any = Annotated[int, Meta(ge=1, le=10_000)]
 _Members: Any = Annotated[int, Meta(ge=1, le=10)]
 _NORMAL = [NormalDist().inv_cdf(level) for level in np.linspace(0.01, 0.99, 99)]
@@ -31,7 +32,7 @@ def upgrade(file: ModelFile) -> None:
     """Change the file in place."""
     old = file.description["schema"]
     design = {
-        "layout": upgraded_layout(old["layout"]),
+        "layout": _upgraded_layout(old["layout"]),
         "framing": old["framing"] | {"skip": True},
         "rules": dict.fromkeys(("allow_negative", "extrapolate", "carry_known", "omit_mean"), True),
         **{key: old[key] for key in ("seasons", "rows", "structures")},
@@ -49,6 +50,21 @@ def upgrade(file: ModelFile) -> None:
     for key in [key for key in file.tensors if key.rpartition("/")[2] == "calibration"]:
         vector = file.tensors.pop(key)
         file.tensors.update({f"{key}.trust": vector[:1], f"{key}.departures": vector[1:]})
+
+
+def _upgraded_layout(layout: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 preferred decimal points, summed incomplete periods and kept seasons in UTC."""
+    calendar = dict(layout["calendar"])
+    if calendar["unit"] == "weekday":
+        calendar |= {"unit": "microsecond", "stride": _DAY, "slots": _WEEKDAYS}
+        calendar |= {"offset": calendar["time"], "time": 0}
+    columns = [*layout["targets"], *layout["inputs"], *layout["known"]]
+    return layout | {
+        "series": [] if layout["series"] is None else [layout["series"]],
+        "decimal_marks": dict.fromkeys(columns, "plain"),
+        "whole_periods": False,
+        "calendar": calendar | {"zone": "+00:00" if calendar["utc"] else None},
+    }
 
 
 def _graph(description: dict[str, Any], members: int) -> Graph:

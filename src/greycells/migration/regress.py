@@ -1,9 +1,7 @@
 """A regressor, from version 1."""
 
 from greycells.graph.node import Node
-from greycells.migration.example_layout import upgraded_layout
-from greycells.migration.supervised import Ensemble, scaling
-from greycells.migration.words import text_features
+from greycells.migration.supervised import Ensemble, scaling, text_features, upgraded_layout
 from greycells.networks import operations as ops
 from greycells.networks.builder import applied
 from greycells.networks.language import NetworkParameters

@@ -1,4 +1,4 @@
-"""The networks of version 1's classifier, regressor and tagger, which its files did not hold."""
+"""What version 1's classifier, regressor and tagger share: their networks, words and layout."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -16,7 +16,7 @@ from greycells.networks.builder import applied
 from greycells.networks.language import NetworkParameters, concat, pool
 from greycells.networks.tracing import trace
 from greycells.storage.model_file import ModelFile
-from greycells.storage.structs import to_plain
+from greycells.storage.structs import from_plain, to_plain
 
 Layers = Callable[[NetworkParameters, Node], Node]
 
@@ -89,3 +89,23 @@ def with_temperature(p: NetworkParameters, logits: Node) -> Node:
 def calibrated_amount(p: NetworkParameters, name: str, direction: np.ndarray) -> Node:
     amount = p.layer(ops.Vector(f"calibration.{name}", 1))
     return amount * applied(ops.Constant(direction.astype(np.float32)))
+
+
+def word_features(words: dict[str, Any]) -> dict[str, Any]:
+    """A tagger's. The hashes were a list in the header."""
+    return words | {"known": np.unique(np.array(from_plain(words["known"], list[int]), np.uint32))}
+
+
+def text_features(words: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 cut words at combining marks, and read only the two ends of a long text."""
+    return word_features(words) | {"splitting": {"unicode_words": False, "most_words": 2_000}}
+
+
+def upgraded_layout(old: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Version 1 took the point of an ambiguous 1.234 as decimal, so its models still do."""
+    if not old:
+        return None
+    kept = {key: old[key] for key in ("format", "header", "text", "label", "coarse") if key in old}
+    if kept.get("format") == "json lines":
+        kept["format"] = "table"
+    return kept | {"decimal_marks": {old.get("label") or "label": "plain"}}

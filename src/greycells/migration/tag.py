@@ -3,8 +3,12 @@
 import numpy as np
 
 from greycells.graph.node import Node
-from greycells.migration.supervised import Ensemble, calibrated_amount, with_temperature
-from greycells.migration.words import word_features
+from greycells.migration.supervised import (
+    Ensemble,
+    calibrated_amount,
+    with_temperature,
+    word_features,
+)
 from greycells.networks import operations as ops
 from greycells.networks.builder import applied
 from greycells.networks.language import NetworkParameters

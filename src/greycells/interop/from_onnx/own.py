@@ -15,8 +15,7 @@ from greycells.exports.onnx_layout import NATIVE, from_operands
 from greycells.exports.variants import stock_name
 from greycells.interop.from_onnx.file import OnnxFile
 from greycells.interop.layers import Built
-from greycells.migration.chain import links_of
-from greycells.migration.links import graph_of
+from greycells.migration.chain import graph_of, links_of
 from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph
 from greycells.networks.operations import Recurrence

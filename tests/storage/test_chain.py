@@ -7,7 +7,9 @@ import pytest
 
 from greycells import InputError, Network, Recurrent, load
 from greycells.cells import CELLS
-from greycells.migration.links import (
+from greycells.graph.serialising import cell_to_json
+from greycells.migration.chain import (
+    Activation,
     AddInput,
     Affine,
     FinalOutput,
@@ -17,10 +19,11 @@ from greycells.migration.links import (
     Recurrence,
     Softmax,
     graph_of,
+    links_of,
 )
-from greycells.networks.activations import Activation
+from greycells.storage.structs import to_plain
 
-GRU, LSTM = CELLS["gru"], CELLS["lstm"]
+GRU, LSTM = cell_to_json(CELLS["gru"]), cell_to_json(CELLS["lstm"])
 CHAINS = {
     "pedal": [Recurrence(LSTM, 5), Affine(2), Activation("elu", (0.7,)), AddInput()],
     "tagger": [Lookup(7, 3), Recurrence(GRU, 4, 2, "both"), Affine(3), Softmax(log=True)],
@@ -31,7 +34,10 @@ LENGTHS = [4, 0, 2]
 
 
 def random_chain(links, **options):
-    rng, chain = np.random.default_rng(0), Network(graph_of(links, 3), seed=0, **options)
+    rng, chain = (
+        np.random.default_rng(0),
+        Network(graph_of(links_of(to_plain(links)), 3), seed=0, **options),
+    )
     return chain, rng.integers(7, size=(3, 4)) if chain.tokens else rng.normal(size=(3, 4, 3))
 
 
@@ -100,16 +106,17 @@ def test_wrong_input_is_refused(name, x, message):
 
 
 @pytest.mark.parametrize(
-    "links",
+    ("links", "message"),
     [
-        [Affine(2)],
-        [Recurrence(GRU, 2), LastStep(), Recurrence(GRU, 2)],
-        [Recurrence(GRU, 2), Affine(2), FinalOutput()],
-        [Recurrence(GRU, 4), AddInput()],
+        ([], "length >= 1"),
+        ([Recurrence(GRU, 2, layers=2**60)], "<= 256"),
+        ([Recurrence(GRU, 2), LastStep(), Recurrence(GRU, 2)], "needs a value for each step"),
+        ([Recurrence(GRU, 2), Affine(2), FinalOutput()], "must follow a recurrent layer"),
+        ([Recurrence(GRU, 4), AddInput()], "not a part of this value's 3 features"),
     ],
 )
-def test_impossible_chains_are_refused(links):
-    with pytest.raises(InputError, match=r"cannot|no recurrent"):
+def test_impossible_chains_are_refused(links, message):
+    with pytest.raises(InputError, match=message):
         random_chain(links)
 
 
