@@ -1,4 +1,4 @@
-"""A forked child has one thread, so a lock that any other thread held would never be released."""
+"""Locking that survives a fork, after which a lock that another thread held is never released."""
 
 import functools
 import os

@@ -25,7 +25,7 @@ from greycells import (
     softmax,
 )
 from greycells.data.ragged import Ragged
-from greycells.models.scores import label_error_rates
+from greycells.models.validation import label_error_rates
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(24, 9, 2))
@@ -135,6 +135,15 @@ def test_one_function_may_take_all_the_outputs():
 def test_a_network_that_ends_in_probabilities_is_trained_on_its_logits(last, loss, y):
     ending = built(lambda p, x: last(stepwise(p, x))).fit(X, y, loss, steps=3)
     assert same_weights(ending, built(stepwise).fit(X, y, loss, steps=3))
+
+
+def test_a_loss_may_pool_where_the_network_does_too():
+    def centred(p, x):
+        return stepwise(p, x - pool(x, "mean"))
+
+    outputs, record = fitted(centred, STEPS, lambda o, y: pool(abs(o - y), "max"))
+    worst = np.where(REAL[..., None], abs(outputs - STEPS), 0).max(axis=1)
+    assert record.valid_loss == pytest.approx(worst.mean(), rel=1e-5)
 
 
 def test_huge_logits_give_a_finite_loss():

@@ -1,4 +1,4 @@
-"""The first values of a weight, as users give them: a number, a range, an array or a function."""
+"""A weight's initial values, as users give them: a number, a range, an array or a function."""
 
 import math
 from dataclasses import dataclass
@@ -83,7 +83,7 @@ def array_shape(init: Any, shape: tuple[Any, ...]) -> tuple[int | None, ...]:
 def affine_inits(
     name: str, size: int | None, init: InitLike | None, bias: InitLike | None
 ) -> tuple[int | None, float | None, dict[str, Init]]:
-    """A linear's size, which an array may give; its bias's first value; and the other inits."""
+    """A linear's size, which an array may give; its bias's initial value; and the other inits."""
     inits = {}
     if init is not None:
         inits[f"{name}.weight"], size = as_init(init), array_shape(init, (size, ...))[0]

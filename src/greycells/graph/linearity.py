@@ -1,4 +1,4 @@
-"""Find the programs whose steps can all be taken at once.
+"""Find linear recurrences, whose steps can all be taken at once.
 
 If a state's new value is `scale * old + shift`, unit by unit, then any run of steps is such a map
 too. Joining them is associative, which is what a parallel scan needs (Blelloch, 1990).
@@ -22,7 +22,7 @@ class Recurrence(NamedTuple):
 
 
 def linear_recurrences(program: Program) -> list[Recurrence] | None:
-    """One for each state, in an order in which they can be solved; None if there is no such."""
+    """One for each state, in an order in which they can be solved; None if there is none."""
     for node in program.nodes:
         if node.op == "sum" or (node.op == "product" and not all(map(is_input, node.args))):
             return None

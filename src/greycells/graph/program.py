@@ -137,7 +137,7 @@ def is_cheap(node: Node) -> bool:
 
 
 def worth_storing(needed: Iterable[Node], stored: Iterable[Node]) -> list[Node]:
-    """Which nodes to keep, beside those `stored`, so that those `needed` later come cheaply."""
+    """The nodes to store, beside those `stored`, so that those `needed` are cheap to recompute."""
     needed, stored = dict.fromkeys(needed), set(stored)
     nodes = ordered(needed)
     widths = width_classes(nodes)

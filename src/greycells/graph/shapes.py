@@ -157,7 +157,7 @@ class Shapes:
         def claim(key: tuple[Node, int], new: tuple[_Claim, int]) -> None:
             claims[key] = max(new, claims.get(key, new))
 
-        def hand_back(source: tuple[Node, int], key: tuple[Node, int]) -> None:
+        def propagate(source: tuple[Node, int], key: tuple[Node, int]) -> None:
             if (size := self.of(source[0])[source[1]]) > 1:
                 claim(key, (_Claim.MEETS_OTHERS, size))
             if source in claims:
@@ -166,13 +166,13 @@ class Shapes:
         for _ in range(2):  # the second time, with what the states' own uses claim
             for old, state in zip(self.cell.old_states, self.cell.states, strict=True):
                 for axis in range(len(self._of[old])):
-                    hand_back((old, axis), (state.new, axis))
+                    propagate((old, axis), (state.new, axis))
             for node in reversed(self.cell.nodes):
                 for arg, shape in zip(node.args, self._arguments(node), strict=True):
                     if node.op in ELEMENTWISE and len(shape) < len(self._of[node]):
                         claim((arg, 0), (_Claim.SCALES_MATRIX, 1))
                 for source, key in self._equal_axes(node):
-                    hand_back(source, key)
+                    propagate(source, key)
         return claims
 
     def _equal_axes(self, node: Node) -> Iterator[tuple[tuple[Node, int], tuple[Node, int]]]:

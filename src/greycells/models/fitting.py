@@ -12,9 +12,10 @@ from greycells.backends.protocol import Array
 from greycells.checks import one_of, whole_number
 from greycells.errors import InputError
 from greycells.models.arrays import Arrays, read_arrays
-from greycells.models.learner import Learner, Validator
+from greycells.models.learner import Learner
 from greycells.models.losses import LossLike, find_losses, with_losses
 from greycells.models.truncation import Windows, chosen_window, without_ends
+from greycells.models.validation import Validator
 from greycells.networks import operations as ops
 from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph

@@ -81,7 +81,7 @@ class Network:
 
     @staticmethod
     def around(executor: Executor, threads: int | None = None) -> Network:
-        """The network that a task has trained, with the very same weights."""
+        """The network that a task has trained, which shares the task's weights."""
         network = object.__new__(Network)
         network._adopt(executor, threads, None)
         return network
@@ -283,7 +283,7 @@ class Network:
         return dict(to_plain(self.record_)) if self.record_ else None
 
     def stream(self, **options: Any) -> Stream:
-        """Today's weights, to be run a sample or a block at a time. `Stream` has the options.
+        """A copy that runs a sample or a block at a time. `Stream` has the options.
 
         A pooled output is that of the steps so far. Behind a stride, the latest is repeated.
         """

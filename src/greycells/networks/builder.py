@@ -29,7 +29,7 @@ class Builder:
         self._values: dict[Node, int] = {}
         self._derived: dict[object, int] = {}  # vertices that no node stands for
         self._inputs: dict[Node, ops.Input | None] = {}
-        self._pools = 0
+        self._pools = len(self._vertices)  # a number for the next pool's name, that no other has
 
     def size(self, given: int | None) -> int:
         if given is None and self._hidden_size is None:
@@ -68,7 +68,7 @@ class Builder:
     def value(self, node: Node) -> int:
         """The node's vertex. A vector that has met nothing has the hidden size."""
         if self.type(node).width == OPEN:
-            self._settle(node, self.size(None))
+            self._fix_width(node, self.size(None))
         if node not in self._values:
             self._values[node] = self._fused(node)
         return self._values[node]
@@ -99,17 +99,17 @@ class Builder:
 
     def _add(self, node: Node) -> None:
         if node.op == "matmul":  # so that a learned vector takes the other's width
-            self._meeting(node.args)
+            self._common_type(node.args)
         if node.op in ("constant", "vector"):
             self._types[node] = Type(OPEN, SHARED)
         elif node.op in ELEMENTWISE:
-            self._types[node] = self._meeting(node.args)
+            self._types[node] = self._common_type(node.args)
         else:
             self._values[node] = value = self._layer(node, list(map(self.value, node.args)))
             self._types[node] = self._value_types[value]
 
-    def _meeting(self, args: Sequence[Node]) -> Type:
-        """Where values meet elementwise. One of width 1 combines with any."""
+    def _common_type(self, args: Sequence[Node]) -> Type:
+        """Of values that are combined elementwise. One of width 1 is broadcast to any other."""
         types = [self._types[arg] for arg in args]
         require_kind("Arithmetic", "numbers", *types)
         widths = sorted({found.width for found in types})
@@ -119,10 +119,10 @@ class Builder:
                 "sizes equal, or pass one value through p.linear."
             )
         for arg in args if widths[-1] != OPEN else ():
-            self._settle(arg, widths[-1])
+            self._fix_width(arg, widths[-1])
         return Type(widths[-1], common_axis(*types))
 
-    def _settle(self, root: Node, width: int) -> None:
+    def _fix_width(self, root: Node, width: int) -> None:
         """Give a width to the vectors beneath a node that has none."""
         for node in ordered([root], stop=lambda node: self._types[node].width != OPEN):
             if self._types[node].width != OPEN:
@@ -140,7 +140,7 @@ class Builder:
         found, values = self._types[root], [self._values[leaf] for leaf in leaves]
         values = [self._widened(value, max(found.width, 1)) for value in values]
         like = next(value for value in values if self._value_types[value].axis == found.axis)
-        values = [v if self._axis(v) == SHARED else self._spread(v, like) for v in values]
+        values = [v if self._axis(v) == SHARED else self._broadcast(v, like) for v in values]
         return self._emit(ops.Elementwise.of(root, leaves), *values)
 
     def _layer(self, node: Node, args: list[int]) -> int:
@@ -188,7 +188,7 @@ class Builder:
             case ops.Concat():
                 axis = common_axis(*(self._value_types[arg] for arg in args))
                 like = next(arg for arg in args if self._axis(arg) == axis)
-                return self._once(operation, *(self._spread(arg, like) for arg in args))
+                return self._once(operation, *(self._broadcast(arg, like) for arg in args))
             case ops.Convolution(stride=stride) if stride > 1:
                 key = stride, self._axis(args[0])
                 if key not in self._derived:
@@ -212,7 +212,7 @@ class Builder:
     def _widened(self, value: int, width: int) -> int:
         return value if self._width(value) == width else self._once(ops.Repeat(width), value)
 
-    def _spread(self, value: int, like: int) -> int:
+    def _broadcast(self, value: int, like: int) -> int:
         if self._axis(value) == self._axis(like):
             return value
         return self._once(ops.Broadcast(self._axis(value) == SHARED), value, like)

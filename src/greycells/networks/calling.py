@@ -19,7 +19,7 @@ from greycells.networks.types import Axis, State, Type
 class Batch:
     """One call's inputs, checked. With several, `x` is a tuple; so is `lengths` with several axes.
 
-    With `private`, nothing that the caller can change is kept.
+    With `private`, arrays are copied, so that the caller may change its own afterwards.
     """
 
     def __init__(

@@ -27,7 +27,7 @@ class CapturedCalls:
         self._most_rows = is_suited * MOST_VALUES // sum(found.width for found in graph.types)
 
     def __call__(self, x: Any, state: Any) -> tuple[list[Array], tuple[Array, ...]] | None:
-        """The outputs and the final state; None if the call must take the usual way."""
+        """The outputs and the final state; None if this call is not replayed."""
         given = (x, *state) if type(state) is tuple else (x,) if state is None else ()
         shapes = tuple([a.shape for a in given if type(a) is np.ndarray and a.dtype.kind == "f"])
         if len(shapes) != len(given) or not shapes or x.ndim != 3:
@@ -35,6 +35,7 @@ class CapturedCalls:
         if not 0 < x.shape[0] * x.shape[1] <= self._most_rows:
             return None
         # Taken out while it runs, so that no two threads share its arrays.
+        # True stands for shapes that have come once, and are captured if they come again.
         calls: dict[object, _Call | bool] = self.executor.parameters.derived(self, dict)
         call = calls.pop(shapes, False)
         if call is True:

@@ -1,4 +1,4 @@
-"""Look back along sequences, and past their starts into what an earlier call left."""
+"""Gather earlier steps of sequences, from this call's input or from the state of the last."""
 
 from collections.abc import Callable
 

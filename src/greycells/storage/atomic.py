@@ -1,4 +1,4 @@
-"""Outputs that are checked before the work starts, and replaced only by a complete successor."""
+"""Check an output's path before the work starts, and write the file atomically."""
 
 import hashlib
 import os
@@ -48,33 +48,33 @@ def write_atomically(path: str | Path, data: bytes) -> None:
 def replacing(path: str | Path) -> Iterator[BinaryIO]:
     """A file to write bit by bit, which takes the place of `path` if the block ends well."""
     destination = _destination(path)
-    draft = destination.with_name(f"{_draft_prefix(destination)}{secrets.token_hex(8)}.tmp")
+    temporary = destination.with_name(f"{_temporary_prefix(destination)}{secrets.token_hex(8)}.tmp")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             with suppress(OSError):  # a private file stays private
-                shutil.copymode(destination, draft)
+                shutil.copymode(destination, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(destination)
+        temporary.replace(destination)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. Put that right, or choose another place."
         ) from None
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 def remove_drafts(path: str | Path) -> None:
-    """Delete what killed writers of this path left. The caller must be its only writer."""
+    """Delete the temporary files that killed writers left. The caller must be its only writer."""
     destination = _destination(path)
-    for draft in destination.parent.glob(f"{_draft_prefix(destination)}*.tmp"):
+    for temporary in destination.parent.glob(f"{_temporary_prefix(destination)}*.tmp"):
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
-def _draft_prefix(destination: Path) -> str:
+def _temporary_prefix(destination: Path) -> str:
     return f".greycells-{hashlib.sha256(os.fsencode(destination.name)).hexdigest()[:16]}-"
 
 

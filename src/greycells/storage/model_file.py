@@ -99,7 +99,7 @@ def _checksum(kind: str, plain: dict[str, Any], tensors: Mapping[str, np.ndarray
 def _safetensors(tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> list[Any]:
     """A file's parts, with no tensor copied.
 
-    The library would hold the whole file in memory twice, or leave drafts of its own after a kill.
+    The library would hold the whole file in memory twice, or leave temporary files after a kill.
     """
     names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))  # keeps all aligned
     index: dict[str, Any] = {"__metadata__": metadata}

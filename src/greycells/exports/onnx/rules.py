@@ -17,7 +17,7 @@ from greycells.graph.node import ordered
 from greycells.networks import operations as ops
 from greycells.networks.operations.bags import TINY
 from greycells.networks.operations.elementwise import argument
-from greycells.networks.operations.inputs import WILDEST
+from greycells.networks.operations.inputs import INPUT_CLIP
 from greycells.networks.operations.log_mel import FLOOR
 from greycells.networks.operations.states import NO_SUCH_STATE
 from greycells.networks.types import SEQUENCE, Axis, Type
@@ -80,7 +80,7 @@ def _standardize(at: RuleContext, op: ops.Standardize, raw: Raw) -> str:
     onnx, (x, outer) = at.onnx, raw
     centred = onnx("Sub", x, outer.apply(op.centre))
     standard = onnx("Div", centred, (op.spread / outer.spread).astype(np.float32))
-    return onnx("Where", onnx("IsNaN", x), 0.0, onnx("Clip", standard, -WILDEST, WILDEST))
+    return onnx("Where", onnx("IsNaN", x), 0.0, onnx("Clip", standard, -INPUT_CLIP, INPUT_CLIP))
 
 
 def _rescale(at: RuleContext, op: ops.Rescale, x: str) -> str:

@@ -17,7 +17,7 @@ from greycells.networks.activations import Activation
 from greycells.networks.executor import Executor
 from greycells.networks.operations.elementwise import argument
 from greycells.networks.outline import described
-from greycells.networks.streaming.builder import Pending
+from greycells.networks.streaming.builder import AffineMap
 from greycells.networks.streaming.rules import folded
 
 WIDEST = 2_048  # features; each value becomes a square matrix
@@ -89,7 +89,7 @@ class _Folding:
         self.weights = executor.parameters.named(np.asarray(executor.parameters.values, float))
 
     def result(self) -> Folded:
-        values: dict[int, Pending] = {}
+        values: dict[int, AffineMap] = {}
         for value in self.graph.needed(self.graph.outputs):
             args = [values[arg] for arg in self.graph.vertices[value].args]
             values[value] = self._applied(value, *args)
@@ -101,21 +101,21 @@ class _Folding:
         self._compute(output, always=not self.layers)
         return Folded(self.layers, skip.T)
 
-    def _applied(self, value: int, *args: Pending) -> Pending:
+    def _applied(self, value: int, *args: AffineMap) -> AffineMap:
         width, operation = self.graph.types[value].width, self.graph.vertices[value].operation
         match operation:
             case ops.Input():
                 return self._latest(width)
             case ops.Vector(name=name):
-                return Pending({}, self.weights[name])
+                return AffineMap({}, self.weights[name])
             case ops.Constant(values=values):
-                return Pending({}, values.astype(float))
+                return AffineMap({}, values.astype(float))
             case ops.Dropout() | ops.Last() | ops.Broadcast():
                 return args[0]
             case ops.Standardize(centre=centre, spread=spread):
-                return (args[0] + Pending({}, -centre)).times(1 / spread)
+                return (args[0] + AffineMap({}, -centre)).times(1 / spread)
             case ops.Rescale(centre=centre, spread=spread):
-                return args[0].times(spread) + Pending({}, centre)
+                return args[0].times(spread) + AffineMap({}, centre)
             case ops.Slice(start=start, stop=stop):
                 return _mapped(args[0], lambda rows: rows[..., start:stop])
             case ops.Repeat(times=times):
@@ -123,7 +123,7 @@ class _Folding:
             case ops.Linear(name=name):
                 weight = np.asarray(self.declared[value].arrays[0], float)
                 bias = self.weights.get(f"{name}.bias", np.zeros(width))
-                return _mapped(args[0], lambda rows: rows @ weight.T) + Pending({}, bias)
+                return _mapped(args[0], lambda rows: rows @ weight.T) + AffineMap({}, bias)
             case ops.Elementwise() if affine := folded(operation, args):
                 return affine
             case ops.Elementwise() if len(args) == 1 and (known := _activation(operation)):
@@ -143,7 +143,7 @@ class _Folding:
             f"{spelled('cell', 'lstm')} and without {spelled('network')}."
         )
 
-    def _recurrent(self, operation: ops.Recurrence, x: Pending) -> Pending:
+    def _recurrent(self, operation: ops.Recurrence, x: AffineMap) -> AffineMap:
         learns_start = operation.cell.states == LEARNED_START.cell().states
         cell = "lstm" if learns_start else stock_name(operation.cell)
         if cell not in ("gru", "lstm"):
@@ -166,7 +166,7 @@ class _Folding:
             x = self._added(Recurrent(cell, blocks, np.array(start)), operation.size)
         return x
 
-    def _read(self, x: Pending) -> Dense:
+    def _read(self, x: AffineMap) -> Dense:
         if list(x.matrices) != [len(self.layers)]:
             raise InputError(
                 "The format holds layers in a row, and this network has a branch. "
@@ -174,23 +174,23 @@ class _Folding:
             )
         return Dense(x.matrices[len(self.layers)].T, x.bias)
 
-    def _compute(self, x: Pending, always: bool = False) -> int:
+    def _compute(self, x: AffineMap, always: bool = False) -> int:
         """Make the value the latest layer's result. Gives its width."""
         dense = self._read(x)
         if always or dense.bias.any() or not np.array_equal(dense.weight, np.eye(len(dense.bias))):
             self.layers.append(dense)
         return len(dense.bias)
 
-    def _added(self, layer: Layer, width: int) -> Pending:
+    def _added(self, layer: Layer, width: int) -> AffineMap:
         self.layers.append(layer)
         return self._latest(width)
 
-    def _latest(self, width: int) -> Pending:
-        return Pending({len(self.layers): np.eye(width)}, np.zeros(width))
+    def _latest(self, width: int) -> AffineMap:
+        return AffineMap({len(self.layers): np.eye(width)}, np.zeros(width))
 
 
-def _mapped(x: Pending, linear: Callable[[Array], Any]) -> Pending:
-    return Pending({source: linear(m) for source, m in x.matrices.items()}, linear(x.bias))
+def _mapped(x: AffineMap, linear: Callable[[Array], Any]) -> AffineMap:
+    return AffineMap({source: linear(m) for source, m in x.matrices.items()}, linear(x.bias))
 
 
 def _activation(operation: ops.Elementwise) -> str | None:

@@ -1,4 +1,4 @@
-"""The operations that a graph is made of. Each is defined once, in a file with its relatives."""
+"""The operations that a graph is made of. Each is defined once, beside those like it."""
 
 from greycells.networks.operations.attention import Attention
 from greycells.networks.operations.bags import BagSlice, TfIdf

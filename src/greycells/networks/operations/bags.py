@@ -1,4 +1,4 @@
-"""From weighted ids to other weighted ids, before an embedding reads them."""
+"""Operations on bags of features, which are weighted ids, before an embedding reads them."""
 
 from typing import Any, ClassVar
 

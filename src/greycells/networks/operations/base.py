@@ -1,4 +1,4 @@
-"""What every operation says of itself."""
+"""The interface that every operation implements."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self
@@ -48,7 +48,7 @@ class Operation(Struct, frozen=True, eq=False, dict=True, tag_field="op", tag=Tr
 
 
 class Initialised(Operation, frozen=True, kw_only=True):
-    """One whose first values may be arrays or functions. Of those, a file has only the names."""
+    """Its weights may start from arrays or functions, of which a file holds only the names."""
 
     inits: tuple[Name, ...] = ()
     trainable: bool = True

@@ -144,9 +144,8 @@ class Elementwise(Operation, frozen=True):
         def backward(gradient: Array) -> None:
             rule = backward_rule(self.terms, tuple(x.needs_gradient for x in args))
             found = _applied(backend, rule.formula, [gradient, result, *values])
-            shares = dict.fromkeys(rule.unchanged, gradient) | dict(
-                zip(rule.computed, found, strict=True)
-            )
+            shares = dict.fromkeys(rule.unchanged, gradient)
+            shares.update(zip(rule.computed, found, strict=True))
             for place, share in shares.items():
                 if is_shared[place]:
                     backend.add_rows(tape.gradient_of(args[place]), share)

@@ -32,7 +32,7 @@ class _Lowering:
         self.constants, self.constant_count = dict[bytes, int](), 0
         self.matrices: list[Array] = []
         self.matrix_numbers: dict[object, int] = {}
-        self.free: list[tuple[int, int]] = []  # the size and start of each stretch given back
+        self.free: list[tuple[int, int]] = []  # the size and start of each block that was freed
         self.temporaries: list[tuple[int, int]] = []
         self.floats = 0
         self.places = np.full(frame.starts[-1], -1)  # of each address in the stage's memory
@@ -47,11 +47,12 @@ class _Lowering:
         last_reader[frame.results] = len(frame.instructions)
         spent: dict[int, list[tuple[int, int]]] = {}
         for number, (start, each) in enumerate(zip(frame.starts, frame.instructions, strict=False)):
-            stretch = self._place(start, each.size)
-            spent.setdefault(last_reader[start : start + each.size].max(), []).append(stretch)
-            self._map(each, stretch[1]) if isinstance(each, Map) else self._product(
-                each, stretch[1]
-            )
+            block = self._place(start, each.size)
+            spent.setdefault(last_reader[start : start + each.size].max(), []).append(block)
+            if isinstance(each, Map):
+                self._map(each, block[1])
+            else:
+                self._product(each, block[1])
             self.free += self.temporaries + spent.pop(number, [])
             self.temporaries = []
         outputs, states = np.split(frame.results, [frame.output_size])
@@ -73,19 +74,19 @@ class _Lowering:
         )
 
     def _reserve(self, count: int) -> tuple[int, int]:
-        """Memory that has just been given back is still in the cache."""
+        """A block's size and start. One that has just been freed is still in the cache."""
         size = -(-count // LINE) * LINE + LINE
-        for stretch in self.free[:-64:-1]:
-            if size <= stretch[0] <= 2 * size:
-                self.free.remove(stretch)
-                return stretch
+        for block in self.free[:-64:-1]:
+            if size <= block[0] <= 2 * size:
+                self.free.remove(block)
+                return block
         self.floats += size
         return size, self.floats - size
 
     def _place(self, address: int, count: int) -> tuple[int, int]:
-        stretch = self._reserve(count)
-        self.places[address : address + count] = stretch[1] + np.arange(count)
-        return stretch
+        block = self._reserve(count)
+        self.places[address : address + count] = block[1] + np.arange(count)
+        return block
 
     def _temporary(self, count: int) -> int:
         self.temporaries.append(self._reserve(count))

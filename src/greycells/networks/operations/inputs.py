@@ -10,7 +10,7 @@ from greycells.networks.tape import Tape, Tensor
 from greycells.networks.types import SHARED, Axis, Type, require_kind
 from greycells.storage.structs import Size, require, require_array
 
-WILDEST = 1e4  # standard deviations, to which inputs are clipped; float32 can square that
+INPUT_CLIP = 1e4  # standard deviations, to which inputs are clipped; float32 can square that
 
 
 class Input(Operation, frozen=True):
@@ -54,10 +54,10 @@ class Standardize(_Scaling, frozen=True):
 
         def backward(gradient: Array) -> None:
             tape.send(
-                x, np.where(np.abs(standard) < WILDEST, np.asarray(gradient) / self.spread, 0)
+                x, np.where(np.abs(standard) < INPUT_CLIP, np.asarray(gradient) / self.spread, 0)
             )
 
-        value = np.where(np.isnan(standard), 0, standard.clip(-WILDEST, WILDEST))
+        value = np.where(np.isnan(standard), 0, standard.clip(-INPUT_CLIP, INPUT_CLIP))
         return tape.record(value.astype(tape.backend.dtype), x.steps, backward)
 
 

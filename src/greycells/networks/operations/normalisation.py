@@ -1,4 +1,4 @@
-"""Scale each row by something that all of its features decide."""
+"""Normalise each row's features: layer norm, RMS norm and softmax."""
 
 from typing import Literal
 
@@ -26,7 +26,7 @@ _NORMS = {
 
 
 class Norm(Operation, frozen=True):
-    """A cell that forgets, so each row is a sequence of one step."""
+    """It runs as a cell that ignores its state, so any row can be a sequence of one step."""
 
     kind: Literal["layer_norm", "rms_norm"]
 
@@ -63,7 +63,7 @@ class Softmax(Operation, frozen=True):
 
 
 @formula
-def _exponential(shares: Node, logarithms: Node) -> Node:
+def _exponential(probabilities: Node, logarithms: Node) -> Node:
     return exp(logarithms)
 
 
@@ -73,19 +73,19 @@ def softmax(tape: Tape, x: Tensor, log: bool = False) -> Tensor:
     backend.softmax(result, log)
 
     def backward(gradient: Array) -> None:
-        d_logarithms, shares = copied(backend, gradient), result
+        d_logarithms, probabilities = copied(backend, gradient), result
         if log:
-            backend.apply(_exponential, shares := backend.empty(*result.shape), result)
+            backend.apply(_exponential, probabilities := backend.empty(*result.shape), result)
         else:
             backend.apply(multiply, d_logarithms, result)
-        _subtract_shares_of_sum(backend, d_logarithms, shares)
+        _subtract_scaled_sum(backend, d_logarithms, probabilities)
         tape.send(x, d_logarithms)
 
     return tape.record(result, x.steps, backward)
 
 
-def _subtract_shares_of_sum(backend: Backend, values: Array, shares: Array) -> None:
-    """values -= shares * values.sum(axis=1, keepdims=True)"""
+def _subtract_scaled_sum(backend: Backend, values: Array, probabilities: Array) -> None:
+    """values -= probabilities * values.sum(axis=1, keepdims=True)"""
     rows = np.arange(len(values), dtype=np.int32)
     sums = backend.dot_rows(values, rows, backend.full(-1.0, 1, values.shape[1]), 0 * rows)
-    backend.add_scaled_rows(values, rows, shares, rows, sums)
+    backend.add_scaled_rows(values, rows, probabilities, rows, sums)

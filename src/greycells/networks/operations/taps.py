@@ -65,11 +65,11 @@ class Taps(Operation, frozen=True):
         return Type(self.kernel * x.width, x.axis if self.keeps_steps else axis)
 
     def states(self, x: Type, *like: Type) -> list[State]:
-        states = [State(f"{self.name}.past", self.history, x.width)]
-        states += [State(f"{self.name}.wait", 1, 1, self.wait + self.stride)] * (
-            not self.keeps_steps
-        )
-        return [] if self.after else states
+        if self.after:
+            return []
+        past = State(f"{self.name}.past", self.history, x.width)
+        wait = State(f"{self.name}.wait", 1, 1, self.wait + self.stride)
+        return [past] if self.keeps_steps else [past, wait]
 
     def looks_ahead(self, *args: Type) -> str | None:
         return f"the window {self.name!r} is padded after the end" if self.after else None

@@ -1,4 +1,4 @@
-"""Write a stream's stages, putting off each affine map so that those that are summed become one."""
+"""Build a stream's stages. Affine maps are emitted late, so that a sum of them is one product."""
 
 from __future__ import annotations
 
@@ -18,34 +18,39 @@ from greycells.graph.program import Buffer, Matrix, Product, Program, Rows
 from greycells.layers.direction import Direction
 from greycells.layers.heads import HeadDirection
 
-_OUTPUT = Buffer("output", Rows.POSITION, 0)
+OUTPUT = Buffer("output", Rows.POSITION, 0)
 _BIAS = Buffer("bias", Rows.SHARED, 0)
 _TICK = Buffer("tick", Rows.INPUT, None)
 
 
 @dataclass(frozen=True)
-class Pending:
-    """Sources times (width, outputs) matrices, plus a bias. Without sources, it is a constant."""
+class AffineMap:
+    """A value that no stage computes yet: sources times (width, outputs) matrices, plus a bias.
+
+    Without sources, it is a constant.
+    """
 
     matrices: dict[int, Array]
     bias: Array  # (outputs,)
 
-    def __add__(self, other: Pending) -> Pending:
+    def __add__(self, other: AffineMap) -> AffineMap:
         matrices = dict(self.matrices)
         for source, matrix in other.matrices.items():
             matrices[source] = matrices[source] + matrix if source in matrices else matrix
-        return Pending(matrices, self.bias + other.bias)
+        return AffineMap(matrices, self.bias + other.bias)
 
-    def times(self, factors: Array) -> Pending:
+    def times(self, factors: Array) -> AffineMap:
         matrices = {source: matrix * factors for source, matrix in self.matrices.items()}
-        return Pending(matrices, self.bias * factors)
+        return AffineMap(matrices, self.bias * factors)
 
 
 class Clock(NamedTuple):
-    """The sources that say whether a strided axis has a step now, and how long ago it had one.
+    """The timing of an axis that has only some of the input's steps. Each field is a source.
 
-    Results are `due` at each tick, and at the first step from a state that was set.
-    An axis whose first step comes late also says whether it has `begun`.
+    tick:  positive when the axis has a step now
+    lag:   how many of the input's steps ago it had its latest
+    due:   positive when its values must be computed: at a tick, and first after a state was set
+    begun: for an axis whose first step comes late, positive from then on
     """
 
     tick: int
@@ -61,19 +66,19 @@ class Clocked(NamedTuple):
     clock: Clock
 
 
-class Layers(NamedTuple):
+class LayerStates(NamedTuple):
     """Where a state lies among the stages' states: one for each layer."""
 
     places: Sequence[int]
 
 
-class Ring(NamedTuple):
-    """A state of past steps, which lies in a `Window`."""
+class RingBuffer(NamedTuple):
+    """Where a state of past steps lies: in the ring buffer of a `Window` stage."""
 
     place: int
 
 
-Value = int | Pending | list[Piece]  # a source; or what no stage has computed or gathered yet
+Value = int | AffineMap | list[Piece]  # a source; or what no stage has computed or gathered yet
 
 
 class StreamBuilder:
@@ -82,9 +87,9 @@ class StreamBuilder:
     def __init__(self, input_size: int) -> None:
         self.widths = [input_size]
         self.stages: list[AnyStage] = []
-        self.states: list[Layers | Ring] = []  # in the order of the network's
+        self.states: list[LayerStates | RingBuffer] = []  # in the order of the network's
         self._state_count = 0
-        self._dues: list[int | None] = [None]  # of each source that is right only when it is due
+        self._dues: list[int | None] = [None]  # of each source: its clock's `due`, if it has one
 
     def add(self, stage: AnyStage) -> int:
         """Unless it has its own `due`, it skips the steps that its sources skip."""
@@ -104,15 +109,12 @@ class StreamBuilder:
 
     def source(self, value: Value) -> int:
         """The value as the result of a stage."""
-        if isinstance(value, Pending):
+        if isinstance(value, AffineMap):
             return self._dense(value) if value.matrices else self.elementwise(lambda v: v, [value])
         if isinstance(value, int):
             return value
-        return (
-            value[0].source
-            if value == self.pieces(value[0].source)
-            else self.add(Gather(tuple(value)))
-        )
+        is_whole = value == self.pieces(value[0].source)
+        return value[0].source if is_whole else self.add(Gather(tuple(value)))
 
     def held(self, value: Value) -> Value:
         """The value at every step: where it is not due, the latest that was."""
@@ -120,8 +122,8 @@ class StreamBuilder:
             return value
         source, x = self.source(value), Buffer("input", Rows.INPUT, 0)
         latest = Buffer("latest", Rows.STATE, 0).slot()
-        new = if_positive(_TICK.slot().load(), x.slot().load(), latest.load())
-        program = Program(((_OUTPUT.slot(), new), (latest, new)))
+        new = if_positive(_TICK.load(), x.load(), latest.load())
+        program = Program(((OUTPUT.slot(), new), (latest, new)))
         return self._append(Stage(program, (self.widths[source],), {x: source, _TICK: due}))
 
     def aligned(self, values: Sequence[Value]) -> Sequence[Value]:
@@ -130,7 +132,7 @@ class StreamBuilder:
         return values if len(dues) < 2 else list(map(self.held, values))
 
     def _dues_of(self, value: Value) -> list[int | None]:
-        if isinstance(value, Pending):
+        if isinstance(value, AffineMap):
             return [self._dues[source] for source in value.matrices]
         return [self._dues[piece.source] for piece in self.pieces(value)]
 
@@ -140,14 +142,14 @@ class StreamBuilder:
         source = self.source(value)
         return [Piece(source, 0, self.widths[source])]
 
-    def affine(self, x: Value, weight: Array, bias: Array | None) -> Pending:
+    def affine(self, x: Value, weight: Array, bias: Array | None) -> AffineMap:
         """`weight` is (outputs, inputs). Whole sources that lie side by side are not gathered."""
         pieces = self.pieces(x)
         if any([piece] != self.pieces(piece.source) for piece in pieces):
             pieces = self.pieces(self.source(pieces))
-        result = Pending({}, np.zeros(len(weight)) if bias is None else np.ravel(bias))
+        result = AffineMap({}, np.zeros(len(weight)) if bias is None else np.ravel(bias))
         for piece in pieces:
-            result += Pending({piece.source: weight[:, : piece.stop].T}, np.zeros(1))
+            result += AffineMap({piece.source: weight[:, : piece.stop].T}, np.zeros(1))
             weight = weight[:, piece.stop :]
         return result
 
@@ -155,15 +157,15 @@ class StreamBuilder:
         """A function of equally wide values."""
         sources, vectors, loads, width = {}, {}, [], 0
         for place, value in enumerate(values):
-            if isinstance(value, Pending) and not value.matrices:
+            if isinstance(value, AffineMap) and not value.matrices:
                 buffer, width = Buffer(f"vector {place}", Rows.SHARED, 0), len(value.bias)
                 vectors[buffer] = value.bias[None]
             else:
                 buffer = Buffer(f"input {place}", Rows.INPUT, 0)
                 sources[buffer] = self.source(value)
                 width = self.widths[sources[buffer]]
-            loads.append(buffer.slot().load())
-        program = Program(((_OUTPUT.slot(), function(*loads)),))
+            loads.append(buffer.load())
+        program = Program(((OUTPUT.slot(), function(*loads)),))
         return self.add(Stage(program, (width,), sources, vectors))
 
     def recurrent(self, direction: Direction, x: Value, clock: Clock | None) -> int:
@@ -206,25 +208,21 @@ class StreamBuilder:
 
     def softmax(self, x: Value, log: bool) -> int:
         """It is done in place, so on a stage whose result nothing else reads."""
-        is_fresh = isinstance(x, Pending)
+        is_fresh = isinstance(x, AffineMap)
         source = self.source(x) if is_fresh else self.elementwise(lambda value: value, [x])
         stage = self.stages[-1]
         assert isinstance(stage, Stage)
         self.stages[-1] = replace(stage, softmax="logarithms" if log else "probabilities")
         return source
 
-    def _dense(self, pending: Pending) -> int:
-        inputs = {
-            Buffer(f"input {i}", Rows.INPUT, 1 + i): s for i, s in enumerate(pending.matrices)
-        }
-        matrices = {Matrix(0, i): matrix for i, matrix in enumerate(pending.matrices.values())}
-        loads = [buffer.slot().load() for buffer in inputs]
+    def _dense(self, affine: AffineMap) -> int:
+        inputs = {Buffer(f"input {i}", Rows.INPUT, 1 + i): s for i, s in enumerate(affine.matrices)}
+        matrices = {Matrix(0, i): matrix for i, matrix in enumerate(affine.matrices.values())}
+        loads = [buffer.load() for buffer in inputs]
         product = Node("product", *loads, detail=Product(tuple(matrices), width=0, slots=1))
-        program = Program(
-            ((_OUTPUT.slot(), Node("slot", product, detail=0) + _BIAS.slot().load()),)
-        )
-        sizes = len(pending.bias), *(self.widths[source] for source in pending.matrices)
-        return self.add(Stage(program, sizes, inputs, {_BIAS: pending.bias[None]}, matrices))
+        program = Program(((OUTPUT.slot(), Node("slot", product, detail=0) + _BIAS.load()),))
+        sizes = len(affine.bias), *(self.widths[source] for source in affine.matrices)
+        return self.add(Stage(program, sizes, inputs, {_BIAS: affine.bias[None]}, matrices))
 
 
 def _held(stores: Sequence[tuple[Any, Node]], tick: Node) -> list[tuple[Any, Node]]:

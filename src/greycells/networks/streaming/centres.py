@@ -8,7 +8,7 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.graph.operations import if_positive
-from greycells.networks.streaming.builder import Pending, StreamBuilder, Value
+from greycells.networks.streaming.builder import AffineMap, StreamBuilder, Value
 
 
 def centred(stream: StreamBuilder, x: Value, centre: Array) -> int:
@@ -22,11 +22,11 @@ def uncentred(stream: StreamBuilder, x: Value, centre: Array) -> int:
     return stream.elementwise(lambda x, high, low: x + low + high, [x, *_parts(centre)])
 
 
-def _parts(centre: Array) -> list[Pending]:
+def _parts(centre: Array) -> list[AffineMap]:
     if (farthest := np.abs(centre).max()) > np.finfo(np.float32).max:
         raise InputError(
             f"This model has values near {farthest:.3g}, which float32 cannot hold. "
             "Train it on data in larger units."
         )
     high = centre.astype(np.float32)
-    return [Pending({}, high), Pending({}, centre - high)]
+    return [AffineMap({}, high), AffineMap({}, centre - high)]

@@ -18,15 +18,16 @@ from greycells.networks.executor import Executor, Key
 from greycells.networks.graph import Graph
 from greycells.networks.operations.embedding import MOST_IN_TABLE
 from greycells.networks.streaming.builder import (
+    AffineMap,
     Clock,
     Clocked,
-    Layers,
-    Pending,
-    Ring,
+    LayerStates,
+    RingBuffer,
     StreamBuilder,
+    Value,
 )
 from greycells.networks.streaming.centres import centred, uncentred
-from greycells.networks.streaming.rules import RULES, Site
+from greycells.networks.streaming.rules import RULES, Context
 from greycells.networks.streaming.tables import tabulated
 from greycells.networks.tape import Tape
 from greycells.networks.types import SHARED, Axis, State
@@ -49,7 +50,7 @@ class Lowered:
     builder: StreamBuilder
     inputs: list[Port]
     outputs: list[Port]
-    states: list[tuple[State, Layers | Ring]]
+    states: list[tuple[State, LayerStates | RingBuffer]]
 
     def stages(self, weights: str) -> Stages:
         stages, size = self.builder.stages, self.builder.widths[0]
@@ -66,7 +67,7 @@ class Lowered:
 def lowered(
     executor: Executor, wanted: Sequence[Key] | None = None, centres_inside: bool = False
 ) -> Lowered:
-    """Of today's weights, for the wanted values or the graph's outputs.
+    """The stages for the wanted values, or for the graph's outputs, with the current weights.
 
     With `centres_inside`, the stages themselves deal with the centres and with missing values.
     """
@@ -85,10 +86,10 @@ def lowered(
         operation, args = graph.vertices[value].operation, graph.vertices[value].args
         if graph.types[value].axis == SHARED:
             (row,) = executor.plan([value])(Tape(executor.backend), *[None] * len(inputs)).outputs  # type: ignore[arg-type]
-            values[value] = Pending({}, np.array(row.value[0]))
+            values[value] = AffineMap({}, np.array(row.value[0]))
         elif value not in values:
             first = graph.types[args[0]]
-            at = Site(stream, executor.weights[value], first.width, clocks.get(first.axis))
+            at = Context(stream, executor.weights[value], first.width, clocks.get(first.axis))
             given = [values[arg] for arg in args]
             meets = isinstance(operation, ops.Elementwise | ops.Concat)
             values[value] = _rule(operation)(
@@ -101,30 +102,29 @@ def lowered(
         elif uses[value] > 1 and graph.types[value].axis != SHARED:
             values[value] = stream.source(values[value])
 
-    outputs = [
-        Port(
-            graph.types[value].width,
-            centre=getattr(graph.vertices[value].operation, "centre", None),
-        )
-        if graph.types[value].kind == "raw"
-        else Port(graph.types[value].width)
-        for value in plan.wanted
-    ]
-    pieces = []
-    for value, port in zip(plan.wanted, outputs, strict=True):
-        found = values[value]
-        if centres_inside and port.centre is not None:
-            found = uncentred(stream, found, port.centre)
-        found, clock = stream.held(found), clocks.get(graph.types[value].axis)
-        if clock and clock.begun:
-            begun = [Piece(clock.begun, 0, 1, port.width)]
-            found = stream.elementwise(lambda begun, y: if_positive(begun, y, 0.0), [begun, found])
-        pieces += stream.pieces(found)
-    result = stream.source(pieces)
-    if result != len(stream.stages) or not result:
-        stream.elementwise(lambda x: x, [result])
+    outputs, pieces = [], []
+    for value in plan.wanted:
+        found, result, last = graph.types[value], values[value], graph.vertices[value].operation
+        centre = last.centre if isinstance(last, ops.Rescale) else None
+        outputs.append(Port(found.width, centre=centre))
+        if centres_inside and centre is not None:
+            result = uncentred(stream, result, centre)
+        pieces += _at_every_step(stream, result, found.width, clocks.get(found.axis))
+    if (source := stream.source(pieces)) != len(stream.stages) or not source:
+        stream.elementwise(lambda x: x, [source])  # so that the last stage gives the outputs
     states = list(zip(plan.states, stream.states, strict=True))
     return Lowered(executor, stream, inputs, outputs, states)
+
+
+def _at_every_step(
+    stream: StreamBuilder, output: Value, width: int, clock: Clock | None
+) -> list[Piece]:
+    """Behind a stride, the latest output is repeated, and there are zeros before the first."""
+    output = stream.held(output)
+    if clock and clock.begun:
+        begun = [Piece(clock.begun, 0, 1, width)]
+        output = stream.elementwise(lambda begun, y: if_positive(begun, y, 0.0), [begun, output])
+    return stream.pieces(output)
 
 
 def _check_causal(graph: Graph, values: list[int]) -> None:
@@ -134,9 +134,8 @@ def _check_causal(graph: Graph, values: list[int]) -> None:
             "that reads only forward."
         )
     types = [graph.types[value] for value in graph.inputs]
-    if any(found.axis != types[0].axis or found.kind == "bags" for found in types) or not (
-        types[0].axis.is_time
-    ):
+    axis = types[0].axis
+    if not axis.is_time or any(found.axis != axis or found.kind == "bags" for found in types):
         raise InputError("This network cannot stream: its inputs are not one sample for each step.")
 
 

@@ -17,7 +17,7 @@ from greycells.backends.stages import WEIGHT_FORMATS
 from greycells.checks import one_of, whole_number
 from greycells.errors import InputError
 from greycells.layers.padding import as_numbers
-from greycells.networks.streaming.builder import Ring
+from greycells.networks.streaming.builder import RingBuffer
 from greycells.networks.streaming.lowering import Lowered
 
 MAX_STREAMS = 2**20
@@ -80,7 +80,7 @@ class Stream:
         return self._advance(block, out, timed=True)
 
     def _advance(self, given: Any, out: Array | None, timed: bool) -> Array:
-        """All that the shortcuts turn down: to be converted, or refused before anything changes."""
+        """The slow path, for input that the native call declined: convert it, or refuse it."""
         x, shape = self._shaped(given, timed)
         out = checked_out(out, shape)
         if x.size:
@@ -145,7 +145,7 @@ class Stream:
         """A copy, as a call gives it: a (depth, batch, width) array for each part."""
         own, parts = self.pipeline.states, []
         for state, where in self._states:
-            if isinstance(where, Ring):
+            if isinstance(where, RingBuffer):
                 rings = own[where.place].reshape(self._rows, state.depth, state.width)
                 steps = np.arange(state.depth)[:, None] + own[where.place + 1][:, 0].astype(int)
                 parts.append(rings[np.arange(self._rows), steps % state.depth])
@@ -171,7 +171,7 @@ class Stream:
             )
         held: dict[int, Any] = {}
         for array, (_, where) in zip(arrays, self._states, strict=True):
-            if isinstance(where, Ring):
+            if isinstance(where, RingBuffer):
                 held |= {where.place: array.swapaxes(0, 1).reshape(rows, -1), where.place + 1: 0}
             else:
                 held |= dict(zip(where.places, array.reshape(len(array), rows, -1), strict=True))

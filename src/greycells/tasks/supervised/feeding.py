@@ -11,14 +11,14 @@ from greycells.networks import operations as ops
 from greycells.networks.builder import applied
 from greycells.networks.language import NetworkParameters
 from greycells.networks.operations.embedding import Bags
-from greycells.networks.operations.inputs import WILDEST
+from greycells.networks.operations.inputs import INPUT_CLIP
 from greycells.networks.operations.losses import LabelledCrossEntropy, MeanLoss
 from greycells.networks.tape import Tensor
 from greycells.networks.types import Axis
 from greycells.tasks.supervised.network import STANDARDIZED
 from greycells.training.ensemble import Batch, Loss
 
-NO_TARGET = 2 * WILDEST  # in place of a standardized target, which then adds nothing to the loss
+NO_TARGET = 2 * INPUT_CLIP  # in place of a standardized target, which then adds nothing to the loss
 
 
 def feed_words(batch: Batch, dropout: float) -> dict[str, Tensor]:

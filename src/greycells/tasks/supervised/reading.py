@@ -16,7 +16,7 @@ from greycells.data.word_features import TextFeatures, Words
 from greycells.errors import InputError
 from greycells.networks.front_end import with_front_end, without_front_end
 from greycells.networks.graph import Graph
-from greycells.networks.operations.inputs import WILDEST
+from greycells.networks.operations.inputs import INPUT_CLIP
 from greycells.networks.operations.log_mel import MelSpectrogram
 from greycells.networks.tape import Tensor
 from greycells.readers.recordings import Recording
@@ -182,9 +182,9 @@ class Reader:
         if missing := int(np.isnan(steps.values).sum()):
             logger.warning("%d missing value(s) are read as their feature's mean.", missing)
         standard = self.numbers.apply(steps.values)
-        if wild := int(np.count_nonzero(np.abs(standard) == WILDEST)):
+        if wild := int(np.count_nonzero(np.abs(standard) == INPUT_CLIP)):
             logger.warning(
-                f"{counted(wild, 'value')} lay over {WILDEST:,.0f} standard deviations "
+                f"{counted(wild, 'value')} lay over {INPUT_CLIP:,.0f} standard deviations "
                 "from the training data's mean, and had to be clipped. Check the inputs' units."
             )
         return Ragged(standard, steps.sequences)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from greycells.backends.protocol import Array
-from greycells.networks.operations.inputs import WILDEST
+from greycells.networks.operations.inputs import INPUT_CLIP
 from greycells.storage.structs import Finite, Positive, Struct, require
 
 ROUNDING = 1e-14  # of a column's magnitude; values that differ by less are one value
@@ -37,7 +37,7 @@ class Scaling(Struct, frozen=True):
         with np.errstate(over="ignore"):
             standard = (values - self.centre) / self.spread
         standard[np.isnan(standard)] = 0
-        return np.clip(standard, -WILDEST, WILDEST).astype(np.float32)
+        return np.clip(standard, -INPUT_CLIP, INPUT_CLIP).astype(np.float32)
 
 
 def is_constant(values: Array) -> NDArray[np.bool_]:
