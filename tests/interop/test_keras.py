@@ -355,7 +355,7 @@ def test_a_trained_model_opens_without_keras(tmp_path):
         ),
     ],
 )
-def test_what_cannot_be_honoured_is_refused_by_name(stack, named, tmp_path):
+def test_what_is_not_supported_is_refused_by_name(stack, named, tmp_path):
     with pytest.raises(InputError, match=named):
         import_model(saved(built(stack())[0], tmp_path))
 
@@ -371,7 +371,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(stack, named, tmp_path):
         (lambda x: x[:, 0], r"only x\[:, -1\]"),
     ],
 )
-def test_a_call_that_cannot_be_honoured_is_refused(forward, named, tmp_path):
+def test_a_call_that_is_not_supported_is_refused(forward, named, tmp_path):
     x = keras.Input((None, 3))
     with pytest.raises(InputError, match=named):
         import_model(saved(keras.Model(x, forward(x)), tmp_path))

@@ -194,7 +194,7 @@ def test_a_graph_over_time_takes_any_length(name, runtime, agree, tmp_path):
 )
 def test_what_a_sequence_model_cannot_do_is_refused_by_name(head, named, tmp_path):
     path = export(Net(gru(), head), tmp_path / "net.onnx", torch.zeros(1, 5, 3))
-    with pytest.raises(InputError, match=rf"({named}).*--node"):
+    with pytest.raises(InputError, match=rf"({named}).*onnx_nodes.*node="):
         import_model(path)
 
 

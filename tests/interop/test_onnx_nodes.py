@@ -79,7 +79,7 @@ def as_onnx_gives(chain, x, state=None, lengths=None):
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize(("operator", "attributes"), ATTRIBUTES, ids=str)
-def test_attributes_are_honoured(operator, attributes, direction, runtime, agree, tmp_path):
+def test_attributes_are_followed(operator, attributes, direction, runtime, agree, tmp_path):
     model, inputs = random_node(operator, direction, **attributes)
     onnx.save(model, path := tmp_path / "node.onnx")
     x, lengths, *state = inputs.values()

@@ -33,7 +33,7 @@ REFUSED = {
     "argmax": "output 'z'",
     "scan_sum$": "opset 9",
     "scatter.*_mean": "reduction='mean'",
-    "resize.*(cubic|antialias|not_|crop|symmetric)": "cannot be honoured",
+    "resize.*(cubic|antialias|not_|crop|symmetric)": "is not supported",
 }
 # ONNX Runtime does not give this case's result either, so it is the oracle there.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

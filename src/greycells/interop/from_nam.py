@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,14 @@ from greycells.exports.blocks import Blocks, Weights, unstacked
 from greycells.exports.plug_ins import wavenet
 from greycells.exports.plug_ins.wavenet import Layer, LayerArray
 from greycells.exports.variants import KERAS_ORDERS, Variant
-from greycells.graph.evaluation import evaluate
-from greycells.graph.node import Node, ordered
-from greycells.interop.layers import Built, Layers, built
+from greycells.graph.cell import MAX_SIZE
+from greycells.graph.node import Node
+from greycells.interop.layers import Imported, Layers, build
+from greycells.interop.refusals import refuse_all
+from greycells.interop.symbolic.symbol import apply
 from greycells.layers.stack import MAX_LAYERS
 from greycells.networks import operations as ops
 from greycells.networks.activations import Activation
-from greycells.networks.operations.elementwise import argument
 
 # Settings of later releases, at the values that change nothing.
 _NEUTRAL: dict[str, Any] = {"condition_size": 1, "groups_input": 1, "groups_input_mixin": 1}
@@ -30,10 +30,10 @@ _NEUTRAL |= {"in_channels": 1, "out_channels": 1, "layer1x1": {"active": True, "
 logger = logging.getLogger("greycells")
 
 
-def read_nam(document: dict[str, Any]) -> Built:
+def read_nam(document: dict[str, Any]) -> Imported:
     rate = document.get("sample_rate")
     if document["architecture"] == "SlimmableContainer":
-        logger.info("It holds one model in several sizes, of which the largest is read.")
+        logger.info("The file holds one model in several sizes. The largest is imported.")
         document = max(document["config"]["submodels"], key=lambda each: each["max_value"])["model"]
         rate = document.get("sample_rate") or rate
     if document["architecture"] not in ("LSTM", "WaveNet"):
@@ -45,20 +45,14 @@ def read_nam(document: dict[str, Any]) -> Built:
         raise InputError(f"Its version is {document['version']:.20}, and not 0.5 to 0.7.")
     read = _lstm if document["architecture"] == "LSTM" else _wavenet
     network = read(dict(document["config"]), np.array(document["weights"], float))
-    return replace(network, sample_rate=sample_rate(rate))
+    return network.at_rate(rate)
 
 
-def sample_rate(given: object) -> int | None:
-    """A file that does not know its rate may say -1."""
-    return round(given) if isinstance(given, int | float) and 1 <= given <= 2**24 else None
-
-
-def _lstm(config: dict[str, Any], flat: Array) -> Built:
-    inputs, size = (
-        whole_number(k, config.pop(k), most=2**16) for k in ("input_size", "hidden_size")
-    )
+def _lstm(config: dict[str, Any], flat: Array) -> Imported:
+    inputs = whole_number("input_size", config.pop("input_size"), most=MAX_SIZE)
+    size = whole_number("hidden_size", config.pop("hidden_size"), most=MAX_SIZE)
     depth = whole_number("num_layers", config.pop("num_layers"), most=MAX_LAYERS)
-    _refuse(_unknown(config))
+    refuse_all(_unknown(config))
     shapes: dict[Any, tuple[int, ...]] = {}
     for index in range(depth):
         shapes[index, "weight"] = 4 * size, (size if index else inputs) + size
@@ -76,14 +70,14 @@ def _lstm(config: dict[str, Any], flat: Array) -> Built:
             x = layers.recurrent(x, cell, [weights])
         return layers.dense(x, arrays["weight"], arrays["bias"])
 
-    return built(lstm, {"x": ops.Input(inputs)})
+    return build(lstm, {"x": ops.Input(inputs)})
 
 
-def _wavenet(config: dict[str, Any], flat: Array) -> Built:
+def _wavenet(config: dict[str, Any], flat: Array) -> Imported:
     refused: list[str] = []
     arrays = [_layer_array(dict(each), refused) for each in config.pop("layers")]
     config.pop("head_scale", None)  # the last weight is the same number
-    _refuse(refused + _unknown(config))
+    refuse_all(refused + _unknown(config))
     weights = _split(flat, wavenet.weight_shapes(arrays) | {"head_scale": ()})
     graph, last = wavenet.wavenet_graph(arrays), f"array{len(arrays) - 1}"
     _start_from_silence(arrays, weights)
@@ -91,7 +85,7 @@ def _wavenet(config: dict[str, Any], flat: Array) -> Built:
     for kind in ("weight", "bias"):
         weights[f"{last}.head.{kind}"] *= scale
         del weights[f"{last}.l{len(arrays[-1].layers) - 1}.residual.{kind}"]  # nothing reads it
-    return Built(graph, weights)
+    return Imported(graph, weights)
 
 
 def _layer_array(config: dict[str, Any], refused: list[str]) -> LayerArray:
@@ -141,8 +135,8 @@ def _start_from_silence(arrays: Sequence[LayerArray], weights: Weights) -> None:
             at = f"array{number}.l{index}"
             weights[f"{at}.conv.bias"] += weights[f"{at}.conv.weight"].sum(axis=2) @ residual
             z, gate = np.split(weights[f"{at}.conv.bias"], [array.bottleneck])
-            z = _applied(layer.activation, z)
-            z = z * _applied(Activation("sigmoid"), gate) if layer.gated else z
+            z = apply(layer.activation, z)
+            z = z * apply(Activation("sigmoid"), gate) if layer.gated else z
             step = weights[f"{at}.residual.weight"] @ z + weights[f"{at}.residual.bias"]
             weights[f"{at}.residual.bias"] -= step
             residual, total = residual + step, total + z
@@ -151,11 +145,6 @@ def _start_from_silence(arrays: Sequence[LayerArray], weights: Weights) -> None:
         total = weights[f"{at}.head.weight"].sum(axis=2) @ silence + bias
         if array.head_kernel > 1:
             weights[f"{at}.silence"], weights[f"{at}.head.bias"] = silence, total
-
-
-def _applied(activation: Activation, x: Array) -> Array:
-    result = activation(argument(0))
-    return np.asarray(evaluate(ordered([result]), lambda _: x)[result])
 
 
 def _split(flat: Array, shapes: Mapping[Any, tuple[int, ...]]) -> dict[Any, Array]:
@@ -174,8 +163,3 @@ def _unknown(config: Mapping[str, Any]) -> list[str]:
         if value not in (None, False, _NEUTRAL.get(name))
         and not (isinstance(value, dict) and value.get("active") is False and name not in _NEUTRAL)
     ]
-
-
-def _refuse(settings: list[str]) -> None:
-    if settings:
-        raise InputError(f"These cannot be honoured: {'; '.join(dict.fromkeys(settings))}.")

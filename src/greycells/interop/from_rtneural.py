@@ -1,18 +1,16 @@
 """Read RTNeural's JSON, with the skip connection and the gains that the plug-in AIDA-X adds."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from greycells.cells import CELLS
 from greycells.errors import InputError
-from greycells.exports.blocks import Blocks, unstacked
 from greycells.exports.plug_ins.folding import ACTIVATIONS
-from greycells.exports.variants import KERAS_ORDERS
 from greycells.graph.node import Node
-from greycells.interop.from_nam import sample_rate
-from greycells.interop.layers import Built, Layers, at, built, with_input
+from greycells.interop.gates import keras_weights
+from greycells.interop.layers import Imported, Layers, build, with_input
+from greycells.interop.refusals import at, refuse_all
 from greycells.networks import operations as ops
 from greycells.networks.language import softmax
 
@@ -26,14 +24,13 @@ def is_rtneural(document: Any) -> bool:
     return isinstance(document, dict) and {"in_shape", "layers"} <= document.keys()
 
 
-def read_rtneural(document: dict[str, Any]) -> Built:
+def read_rtneural(document: dict[str, Any]) -> Imported:
     refused = [reason for layer in document["layers"] for reason in _refusals(layer)]
     if (skip := document.get("in_skip") or 0) not in (0, 1):
         refused.append(f"in_skip={skip!r:.20}")
     if len(document["in_shape"]) > 3:
         refused.append(f"in_shape={document['in_shape']!r:.40}")
-    if refused:
-        raise InputError(f"These cannot be honoured: {'; '.join(dict.fromkeys(refused))}.")
+    refuse_all(refused)
 
     def amplified(x: Node, gain: str) -> Node:
         return x * 10 ** (decibels / 20) if (decibels := document.get(gain)) else x
@@ -46,8 +43,7 @@ def read_rtneural(document: dict[str, Any]) -> Built:
         return amplified(with_input(layers, y, x) if skip else y, "out_gain")
 
     rate = (document.get("metadata") or {}).get("samplerate", document.get("samplerate"))
-    result = built(network, {"x": ops.Input(document["in_shape"][-1])})
-    return replace(result, sample_rate=sample_rate(rate))
+    return build(network, {"x": ops.Input(document["in_shape"][-1])}).at_rate(rate)
 
 
 def _refusals(layer: dict[str, Any]) -> list[str]:
@@ -65,12 +61,11 @@ def _refusals(layer: dict[str, Any]) -> list[str]:
 def _layer(layers: Layers, x: Node, layer: dict[str, Any]) -> Node:
     kind, weights = layer["type"], [np.array(each, float) for each in layer.get("weights") or ()]
     if kind in ("gru", "lstm"):
-        kernel, recurrent_kernel, bias = weights
+        kernel, _, bias = weights
         if bias.ndim != (2 if kind == "gru" else 1):
             raise InputError(f"Its bias has the shape {bias.shape}, which RTNeural does not read.")
         layers.require_width(x, len(kernel))
-        blocks = Blocks(kernel.T, recurrent_kernel.T, *np.atleast_2d(bias))
-        return layers.recurrent(x, CELLS[kind], [unstacked(KERAS_ORDERS[kind], blocks)])
+        return layers.recurrent(x, CELLS[kind], [keras_weights(kind, *weights)])
     if kind == "conv1d":
         options = {"dilation": layer["dilation"][-1], "groups": layer.get("groups", 1)}
         x = layers.conv(x, weights[0].T, *weights[1:], **options)

@@ -18,12 +18,12 @@ import h5py
 import numpy as np
 
 from greycells.errors import InputError
-from greycells.exports.limits import Budget, check_count
+from greycells.interop.limits import Budget, check_count
 
-_OF_TRAINING = {"optimizer", "optimizer_weights", "metrics"}
-_OF_TRAINING |= {"_compile_metrics", "_compile_loss", "_loss_tracker"}
+_TRAINING_ONLY = {"optimizer", "optimizer_weights", "metrics"}
+_TRAINING_ONLY |= {"_compile_metrics", "_compile_loss", "_loss_tracker"}
 _TEXTS = re.compile(r"(model_config|keras_version|weight_names)(\d*)")  # a long list is in parts
-DEEPEST = 16  # groups within groups
+MAX_DEPTH = 16  # groups within groups
 SECONDS, BYTES_A_SECOND = 5, 2**24  # that reading may take
 MEMORY = 2**30  # bytes, beside room for the data
 
@@ -95,11 +95,11 @@ def _texts(group: Any, budget: Budget) -> dict[str, list[str]]:
 
 
 def _items(group: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    check_count("groups within groups", prefix.count("/"), DEEPEST)
+    check_count("groups within groups", prefix.count("/"), MAX_DEPTH)
     for key in group:
         if not isinstance(group.get(key, getlink=True), h5py.HardLink):
             raise InputError(f"{prefix + key!r} is a link, and links are never followed.")
-        if key not in _OF_TRAINING or prefix.startswith("model_weights/"):  # named by users
+        if key not in _TRAINING_ONLY or prefix.startswith("model_weights/"):  # named by users
             item = group[key]
             yield prefix + key, item
             if isinstance(item, h5py.Group):

@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from greycells.errors import InputError, spelled
-from greycells.exports.limits import MAX_BYTES, check_count
 from greycells.extras import require
-from greycells.interop import state_dicts, tensor_files
 from greycells.interop.from_nam import read_nam
 from greycells.interop.from_rtneural import is_rtneural, read_rtneural
-from greycells.interop.layers import Built
-from greycells.interop.state_dicts import Answers
+from greycells.interop.from_state_dict import StateDictOptions, files, read_state_dict
+from greycells.interop.layers import Imported
+from greycells.interop.limits import MAX_BYTES, check_count
 from greycells.models.network import Network
 
 _STATE_DICTS = {
-    **dict.fromkeys((".pt", ".pth", ".tar", ".ckpt", ".bin"), tensor_files.read_pickle),
-    ".safetensors": tensor_files.read_safetensors,
+    **dict.fromkeys((".pt", ".pth", ".tar", ".ckpt", ".bin"), files.read_pickle),
+    ".safetensors": files.read_safetensors,
 }
 _JSON = ".json", ".aidax", ".nam"
 _KERAS = ".keras", ".h5", ".hdf5"
@@ -61,11 +60,14 @@ def import_model(
 
     Or `node` takes one recurrent node by name; `onnx_nodes` lists them.
     """
-    path, answers = Path(path), Answers(cell, skip, activation, order, last_step, readout, ignore)
+    path, options = (
+        Path(path),
+        StateDictOptions(cell, skip, activation, order, last_step, readout, ignore),
+    )
     for_onnx = {"node": node, "state": state, "fix": fix, "shape": shape}
     for_onnx = {name: value for name, value in for_onnx.items() if value is not None}
     with _reading(path):
-        return _read(path, answers, for_onnx).network(threads=threads, precision=precision)
+        return _read(path, options, for_onnx).network(threads=threads, precision=precision)
 
 
 def onnx_nodes(path: str | Path) -> list[dict[str, Any]]:
@@ -79,16 +81,16 @@ def onnx_nodes(path: str | Path) -> list[dict[str, Any]]:
         return listed(path)
 
 
-def _read(path: Path, answers: Answers, for_onnx: dict[str, Any]) -> Built:
+def _read(path: Path, options: StateDictOptions, for_onnx: dict[str, Any]) -> Imported:
     suffix = path.suffix.lower()
     if for_onnx and suffix != ".onnx":
-        raise InputError(f"Only an .onnx file has nodes. Leave out {spelled(min(for_onnx))}.")
+        raise InputError(f"It is not an .onnx file. Leave out {spelled(min(for_onnx))}.")
     if suffix in _STATE_DICTS:
-        return state_dicts.read_state_dict(_STATE_DICTS[suffix](path), answers)
-    document: Any = tensor_files.read_json(path) if suffix in _JSON else None
+        return read_state_dict(_STATE_DICTS[suffix](path), options)
+    document: Any = files.read_json(path) if suffix in _JSON else None
     if suffix == ".json" and not is_rtneural(document):
-        return state_dicts.read_state_dict(tensor_files.state_dict_in(document), answers)
-    if given := [name for name, value in vars(answers).items() if value]:
+        return read_state_dict(files.state_dict_in(document), options)
+    if given := [name for name, value in vars(options).items() if value]:
         raise InputError(f"It describes its whole network. Leave out {spelled(given[0])}.")
     if suffix in _JSON:
         return read_nam(document) if suffix == ".nam" else read_rtneural(document)
@@ -105,7 +107,7 @@ def _read(path: Path, answers: Answers, for_onnx: dict[str, Any]) -> Built:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
-    """Five libraries parse these files, and each fails in ways of its own."""
+    """Name the file in any error. Five libraries parse these files, and each fails its own way."""
     try:
         if not path.is_file():
             raise InputError("There is no such file. Check the path.")
@@ -126,5 +128,5 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _printable(error: Exception) -> str:
-    """Messages quote the file, which must not get to write to a terminal."""
+    """Messages quote the file, whose control characters must not reach a terminal."""
     return "".join(c if c.isprintable() else " " for c in str(error)[:2_000])

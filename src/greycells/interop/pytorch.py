@@ -1,38 +1,18 @@
-"""To and from torch.nn.RNN, GRU and LSTM."""
+"""Convert to and from PyTorch's modules."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from greycells.backends.protocol import Array
 from greycells.cells import CELLS
 from greycells.errors import InputError
-from greycells.exports.blocks import Blocks, Order, Weights, side_suffixes, stacked, unstacked
+from greycells.exports.blocks import Weights, side_suffixes, stacked
 from greycells.exports.variants import stock_name
 from greycells.extras import require
 from greycells.graph.cell import Cell
+from greycells.interop.gates import TORCH_CELLS, TORCH_ORDERS, TORCH_TENSORS, torch_weights
 from greycells.models.network import Network
 from greycells.models.recurrent import Recurrent
 from greycells.networks.operations import Recurrence
 from greycells.networks.outline import outline
-
-# For each of PyTorch's modes, our cell and the order of its gates.
-LAYOUTS: dict[str, tuple[str, Order]] = {
-    "RNN_TANH": ("rnn", [("hidden",)]),
-    "RNN_RELU": ("rnn_relu", [("hidden",)]),
-    "GRU": ("gru", [("reset",), ("keep",), ("candidate", "recall")]),
-    "LSTM": ("lstm", [("input",), ("forget",), ("candidate",), ("output",)]),
-}
-ORDERS = dict(LAYOUTS.values())
-BLOCK_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-
-
-def direction_weights(cell: str, tensors: Mapping[str, Array], at: str) -> Weights:
-    """Ours, from PyTorch's tensors whose names end with `at`, such as "_l0_reverse"."""
-    first, second, *biases = (name + at for name in BLOCK_NAMES)
-    blocks = Blocks(tensors[first], tensors[second], *map(tensors.get, biases))
-    projection = tensors.get(f"weight_hr{at}")
-    weights = unstacked(ORDERS[cell], blocks)
-    return weights if projection is None else weights | {"projection.weight": projection}
 
 
 def from_torch(module: Any, example: Any = None, **options: Any) -> Network:
@@ -46,7 +26,7 @@ def from_torch(module: Any, example: Any = None, **options: Any) -> Network:
     is_stock = isinstance(module, torch.nn.RNNBase) and type(module).__module__.startswith("torch.")
     if example is not None and isinstance(module, torch.nn.Module) and not is_stock:
         require("onnx", "onnx")
-        from greycells.interop.forward_pass import traced_network
+        from greycells.interop.from_module import traced_network
 
         return traced_network(module, example, **options)
     if not isinstance(module, torch.nn.RNNBase):
@@ -59,17 +39,17 @@ def from_torch(module: Any, example: Any = None, **options: Any) -> Network:
         # Pruning and weight norm renew such a weight only when the module is called.
         with torch.no_grad(), torch.random.fork_rng([]):
             module(next(module.parameters()).new_zeros(1, 1, module.input_size))
-    cell = LAYOUTS[module.mode][0]
+    cell = TORCH_CELLS[module.mode]
     weights: Weights = {}
     for at in _directions(module.num_layers, module.bidirectional):
         # By attribute, since a pruned or normalised weight has another name in the state dict.
-        names = [f"{name}_{at}" for name in (*BLOCK_NAMES, "weight_hr")]
+        names = [f"{name}_{at}" for name in (*TORCH_TENSORS, "weight_hr")]
         tensors = {
             name: getattr(module, name).detach().cpu().double().numpy()
             for name in names
             if hasattr(module, name)
         }
-        weights |= {f"{at}.{k}": a for k, a in direction_weights(cell, tensors, f"_{at}").items()}
+        weights |= {f"{at}.{k}": a for k, a in torch_weights(cell, tensors, f"_{at}").items()}
     options = {"projection_size": module.proj_size or None, "dropout": module.dropout} | options
     return Recurrent(
         cell,
@@ -107,8 +87,10 @@ def to_torch(layer: Network) -> Any:
     )
     tensors: dict[str, Any] = {}
     for at in _directions(recurrence.layers, both):
-        blocks = stacked(ORDERS[cell], weights, at, getattr(module, f"weight_ih_{at}").shape[1])
-        tensors |= {f"{name}_{at}": a for name, a in zip(BLOCK_NAMES, blocks, strict=True)}
+        blocks = stacked(
+            TORCH_ORDERS[cell], weights, at, getattr(module, f"weight_ih_{at}").shape[1]
+        )
+        tensors |= {f"{name}_{at}": a for name, a in zip(TORCH_TENSORS, blocks, strict=True)}
         if projection:
             tensors[f"weight_hr_{at}"] = weights[f"{at}.projection.weight"]
     module.load_state_dict({name: torch.tensor(array) for name, array in tensors.items()})
@@ -130,9 +112,9 @@ def _only_recurrence(layer: object) -> Recurrence:
 def _torch_cell(cell: Cell, projection: int, hidden_size: int) -> str:
     if 0 < projection < hidden_size and cell.states == CELLS["lstm"].projected(projection).states:
         return "lstm"
-    if (name := stock_name(cell)) in ORDERS:
+    if (name := stock_name(cell)) in TORCH_ORDERS:
         return str(name)
-    reason = f"torch.nn has only {', '.join(ORDERS)}"
+    reason = f"torch.nn has only {', '.join(TORCH_ORDERS)}"
     if projection:
         reason = "torch.nn projects only an LSTM, and only to fewer units"
     elif name == "gru_classic":
@@ -144,4 +126,5 @@ def _torch_cell(cell: Cell, projection: int, hidden_size: int) -> str:
 
 
 def _directions(layers: int, both: bool) -> list[str]:
+    """Names such as "l0" and "l0_reverse", in PyTorch's order."""
     return [f"l{index}{side}" for index in range(layers) for side in side_suffixes(both)]

@@ -15,7 +15,7 @@ from torch import Tensor
 from greycells.backends.protocol import Backend
 from greycells.cells import find_cell
 from greycells.errors import InputError
-from greycells.interop.pytorch import LAYOUTS
+from greycells.interop.gates import TORCH_CELLS, TORCH_ORDERS, TORCH_TENSORS
 from greycells.nn.batches import Batch, Packed, checked_resets, is_one_step
 from greycells.nn.checked import CheckedCall, Hidden, Sequential, as_hidden, as_sequence
 from greycells.nn.function import uncompiled
@@ -28,7 +28,6 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 # With more weights for each row, comparing them costs a captured step more than it saves.
 # PyTorch's cells have less overhead than its layers, and its LSTM packs its weights on every call.
 CELL_STEP_WEIGHTS, LAYER_STEP_WEIGHTS = 50_000, 150_000
-_CELL_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 class _Stock(Leaf):
@@ -40,16 +39,16 @@ class _Stock(Leaf):
     bias: bool
 
     def _new_stack(self, backend: Backend) -> TorchStack:
-        name, blocks = LAYOUTS[self.mode]
+        name = TORCH_CELLS[self.mode]
         cell, sizes = find_cell(name), Sizes(self.input_size, self.hidden_size, 1, False)
         if isinstance(self, torch.nn.RNNBase):
             cell = cell.projected(self.proj_size) if self.proj_size else cell
             sizes = sizes._replace(layers=self.num_layers, bidirectional=bool(self.bidirectional))
-        return TorchStack(backend, cell, sizes, blocks, self.bias)
+        return TorchStack(backend, cell, sizes, TORCH_ORDERS[name], self.bias)
 
     def _is_narrow(self, input: Tensor, most: int) -> bool:
         """Whether the first layer has at most so many weights for each row of the input."""
-        gates, reads = len(LAYOUTS[self.mode][1]), self.input_size + self.hidden_size
+        gates, reads = len(TORCH_ORDERS[TORCH_CELLS[self.mode]]), self.input_size + self.hidden_size
         return gates * self.hidden_size * reads * self.input_size <= most * input.numel()
 
     def _step(self, input: Any, hx: Any, names: Sequence[str], resets: Any) -> Sequence[Tensor]:
@@ -171,7 +170,7 @@ class _CellKernels(_Stock, torch.nn.RNNCellBase):
         may_capture = not torch.is_grad_enabled() and type(input) is Tensor
         pays = may_capture and self._is_narrow(input, CELL_STEP_WEIGHTS)
         if pays and 0 < input.dim() < 3 and not torch.compiler.is_compiling():
-            names = _CELL_WEIGHTS[: 4 if self.bias else 2]
+            names = TORCH_TENSORS[: 4 if self.bias else 2]
             if states := self._step(input, hx, names, resets):
                 return as_hidden(states)
         if resets is not None:

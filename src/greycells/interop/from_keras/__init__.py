@@ -6,32 +6,29 @@ from typing import Any
 
 from greycells.checks import whole_number
 from greycells.errors import InputError
-from greycells.exports.limits import Budget
 from greycells.graph.node import Node
 from greycells.interop.from_keras.file import read_file
 from greycells.interop.from_keras.models import MODELS, Model
 from greycells.interop.from_keras.rowwise import SharedStepsError
 from greycells.interop.from_keras.values import Value
-from greycells.interop.layers import Built, Layers, built
+from greycells.interop.layers import Imported, Layers, build
+from greycells.interop.limits import Budget
+from greycells.interop.refusals import refuse_all
 from greycells.networks import operations as ops
 
 
-def read_keras(path: Path) -> Built:
+def read_keras(path: Path) -> Imported:
     file = read_file(path)
     if file.model["class_name"] not in MODELS:
         raise InputError(
             f"It holds a {file.model['class_name']}, whose forward pass is code. "
             "Save a Sequential or a functional model."
         )
-    model = Model(file.model, file.release)
-    if model.refused:
-        raise InputError(
-            f"These cannot be honoured: {'; '.join(model.refused)}. Save the model without them, "
-            "or export it as ONNX."
-        )
+    model = Model(file.model, file.keras)
+    refuse_all(model.refused, "Save the model without them, or export it as ONNX.")
     file.fill(model.layers)
     shapes = [model.shapes[source.layer] for source in model.inputs]
-    # Inputs share their steps if they have one fixed length, or turn out to be merged.
+    # Inputs share a time axis if they have one fixed length, or if a layer turns out to merge them.
     lengths = [_length(shape, index in model.tokens) for index, shape in enumerate(shapes)]
     groups = [lengths.index(length) if length else i for i, length in enumerate(lengths)]
     while True:
@@ -58,7 +55,7 @@ def _axis(group: int) -> str:
     return f"time_{group}" if group else "time"
 
 
-def _built(model: Model, shapes: Sequence[Any], groups: Sequence[int], budget: Budget) -> Built:
+def _built(model: Model, shapes: Sequence[Any], groups: Sequence[int], budget: Budget) -> Imported:
     names = [source.layer for source in model.inputs]
     if len(names) == 1 or not all(name.isidentifier() for name in names):
         names = [f"x{index or ''}" for index in range(len(names))]
@@ -76,4 +73,4 @@ def _built(model: Model, shapes: Sequence[Any], groups: Sequence[int], budget: B
         ]
         return [y.steps(layers) if y.has_time else y.node for y in model.apply(layers, *values)]
 
-    return built(network, dict(zip(names, inputs, strict=True)), budget)
+    return build(network, dict(zip(names, inputs, strict=True)), budget)

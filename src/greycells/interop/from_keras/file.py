@@ -10,18 +10,18 @@ from typing import Any
 
 from greycells.errors import InputError
 from greycells.exports.blocks import Weights
-from greycells.exports.limits import MAX_BYTES, MAX_JSON_BYTES, check_count, checked_archive
-from greycells.interop.from_keras.settings import Layer, Release, Weight
+from greycells.interop.from_keras.settings import KerasVersion, Layer, Weight
 from greycells.interop.hdf5 import read_hdf5
-from greycells.interop.layers import at
+from greycells.interop.limits import MAX_BYTES, MAX_JSON_BYTES, check_count, checked_archive
+from greycells.interop.refusals import at
 
 
 @dataclass(frozen=True)
 class KerasFile:
-    """`listed` has each layer's tensors in order, if they are not filed by the layer's class."""
+    """`listed` has the paths of each layer's tensors, which only the older format lists."""
 
     model: dict[str, Any]
-    release: Release
+    keras: KerasVersion
     tensors: Weights
     listed: Mapping[str, Sequence[str]] | None
 
@@ -88,7 +88,7 @@ def _hdf5(path: Path) -> KerasFile:
     return KerasFile(json.loads(model), _release(version), tensors, listed)
 
 
-def _release(version: str) -> Release:
+def _release(version: str) -> KerasVersion:
     if not (numbers := re.match(r"([23])\.(\d+)", version)):
         raise InputError(f"Keras {version:.20} wrote it, and only Keras 2 and 3 are read.")
-    return Release((int(numbers[1]), int(numbers[2])))
+    return KerasVersion((int(numbers[1]), int(numbers[2])))

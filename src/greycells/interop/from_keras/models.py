@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from greycells.errors import InputError
 from greycells.interop.from_keras import recurrent, rowwise, windows
-from greycells.interop.from_keras.settings import ACTIVATION_LAYERS, Layer, Release, Settings
+from greycells.interop.from_keras.settings import ACTIVATION_LAYERS, KerasVersion, Layer, Settings
 from greycells.interop.from_keras.values import Apply, Value
-from greycells.interop.layers import Layers, at
+from greycells.interop.layers import Layers
+from greycells.interop.refusals import at
 
 MODELS = "Sequential", "Functional", "Model"
-_OF_TRAINING = ["Dropout", "SpatialDropout1D", "GaussianDropout", "GaussianNoise", "AlphaDropout"]
-_OF_TRAINING += ["ActivityRegularization", "Identity"]
+_TRAINING_ONLY = ["Dropout", "SpatialDropout1D", "GaussianDropout", "GaussianNoise", "AlphaDropout"]
+_TRAINING_ONLY += ["ActivityRegularization", "Identity"]
 
 
 def _unchanged(settings: Settings) -> Apply:
@@ -32,8 +33,8 @@ def _time_distributed(settings: Settings) -> Apply:
     def apply(layers: Layers, value: Value) -> Value:
         result = rule(layers, Value(value.node, False, exclusive=value.exclusive))
         if not isinstance(result, Value) or result.has_time:
-            raise InputError(f"A {inner.kind} within it cannot be honoured.")
-        mask = value.mask if settings.release.passes_masks_on else None
+            raise InputError(f"A {inner.kind} within it is not supported.")
+        mask = value.mask if settings.keras.passes_masks_on else None
         return replace(value, node=result.node, mask=mask)
 
     return apply
@@ -60,18 +61,18 @@ RULES: dict[str, Callable[[Settings], Apply]] = {
     "Rescaling": rowwise.rescaling,
     **dict.fromkeys(ACTIVATION_LAYERS, rowwise.activation),
     "PReLU": rowwise.prelu,
-    **dict.fromkeys(_OF_TRAINING, _unchanged),
+    **dict.fromkeys(_TRAINING_ONLY, _unchanged),
 }
 
 
 def _rule(settings: Settings) -> Apply:
     if not (settings.is_stock and settings.kind in RULES):
-        settings.give_up()
+        settings.refuse_layer()
         return _unchanged(settings)
     return RULES[settings.kind](settings)
 
 
-class Source(NamedTuple):
+class TensorId(NamedTuple):
     """One output of one call of a layer."""
 
     layer: str
@@ -84,18 +85,18 @@ class Call(NamedTuple):
     options: dict[str, Any]
 
     @property
-    def sources(self) -> list[Source]:
-        return [arg for arg in self.args if isinstance(arg, Source)]
+    def sources(self) -> list[TensorId]:
+        return [arg for arg in self.args if isinstance(arg, TensorId)]
 
 
 class Model(Layer):
-    """`shapes` has each input's, by its name, with the batch first."""
+    """`shapes` has the shape of each input, batch first, by its name."""
 
-    def __init__(self, saved: dict[str, Any], release: Release, folder: str = "layers") -> None:
+    def __init__(self, saved: dict[str, Any], keras: KerasVersion, folder: str = "layers") -> None:
         config = saved["config"]
         config = {"layers": config} if isinstance(config, list) else config  # before Keras 2.2
         super().__init__(f"the model {config.get('name')!r}")
-        if not Settings(saved | {"config": {}}, release, self, folder).is_stock:
+        if not Settings(saved | {"config": {}}, keras, self, folder).is_stock:
             return
         self.layers: dict[str, Layer] = {}
         self.calls: dict[tuple[str, int], Call] = {}
@@ -110,24 +111,24 @@ class Model(Layer):
             if kind == "InputLayer":
                 self.shapes[name] = own.get("batch_shape") or own["batch_input_shape"]
             else:
-                self.layers[name] = _layer(each, name, release, place)
+                self.layers[name] = _layer(each, name, keras, place)
                 self.weights += self.layers[name].weights
         if saved["class_name"] == "Sequential":
             self._connect_in_a_row(config)
         else:
-            self._connect(config, release)
-        self._plan()
+            self._connect(config, keras)
+        self._sort_calls()
         self.apply = self._apply
 
     def _connect_in_a_row(self, config: dict[str, Any]) -> None:
         if not self.shapes:
             first = config["layers"][0]["config"]
             self.shapes["input"] = first.get("batch_input_shape") or config.get("build_input_shape")
-        self.inputs = self.outputs = [Source(next(iter(self.shapes)), 0, 0)]
+        self.inputs = self.outputs = [TensorId(next(iter(self.shapes)), 0, 0)]
         for name in self.layers:
-            self.calls[name, 0], self.outputs = Call(self.outputs, {}), [Source(name, 0, 0)]
+            self.calls[name, 0], self.outputs = Call(self.outputs, {}), [TensorId(name, 0, 0)]
 
-    def _connect(self, config: dict[str, Any], release: Release) -> None:
+    def _connect(self, config: dict[str, Any], keras: KerasVersion) -> None:
         calls = {
             each["name"]: list(map(_call, each["inbound_nodes"]))
             for each in config["layers"]
@@ -138,7 +139,7 @@ class Model(Layer):
         nested = {each["name"] for each in config["layers"] if each["class_name"] == "Functional"}
         self.outputs = [
             source._replace(call=max(0, source.call - 1))
-            if source.layer in nested and not release.is_keras_2
+            if source.layer in nested and not keras.is_keras_2
             else source
             for source in self.outputs
         ]
@@ -148,8 +149,8 @@ class Model(Layer):
             start = first.get(name, 0) if isinstance(self.layers[name], Model) else 0
             self.calls |= {(name, number): call for number, call in enumerate(own, start)}
 
-    def _plan(self) -> None:
-        """Order the calls that the outputs need, and gather what they refuse."""
+    def _sort_calls(self) -> None:
+        """Sort the calls that the outputs need, and collect what is unsupported in them."""
         needed: dict[Any, list[Any]] = {}
         pending = [source[:2] for source in self.outputs]
         while pending:
@@ -162,25 +163,23 @@ class Model(Layer):
         for key in self.order:
             layer, call = self.layers[key[0]], self.calls[key]
             self.refused += layer.refused
-            self.refused += [
-                f"{layer.title} is called with {k}" for k in call.options if k != "mask"
-            ]
+            options = (name for name in call.options if name != "mask")
+            self.refused += [f"{layer.title} is called with {name}" for name in options]
             for place, tokens in layer.tokens.items():
                 if call.args[place] in self.inputs:
                     index = self.inputs.index(call.args[place])
                     self.tokens[index] = min(tokens, self.tokens.get(index, tokens))
-        self.refused = list(dict.fromkeys(self.refused))
 
     def _apply(self, layers: Layers, *inputs: Value) -> list[Value]:
         values = dict(zip(self.inputs, inputs, strict=True))
 
-        def read(source: Source) -> Value:
+        def read(source: TensorId) -> Value:
             value = values[source]
             return replace(value, exclusive=value.exclusive and self.uses[source] == 1)
 
         for key in self.order:
             layer, call = self.layers[key[0]], self.calls[key]
-            args = [read(arg) if isinstance(arg, Source) else arg for arg in call.args]
+            args = [read(arg) if isinstance(arg, TensorId) else arg for arg in call.args]
             with at(layer.title):
                 layers.count_call(sum(weight.array.size for weight in layer.weights))
                 # Keras also notes the masks that it passes on by itself as arguments.
@@ -190,15 +189,15 @@ class Model(Layer):
                     raise InputError("It is called with mask. Use Masking or mask_zero=True.")
                 results = layer.apply(layers, *args)
             for number, value in enumerate([results] if isinstance(results, Value) else results):
-                values[Source(key[0], key[1], number)] = value
+                values[TensorId(key[0], key[1], number)] = value
         return list(map(read, self.outputs))
 
 
-def _layer(saved: dict[str, Any], name: str, release: Release, folder: str) -> Layer:
+def _layer(saved: dict[str, Any], name: str, keras: KerasVersion, folder: str) -> Layer:
     if saved["class_name"] in MODELS:
-        return Model(saved, release, f"{folder}/layers")
+        return Model(saved, keras, f"{folder}/layers")
     layer = Layer(f"the {saved['class_name']} layer {name!r}")
-    with at(layer.title), Settings(saved, release, layer, folder) as settings:
+    with at(layer.title), Settings(saved, keras, layer, folder) as settings:
         layer.apply = _rule(settings)
     return layer
 
@@ -213,20 +212,19 @@ def _call(node: Any) -> Call:
             entry = entry[0]
         options = dict(*entry[3:])
     more = [options.pop(name) for name in ("y", "initial_state") if options.get(name) is not None]
-    return Call(
-        list(_flat([args, more])), {name: given for name, given in options.items() if given}
-    )
+    options = {name: given for name, given in options.items() if given}
+    return Call(list(_flat([args, more])), options)
 
 
 def _flat(saved: Any) -> Iterator[Any]:
     """The sources and constants in a nest of lists and dicts, in Keras's order."""
     match saved:
         case {"class_name": "__keras_tensor__", "config": {"keras_history": source}}:
-            yield Source(*source)
+            yield TensorId(*source)
         case {"class_name": "__tuple__", "config": {"value": items}}:
             yield from _flat(items)
         case [str(layer), int(call), int(output), *_]:
-            yield Source(layer, call, output)
+            yield TensorId(layer, call, output)
         case list():
             for item in saved:
                 yield from _flat(item)

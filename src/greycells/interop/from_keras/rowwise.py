@@ -1,5 +1,6 @@
 """Keras's layers that take each step by itself: dense layers, norms, activations and merges."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from operator import add, mul, sub, truediv
@@ -35,7 +36,7 @@ def embedding(settings: Settings) -> Apply:
     settings.layer.tokens[0] = tokens
 
     def apply(layers: Layers, ids: Value) -> Value:
-        value = ids.then(layers.embedding(ids.node, table.array))
+        value = ids.with_node(layers.embedding(ids.node, table.array))
         return replace(value, mask=layers.nonzero_tokens(ids.node)) if masks else value
 
     return apply
@@ -60,7 +61,7 @@ def dense(settings: Settings) -> Apply:
 
     def apply(layers: Layers, value: Value) -> Value:
         y = layers.dense(value.node, kernel.array.T, *(bias.array for bias in biases))
-        return value.then(activation.as_layer(y))
+        return value.with_node(activation.as_layer(y))
 
     return apply
 
@@ -70,25 +71,27 @@ def activation(settings: Settings) -> Apply:
 
     def apply(layers: Layers, value: Value) -> Value:
         if settings.kind == "Softmax" and value.mask is not None:
-            raise InputError("A mask cannot be honoured here. Use Activation('softmax').")
-        return value.then(function.as_layer(value.node))
+            raise InputError("A mask is not supported here. Use Activation('softmax').")
+        return value.with_node(function.as_layer(value.node))
 
     return apply
 
 
 def prelu(settings: Settings) -> Apply:
-    is_shared = settings.insist("shared_axes", None, [1]) is not None
+    is_shared = settings.one_of("shared_axes", None, [1]) is not None
     slopes = settings.weight(*[1] * is_shared, None)
 
     def apply(layers: Layers, value: Value) -> Value:
         x = value.node
-        return value.then(relu(x) + layers.vector("slope", slopes.array.ravel()) * minimum(x, 0.0))
+        return value.with_node(
+            relu(x) + layers.vector("slope", slopes.array.ravel()) * minimum(x, 0.0)
+        )
 
     return apply
 
 
-def _gain_and_shift(settings: Settings) -> Any:
-    """Gives a function of the width, to call once the weights are there."""
+def _gain_and_shift(settings: Settings) -> Callable[[int], list[Array]]:
+    """Gives a function of the width, to call once the weights have been read."""
     own = {name: settings.weight(None) for name in ("scale", "center") if settings.take(name)}
     return lambda width: [
         own[name].array if name in own else np.full(width, default)
@@ -97,34 +100,30 @@ def _gain_and_shift(settings: Settings) -> Any:
 
 
 def batch_normalization(settings: Settings) -> Apply:
-    axis, epsilon, learned = (
-        settings.take("axis"),
-        settings.take("epsilon"),
-        _gain_and_shift(settings),
-    )
+    axis, epsilon = settings.take("axis"), settings.take("epsilon")
+    learned = _gain_and_shift(settings)
     mean, variance = (settings.weight(None, trainable=False) for _ in range(2))
 
     def apply(layers: Layers, value: Value) -> Value:
         value.require_last_axis(axis)
         statistics = mean.array, variance.array, epsilon
-        return value.then(layers.batch_norm(value.node, *statistics, *learned(len(mean.array))))
+        return value.with_node(
+            layers.batch_norm(value.node, *statistics, *learned(len(mean.array)))
+        )
 
     return apply
 
 
 def layer_normalization(settings: Settings) -> Apply:
-    settings.insist("rms_scaling", False)
-    axis, epsilon, learned = (
-        settings.take("axis"),
-        settings.take("epsilon"),
-        _gain_and_shift(settings),
-    )
+    settings.one_of("rms_scaling", False)
+    axis, epsilon = settings.take("axis"), settings.take("epsilon")
+    learned = _gain_and_shift(settings)
 
     def apply(layers: Layers, value: Value) -> Value:
         value.require_last_axis(axis)
         # Scaling the input is the same as choosing another epsilon.
         normalised = layer_norm(value.node * (EPSILON / epsilon) ** 0.5)
-        return value.then(layers.scaled(normalised, *learned(layers.p.width(value.node))))
+        return value.with_node(layers.scaled(normalised, *learned(layers.p.width(value.node))))
 
     return apply
 
@@ -140,14 +139,14 @@ def normalization(settings: Settings) -> Apply:
         mean, variance = [each.array for each in adapted[:2]] or map(_numbers, given)
         centre, spread = _constant(mean), _constant(np.maximum(np.sqrt(variance), 1e-7))
         x = value.node
-        return value.then(x * spread + centre if inverts else (x - centre) / spread)
+        return value.with_node(x * spread + centre if inverts else (x - centre) / spread)
 
     return apply
 
 
 def rescaling(settings: Settings) -> Apply:
     scale, offset = (_constant(_numbers(settings.take(name))) for name in ("scale", "offset"))
-    return lambda layers, value: value.then(value.node * scale + offset)
+    return lambda layers, value: value.with_node(value.node * scale + offset)
 
 
 def _numbers(saved: Any) -> Array:
@@ -163,10 +162,10 @@ def _constant(values: Array) -> Node:
 def merge(settings: Settings) -> Apply:
     """A merging layer, or arithmetic between tensors and numbers."""
     kind, axis = settings.kind, settings.take("axis", -1)
-    if kind == "TFOpLambda" and not (
-        kind := _TENSORFLOW_OPERATORS.get(settings.take("function"), "")
-    ):
-        settings.give_up()
+    if kind == "TFOpLambda":
+        kind = _TENSORFLOW_OPERATORS.get(settings.take("function"), "")
+    if not kind:
+        settings.refuse_layer()
 
     def apply(layers: Layers, *args: Value | float) -> Value:
         values = [arg for arg in args if isinstance(arg, Value)]
@@ -187,23 +186,23 @@ def _merged_mask(settings: Settings, values: list[Value]) -> Node | None:
     masks = list(dict.fromkeys(value.mask for value in values))
     if masks == [None]:
         return None
-    if settings.release.is_keras_2 and settings.kind != "TFOpLambda":
+    if settings.keras.is_keras_2 and settings.kind != "TFOpLambda":
         return reduce(minimum, [mask for mask in masks if mask is not None])
     if len(masks) == 1 and settings.kind == "Concatenate":
         return masks[0]
     raise InputError(
-        "A mask cannot be honoured here, since releases of Keras merge masked values in different "
+        "A mask is not supported here, since versions of Keras merge masked values in different "
         "ways. Save the model without the mask, and pass lengths."
     )
 
 
 def last_step(settings: Settings) -> Apply:
-    """Indexing, of which `x[:, -1]` is honoured."""
+    """Indexing, of which `x[:, -1]` is supported."""
     whole = {"class_name": "__slice__", "config": {"start": None, "stop": None, "step": None}}
 
     def apply(layers: Layers, value: Value, *index: Any) -> Value:
         if list(index) not in ([whole, -1], [whole, -1, whole]):
-            raise InputError("Of all indexing, only x[:, -1] can be honoured.")
+            raise InputError("Of all indexing, only x[:, -1] is supported.")
         return Value(applied(ops.Last(), value.steps(layers)), False)
 
     return apply

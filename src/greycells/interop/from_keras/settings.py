@@ -1,4 +1,4 @@
-"""A Keras layer's configuration, of which every setting is read, harmless or refused."""
+"""A Keras layer's configuration, of which every setting is read, ignored or refused."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from greycells.errors import InputError
 from greycells.networks.activations import Activation, Softmax
 
 # These change how a layer trains or is compiled, but not what it gives.
-_HARMLESS = {"name", "trainable", "seed", "dropout", "recurrent_dropout", "unit_forget_bias"}
-_HARMLESS |= {"unroll", "implementation", "use_cudnn", "input_length", "batch_input_shape"}
-_HARMLESS |= {"momentum", "synchronized", "renorm", "renorm_clipping", "renorm_momentum"}
-_HARMLESS_ENDINGS = ("_initializer", "_regularizer", "_constraint")
+_IGNORED = {"name", "trainable", "seed", "dropout", "recurrent_dropout", "unit_forget_bias"}
+_IGNORED |= {"unroll", "implementation", "use_cudnn", "input_length", "batch_input_shape"}
+_IGNORED |= {"momentum", "synchronized", "renorm", "renorm_clipping", "renorm_momentum"}
+_IGNORED_ENDINGS = ("_initializer", "_regularizer", "_constraint")
 
 ACTIVATION_LAYERS = ("Activation", "Softmax", "ReLU", "LeakyReLU", "ELU")
 _SAME_NAME = ("linear", "sigmoid", "tanh", "relu", "softplus", "softsign", "silu", "mish")
@@ -38,8 +38,8 @@ _ACTIVATIONS: dict[str, Activation | Softmax] = {
 _IN_KERAS_2 = {"hard_sigmoid": Activation("hard_sigmoid", (0.2, 0.5))}
 
 
-class Release(NamedTuple):
-    """Of the Keras that wrote a file."""
+class KerasVersion(NamedTuple):
+    """The version of Keras that wrote a file."""
 
     version: tuple[int, int]
 
@@ -64,9 +64,8 @@ class Weight:
 
     def fill(self, name: str, tensor: Array) -> None:
         sizes = zip(self.shape, tensor.shape, strict=False)
-        if tensor.ndim != len(self.shape) or any(
-            want not in (None, n) or not n for want, n in sizes
-        ):
+        fits = all(size and wanted in (None, size) for wanted, size in sizes)
+        if tensor.ndim != len(self.shape) or not fits:
             raise InputError(f"{name!r} has the shape {tensor.shape}, and not {self.shape}.")
         if tensor.dtype.kind != "f" and self.shape:
             raise InputError(f"{name!r} has the dtype {tensor.dtype}. Save it unquantised.")
@@ -77,8 +76,8 @@ class Weight:
 class Layer:
     """A layer or a model, as far as its settings describe it.
 
-    apply:  adds it to a network: from the importer's `Layers` and its inputs to its outputs
-    tokens: for each input, how many tokens there are if it is their ids
+    apply:  adds it to a network, given the importer's `Layers` and its inputs
+    tokens: the vocabulary size of each input that is token ids, by the input's position
     """
 
     title: str
@@ -91,25 +90,25 @@ class Layer:
 class Settings:
     """Use it in a `with`, at whose end a setting that nothing has taken is refused.
 
-    Refusals and weights are noted in `layer`, so that all of a file's can be listed at once.
+    Refusals and weights are collected in `layer`, so that all of a file's can be listed at once.
     """
 
     def __init__(
-        self, saved: Any, release: Release, layer: Layer, folder: str, trainable: bool = True
+        self, saved: Any, keras: KerasVersion, layer: Layer, folder: str, trainable: bool = True
     ) -> None:
         self.kind: str = saved["class_name"]
-        self.release, self.layer, self._folder, self._count = release, layer, folder, 0
+        self.keras, self.layer, self._folder, self._count = keras, layer, folder, 0
         self._left = dict(saved["config"])
         self._trainable = trainable and self._left.get("trainable", True)
         # A user's class may have the name of one of Keras's. Older files name no modules.
         self.is_stock = str(saved.get("module", "keras")).split(".")[0] in ("keras", "tf_keras")
         if not self.is_stock:
-            self.give_up(f"{self.kind} is a custom layer, whose forward pass is code")
+            self.refuse_layer(f"{self.kind} is a custom layer, whose forward pass is code")
 
     def inner(self, saved: Any, folder: str) -> Settings:
-        """Of a layer or a cell that this one wraps."""
+        """The settings of a layer or a cell that this one wraps."""
         place = f"{self._folder}/{folder}"
-        return Settings(saved, self.release, self.layer, place, self._trainable)
+        return Settings(saved, self.keras, self.layer, place, self._trainable)
 
     def take(self, name: str, default: Any = None) -> Any:
         return self._left.pop(name, default)
@@ -120,7 +119,7 @@ class Settings:
         (value,) = value if isinstance(value, list) else [value]
         return whole_number(name, value, most=2**24)
 
-    def insist(self, name: str, *allowed: Any) -> Any:
+    def one_of(self, name: str, *allowed: Any) -> Any:
         """The setting, which is the first of those allowed if it is left out."""
         if (value := self.take(name, allowed[0])) in allowed:
             return value
@@ -130,14 +129,14 @@ class Settings:
     def refuse(self, name: str, value: object) -> None:
         self.layer.refused.append(f"{name}={value!r:.60} in {self.layer.title}")
 
-    def give_up(self, reason: str | None = None) -> None:
+    def refuse_layer(self, reason: str | None = None) -> None:
         """Refuse the whole layer, whatever its settings are."""
         if self.is_stock or reason:
             self.layer.refused.append(reason or f"{self.kind} layers")
         self._left.clear()
 
     def weight(self, *shape: int | None, trainable: bool = True) -> Weight:
-        """The layer's next one, in the order in which Keras makes them."""
+        """Declare the layer's next weight, in the order in which Keras makes them."""
         weight = Weight(f"{self._folder}/vars/{self._count}", shape, trainable and self._trainable)
         self.layer.weights.append(weight)
         self._count += 1
@@ -146,7 +145,7 @@ class Settings:
     def activation(self, name: str) -> Activation | Softmax:
         value = self.take(name, "linear")
         if isinstance(value, str) and value in _ACTIVATIONS:
-            return (_ACTIVATIONS | (_IN_KERAS_2 if self.release.is_keras_2 else {}))[value]
+            return (_ACTIVATIONS | (_IN_KERAS_2 if self.keras.is_keras_2 else {}))[value]
         if isinstance(value, dict) and value["class_name"] in ACTIVATION_LAYERS:
             with self.inner(value, name) as layer:
                 return layer.as_activation()
@@ -160,15 +159,15 @@ class Settings:
         return Activation("linear")
 
     def as_activation(self) -> Activation | Softmax:
-        """Of a layer that is nothing else."""
+        """The function of a layer that is only an activation."""
         if self.kind == "Activation":
             return self.activation("activation")
         if self.kind == "Softmax":
-            self.insist("axis", -1, [-1])
+            self.one_of("axis", -1, [-1])
             return Softmax()
         if self.kind == "ELU":
             return Activation("elu", (self.take("alpha", 1.0),))
-        self.insist("threshold", 0)
+        self.one_of("threshold", 0)
         if slope := self.take("negative_slope") or self.take("alpha"):
             return Activation("leaky_relu", (slope,))
         most = self.take("max_value")
@@ -185,5 +184,5 @@ class Settings:
         if policy not in ("float32", "float64"):
             self.refuse("dtype", policy)
         for name, value in self._left.items():
-            if not (value is None or name in _HARMLESS or name.endswith(_HARMLESS_ENDINGS)):
+            if not (value is None or name in _IGNORED or name.endswith(_IGNORED_ENDINGS)):
                 self.refuse(name, value)

@@ -17,7 +17,7 @@ from greycells.networks.language import concat
 class Value:
     """Its shape is (batch, length, features) if it `has_time`, and else (batch, features).
 
-    node:      if that is for each sequence though the value has time, every step is the same
+    node:      its values; if it has time but the node has not, every step is the same
     mask:      1 at the steps that count and 0 at the others
     exclusive: whether just one layer reads it
     """
@@ -28,7 +28,7 @@ class Value:
     mask: Node | None = None
     exclusive: bool = True
 
-    def then(self, node: Node) -> "Value":
+    def with_node(self, node: Node) -> "Value":
         """Other features at the same steps."""
         return replace(self, node=node)
 
@@ -44,7 +44,7 @@ class Value:
 
     def require_last_axis(self, axis: Any) -> None:
         if (axis if isinstance(axis, list) else [axis]) not in ([-1], [1 + self.has_time]):
-            raise InputError(f"axis={axis!r:.40} cannot be honoured: only the last one can.")
+            raise InputError(f"axis={axis!r:.40} is not supported: only the last one can.")
 
 
 Apply = Callable[..., Value | list[Value]]  # from `Layers` and a layer's inputs to its outputs

@@ -1,6 +1,5 @@
 """Keras's convolution and pooling over time."""
 
-from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
@@ -9,65 +8,53 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.checks import whole_number
 from greycells.errors import InputError
-from greycells.exports.limits import check_count
 from greycells.graph.node import Node
 from greycells.graph.operations import if_positive, maximum
 from greycells.interop.from_keras.settings import Settings
 from greycells.interop.from_keras.values import Apply, Value
 from greycells.interop.layers import Layers
+from greycells.interop.limits import check_count
 from greycells.networks import operations as ops
 from greycells.networks.activations import labelled
 from greycells.networks.builder import applied
 from greycells.networks.language import concat, pool
 
 LARGEST_POOL = 512  # steps, each of which becomes an operation
-AT_ONCE = 16  # taps in one expression
+AT_ONCE = 16  # steps of a pool that one expression combines
 
 
-@dataclass(frozen=True)
-class _Window:
-    kernel: int
-    stride: int
-    dilation: int
-    padding: str
+def _window(kernel: int, stride: int, dilation: int, padding: str) -> ops.Taps:
+    reach = (kernel - 1) * dilation
+    before = {"valid": 0, "causal": reach, "same": reach // 2}[padding]
+    after = reach - before if padding == "same" else 0
+    return ops.Taps("", kernel, stride, dilation, before, after, centred=after > 0)
 
-    @property
-    def reach(self) -> int:
-        return (self.kernel - 1) * self.dilation
 
-    def taps(self, layers: Layers, x: Node) -> Node:
-        """Each window's steps, side by side."""
-        before = self.reach // 2 if self.padding == "same" else 0
-        after = self.reach - before if self.padding == "same" else 0
-        sizes = self.kernel, self.stride, self.dilation, before, after
-        return layers.taps(x, ops.Taps("", *sizes, centred=bool(after)))
-
-    def result(self, y: Node, x: Value) -> Value:
-        lost = self.reach if self.padding == "valid" else 0
-        return Value(y, True, x.length and max(0, -(-(x.length - lost) // self.stride)))
+def _windowed(y: Node, x: Value, window: ops.Taps) -> Value:
+    """The result `y`, with the length that the window leaves of `x`."""
+    return Value(y, True, x.length and max(0, -(-(x.length - window.wait) // window.stride)))
 
 
 def conv(settings: Settings) -> Apply:
-    settings.insist("data_format", "channels_last")
-    size, stride, dilation = (
-        settings.size(k, 1) for k in ("kernel_size", "strides", "dilation_rate")
-    )
-    window = _Window(size, stride, dilation, settings.insist("padding", "valid", "same", "causal"))
+    settings.one_of("data_format", "channels_last")
+    size, stride = settings.size("kernel_size", 1), settings.size("strides", 1)
+    padding = settings.one_of("padding", "valid", "same", "causal")
+    window = _window(size, stride, settings.size("dilation_rate", 1), padding)
     filters, groups = settings.size("filters"), settings.size("groups", 1)
-    kernel = settings.weight(window.kernel, None, filters)
+    kernel = settings.weight(size, None, filters)
     biases = [settings.weight(filters)] if settings.take("use_bias", True) else []
     activation = settings.activation("activation")
 
     def apply(layers: Layers, value: Value) -> Value:
         x, bias = value.steps(layers), biases[0].array if biases else None
-        is_causal = window.padding == "causal" or window.kernel == window.stride == 1
-        if is_causal or (window.padding, window.stride) == ("same", 1):
-            options = {"stride": window.stride, "dilation": window.dilation, "groups": groups}
+        is_causal = padding == "causal" or size == stride == 1
+        if is_causal or (padding, stride) == ("same", 1):
+            options = {"stride": stride, "dilation": window.dilation, "groups": groups}
             y = layers.conv(x, kernel.array.T, bias, causal=is_causal, **options)
         else:
             layers.require_width(x, kernel.array.shape[1] * groups)
-            y = layers.dense(window.taps(layers, x), _as_dense(kernel.array, groups), bias)
-        return window.result(activation.as_layer(y), value)
+            y = layers.dense(layers.taps(x, window), _as_dense(kernel.array, groups), bias)
+        return _windowed(activation.as_layer(y), value, window)
 
     return apply
 
@@ -81,10 +68,10 @@ def _as_dense(kernel: Array, groups: int) -> Array:
 
 
 def pooling(settings: Settings) -> Apply:
-    settings.insist("data_format", "channels_last")
+    settings.one_of("data_format", "channels_last")
     size, is_max = settings.size("pool_size"), settings.kind.startswith("Max")
-    padding = settings.insist("padding", "valid", "same")
-    window = _Window(size, settings.size("strides", size), 1, padding)
+    padding = settings.one_of("padding", "valid", "same")
+    window = _window(size, settings.size("strides", size), 1, padding)
     check_count("steps in a pool", size, LARGEST_POOL)
 
     def combined(values: list[Node]) -> Node:
@@ -99,22 +86,22 @@ def pooling(settings: Settings) -> Apply:
         width = layers.p.width(x)
         if padding == "same":  # with a flag at each real step, since the padding does not count
             x = concat(x, labelled("ones", lambda a: if_positive(a, 1.0, 1.0), x[:1]))
-        taps, each = window.taps(layers, x), layers.p.width(x)
+        taps, each = layers.taps(x, window), layers.p.width(x)
         parts = [taps[k * each : k * each + width] for k in range(size)]
         if padding == "valid":
-            return window.result(combined(parts) if is_max else combined(parts) / size, value)
+            return _windowed(combined(parts) if is_max else combined(parts) / size, value, window)
         flags = [taps[k * each + width : (k + 1) * each] for k in range(size)]
         if is_max:
             y = combined([if_positive(*pair, -3e38) for pair in zip(flags, parts, strict=True)])
         else:
             y = combined(parts) / combined(flags)
-        return window.result(y, value)
+        return _windowed(y, value, window)
 
     return apply
 
 
 def global_pooling(settings: Settings) -> Apply:
-    settings.insist("data_format", "channels_last")
+    settings.one_of("data_format", "channels_last")
     keeps_axis = bool(settings.take("keepdims"))
 
     def apply(layers: Layers, value: Value) -> Value:
@@ -136,7 +123,7 @@ def flattened(layers: Layers, value: Value) -> Node:
 
 
 def flatten(settings: Settings) -> Apply:
-    settings.insist("data_format", "channels_last")
+    settings.one_of("data_format", "channels_last")
     return lambda layers, value: Value(flattened(layers, value), False)
 
 

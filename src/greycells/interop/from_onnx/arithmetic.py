@@ -89,7 +89,7 @@ ON_CONSTANTS = {*_ROUNDING, "Mod", "DequantizeLinear", "Range", "ConstantOfShape
 
 @rule(*_ELEMENTWISE)
 def _elementwise(call: Call, *values: Value) -> Value:
-    call.afford(*np.broadcast_shapes(*(value.shape for value in values)))
+    call.check_size(*np.broadcast_shapes(*(value.shape for value in values)))
     exact, traced = _ELEMENTWISE[call.operator]
     if (tracer := tracer_of(*values)) is None:
         return exact(*values)
@@ -159,7 +159,7 @@ def _clip(call: Call, x: Value, low: Value = None, high: Value = None) -> Value:
 
 @rule("Where")
 def _where(call: Call, condition: Value, then: Value, otherwise: Value) -> Value:
-    call.afford(*np.broadcast_shapes(condition.shape, then.shape, otherwise.shape))
+    call.check_size(*np.broadcast_shapes(condition.shape, then.shape, otherwise.shape))
     if isinstance(condition, Symbol):
         return apply(if_positive, condition, then, otherwise)
     return rearranged(lambda a, b: np.where(condition, a, b), then, otherwise)
@@ -167,7 +167,7 @@ def _where(call: Call, condition: Value, then: Value, otherwise: Value) -> Value
 
 @rule("Pow")
 def _power(call: Call, x: Value, exponent: Value) -> Value:
-    call.afford(*np.broadcast_shapes(x.shape, exponent.shape))
+    call.check_size(*np.broadcast_shapes(x.shape, exponent.shape))
     if not tracer_of(x, exponent):
         return np.power(x, exponent, dtype=np.float64).astype(x.dtype)
     powers = [] if isinstance(exponent, Symbol) else np.unique(exponent).tolist()
@@ -204,5 +204,5 @@ def _dequantize(call: Call, x: Value, scale: Value, zero: Value = None) -> Value
 
 @rule("Mod")
 def _modulo(call: Call, a: Value, b: Value) -> Value:
-    call.afford(*np.broadcast_shapes(a.shape, b.shape))
+    call.check_size(*np.broadcast_shapes(a.shape, b.shape))
     return (np.fmod if call("fmod") else np.mod)(constant("input", a), constant("divisor", b))

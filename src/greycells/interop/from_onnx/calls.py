@@ -6,8 +6,8 @@ from typing import Any
 import onnx
 
 from greycells.errors import InputError, spelled
-from greycells.exports.limits import Budget
 from greycells.interop.from_onnx.file import Attributes, OnnxFile
+from greycells.interop.limits import Budget
 from greycells.interop.symbolic.symbol import Symbol, Value
 
 Rule = Callable[..., Any]  # from a `Call` and the node's inputs to its output, or a list of them
@@ -32,7 +32,7 @@ class Call(Attributes):
         """As Python's numbers. What is an input in newer opsets is an attribute in older ones."""
         return self(name, default) if given is None else constant(name, given).tolist()
 
-    def afford(self, *shape: int) -> None:
+    def check_size(self, *shape: int) -> None:
         self.budget.check("Its result", shape)
 
     def is_weight(self, place: int, value: Value) -> bool:

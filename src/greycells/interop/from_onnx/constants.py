@@ -6,19 +6,19 @@ import numpy as np
 import onnx
 
 from greycells.backends.protocol import Array
-from greycells.exports.limits import Budget
 from greycells.interop.from_onnx.calls import RULES, Call
-from greycells.interop.from_onnx.file import OnnxFile, called
-from greycells.interop.from_onnx.interpreter import called_rule
-from greycells.interop.from_onnx.moving import MOVES
-from greycells.interop.layers import at
+from greycells.interop.from_onnx.file import OnnxFile, title_of
+from greycells.interop.from_onnx.interpreter import run_rule
+from greycells.interop.from_onnx.movement import MOVES
+from greycells.interop.limits import Budget
+from greycells.interop.refusals import at
 
 
 class Constants:
     def __init__(self, file: OnnxFile) -> None:
         self.file, self.budget = file, Budget(file.size)
         self.known: dict[str, Array | None] = {"": None}
-        self._makers = {name: node for node in file.nodes for name in node.output if name}
+        self._producers = {name: node for node in file.nodes for name in node.output if name}
 
     def find(self, name: str) -> Array | None:
         """None for what is not a constant."""
@@ -27,7 +27,7 @@ class Constants:
             wanted = pending.pop()
             if wanted in self.known:
                 continue
-            node = self._makers.get(wanted)
+            node = self._producers.get(wanted)
             if wanted in self.file.initializers:
                 self.known[wanted] = self.file.array(self.file.initializers[wanted], self.budget)
             elif node is None or node.op_type not in RULES:
@@ -46,7 +46,7 @@ class Constants:
     def find_repeated(self, name: str) -> Array | None:
         """The constant that a value is made of, though its shape may follow the batch."""
         for _ in self.file.nodes:
-            node = self._makers.get(name)
+            node = self._producers.get(name)
             if node is not None and node.op_type == "ConstantOfShape":
                 return self._run(node, [np.array([1])])[0]
             if node is None or node.op_type not in MOVES - {"Concat"}:
@@ -59,5 +59,5 @@ class Constants:
         return self.file.shape_of(name) if (value := self.find(name)) is None else value.shape
 
     def _run(self, node: onnx.NodeProto, inputs: Sequence[Array | None]) -> list[Array]:
-        with at(called(node)), Call(node, self.file, self.budget) as call:
-            return called_rule(node, call, inputs)
+        with at(title_of(node)), Call(node, self.file, self.budget) as call:
+            return run_rule(node, call, inputs)

@@ -1,7 +1,7 @@
 """An ONNX file's graph and tensors, read within limits."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -12,17 +12,20 @@ from onnx import helper, numpy_helper
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
-from greycells.exports.limits import MAX_ITEMS, Budget, check_count
+from greycells.interop.limits import MAX_ITEMS, Budget, check_count
 
 _DATA_ENDINGS = ("data", ".bin", ".weight", ".weights")
-OLDEST_OPSET = 7  # before which arithmetic broadcast otherwise
+OLDEST_OPSET = 7  # before it, arithmetic had other rules for broadcasting
+STANDARD_DOMAINS = "", "ai.onnx"
 
 
 class OnnxFile:
+    """`stored` names its constant tensors, and `optional` the inputs that have a default."""
+
     def __init__(self, path: Path) -> None:
         self.model, self._folder = onnx.load_model_from_string(path.read_bytes()), path.parent
         graph = self.model.graph
-        versions = [o.version for o in self.model.opset_import if o.domain in ("", "ai.onnx")]
+        versions = [o.version for o in self.model.opset_import if o.domain in STANDARD_DOMAINS]
         if not (versions and graph.node):
             raise ValueError("it has no graph")
         if (opset := versions[0]) < OLDEST_OPSET:
@@ -34,11 +37,10 @@ class OnnxFile:
         self.inputs = [given for given in graph.input if given.name not in self.initializers]
         self.every_node = list(islice(_nested(graph), MAX_ITEMS + 1))  # of branches and loops too
         check_count("nodes", len(self.every_node))
-        bodies = [a.g for node in self.every_node for a in node.attribute if a.g.node]
+        bodies = subgraphs(self.every_node)
         self.stored = {tensor.name for part in (graph, *bodies) for tensor in part.initializer}
-        self.stored |= {
-            n.output[0] for n in self.every_node if n.op_type == "Constant" and n.output
-        }
+        constants = (node for node in self.every_node if node.op_type == "Constant")
+        self.stored |= {name for node in constants for name in node.output[:1]}
         self.optional = {given.name for given in graph.input} & self.initializers.keys()
         self.declared = {value.name: value for value in (*graph.value_info, *graph.input)}
         beside = {self._data_file(t) for t in graph.initializer if t.data_location == t.EXTERNAL}
@@ -74,6 +76,11 @@ class OnnxFile:
         return file
 
 
+def subgraphs(nodes: Iterable[onnx.NodeProto]) -> list[onnx.GraphProto]:
+    """The branches and loop bodies of these nodes."""
+    return [attribute.g for node in nodes for attribute in node.attribute if attribute.g.node]
+
+
 def _nested(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
         yield node
@@ -88,7 +95,7 @@ def declared_shape(given: onnx.ValueInfoProto) -> list[int]:
     return [max(axis.dim_value, 0) for axis in given.type.tensor_type.shape.dim]
 
 
-def called(node: onnx.NodeProto) -> str:
+def title_of(node: onnx.NodeProto) -> str:
     return f"the {node.op_type} node {node.name or next(iter(node.output), '')!r}"
 
 
@@ -96,7 +103,7 @@ class Attributes:
     """A node's attributes. Use it in a `with`, at whose end one that nothing took is refused."""
 
     def __init__(self, node: onnx.NodeProto) -> None:
-        if node.domain not in ("", "ai.onnx"):
+        if node.domain not in STANDARD_DOMAINS:
             raise InputError(f"Its domain is {node.domain!r}, and not ONNX's own.")
         self._left = {a.name: helper.get_attribute_value(a) for a in node.attribute}
 
@@ -107,7 +114,7 @@ class Attributes:
     def one_of(self, name: str, *allowed: Any) -> Any:
         """The attribute, which is the first of those allowed if it is left out."""
         if (value := self(name, allowed[0])) not in allowed:
-            raise InputError(f"{name}={value!r:.60} cannot be honoured.")
+            raise InputError(f"{name}={value!r:.60} is not supported.")
         return value
 
     def __enter__(self) -> Self:
@@ -115,4 +122,4 @@ class Attributes:
 
     def __exit__(self, failure: object, *_: object) -> None:
         if self._left and not failure:
-            raise InputError(f"The attribute {next(iter(self._left))!r} cannot be honoured.")
+            raise InputError(f"The attribute {next(iter(self._left))!r} is not supported.")

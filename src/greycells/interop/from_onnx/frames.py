@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping
 
 from greycells.errors import InputError, spelled
-from greycells.exports.limits import Budget
 from greycells.interop.from_onnx.interpreter import Interpreter
-from greycells.interop.from_onnx.ports import Ports, written
+from greycells.interop.from_onnx.signature import Signature, shape_text
+from greycells.interop.limits import Budget
 from greycells.interop.symbolic.assembly import Assembled, frame_model
 from greycells.interop.symbolic.symbol import Value
 from greycells.interop.symbolic.tracer import Tracer
@@ -15,43 +15,47 @@ from greycells.interop.symbolic.tracer import Tracer
 logger = logging.getLogger("greycells")
 
 
-def missing_options(ports: Ports) -> list[str]:
-    """What the user has yet to say, before a frame has fixed shapes and only inputs of numbers.
+def missing_options(signature: Signature) -> list[str]:
+    """The options that are still needed, for every input to have a fixed shape and be floats.
 
-    One free axis is the batch's, which is 1, if it is the first; or else if it is a state's.
+    A single free axis is taken for a batch of 1 if it comes first, or if it is within a state.
     """
-    missing, first = [], next(iter(ports.shapes), None)
-    for name, shape in ports.shapes.items():
+    missing, first = [], next(iter(signature.shapes), None)
+    for name, shape in signature.shapes.items():
         is_batch = shape.count(0) == 1 and (not shape[0] or (name != first and shape[-1]))
-        if ports.dtype(name).kind in "iu" and name not in ports.tokens:
+        if signature.dtype(name).kind in "iu" and name not in signature.tokens:
             missing.append(f"Give the value of its input {name!r} with {spelled('fix')}.")
-        elif name in ports.shapeless or (0 in shape and not is_batch):
-            known = "has no shape" if name in ports.shapeless else f"is {written(shape)}"
+        elif name in signature.shapeless or (0 in shape and not is_batch):
+            known = "has no shape" if name in signature.shapeless else f"is {shape_text(shape)}"
             missing.append(f"Its input {name!r} {known}: give one frame's with {spelled('shape')}.")
     return missing
 
 
-def as_frame(ports: Ports) -> Assembled:
-    tracer, inputs = Tracer(Budget(ports.file.size)), {}
-    for name, declared in ports.shapes.items():
+def as_frame(signature: Signature) -> Assembled:
+    tracer, inputs = Tracer(Budget(signature.file.size)), {}
+    for name, declared in signature.shapes.items():
         shape = [size or 1 for size in declared]
-        if name in ports.tokens and math.prod(shape) > 1:
+        if name in signature.tokens and math.prod(shape) > 1:
             raise InputError(
-                f"A frame reads one token, but its input {name!r} is {written(shape)}."
+                f"A frame reads one token, but its input {name!r} is {shape_text(shape)}."
             )
-        own = tracer.tokens(name) if name in ports.tokens else tracer.input(name, math.prod(shape))
-        inputs[name] = own.reshape(shape)
-    results = Interpreter(ports.file, tracer).run(ports.file.model.graph, inputs | ports.fixed)
-    outputs = dict(zip(ports.outputs, results, strict=True))
-    state = ports.state
-    if state is None:
-        state = _pairing(
-            {n: x for n, x in inputs.items() if n not in ports.tokens}, outputs, inputs
+        own = (
+            tracer.tokens(name)
+            if name in signature.tokens
+            else tracer.input(name, math.prod(shape))
         )
+        inputs[name] = own.reshape(shape)
+    results = Interpreter(signature.file, tracer).run(
+        signature.file.model.graph, inputs | signature.fixed
+    )
+    outputs = dict(zip(signature.outputs, results, strict=True))
+    state = signature.state
+    if state is None:
+        state = _pairing(inputs, outputs, signature.tokens)
         for old, new in state.items():
             logger.info("The input %r is a state, whose next value is the output %r.", old, new)
     for old, new in state.items():
-        if inputs[old].size != outputs[new].size or old in ports.tokens:
+        if inputs[old].size != outputs[new].size or old in signature.tokens:
             raise InputError(
                 f"The output {new!r}, of the shape {outputs[new].shape}, cannot be the next value "
                 f"of the input {old!r}, of the shape {inputs[old].shape}."
@@ -63,10 +67,11 @@ def as_frame(ports: Ports) -> Assembled:
 
 
 def _pairing(
-    numbers: Mapping[str, Value], outputs: Mapping[str, Value], inputs: Mapping[str, Value]
+    inputs: Mapping[str, Value], outputs: Mapping[str, Value], tokens: set[str]
 ) -> dict[str, str]:
-    """Inputs and outputs of the same shape. The first input is a sample, whatever its shape."""
-    state, doubts = {}, []
+    """Pair inputs and outputs of the same shape as states. The first input is never one."""
+    numbers = {name: x for name, x in inputs.items() if name not in tokens}
+    state, ambiguous = {}, []
     sample, result = next(iter(inputs), None), next(iter(outputs), None)
     for shape in dict.fromkeys(x.shape for x in numbers.values()) if len(outputs) > 1 else ():
         olds, news = (
@@ -77,10 +82,12 @@ def _pairing(
         if len(olds) == len(news) == 1:
             state[olds[0]] = news[0]
         else:
-            doubts.append(f"the inputs {olds} and the outputs {news} are all {written(shape)}")
-    if doubts:
+            ambiguous.append(
+                f"the inputs {olds} and the outputs {news} are all {shape_text(shape)}"
+            )
+    if ambiguous:
         raise InputError(
-            f"Its states could be paired in several ways: {'; '.join(doubts)}. Give each input "
+            f"Its states could be paired in several ways: {'; '.join(ambiguous)}. Give each input "
             f"and the output that is its next value with {spelled('state')}."
         )
     return state

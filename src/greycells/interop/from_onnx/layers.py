@@ -18,18 +18,18 @@ from greycells.interop.symbolic.functions import (
     softmax,
     weight_for,
 )
-from greycells.interop.symbolic.symbol import Symbol, Value, apply, rearranged, tracer_of
+from greycells.interop.symbolic.symbol import Symbol, Value, apply, moved, rearranged, tracer_of
 from greycells.interop.symbolic.windows import Window
 
-_CHEAP = 16  # multiplications of constants that count as one number of the budget
+_PRODUCTS_PER_NUMBER = 16  # of the budget, where constants are multiplied
 
 
 @rule("MatMul")
 def _matmul(call: Call, a: Value, b: Value) -> Value:
     outer = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    call.afford(*(shape := (*outer, *a.shape[-2:-1], *b.shape[1:][-1:])))
+    call.check_size(*(shape := (*outer, *a.shape[-2:-1], *b.shape[1:][-1:])))
     if not tracer_of(a, b):
-        call.budget.spend("Its product", [math.prod(shape) * a.shape[-1] // _CHEAP])
+        call.budget.spend("Its product", [math.prod(shape) * a.shape[-1] // _PRODUCTS_PER_NUMBER])
     return matmul(a, b)
 
 
@@ -61,17 +61,15 @@ def _einsum(call: Call, *values: Value) -> Value:
             for c, n in zip(term, x.shape, strict=True)
         ]
         x = x[tuple(axes)][(None,) * (len(order) - max((a.ndim for a in axes), default=0))]
-        call.afford(*np.broadcast_shapes(x.shape, getattr(product, "shape", ())))
+        call.check_size(*np.broadcast_shapes(x.shape, getattr(product, "shape", ())))
         product = x if product is None else product * x
     return reduce(product, "sum", range(len(result), len(order)))
 
 
 def _windows(call: Call, x: Value, kernel: list[int], sizes: Any = None) -> list[Window]:
-    """With `auto_pad`, `sizes` are those that the padding must give; by default, the input's."""
-    count, mode = (
-        len(kernel),
-        call.one_of("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
-    )
+    """One for each axis. `sizes(axis, window)` is the size that a transposed one must give."""
+    count = len(kernel)
+    mode = call.one_of("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     strides, dilations = (call(name) or [1] * count for name in ("strides", "dilations"))
     pads = call("pads") or [0] * 2 * count
     found = [
@@ -85,7 +83,7 @@ def _windows(call: Call, x: Value, kernel: list[int], sizes: Any = None) -> list
         elif mode.startswith("SAME"):
             if window.stride > 1 and is_time(x, axis + 2):
                 if mode == "SAME_LOWER":
-                    raise InputError("With a stride, SAME_LOWER cannot be honoured over time.")
+                    raise InputError("With a stride, SAME_LOWER is not supported over time.")
                 found[axis] = window.centred()
                 continue
             total = max(0, window.reach - (size - 1) % window.stride)
@@ -128,13 +126,13 @@ def _pool(call: Call, x: Value) -> Value:
     given = own = _windows(call, x, call("kernel_shape"))
     if call("ceil_mode"):  # a last window may overhang, if it starts before the padding
         if any(window.stride > 1 and is_time(x, axis) for axis, window in enumerate(own, 2)):
-            raise InputError("ceil_mode cannot be honoured over time.")
+            raise InputError("ceil_mode is not supported over time.")
         own = [w._replace(after=max(w.after, min(w.after + w.stride - 1, w.reach))) for w in own]
     if call.operator == "MaxPool":
         return windows.pool(call.budget, x, "max", own)
     ones, counting = np.ones((1, 1, *x.shape[2:])), own
     if call("count_include_pad"):
-        call.afford(*(n + w.before + w.after for n, w in zip(x.shape[2:], given, strict=True)))
+        call.check_size(*(n + w.before + w.after for n, w in zip(x.shape[2:], given, strict=True)))
         ones = np.pad(ones, [(0, 0), (0, 0), *((w.before, w.after) for w in given)], "edge")
         counting = [
             w._replace(before=0, after=w.after - g.after) for w, g in zip(own, given, strict=True)
@@ -152,10 +150,8 @@ def _global_pool(call: Call, x: Value) -> Value:
 @rule("ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
 def _reduce(call: Call, x: Value, axes: Value = None) -> Value:
     kind, keep = call.operator.removeprefix("Reduce"), bool(call("keepdims", 1))
-    axes, is_optional = (
-        np.ravel(call.argument("axes", axes, [])).tolist(),
-        call("noop_with_empty_axes"),
-    )
+    axes = np.ravel(call.argument("axes", axes, [])).tolist()
+    is_optional = call("noop_with_empty_axes")
     axes = axes or ([] if is_optional else range(x.ndim))
 
     def total(value: Value, how: str = "sum") -> Value:
@@ -182,11 +178,11 @@ def _reduce(call: Call, x: Value, axes: Value = None) -> Value:
 @rule("CumSum")
 def _cumulative_sum(call: Call, x: Value, axis: Value) -> Value:
     axis, size = constant("axis", axis).item(), x.shape[axis.item()]
-    call.afford(x.size, size)
+    call.check_size(x.size, size)
     counted = np.tri(size, k=-call("exclusive", 0), dtype=bool)
     counted = counted.T if call("reverse") else counted
     terms = rearranged(lambda x: np.where(counted, np.moveaxis(x, axis, -1)[..., None, :], 0), x)
-    return rearranged(lambda y: np.moveaxis(y, -1, axis), reduce(terms))
+    return moved(reduce(terms), -1, axis)
 
 
 @rule("Softmax", "LogSoftmax")

@@ -42,6 +42,6 @@ def _split(call: Call, x: Value, sizes: Value = None) -> Tensors:
 
 @rule("ConcatFromSequence")
 def _concat(call: Call, tensors: Tensors) -> Value:
-    call.afford(sum(x.size for x in tensors))
+    call.check_size(sum(x.size for x in tensors))
     join, axis = np.stack if call("new_axis") else np.concatenate, call("axis")
     return rearranged(lambda *parts: join(parts, axis), *tensors)

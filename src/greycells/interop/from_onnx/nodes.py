@@ -6,13 +6,24 @@ from typing import Any
 
 import onnx
 
-from greycells.errors import InputError
-from greycells.exports.limits import check_count
+from greycells.errors import InputError, on_command_line
 from greycells.interop.from_onnx.constants import Constants
-from greycells.interop.from_onnx.file import OnnxFile, called
-from greycells.interop.from_onnx.recurrent import OPERATORS, RecurrentNode, check_start
-from greycells.interop.layers import Built, at, built
+from greycells.interop.from_onnx.file import OnnxFile, subgraphs, title_of
+from greycells.interop.from_onnx.recurrent import (
+    FIXED_LENGTHS,
+    OPERATORS,
+    RecurrentNode,
+    check_start,
+)
+from greycells.interop.gates import recurrence
+from greycells.interop.layers import Imported, build
+from greycells.interop.limits import check_count
+from greycells.interop.refusals import at
 from greycells.networks.operations import Input
+
+
+def how_to_list() -> str:
+    return "--list" if on_command_line.get() else "onnx_nodes()"
 
 
 def listed(path: Path) -> list[dict[str, Any]]:
@@ -39,22 +50,22 @@ def listed(path: Path) -> list[dict[str, Any]]:
     ]
 
 
-def one_node(file: OnnxFile, name: str) -> Built:
-    """What the graph computes for the node, its state and lengths included, is now the caller's."""
+def one_node(file: OnnxFile, name: str) -> Imported:
+    """The node alone. Its input, initial state and lengths come from the network's caller."""
     nodes = recurrent_nodes(file)
     if name not in nodes:
-        raise InputError(f"It has no recurrent node {name!r}. List them with --list.")
-    with at(called(nodes[name])):
+        raise InputError(f"It has no recurrent node {name!r}. List them with {how_to_list()}.")
+    with at(title_of(nodes[name])):
         constants = Constants(file)
         node = RecurrentNode(nodes[name], constants.find)
         if node.lengths not in file.optional and constants.find(node.lengths) is not None:
-            raise InputError("Fixed sequence_lens cannot be honoured. Make them an input.")
+            raise InputError(FIXED_LENGTHS)
         for role, source in node.starts.items():
             node.check_state_shape(role, constants.shape_of(source))
             check_start(role, constants.find_repeated(source))
-        cell, reverse = node.variant.cell(), node.direction == "reverse"
+        layer, weights = recurrence(node.variant.cell(), node.sides, node.direction == "reverse")
         inputs = {"x": Input(node.input_size)}
-        return built(lambda layers, x: layers.recurrent(x, cell, node.sides, reverse), inputs)
+        return build(lambda layers, x: layers.add("recurrent", layer, weights, x), inputs)
 
 
 def recurrent_nodes(file: OnnxFile) -> dict[str, onnx.NodeProto]:
@@ -72,8 +83,8 @@ def recurrent_nodes(file: OnnxFile) -> dict[str, onnx.NodeProto]:
 
 
 def _hoist(file: OnnxFile, graph: onnx.GraphProto, outer: ChainMap[str, str]) -> None:
-    """Two branches may each have a value of the same name, so every inner value is renamed."""
-    for body in (a.g for node in graph.node for a in node.attribute if a.g.node):
+    """Move subgraphs' nodes out. Two may use the same name, so every inner value is renamed."""
+    for body in subgraphs(graph.node):
         check_count("nodes", len(file.nodes) + len(body.node))
         own = [value.name for value in (*body.input, *body.initializer)]
         own += [name for node in body.node for name in node.output]

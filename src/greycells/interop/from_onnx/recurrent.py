@@ -19,6 +19,7 @@ OPERATORS = {
     "GRU": {"gate": b"Sigmoid", "candidate": b"Tanh"},
     "LSTM": {"gate": b"Sigmoid", "candidate": b"Tanh", "output": b"Tanh"},
 }
+FIXED_LENGTHS = "Fixed sequence_lens are not supported. Make them an input of the graph."
 _ROLES = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 
 # Our name for each activation, and the default of each number that it takes.
@@ -80,7 +81,7 @@ class RecurrentNode:
 def check_start(role: str, constant: Array | None) -> None:
     if constant is not None and constant.any():
         raise InputError(
-            f"Its {role} is fixed at values other than zero, which cannot be honoured. "
+            f"Its {role} is fixed at values other than zero, which is not supported. "
             "Make it an input of the graph, and pass it as the state."
         )
 
@@ -94,7 +95,7 @@ def _variant(operator: str, attribute: Attributes, directions: int, peepholes: b
     first = activations[: len(parts)]
     if len(first) < len(parts) or activations not in (first * directions, first * 2):
         raise InputError(
-            f"The activations {', '.join(map(str, activations))} cannot be honoured: "
+            f"The activations {', '.join(map(str, activations))} are not supported: "
             f"each direction needs the same {len(parts)}."
         )
     clip = attribute("clip")
@@ -113,7 +114,7 @@ def _activations(attribute: Attributes, usual: list[bytes]) -> list[Activation]:
     found = []
     for name in map(bytes.decode, attribute("activations", usual)):
         if name.lower() not in ACTIVATIONS:
-            raise InputError(f"The activation {name!r} cannot be honoured.")
+            raise InputError(f"The activation {name!r} is not supported.")
         ours, defaults = ACTIVATIONS[name.lower()]
         numbers = {key: given[key].pop(0) if given[key] else defaults[key] for key in defaults}
         if lacking := [key for key, value in numbers.items() if value is None]:

@@ -1,4 +1,4 @@
-"""A graph as a model of sequences. It does not say which axis is time, so each reading is tried."""
+"""A graph as a model of sequences. It does not say which axis is time, so each layout is tried."""
 
 import math
 from typing import NamedTuple
@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from greycells.errors import InputError
-from greycells.exports.limits import Budget
 from greycells.interop.from_onnx.constants import Constants
 from greycells.interop.from_onnx.interpreter import Interpreter
 from greycells.interop.from_onnx.lengths import DEPENDS_ON_SIZE, LengthCheck
-from greycells.interop.from_onnx.ports import Ports
 from greycells.interop.from_onnx.recurrent import OPERATORS
+from greycells.interop.from_onnx.signature import Signature
+from greycells.interop.limits import Budget
 from greycells.interop.symbolic.assembly import Assembled, sequence_model
 from greycells.interop.symbolic.sources import TIME
 from greycells.interop.symbolic.symbol import Symbol, Value
@@ -28,35 +28,37 @@ _LAYOUTS = {
 }
 # Free axes are tried at two sizes, so that the fifth step is not taken for the last.
 _TRIALS = (2, 5), (3, 7)
-_STRETCHES = 1, 8, 64, 512, 4096  # of their lengths, until the widest window has room
+_LENGTH_FACTORS = 1, 8, 64, 512, 4096  # of their lengths, until the widest window has room
 _WINDOWS = {"Conv", "ConvTranspose", "MaxPool", "AveragePool"}
+_NO_TIME = "No recurrent node runs over its input's time axis."
 
 
 class Failure(NamedTuple):
-    """Of the reading that got furthest."""
+    """Why a layout failed."""
 
     error: InputError
     progress: int
     is_over_free_time: bool  # whether a layer ran over an axis that the graph leaves free
 
 
-def as_sequences(ports: Ports) -> Assembled | Failure | None:
-    """None if nothing in it runs over its input's time."""
-    operators = {node.op_type for node in ports.file.every_node}
-    samples = [name for name in ports.shapes if name not in ports.callers]
+def as_sequences(signature: Signature) -> Assembled | Failure | None:
+    """The network, or the failure that got furthest; None if no layout could be tried."""
+    operators = {node.op_type for node in signature.file.every_node}
+    samples = [name for name in signature.shapes if name not in signature.state_inputs]
     if not samples or not operators & {*OPERATORS, *_WINDOWS}:
         return None
-    failures, shape = [], ports.shapes[samples[0]]
-    for layout in _LAYOUTS.get(len(shape), ()):
-        is_free = "t" in layout and not shape[layout.index("t")]
-        if not (is_free or operators & {*OPERATORS}):
-            continue
-        for stretch in _STRETCHES if is_free else [1]:
+    failures, shape = [], signature.shapes[samples[0]]
+    layouts = _LAYOUTS.get(len(shape), [])
+    free = [layout for layout in layouts if "t" in layout and not shape[layout.index("t")]]
+    fixed = [layout for layout in layouts if layout not in free and operators & {*OPERATORS}]
+    for layout in free + fixed:
+        is_free = layout in free
+        for factor in _LENGTH_FACTORS if is_free else [1]:
             trials: list[_Trial] = []
             try:
-                return _tried(ports, samples, layout, stretch, trials)
+                return _tried(signature, samples, layout, factor, trials)
             except InputError as error:
-                if _is_too_short(error) and is_free and stretch < _STRETCHES[-1]:
+                if _is_too_short(error) and is_free and factor < _LENGTH_FACTORS[-1]:
                     continue
                 first = trials[0]
                 is_over_free_time = first.is_over_time and is_free
@@ -72,22 +74,24 @@ def _is_too_short(error: BaseException | None) -> bool:
 
 
 def _tried(
-    ports: Ports, samples: list[str], layout: str, stretch: int, trials: list["_Trial"]
+    signature: Signature, samples: list[str], layout: str, factor: int, trials: list["_Trial"]
 ) -> Assembled:
-    declared, found = dict(zip(layout, ports.shapes[samples[0]], strict=True)), []
-    sizes = [(declared.get("b", 1) or b, declared.get("t", 1) or t * stretch) for b, t in _TRIALS]
+    declared, found = dict(zip(layout, signature.shapes[samples[0]], strict=True)), []
+    sizes = [(declared.get("b", 1) or b, declared.get("t", 1) or t * factor) for b, t in _TRIALS]
     for batch, steps in dict.fromkeys(sizes):
         check = LengthCheck(trials[0].interpreter.lengths if trials else None)
-        trials.append(_Trial(ports, Tracer(Budget(ports.file.size), batch, steps), check))
+        trials.append(_Trial(signature, Tracer(Budget(signature.file.size), batch, steps), check))
         found.append(trials[-1].run(samples, layout))
-    if found[0] != found[-1]:
+    if found[1:] and not found[0].is_same(found[1]):
         raise InputError(DEPENDS_ON_SIZE)
     kinds = {type(operation) for _, operation, _ in found[0].graph}
     is_fixed = sizes[0][1] == sizes[1][1]
     if not (trials[0].interpreter.finals or (ops.Taps in kinds and not is_fixed)):
-        raise InputError("No recurrent node runs over its input's time axis.")
+        raise InputError(_NO_TIME)
     has_caches = len(samples) > 1 and len(found[0].graph.outputs) > 1
-    is_framed = ports.callers and not found[0].is_chain and (steps == 1 or ops.Taps in kinds)
+    is_framed = (
+        signature.state_inputs and not found[0].is_chain and (steps == 1 or ops.Taps in kinds)
+    )
     if is_fixed and (has_caches or is_framed):
         raise InputError("It is a graph for one frame.")
     return found[0]
@@ -96,9 +100,9 @@ def _tried(
 class _Trial:
     """One run of the graph, on so many sequences of so many steps."""
 
-    def __init__(self, ports: Ports, tracer: Tracer, check: LengthCheck) -> None:
-        self.ports, self.tracer = ports, tracer
-        self.interpreter = Interpreter(ports.file, tracer, check)
+    def __init__(self, signature: Signature, tracer: Tracer, check: LengthCheck) -> None:
+        self.signature, self.tracer = signature, tracer
+        self.interpreter = Interpreter(signature.file, tracer, check)
 
     @property
     def is_over_time(self) -> bool:
@@ -107,17 +111,19 @@ class _Trial:
         )
 
     def run(self, samples: list[str], layout: str) -> Assembled:
-        ports, tracer, interpreter = self.ports, self.tracer, self.interpreter
+        signature, tracer, interpreter = self.signature, self.tracer, self.interpreter
         inputs = {name: self._sample(name, layout) for name in samples}
-        for name in (name for name in ports.shapes if name not in samples):
-            shape = [size or tracer.batch for size in ports.shapes[name]]
+        for name in (name for name in signature.shapes if name not in samples):
+            shape = [size or tracer.batch for size in signature.shapes[name]]
             reason = f"It computes with {name!r}, which a network takes only as state or lengths."
-            inputs[name] = tracer.withheld(reason, *shape)
-            interpreter.callers.append(inputs[name].ids.flat[0])
-        results = interpreter.run(ports.file.model.graph, inputs | ports.fixed)
+            inputs[name] = tracer.opaque(reason, *shape)
+            interpreter.state_ids.append(inputs[name].ids.flat[0])
+        results = interpreter.run(signature.file.model.graph, inputs | signature.fixed)
         interpreter.progress += 2
-        outputs = dict(zip(ports.outputs, results, strict=True))
-        for old, new in (ports.state or {}).items():
+        if not self.is_over_time:
+            raise InputError(_NO_TIME)
+        outputs = dict(zip(signature.outputs, results, strict=True))
+        for old, new in (signature.state or {}).items():
             if old in samples or not self._is_state(outputs[new]):
                 raise InputError(f"{old!r} and {new!r} are not the state of a recurrent node.")
         found = sequence_model(tracer, self._results(results))
@@ -135,9 +141,9 @@ class _Trial:
         return found
 
     def _sample(self, name: str, layout: str) -> Symbol:
-        tracer, declared = self.tracer, self.ports.shapes[name]
-        is_token = self.ports.dtype(name).kind in "iu"
-        if len(declared) != len(layout) or (is_token and name not in self.ports.tokens):
+        tracer, declared = self.tracer, self.signature.shapes[name]
+        is_token = self.signature.dtype(name).kind in "iu"
+        if len(declared) != len(layout) or (is_token and name not in self.signature.tokens):
             raise InputError(f"Its input {name!r} is not (batch, time, features), nor token ids.")
         features = [
             n or self._input_size() for axis, n in zip(layout, declared, strict=True) if axis == "f"
@@ -155,7 +161,7 @@ class _Trial:
 
     def _input_size(self) -> int:
         """Where the graph leaves it free, it is what the first recurrent node reads."""
-        file = self.ports.file
+        file = self.signature.file
         names = (node.input[1] for node in file.nodes if node.op_type in OPERATORS)
         if (weight := Constants(file).find(next(names, ""))) is None:
             raise InputError("It does not say how many features its input has.")
@@ -169,7 +175,7 @@ class _Trial:
         )
 
     def _results(self, outputs: list[Value]) -> list[Value]:
-        """A call returns the final states anyway. If they are all, its output is the last h."""
+        """A call returns the final states anyway. If there is no other output, it is the last h."""
         others, tracer = [y for y in outputs if not self._is_state(y)], self.tracer
         if tracer.steps[TIME] == 1 and [y.ndim for y in others] == [2]:
             # With one step, only its having no axis for time shows that it is the last.

@@ -7,25 +7,21 @@ import numpy as np
 from greycells.errors import InputError
 from greycells.interop.from_onnx.calls import Call, constant, rule
 from greycells.interop.symbolic.functions import is_time, matmul
-from greycells.interop.symbolic.symbol import Value, rearranged
+from greycells.interop.symbolic.symbol import Value, moved
 from greycells.interop.symbolic.windows import Window, taps
 
 
-def _moved(x: Value, source: int, destination: int) -> Value:
-    return rearranged(lambda x: np.moveaxis(x, source, destination), x)
-
-
-def _transformed(call: Call, x: Value, waves: Any, parts: int = 2) -> Value:
+def _transformed(call: Call, x: Value, basis: Any, parts: int = 2) -> Value:
     """(..., n, 1 or 2) real or complex numbers times a complex (n, bins) matrix."""
-    rows = np.stack([waves, 1j * waves][: x.shape[-1]], axis=1).reshape(-1, waves.shape[1])
+    rows = np.stack([basis, 1j * basis][: x.shape[-1]], axis=1).reshape(-1, basis.shape[1])
     matrix = np.stack([rows.real, rows.imag][:parts], axis=-1).reshape(len(rows), -1)
     call.budget.spend("Its product", [x.size * matrix.shape[1] // 256])
-    call.afford(*x.shape[:-2], matrix.shape[1])
+    call.check_size(*x.shape[:-2], matrix.shape[1])
     y = matmul(x.reshape(*x.shape[:-2], -1), matrix.astype(np.float32))
     return y.reshape(*y.shape[:-1], -1, parts)
 
 
-def _waves(call: Call, inputs: int, outputs: int, length: int) -> Any:
+def _dft_matrix(call: Call, inputs: int, outputs: int, length: int) -> Any:
     call.budget.spend("Its matrix", (inputs, outputs, 8))
     return np.exp(-2j * np.pi * np.outer(range(inputs), range(outputs)) / length)
 
@@ -37,13 +33,15 @@ def _dft(call: Call, x: Value, length: Value = None, axis: Value = None) -> Valu
     is_to_real = is_inverse and is_half
     length = call.argument("dft_length", length, 2 * size - 2 if is_to_real else size)
     inputs = min(size, length // 2 + 1 if is_to_real else length)
-    waves = _waves(call, inputs, length // 2 + 1 if is_half and not is_inverse else length, length)
+    basis = _dft_matrix(
+        call, inputs, length // 2 + 1 if is_half and not is_inverse else length, length
+    )
     if is_inverse:
-        waves = waves.conj() / length
+        basis = basis.conj() / length
     if is_to_real:  # each frequency stands for its mirror image too
-        waves[1 : (length + 1) // 2] *= 2
-    y = _transformed(call, _moved(x, axis, -2)[..., :inputs, :], waves, 1 if is_to_real else 2)
-    return _moved(y, -2, axis)
+        basis[1 : (length + 1) // 2] *= 2
+    y = _transformed(call, moved(x, axis, -2)[..., :inputs, :], basis, 1 if is_to_real else 2)
+    return moved(y, -2, axis)
 
 
 @rule("STFT")
@@ -52,12 +50,12 @@ def _stft(call: Call, x: Value, step: Value, window: Value = None, length: Value
     x = x.reshape(*x.shape[:2], -1).swapaxes(1, 2)
     frames = taps(call.budget, x, [Window(length, constant("frame_step", step).item())])
     frames = frames.transpose(0, 2, 3, 1)
-    waves = _waves(call, length, length // 2 + 1 if call("onesided", 1) else length, length)
+    basis = _dft_matrix(call, length, length // 2 + 1 if call("onesided", 1) else length, length)
     if window is not None and window.shape != (length,):
         raise InputError(f"Its window is {window.shape}, but a frame is {length} long.")
     if isinstance(window, np.ndarray):
-        return _transformed(call, frames, waves * window[:, None])
-    return _transformed(call, frames if window is None else frames * window[:, None], waves)
+        return _transformed(call, frames, basis * window[:, None])
+    return _transformed(call, frames if window is None else frames * window[:, None], basis)
 
 
 _ROUNDINGS = {
@@ -95,9 +93,9 @@ def _resize(call: Call, x: Value, *operands: Value) -> Value:
         elif coordinates != "half_pixel" and (count == 1 or coordinates == "align_corners"):
             at = np.arange(count) * (size - 1) / max(count - 1, 1)
         at = (rounded(at) if mode == "nearest" else at).clip(0, size - 1)
-        x, below = _moved(x, axis, -1), at.astype(int)
+        x, below = moved(x, axis, -1), at.astype(int)
         y = x[..., below]
         if mode == "linear":
             y = y + (x[..., np.minimum(below + 1, size - 1)] - y) * (at - below)
-        x = _moved(y, -1, axis)
+        x = moved(y, -1, axis)
     return x

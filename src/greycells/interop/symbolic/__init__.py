@@ -1,4 +1,5 @@
-"""A front end for importers: run another library's graph on symbols, and get a network.
+"""Run another library's graph on symbolic tensors, and make a network of what it computes.
 
-functions, windows, recurrent -> tracer -> fusion -> assembly
+`symbol.py` has the tensors, and `functions.py`, `windows.py` and `recurrent.py` their operations.
+`tracer.py` records those as `sources.py`, of which `fusion.py` and `assembly.py` make the network.
 """

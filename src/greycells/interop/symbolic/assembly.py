@@ -11,43 +11,41 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
-from greycells.exports.blocks import Weights
 from greycells.graph.node import Node
-from greycells.interop.layers import Built
+from greycells.interop.layers import Imported, Layers, build
 from greycells.interop.symbolic.fusion import frame_of
 from greycells.interop.symbolic.sources import SHARED, TIME, Source, Sources
 from greycells.interop.symbolic.symbol import Symbol, Value
 from greycells.interop.symbolic.tracer import Tracer
-from greycells.layers.stack import MAX_LAYERS
 from greycells.networks import operations as ops
 from greycells.networks.builder import applied
-from greycells.networks.language import NetworkParameters, concat
-from greycells.networks.operations.base import dotted
+from greycells.networks.language import concat
 from greycells.networks.operations.elementwise import argument
-from greycells.networks.tracing import trace
 
-WIDEST_SCALING = 2_048  # features; in a chain, scaling with no dense layer to join becomes one
+MAX_DIAGONAL = 2_048  # features; in a chain, scaling with no dense layer before it becomes one
 MOST_PIECES = 16  # of an index map that is written as slices
-_STEMS: dict[type, str] = {ops.Recurrence: "recurrent", ops.Linear: "dense"}
+_KINDS: dict[type, str] = {ops.Recurrence: "recurrent", ops.Linear: "dense"}
 
 
-@dataclass(frozen=True, eq=False)
-class Assembled(Built):
-    """Two are equal if they compute the same. A chain has each layer after the one before."""
+@dataclass(frozen=True)
+class Assembled(Imported):
+    is_chain: bool = False  # whether each layer reads only the one before it
 
-    is_chain: bool = False
-
-    def __eq__(self, other: object) -> bool:
-        def encoded(each: Any) -> bytes:
-            return msgspec.msgpack.encode((each.graph, each.weights), enc_hook=np.ndarray.tobytes)
-
-        return encoded(self) == encoded(other)
+    def is_same(self, other: "Assembled") -> bool:
+        first, second = (
+            msgspec.msgpack.encode(each.graph, enc_hook=np.ndarray.tobytes)
+            for each in (self, other)
+        )
+        return first == second and all(
+            np.array_equal(array, other.weights[key], equal_nan=True)
+            for key, array in self.weights.items()
+        )
 
 
 def frame_model(
     tracer: Tracer, outputs: Sequence[Value], states: Sequence[tuple[Symbol, Value]] = ()
 ) -> Assembled:
-    """A step gives each output flattened. A state is one of the inputs, with its next value."""
+    """A network whose step gives each output, flattened. `states` pairs inputs with next values."""
     sources, values = tracer.sources, [*outputs, *(new for _, new in states)]
     results = np.concatenate([tracer.lifted(value).ids.ravel() for value in values])
     carried = [sources.at(old.ids.min()) for old, _ in states]
@@ -111,7 +109,7 @@ def _identifiers(sources: Sequence[Source]) -> list[str]:
 
 
 class _Assembly:
-    """First each source becomes a layer, and then each layer joins the one before it if it can."""
+    """Turn sources into layers. Scaling by constants is folded into the dense layer before it."""
 
     def __init__(
         self, sources: Sources, inputs: list[Source], layers: list[Source], results: list[Array]
@@ -123,9 +121,7 @@ class _Assembly:
         self.layers: dict[Source, Source] = {}  # by the source whose value they give
         for source in layers:
             self._add(source)
-        self.weights: Weights = {}
         self.nodes: dict[Source, Node] = {}
-        self.counts, self.first_on_axis = Counter[str](), dict[int, Node]()
 
     def _is_chain(self, layers: list[Source]) -> bool:
         for before, source in zip(self.inputs + layers, layers, strict=False):
@@ -145,7 +141,7 @@ class _Assembly:
         return "add input" if is_skip and len(reads) <= 2 else source.name
 
     def _scaling(self, source: Source) -> tuple[Array, Array, Array] | None:
-        """What is read, a factor and an offset, if this is arithmetic of a value and a constant."""
+        """The addresses of x, a factor and an offset, if the source is `factor * x + offset`."""
         root, ones = source.detail, np.ones(source.width)
         if source.kind != "map" or source.operands.shape[2] > 1 or source.name:
             return None
@@ -175,7 +171,7 @@ class _Assembly:
                 return x, 1 / c, 0 * ones
         return None
 
-    def _only_read(self, addresses: Array) -> Source | None:
+    def _read_once(self, addresses: Array) -> Source | None:
         """The source that has just these features, if nothing else reads it."""
         source = self.sources.whole(addresses)
         return source if source in self.layers and self.uses[source] == 1 else None
@@ -186,101 +182,76 @@ class _Assembly:
             layer = _dense(source, source.operands.ravel(), source.array[0], np.zeros(source.width))
         elif scaling := self._scaling(source):
             x, factor, offset = scaling
-            before = self._only_read(x)
+            before = self._read_once(x)
             if before and isinstance(self.layers[before].detail, ops.Linear):
                 old = self.layers.pop(before)
                 weight, bias = old.weights["weight"] * factor[:, None], old.weights["bias"] * factor
                 layer = _dense(source, old.operands, weight, bias + offset)
-            elif self.is_chain and source.width <= WIDEST_SCALING:
+            elif self.is_chain and source.width <= MAX_DIAGONAL:
                 layer = _dense(source, x, np.diag(factor), offset)
-        elif isinstance(source.detail, ops.Recurrence) and source.weights:
-            before = self._only_read(source.operands)
-            if before and (stack := _stacked(self.layers[before], source)):
-                del self.layers[before]
-                layer = stack
         self.layers[source] = layer
 
-    def finished(self, bare: str) -> Assembled:
-        """The first layer of the `bare` kind has no name, so its keys have no prefix."""
-        self.bare = bare
+    def finished(self, unnamed: str) -> Assembled:
         names = ["x"] if len(self.inputs) == 1 else _identifiers(self.inputs)
         inputs = {
             name: ops.Input(s.detail, "tokens") if isinstance(s.detail, int) else ops.Input(s.width)
             for name, s in zip(names, self.inputs, strict=True)
         }
-        return Assembled(trace(self._traced, inputs), self.weights, is_chain=self.is_chain)
+        found = build(self._traced, inputs, unnamed=unnamed)
+        return Assembled(found.graph, found.weights, is_chain=self.is_chain)
 
-    def _traced(self, p: NetworkParameters, *inputs: Node) -> list[Node]:
+    def _traced(self, layers: Layers, *inputs: Node) -> list[Node]:
         self.nodes |= zip(self.inputs, inputs, strict=True)
         for source, layer in self.layers.items():
-            self.nodes[source] = self._node(p, layer)
-            self.first_on_axis.setdefault(layer.axis, self.nodes[source])
-            p.type(self.nodes[source])
-        return [self._gathered(p, addresses) for addresses in self.results]
+            self.nodes[source] = self._node(layers, layer)
+            layers.p.type(self.nodes[source])
+        return [self._gathered(layers, addresses) for addresses in self.results]
 
-    def _node(self, p: NetworkParameters, layer: Source) -> Node:
+    def _node(self, layers: Layers, layer: Source) -> Node:
         if isinstance(operation := layer.detail, ops.Operation):
-            args = [self._gathered(p, layer.operands)]
-            if isinstance(operation, ops.Taps) and not operation.keeps_steps:
-                args += [self.first_on_axis[layer.axis]] if layer.axis in self.first_on_axis else []
-            return self._applied(p, operation, layer.weights, *args)
+            return self._layer(layers, operation, layer, self._gathered(layers, layer.operands))
         axes = {owner.axis for owner in self.sources.owners(layer.operands)}
         if layer.kind != "map" or layer.operands.shape[2] > 1 or axes != {layer.axis}:
-            return self._framed(p, [layer], layer.addresses)
+            return self._framed(layers, [layer], layer.addresses)
         assert isinstance(operation, Node)
-        args = [self._gathered(p, addresses) for addresses in layer.operands[..., 0].T]
+        args = [self._gathered(layers, addresses) for addresses in layer.operands[..., 0].T]
         loads = list(map(argument, range(len(args))))
         return applied(ops.Elementwise.of(operation, loads, self._label(layer)), *args)
 
-    def _applied(self, p: NetworkParameters, operation: Any, weights: Weights, *args: Node) -> Node:
+    def _layer(self, layers: Layers, operation: ops.Operation, source: Source, x: Node) -> Node:
+        if isinstance(operation, ops.Taps):
+            return layers.taps(x, operation)
+        if isinstance(operation, ops.Recurrence) and source.weights:
+            is_only_reader = self._read_once(source.operands) is not None
+            return layers.stacked(x, operation, source.weights, is_only_reader)
         if not hasattr(operation, "name") or isinstance(operation, ops.Pool):
-            return applied(operation, *args)
-        stem = _STEMS.get(type(operation), type(operation).__name__.lower())
-        name = f"{stem}_{self.counts[stem]}" if self.counts[stem] else stem
-        self.counts[stem] += 1
-        operation = msgspec.structs.replace(operation, name="" if name == self.bare else name)
-        self.weights |= {dotted(operation.name, key): array for key, array in weights.items()}
-        return p.layer(operation, *args)
+            return applied(operation, x)
+        kind = _KINDS.get(type(operation), type(operation).__name__.lower())
+        return layers.add(kind, operation, source.weights, x)
 
-    def _gathered(self, p: NetworkParameters, addresses: Array) -> Node:
+    def _gathered(self, layers: Layers, addresses: Array) -> Node:
+        """These features: as a few slices side by side, or else through a frame's index map."""
         owners = self.sources.owners(addresses)
         is_first = np.isin(addresses[1:], [owner.start for owner in owners], kind="table")
-        runs = np.split(addresses, np.flatnonzero((np.diff(addresses) != 1) | is_first) + 1)
-        if len(runs) > max(MOST_PIECES, len(owners)) or any(s.axis == SHARED for s in owners):
-            return self._framed(p, [], addresses)
+        cuts = np.flatnonzero((np.diff(addresses) != 1) | is_first) + 1
+        if len(cuts) >= max(MOST_PIECES, len(owners)) or any(s.axis == SHARED for s in owners):
+            return self._framed(layers, [], addresses)
         pieces = []
-        for run in runs:
+        for run in np.split(addresses, cuts):
             node, first = self.nodes[owner := self.sources.at(run[0])], int(run[0] - owner.start)
             pieces.append(node if len(run) == owner.width else node[first : first + len(run)])
         return concat(*pieces)
 
-    def _framed(self, p: NetworkParameters, computed: list[Source], results: Array) -> Node:
+    def _framed(self, layers: Layers, computed: list[Source], results: Array) -> Node:
         read = computed[0].operands if computed else results
         given = [owner for owner in self.sources.owners(read) if owner.kind != "constant"]
         if not given:
             raise InputError("It computes with constants in a way that was not folded.")
         addresses = np.concatenate([owner.addresses for owner in given])
         frame, weights = frame_of(self.sources, computed, addresses, {}, results)
-        return self._applied(p, frame, weights, concat(*(self.nodes[owner] for owner in given)))
+        return layers.add("frame", frame, weights, concat(*(self.nodes[owner] for owner in given)))
 
 
 def _dense(source: Source, x: Array, weight: Array, bias: Array) -> Source:
     operation, weights = ops.Linear("", len(weight)), {"weight": weight, "bias": bias}
     return replace(source, kind="layer", operands=x, detail=operation, weights=weights)
-
-
-def _stacked(lower: Source, upper: Source) -> Source | None:
-    """Like recurrent layers in a row are one stack, with one state."""
-    below, above = lower.detail, upper.detail
-    if not (isinstance(below, ops.Recurrence) and isinstance(above, ops.Recurrence)):
-        return None
-    is_alike = (below.cell, below.size, below.direction) == (
-        above.cell,
-        above.size,
-        above.direction,
-    )
-    if not is_alike or below.layers == MAX_LAYERS:
-        return None
-    more = {f"l{below.layers}{key.removeprefix('l0')}": a for key, a in upper.weights.items()}
-    operation = msgspec.structs.replace(below, layers=below.layers + 1)
-    return replace(upper, operands=lower.operands, detail=operation, weights=lower.weights | more)

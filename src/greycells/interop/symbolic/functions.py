@@ -12,13 +12,13 @@ from greycells.errors import InputError
 from greycells.graph.node import Node
 from greycells.graph.operations import exp, log, sqrt
 from greycells.graph.tracing import CellParameters, cell
+from greycells.interop.layers import embedding_of
 from greycells.interop.symbolic.sources import SEQUENCE, TIME
 from greycells.interop.symbolic.symbol import Symbol, Value, apply, rearranged, tracer_of
 from greycells.networks import operations as ops
 from greycells.networks.operations.elementwise import argument
-from greycells.networks.operations.embedding import MOST_IN_TABLE
 
-_NONE = {"max": -np.inf, "min": np.inf}  # of no elements
+_OF_EMPTY = {"max": -np.inf, "min": np.inf}
 
 
 @cell
@@ -27,7 +27,7 @@ def running_sum(p: CellParameters, x: Node, total: Node) -> Node:
 
 
 def matmul(a: Value, b: Value) -> Value:
-    """As NumPy's. A constant matrix is learned."""
+    """As NumPy's. A constant matrix becomes a trainable weight."""
     if tracer_of(a, b) is None:
         return np.asarray(a @ b)
     if a.ndim == 1 or b.ndim == 1:
@@ -52,24 +52,24 @@ def grouped_product(x: Value, matrices: Value) -> Value:
 
 
 def biased(x: Value, bias: Value | None) -> Value:
-    """A constant bias is learned."""
+    """A constant bias becomes a trainable weight."""
     if bias is None:
         return x
     return x + weight_for(x, bias, "bias")
 
 
 def weight_for(x: Value, weight: Value, role: str = "weight") -> Value:
-    """It is learned if it meets a symbol. It may be repeated to fit `x`, but not `x` to fit it."""
+    """A constant that broadcasts to the shape of `x`. It is trainable if `x` is a symbol."""
     if np.broadcast_shapes(x.shape, weight.shape) != x.shape:
         raise InputError(f"Its {role}, of the shape {weight.shape}, does not fit {x.shape}.")
     return x.tracer.learned(weight, role) if isinstance(x, Symbol) else weight
 
 
 def reduce(x: Value, kind: str = "sum", axes: Sequence[int] = (-1,), keep: bool = False) -> Value:
-    """The "sum", "mean", "max" or "prod" over some axes. But for a product, one may be time."""
+    """The "sum", "mean", "max" or "prod" over some axes, of which one may be time."""
     axes = np.lib.array_utils.normalize_axis_tuple(tuple(axes), x.ndim)
     if not isinstance(x, Symbol) or not x.size:
-        lowest = {} if x.size or kind not in _NONE else {"initial": _NONE[kind]}
+        lowest = {} if x.size or kind not in _OF_EMPTY else {"initial": _OF_EMPTY[kind]}
         array = np.zeros(x.shape) if isinstance(x, Symbol) else x
         array = array if x.size and array.dtype.kind in "iu" else array.astype(np.float64)
         return np.asarray(getattr(np, kind)(array, axis=axes, keepdims=keep, **lowest))
@@ -157,7 +157,7 @@ def embedding(table: Array, tokens: Symbol) -> Symbol:
     if source is None or source.kind != "input" or source.detail is None:
         raise InputError("Its indices are computed. They must be constant, or an input of tokens.")
     source.detail = min(source.detail or count, count)
-    operation = ops.Embedding("", count, size, sparse=count > MOST_IN_TABLE)
+    operation = embedding_of(table)
     found = tracer.layer(operation, source.addresses, size, TIME, weights={"weight": table})
     return Symbol(tracer, rows.restored(found.ids).reshape(*tokens.shape, size))
 
@@ -165,7 +165,7 @@ def embedding(table: Array, tokens: Symbol) -> Symbol:
 def padded(
     x: Value, widths: Sequence[tuple[int, int]], mode: str = "constant", fill: Value = 0
 ) -> Value:
-    """As NumPy's `pad`, but that a negative width cuts."""
+    """As NumPy's `pad`, except that a negative width crops."""
     cuts = tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in widths)
     more = [(max(before, 0), max(after, 0)) for before, after in widths]
     if mode != "constant":

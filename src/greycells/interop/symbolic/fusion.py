@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.exports.blocks import Weights
-from greycells.exports.limits import check_count
 from greycells.graph.node import Node, ordered, substitute
+from greycells.interop.limits import check_count
 from greycells.interop.symbolic.sources import Source, Sources
 from greycells.networks import operations as ops
 from greycells.networks.operations.elementwise import argument
@@ -24,7 +25,7 @@ def frame_of(
     states: Mapping[str, Source],
     results: Array,
 ) -> tuple[ops.Frame, Weights]:
-    """It computes these maps and products from constants, the `given` addresses and the states."""
+    """A frame that computes these sources from constants, the `given` addresses and the states."""
     fused = _fused(sources, computed, results)
     check_count("operations in a frame", len(fused), MAX_INSTRUCTIONS)
     read = np.concatenate([np.zeros(1, np.int32), results, *(s.operands.ravel() for s, _ in fused)])
@@ -51,9 +52,8 @@ def frame_of(
             order = _best_order(operands, first_variable)
             addresses, operands = addresses[order], operands[order].transpose(1, 2, 0).copy()
             assert isinstance(source.detail, Node)
-            terms = ops.Elementwise.of(
-                source.detail, list(map(argument, range(len(operands))))
-            ).terms
+            loads = list(map(argument, range(len(operands))))
+            terms = ops.Elementwise.of(source.detail, loads).terms
             instructions.append(Map(operands, terms, "max" if source.kind == "maximum" else "sum"))
         places[addresses] = np.arange(top, top := top + len(addresses))
     frame = ops.Frame(
@@ -78,9 +78,8 @@ def _fused(
     for source in reversed(computed):
         if (is_read := reads[source.addresses] > 0).any():
             live[source.start] = source = source if source.kind == "product" else _distinct(source)
-            np.add.at(
-                reads, source.operands[is_read] if source.detail is not None else source.operands, 1
-            )
+            read = source.operands if source.kind == "product" else source.operands[is_read]
+            np.add.at(reads, read, 1)
     found = []
     for source in list(live.values()):
         if not (is_read := reads[source.addresses] > 0).any():
@@ -89,30 +88,26 @@ def _fused(
             found.append((source, source.addresses))
             continue
         fused = replace(source, operands=source.operands[is_read])
-        while (larger := _absorbing(sources, live, fused, reads)) is not None:
+        while (larger := _with_argument_inlined(sources, live, fused, reads)) is not None:
             fused = larger
         found.append((fused, source.addresses[is_read]))
     return found[::-1]
 
 
-def _absorbing(
+def _with_argument_inlined(
     sources: Sources, live: dict[int, Source], reader: Source, reads: Array
 ) -> Source | None:
-    """The reader, with the arithmetic of one argument that nothing else reads, the latest first."""
+    """The reader with one more argument inlined: the latest that nothing else reads, if any."""
     operands = reader.operands
     for place in np.argsort(-operands[0, :, 0]):
         addresses = operands[:, place]
-        maker = live.get(sources.at(addresses.min()).start)
-        if maker is None or maker.kind != "map" or maker.operands.shape[2] > 1:
+        producer = live.get(sources.at(addresses.min()).start)
+        if producer is None or producer.kind != "map" or producer.operands.shape[2] > 1:
             continue
-        if addresses.max() >= maker.start + maker.width or (reads[addresses] != 1).any():
+        if addresses.max() >= producer.start + producer.width or (reads[addresses] != 1).any():
             continue
-        assert isinstance(maker.detail, Node) and isinstance(reader.detail, Node)
-        count, more = operands.shape[1], maker.operands.shape[1]
-        moved = {argument(i): argument(count + i) for i in range(more)}
-        (inner,) = substitute([maker.detail], moved)
-        (expression,) = substitute([reader.detail], {argument(int(place)): inner})
-        taken = maker.operands[addresses - maker.start, :, 0].swapaxes(1, 2)
+        expression = _inlined(reader.detail, int(place), producer.detail, operands.shape[1])
+        taken = producer.operands[addresses - producer.start, :, 0].swapaxes(1, 2)
         whole = np.concatenate([operands, taken], axis=1)
         larger = _distinct(replace(reader, operands=whole, detail=expression))
         if larger.operands.shape[1] <= MOST_ARGUMENTS and len(ordered([expression])) <= MOST_TERMS:
@@ -124,19 +119,41 @@ def _absorbing(
 
 def _distinct(source: Source) -> Source:
     """Without arguments that are unused, or the same as an earlier one."""
-    assert isinstance(source.detail, Node)
-    loads = [node for node in ordered([source.detail]) if node.op == "load"] or [argument(0)]
     firsts: dict[bytes, int] = {}
-    same = {n: firsts.setdefault(source.operands[:, n.detail].tobytes(), n.detail) for n in loads}
+    same = {
+        place: firsts.setdefault(source.operands[:, place].tobytes(), place)
+        for place in _places_read(source.detail)
+    }
     kept = list(firsts.values())
-    (expression,) = substitute(
-        [source.detail], {n: argument(kept.index(i)) for n, i in same.items()}
+    moves = tuple((place, kept.index(first)) for place, first in same.items())
+    return replace(
+        source, operands=source.operands[:, kept], detail=_renumbered(source.detail, moves)
     )
-    return replace(source, operands=source.operands[:, kept], detail=expression)
+
+
+# Every step of an unrolled layer has the same expressions, so their rewrites are cached.
+
+
+@lru_cache(maxsize=1024)
+def _places_read(expression: Node) -> list[int]:
+    return [node.detail for node in ordered([expression]) if node.op == "load"] or [0]
+
+
+@lru_cache(maxsize=1024)
+def _renumbered(expression: Node, moves: tuple[tuple[int, int], ...]) -> Node:
+    """`moves` has each argument's old and new place."""
+    return substitute([expression], {argument(old): argument(new) for old, new in moves})[0]
+
+
+@lru_cache(maxsize=1024)
+def _inlined(outer: Node, place: int, inner: Node, count: int) -> Node:
+    """`inner` in place of an argument of `outer`. Its arguments follow the outer `count`."""
+    inner = _renumbered(inner, tuple((old, count + old) for old in _places_read(inner)))
+    return substitute([outer], {argument(place): inner})[0]
 
 
 def _best_order(operands: Array, first_variable: int) -> Array:
-    """Of a map's elements: as they came, or as one argument lies; whichever has fewest jumps."""
+    """The order of a map's elements that reads memory with the fewest jumps."""
     variables = operands.reshape(len(operands), -1)
     variables = variables[:, variables.max(axis=0) >= first_variable]
     if not variables.size:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from greycells.errors import InputError
-from greycells.exports.blocks import Weights, side_suffixes
+from greycells.exports.blocks import Weights
 from greycells.graph.cell import INPUT, Cell
 from greycells.graph.node import Node, ordered, substitute
 from greycells.graph.operations import if_positive
+from greycells.interop.gates import hidden_size, recurrence
 from greycells.interop.symbolic.assembly import frame_model
 from greycells.interop.symbolic.functions import Steps, biased, matmul
 from greycells.interop.symbolic.sources import SEQUENCE
@@ -29,21 +30,14 @@ def scanned(cell: Cell, sides: Sequence[Weights], x: Symbol, reverse: bool) -> l
 
     The initial state is that of the network's call.
     """
-    tracer, size = x.tracer, _hidden_size(sides)
+    tracer, (operation, weights) = x.tracer, recurrence(cell, sides, reverse)
     axis, features = tracer.in_order(x)
-    direction = "both" if len(sides) == 2 else "reverse" if reverse else "forward"
-    weights = {
-        f"l0{suffix}.{name}": array
-        for suffix, side in zip(side_suffixes(len(sides) == 2), sides, strict=True)
-        for name, array in side.items()
-    }
-    width = size * len(sides)
-    operation = ops.Recurrence.of("", cell, size, direction=direction)
+    size, width = operation.size, operation.size * len(sides)
     y = tracer.layer(operation, features, width, axis, weights=weights)
-    last = ops.Last(reversed=0 if direction == "forward" else size)
+    last = ops.Last(reversed=0 if operation.direction == "forward" else size)
     h = tracer.layer(last, tracer.located(y.ids[0, 0]).address, width, SEQUENCE, "final state")
     others = [
-        tracer.withheld(f"It reads the final {state.name}, which is only a state.", len(y), width)
+        tracer.opaque(f"It reads the final {state.name}, which is only a state.", len(y), width)
         for state in cell.states[1:]
     ]
     states = [state.reshape(len(y), -1, size) for state in (h, *others)]
@@ -59,7 +53,7 @@ def scanned_in_parallel(
     """
     if reverse or len(sides) > 1:
         raise InputError("It reads many rows of each sequence backwards in time.")
-    tracer, steps, size = x.tracer, Steps(x, 1), _hidden_size(sides)
+    tracer, steps, size = x.tracer, Steps(x, 1), hidden_size(sides)
     step, rows = Tracer(tracer.budget), len(x) // tracer.batch
     step.scope = tracer.scope
     given = step.input("x", steps.features.size).reshape(rows, 1, -1)
@@ -71,7 +65,7 @@ def scanned_in_parallel(
     lines = y.ids.reshape(tracer.batch, -1, rows, size).swapaxes(1, 2).reshape(len(x), -1, size)
     owners = tracer.located(x.ids[:, 0]).sequence.max(axis=1)
     y = Symbol(tracer, lines[np.argsort(np.argsort(owners, kind="stable"))])
-    others = tracer.withheld("It reads a final value that is only a state.", len(x), 1, size)
+    others = tracer.opaque("It reads a final value that is only a state.", len(x), 1, size)
     return [y[:, :, None], y[:, -1:], *[others] * len(old[1:])]
 
 
@@ -89,7 +83,7 @@ def unrolled(
     for side, weights in enumerate(sides):
         tracer.scope = f"{scope}{'.reverse' * side}"
         own = x[:, ::-1] if reverse or side else x
-        passes.append(_Pass(cell, weights, own, [tracer.lifted(s[:, side]) for s in initial]))
+        passes.append(_Direction(cell, weights, own, [tracer.lifted(s[:, side]) for s in initial]))
     for step in range(steps):  # side by side, since neither waits for the other
         for each in passes:
             each.advance(step)
@@ -101,13 +95,13 @@ def unrolled(
     return [_stacked(outputs, 2), *(_stacked(final, 1) for final in finals)]
 
 
-class _Pass:
-    """One direction. The maps that read the same value are one product."""
+class _Direction:
+    """One direction of an unrolled layer. The linears that read one value share a product."""
 
     def __init__(self, cell: Cell, weights: Weights, x: Symbol, states: list[Symbol]) -> None:
         self.cell, self.weights, self.states, self.outputs = cell, weights, states, list[Symbol]()
         self.tracer, self.scope = x.tracer, x.tracer.scope
-        self.blocks: dict[Node, dict[Node, np.ndarray]] = {}  # by what they read, and their map
+        self.blocks: dict[Node, dict[Node, np.ndarray]] = {}  # by their argument, then their linear
         for node in (node for node in cell.nodes if node.op == "linear"):
             weight = weights[f"{node.detail.name}.weight"]
             for arg in node.args:
@@ -118,7 +112,7 @@ class _Pass:
         self.from_input = self._products(INPUT, x)
 
     def _products(self, read: Node, value: Symbol) -> dict[Node, Symbol]:
-        """A map's bias comes with its first argument's share."""
+        """Each linear's product with one argument. Its bias goes with its first argument."""
         blocks = self.blocks[read]
         self.tracer.scope = f"{self.scope}.{'input' if read is INPUT else 'hidden'}"
         biases = [
@@ -132,7 +126,7 @@ class _Pass:
 
     def advance(self, step: int) -> None:
         known: dict[Node, Symbol] = dict(zip(self.cell.old_states, self.states, strict=True))
-        shares = {INPUT: {node: y[:, step] for node, y in self.from_input.items()}}
+        products = {INPUT: {node: y[:, step] for node, y in self.from_input.items()}}
 
         def value(root: Node) -> Symbol:
             nodes = ordered([root], stop=lambda node: node in known or node.op == "linear")
@@ -149,13 +143,12 @@ class _Pass:
         def learned(node: Node) -> Symbol:
             if node.op == "vector":
                 self.tracer.scope = self.scope
-                vector: Symbol = self.tracer.learned(
-                    self.weights[node.detail.name], node.detail.name
-                )
+                name = node.detail.name
+                vector: Symbol = self.tracer.learned(self.weights[name], name)
                 return vector
-            for arg in (arg for arg in node.args if arg not in shares):
-                shares[arg] = self._products(arg, value(arg))
-            first, *others = (shares[arg][node] for arg in node.args)
+            for arg in (arg for arg in node.args if arg not in products):
+                products[arg] = self._products(arg, value(arg))
+            first, *others = (products[arg][node] for arg in node.args)
             return sum(others, first)
 
         self.states = [value(state.new) for state in self.cell.states[::-1]][::-1]
@@ -164,7 +157,3 @@ class _Pass:
 
 def _stacked(values: Sequence[Symbol], axis: int) -> Symbol:
     return Symbol(values[0].tracer, np.stack([value.ids for value in values], axis))
-
-
-def _hidden_size(sides: Sequence[Weights]) -> int:
-    return len(next(array for name, array in sides[0].items() if name.endswith(".bias")))

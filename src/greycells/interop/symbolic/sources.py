@@ -17,18 +17,18 @@ SHARED, SEQUENCE, TIME = range(3)
 
 @dataclass(eq=False)
 class Source:
-    """`operands` has the addresses that it reads, which for one step are those for every step.
+    """One traced operation. Its `operands` are the addresses that it reads, in any one step.
 
     constant: `array`, which is learned if it has a `name`
     input:    of the network, or a frame's state; with a `detail`, of that many tokens
-    withheld: what the graph has but a network does not, for the reason in `name`
+    opaque:   what the graph has but a network does not, for the reason in `name`
     map:      the expression `detail` of (size, arguments, depth) operands, summed in depth
     maximum:  likewise, but the largest in depth
     product:  (groups, rows, depth) operands times the (groups, columns, depth) `array`
     layer:    the operation `detail` on whole sequences of the operands, with its `weights`
     """
 
-    kind: Literal["constant", "input", "withheld", "map", "maximum", "product", "layer"]
+    kind: Literal["constant", "input", "opaque", "map", "maximum", "product", "layer"]
     width: int
     axis: int
     name: str = ""
@@ -47,7 +47,7 @@ class Sources(list[Source]):
     """In the order of their addresses."""
 
     def owners(self, addresses: Array) -> list[Source]:
-        """Those whose features are among these."""
+        """The sources that these addresses belong to."""
         found, left = [], np.sort(addresses, axis=None)
         while left.size:
             found.append(owner := self.at(int(left[-1])))
@@ -58,12 +58,13 @@ class Sources(list[Source]):
         return self[bisect_right(self, address, key=lambda source: source.start) - 1]
 
     def whole(self, addresses: Array) -> Source | None:
-        """The one that has just these features, in this order."""
+        """The source that has exactly these addresses, in this order, if there is one."""
         source = self.at(addresses.flat[0])
         is_whole = addresses.size == source.width and (addresses.ravel() == source.addresses).all()
         return source if is_whole else None
 
     def needed(self, results: Array) -> list[Source]:
+        """The sources that these addresses depend on."""
         is_read, found = np.zeros(self[-1].start + self[-1].width, bool), []
         is_read[results] = True
         for source in reversed(self):

@@ -1,4 +1,4 @@
-"""A tensor whose elements are serial numbers in place of values, so rearranging just happens."""
+"""A symbolic tensor. Its elements are serial numbers, so NumPy itself can rearrange them."""
 
 from __future__ import annotations
 
@@ -75,10 +75,15 @@ def rearranged(function: Callable[..., Any], *values: Value) -> Value:
     """What a NumPy function that only moves elements gives: a value, or a list of them."""
     if (tracer := tracer_of(*values)) is None:
         return function(*values)
-    moved = function(*(tracer.lifted(value).ids for value in values))
-    if isinstance(moved, list):
-        return [Symbol(tracer, part) for part in moved]
-    return Symbol(tracer, np.asarray(moved))
+    result = function(*(tracer.lifted(value).ids for value in values))
+    if isinstance(result, list):
+        return [Symbol(tracer, part) for part in result]
+    return Symbol(tracer, np.asarray(result))
+
+
+def moved(x: Value, source: int, destination: int) -> Value:
+    """As NumPy's `moveaxis`."""
+    return rearranged(lambda array: np.moveaxis(array, source, destination), x)
 
 
 def concatenate(values: list[Value], axis: int) -> Value:

@@ -1,7 +1,7 @@
-"""Note what is computed from symbols, and check that every step of every sequence does the same.
+"""Record what is computed from symbols, and check that every step of every sequence does the same.
 
 A trace is of an example: so many sequences of so many steps, or one frame. An element's serial
-number says which source it is of, which sequence, which step and which feature.
+number says which source, sequence, step and feature it belongs to.
 """
 
 import re
@@ -15,20 +15,20 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.exports.blocks import Weights
-from greycells.exports.limits import Budget, check_count
 from greycells.graph.node import Node
+from greycells.interop.limits import Budget, check_count
 from greycells.interop.symbolic.sources import SEQUENCE, SHARED, TIME, Source, Sources
 from greycells.interop.symbolic.symbol import LARGEST, Symbol, Value
 from greycells.networks import operations as ops
 
 MAX_SOURCES = 50_000
 ID = np.int32
-ZERO, SURPLUS = 0, 1  # two ids: of zero, and of whatever is computed past a sequence's end
-_UNLIKE_STEPS = "It does not treat every step of every sequence alike, as a network does."
+ZERO, PAST_END = 0, 1  # two ids: of zero, and of whatever is computed past a sequence's end
+_STEPS_DIFFER = "It does not treat every step of every sequence alike, as a network does."
 
 
 class Located(NamedTuple):
-    """For each of some ids. A value without steps is at step 0."""
+    """Where each of some ids lies. A value without steps is at step 0."""
 
     axis: Array
     sequence: Array
@@ -43,11 +43,11 @@ class Tracer:
         self.budget, self.batch, self.is_frame = budget, batch, not steps
         self.sources, self.scope = Sources(), "frame"
         self.steps = [1, 1, steps or 1]  # on each axis
-        self.known: dict[Hashable, Any] = {}  # what is made only once
+        self.known: dict[Hashable, Any] = {}  # a cache, so that equal things are made once
         self._table = np.zeros((4, MAX_SOURCES), ID)  # first id, width, axis, first address
-        self._count, self._lookups = 0, copy(budget)  # which take time, but keep no memory
+        self._count, self._lookups = 0, copy(budget)  # a budget for time, not memory
         self.add(Source("constant", 1, SHARED, array=np.zeros(1)))
-        self.add(Source("withheld", 1, SHARED, "It reads past the end of a sequence."))
+        self.add(Source("opaque", 1, SHARED, "It reads past the end of a sequence."))
 
     def add(self, source: Source) -> Symbol:
         """(batch, steps, width); or a single row if it is shared."""
@@ -73,15 +73,14 @@ class Tracer:
         """(batch, steps) ids, for an `embedding`."""
         return self.add(Source("input", 1, TIME, name, detail=0))[..., 0]
 
-    def withheld(self, reason: str, *shape: int) -> Symbol:
-        """A value that may be moved about, but from which nothing may be computed."""
+    def opaque(self, reason: str, *shape: int) -> Symbol:
+        """A value that may be rearranged. Computing with it is refused, for this `reason`."""
         self.budget.spend("Its result", shape)
-        return Symbol(
-            self, np.full(shape, self.add(Source("withheld", 1, SHARED, reason)).ids.flat[0])
-        )
+        only = self.add(Source("opaque", 1, SHARED, reason)).ids.flat[0]
+        return Symbol(self, np.full(shape, only))
 
     def lifted(self, value: Value) -> Symbol:
-        """A constant as a symbol, which is not learned."""
+        """A constant as a symbol that is not trainable."""
         if isinstance(value, Symbol):
             return value
         self.budget.spend("A constant", np.shape(value))
@@ -93,9 +92,9 @@ class Tracer:
 
     def learned(self, value: Value, role: str) -> Symbol:
         """A constant as a weight. Equal ones in one scope are one weight."""
-        return (
-            value if isinstance(value, Symbol) else self._constant(value, self._named(value, role))
-        )
+        if isinstance(value, Symbol):
+            return value
+        return self._constant(value, self._named(value, role))
 
     def _constant(self, array: Array, name: str) -> Symbol:
         if (key := name or _digest(array)) not in self.known:
@@ -123,7 +122,7 @@ class Tracer:
         return Located(axis, sequence, row - sequence * steps, start + offset - row * width)
 
     def mapped(self, expression: Node, ids: Array, kind: Any = "map", label: str = "") -> Value:
-        """From (..., arguments, depth) to (...)."""
+        """An expression of (..., arguments, depth) ids, reduced over the depth, is (...)."""
         if not ids.size:
             return np.zeros(ids.shape[:-2])
         rows = self.by_row(ids.reshape(-1, ids.shape[-2] * ids.shape[-1]))
@@ -146,13 +145,13 @@ class Tracer:
         return Symbol(self, rows.restored(ids).reshape(*x.shape[:-1], columns))
 
     def by_row(self, ids: Array) -> "Rows":
-        """Sort (items, operands) by the step that they are of, and keep one step's."""
+        """Sort (items, operands) ids by their step, check that all steps agree, and keep one."""
         if self.is_frame:
             self.budget.spend("An index map", ids.shape)
             return Rows(TIME, ids, np.arange(len(ids)), len(ids))
-        is_real = (ids != SURPLUS).all(axis=1)
+        is_real = (ids != PAST_END).all(axis=1)
         if not is_real.any():
-            raise InputError(self.sources[SURPLUS].name)
+            raise InputError(self.sources[PAST_END].name)
         at = self.located(ids[is_real])
         if self._reads_last_steps(at):
             return self.by_row(self.last_steps(ids))
@@ -164,22 +163,20 @@ class Tracer:
             [row == own, at.sequence == own // self.steps[axis]],
             at.axis == SHARED,
         )
-        order, count = (
-            np.argsort(own[:, 0], kind="stable"),
-            self.steps[axis] * self.batch ** bool(axis),
-        )
+        order = np.argsort(own[:, 0], kind="stable")
+        count = 1 if axis == SHARED else self.batch * self.steps[axis]
         items = len(order) // count
         if not (is_alike.all() and np.array_equal(own[order, 0], np.arange(count).repeat(items))):
-            raise InputError(_UNLIKE_STEPS)
+            raise InputError(_STEPS_DIFFER)
         addresses = at.address[order].reshape(count, items, -1)
         if (addresses != addresses[0]).any():
-            raise InputError(_UNLIKE_STEPS)
+            raise InputError(_STEPS_DIFFER)
         self.check_readable(addresses[0])
         return Rows(axis, addresses[0], np.flatnonzero(is_real)[order], len(ids))
 
     def check_readable(self, addresses: Array) -> None:
         for owner in self.sources.owners(addresses):
-            if owner.kind == "withheld":
+            if owner.kind == "opaque":
                 raise InputError(owner.name)
 
     def _reads_last_steps(self, at: Located) -> bool:
@@ -234,15 +231,17 @@ class Tracer:
 
 
 class Rows(NamedTuple):
+    """What `by_row` finds."""
+
     axis: int
     addresses: Array  # (one step's items, operands)
     places: Array  # of all steps' items, among those that were given
-    total: int  # of those
+    total: int  # items that were given
 
     def restored(self, results: Array) -> Array:
         """From each item's results, step after step, to the order in which the items came."""
         results = results.reshape(len(self.places), -1)
-        ids = np.full((self.total, results.shape[1]), SURPLUS, ID)
+        ids = np.full((self.total, results.shape[1]), PAST_END, ID)
         ids[self.places] = results
         return ids
 

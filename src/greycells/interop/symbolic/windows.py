@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from greycells.errors import InputError
-from greycells.exports.limits import Budget
+from greycells.interop.limits import Budget
 from greycells.interop.symbolic.functions import Steps, biased, grouped_product, is_time, reduce
 from greycells.interop.symbolic.symbol import (
     LARGEST,
@@ -20,7 +20,7 @@ from greycells.interop.symbolic.symbol import (
     rearranged,
     tracer_of,
 )
-from greycells.interop.symbolic.tracer import SURPLUS, ZERO
+from greycells.interop.symbolic.tracer import PAST_END, ZERO
 from greycells.networks import operations as ops
 
 
@@ -128,7 +128,7 @@ def _over_time(x: Symbol, axis: int, window: Window) -> Symbol:
     is_shifted = window.is_centred and (before, after) != (window.before, window.after)
     if not 0 <= before <= window.reach or after < 0 or is_shifted:
         raise InputError("It pads the start of time by more than its kernel reaches, or cuts it.")
-    # A causal convolution is often padded at both ends, and its surplus then cut off.
+    # A causal convolution is often padded at both ends, and its end then cropped.
     operation = ops.Taps(
         "", *window[:3], before, min(after, window.reach - before), window.is_centred
     )
@@ -142,7 +142,7 @@ def _over_time(x: Symbol, axis: int, window: Window) -> Symbol:
             tracer.steps.append(own)
     found = tracer.layer(operation, steps.features, window.kernel * steps.features.size, new_axis)
     ids = found.ids.reshape(tracer.batch, own, window.kernel, -1).swapaxes(2, 3)
-    ids = np.pad(ids, [(0, 0), (0, count - own), (0, 0), (0, 0)], constant_values=SURPLUS)
+    ids = np.pad(ids, [(0, 0), (0, count - own), (0, 0), (0, 0)], constant_values=PAST_END)
     return steps.restored(Symbol(tracer, ids))
 
 

@@ -4,22 +4,22 @@ from greycells.errors import InputError
 from greycells.interop.from_onnx.file import OnnxFile
 from greycells.interop.from_onnx.frames import as_frame, missing_options
 from greycells.interop.from_onnx.interpreter import unknown_operators
-from greycells.interop.from_onnx.ports import GraphOptions, Ports
 from greycells.interop.from_onnx.sequences import as_sequences
+from greycells.interop.from_onnx.signature import GraphOptions, Signature
 from greycells.interop.symbolic.assembly import Assembled
 
 
 def whole_graph(file: OnnxFile, options: GraphOptions) -> Assembled:
     """A refusal lists all that is known to be missing."""
-    ports = Ports(file, options)
-    if isinstance(found := as_sequences(ports), Assembled):
+    signature = Signature(file, options)
+    if isinstance(found := as_sequences(signature), Assembled):
         return found
-    reasons = missing_options(ports)
+    reasons = missing_options(signature)
     if found and found.is_over_free_time:
         reasons.insert(0, str(found.error))
     elif not reasons:
         try:
-            return as_frame(ports)
+            return as_frame(signature)
         except InputError as error:
             reasons.append(str(error))
     elif found and found.progress:

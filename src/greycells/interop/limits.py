@@ -14,7 +14,7 @@ MAX_NUMBERS = 2**29
 MOST_AXES = 16
 MAX_ITEMS = 20_000  # tensors, graph nodes, or members of an archive
 
-# Trained weights hardly compress, so a file that unfolds much further than this is a trap.
+# Trained weights hardly compress, so a file that expands much further is a decompression bomb.
 GROWTH, ALLOWANCE = 64, 2**24
 
 
@@ -24,7 +24,7 @@ def check_count(what: str, count: int, most: int = MAX_ITEMS) -> None:
 
 
 class Budget:
-    """The numbers that a file of a given size may unfold into."""
+    """How many numbers a file of a given size may declare or compute."""
 
     def __init__(self, file_bytes: int) -> None:
         self.most = self.left = min(MAX_NUMBERS, ALLOWANCE + GROWTH * file_bytes)

@@ -1,4 +1,4 @@
-"""A whole PyTorch module, from a run of its forward pass, and checked against it."""
+"""Import a whole PyTorch module by tracing its forward pass, and check the result against it."""
 
 import tempfile
 import warnings
@@ -14,8 +14,8 @@ import torch
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.interop.from_onnx.file import OnnxFile
-from greycells.interop.from_onnx.ports import GraphOptions
-from greycells.interop.from_onnx.whole import whole_graph
+from greycells.interop.from_onnx.signature import GraphOptions
+from greycells.interop.from_onnx.whole_graph import whole_graph
 from greycells.models.network import Network
 
 MOST_AXES = 4
@@ -72,7 +72,7 @@ def _evaluating(module: torch.nn.Module) -> Iterator[None]:
 
 
 def _longer(example: torch.Tensor, axis: int) -> torch.Tensor:
-    """The example's own values, so that token ids are valid; with noise, in case all are zero."""
+    """The example, resampled along an axis so that token ids stay valid. Floats get noise too."""
     rng, size = np.random.default_rng(0), example.shape[axis]
     x = example.index_select(
         axis, torch.tensor(rng.integers(size, size=2 * size + 1)).to(example.device)
@@ -115,7 +115,7 @@ def _imported(
 
 
 def _agrees(network: Network, runs: Sequence[Run], order: Sequence[int]) -> bool:
-    """Whether it does so when the module's axes are put in this order, as the network has them."""
+    """Whether the network gives the module's outputs, with the input's axes in this `order`."""
     for x, expected in runs:
         x, size = x.transpose(order), 1 if network.tokens else network.input_size
         if x.size % size:

@@ -1,4 +1,4 @@
-"""Make a state dict plain: without the keys to ignore, and with each normalised weight whole."""
+"""Drop the keys to ignore from a state dict, and fold weight normalisation into its weights."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,8 @@ def plain_weights(tensors: Mapping[str, Array | None], ignore: Sequence[str]) ->
     for name in ignore:
         if not (keys := [key for key in tensors if f"{key}.".startswith(f"{name}.")]):
             raise InputError(f"It has no key or module {name!r}. Check {spelled('ignore')}.")
-        kept = {key: tensor for key, tensor in kept.items() if key not in keys}
+        for key in keys:
+            kept.pop(key, None)
     weights: Weights = {}
     for key, tensor in kept.items():
         if tensor is not None:

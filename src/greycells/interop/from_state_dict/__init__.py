@@ -1,4 +1,4 @@
-"""From a state dict to a network. It holds no forward pass, so what it cannot say is asked for."""
+"""Read a PyTorch state dict. It holds no forward pass, so options supply what it leaves open."""
 
 import logging
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ from greycells.cells import CELLS
 from greycells.checks import one_of
 from greycells.errors import InputError, spelled
 from greycells.graph.node import Node
-from greycells.interop.layers import Built, Layers, built, with_input
-from greycells.interop.module_order import in_order
-from greycells.interop.pytorch import direction_weights
-from greycells.interop.state_keys import plain_weights
-from greycells.interop.tensor_files import StateDict
-from greycells.interop.torch_modules import Module, modules_of
+from greycells.interop.from_state_dict.files import StateDict
+from greycells.interop.from_state_dict.keys import plain_weights
+from greycells.interop.from_state_dict.modules import Module, modules_of
+from greycells.interop.from_state_dict.order import in_order
+from greycells.interop.gates import torch_weights
+from greycells.interop.layers import Imported, Layers, build, with_input
 from greycells.networks import operations as ops
 from greycells.networks.activations import Activation, Softmax
 from greycells.networks.builder import applied
@@ -35,8 +35,8 @@ logger = logging.getLogger("greycells")
 
 
 @dataclass(frozen=True)
-class Answers:
-    """What only the user knows; `import_model` describes each."""
+class StateDictOptions:
+    """`import_model` describes each."""
 
     cell: str | None = None
     skip: bool = False
@@ -47,14 +47,14 @@ class Answers:
     ignore: str | Sequence[str] | None = None
 
 
-def read_state_dict(state: StateDict, answers: Answers) -> Built:
-    ignore = [answers.ignore] if isinstance(answers.ignore, str) else answers.ignore or ()
-    modules = in_order(modules_of(plain_weights(state.tensors, ignore)), answers.order)
+def read_state_dict(state: StateDict, options: StateDictOptions) -> Imported:
+    ignore = [options.ignore] if isinstance(options.ignore, str) else options.ignore or ()
+    modules = in_order(modules_of(plain_weights(state.tensors, ignore)), options.order)
     logger.info("Modules, in order: %s.", ", ".join(repr(module.name) for module in modules))
     last = [module for module in modules if module.levels][-1]
-    activations = _activations(modules, answers.activation)
-    is_pooled, first = bool(answers.last_step or answers.readout), modules[0]
-    skips = _skips(state.model_data, modules, answers.skip)
+    activations = _activations(modules, options.activation)
+    is_pooled, first = bool(options.last_step or options.readout), modules[0]
+    skips = _skips(state.model_data, modules, options.skip)
     if skips and (is_pooled or first.kind == "embedding"):
         raise InputError(
             "The input cannot be added to the output, unless both are numbers for each step. "
@@ -65,27 +65,26 @@ def read_state_dict(state: StateDict, answers: Answers) -> Built:
         y = x
         for module in modules:
             if module.levels:
-                y = _recurrent(layers, y, module, _cell(module, answers.cell, modules))
+                y = _recurrent(layers, y, module, _cell(module, options.cell, modules))
             else:
                 y = _other(layers, y, module)
             y = ACTIVATIONS[activations.get(module.name, "linear")].as_layer(y)
             if module is last and is_pooled:
-                y = applied(_readout(module, answers.readout), y)
+                y = applied(_readout(module, options.readout), y)
         return with_input(layers, y, x) if skips else y
 
     if first.kind == "embedding":
-        return built(network, {"x": ops.Input(len(first.tensors["weight"]), "tokens")})
-    return built(network, {"x": ops.Input(first.inputs)})
+        return build(network, {"x": ops.Input(len(first.tensors["weight"]), "tokens")})
+    return build(network, {"x": ops.Input(first.inputs)})
 
 
 def _recurrent(layers: Layers, x: Node, module: Module, name: str) -> Node:
     layers.require_width(x, module.inputs)
     for level in module.levels:
-        sides = [direction_weights(name, module.tensors, at) for at in level]
+        sides = [torch_weights(name, module.tensors, at) for at in level]
         projection = len(sides[0].get("projection.weight", ()))
-        x = layers.recurrent(
-            x, CELLS[name].projected(projection) if projection else CELLS[name], sides
-        )
+        cell = CELLS[name].projected(projection) if projection else CELLS[name]
+        x = layers.recurrent(x, cell, sides)
     return x
 
 
@@ -127,10 +126,10 @@ def _readout(module: Module, asked: str | None) -> ops.Last:
 
 
 def _activations(modules: Sequence[Module], asked: str | Sequence[str] | None) -> dict[str, str]:
-    """What follows a dense layer, by its name.
+    """The activation that follows each dense layer, by the layer's name.
 
-    One name serves for all that feed another layer, if those layers are of one kind. A norm
-    counts as part of the dense layer before it, unless the names are for the norms too.
+    One activation serves every dense layer that feeds another layer, if those are of one kind. A
+    batch norm counts as part of the dense layer before it, unless each has its own activation.
     """
     names = [asked] if isinstance(asked, str) else list(asked or ())
     names = [one_of("activation", name, tuple(ACTIVATIONS)) for name in names]
@@ -168,7 +167,7 @@ def _with_norms_joined(modules: Sequence[Module]) -> list[Module]:
 
 
 def _skips(model_data: dict[str, Any] | None, modules: Sequence[Module], asked: bool) -> bool:
-    """Whether the input is added to the output. GuitarML says, and must agree with its weights."""
+    """Whether the input is added to the output. GuitarML's `model_data` must fit its weights."""
     if model_data is None:
         return asked
     recurrent = next(module for module in modules if module.levels)
@@ -184,6 +183,6 @@ def _skips(model_data: dict[str, Any] | None, modules: Sequence[Module], asked: 
     }
     for key, value in model_data.items():
         if value not in allowed.get(key, ()):
-            reason = f"should be {allowed[key][-1]!r}" if key in allowed else "cannot be honoured"
+            reason = f"should be {allowed[key][-1]!r}" if key in allowed else "is not supported"
             raise InputError(f"In model_data, {key!r} is {value!r:.40}, which {reason}.")
     return bool(model_data.get("skip", asked))

@@ -8,20 +8,20 @@ import onnx
 from greycells.backends import make_backend
 from greycells.errors import InputError
 from greycells.exports.blocks import Weights
-from greycells.exports.limits import Budget, check_count
 from greycells.exports.onnx.description import KEY, described_graph
 from greycells.exports.onnx.rules import VECTOR
 from greycells.exports.onnx_layout import NATIVE, from_operands
 from greycells.exports.variants import stock_name
-from greycells.interop.from_onnx.file import OnnxFile
-from greycells.interop.layers import Built
+from greycells.interop.from_onnx.file import OnnxFile, subgraphs
+from greycells.interop.layers import Imported
+from greycells.interop.limits import Budget, check_count
 from greycells.migration.chain import graph_of, links_of
 from greycells.networks.executor import Executor
 from greycells.networks.graph import Graph
 from greycells.networks.operations import Recurrence
 
 
-def own_export(file: OnnxFile) -> Built | None:
+def own_export(file: OnnxFile) -> Imported | None:
     """The network that the metadata describes, unless the file has been edited since."""
     metadata = {entry.key: entry.value for entry in file.model.metadata_props}
     if file.model.producer_name != "greycells" or "kind" not in metadata:
@@ -31,8 +31,7 @@ def own_export(file: OnnxFile) -> Built | None:
             f"It is the export of a {metadata['kind']:.20} model, which is more than a network. "
             "Use the file that it was exported from."
         )
-    bodies = [a.g for node in file.nodes for a in node.attribute if a.name == "body"]
-    parts, described = [file.model.graph, *bodies], json.loads(metadata[KEY])
+    parts, described = [file.model.graph, *subgraphs(file.nodes)], json.loads(metadata[KEY])
     if "links" not in described:
         graph = described_graph(described, file.model.graph)
     elif _is_numbered_in_full(parts):
@@ -44,7 +43,7 @@ def own_export(file: OnnxFile) -> Built | None:
     stored, budget = [tensor for part in parts for tensor in part.initializer], Budget(file.size)
     check_count("tensors", len(stored))
     tensors = {tensor.name.removesuffix(VECTOR): file.array(tensor, budget) for tensor in stored}
-    return Built(graph, _weights(graph, tensors))
+    return Imported(graph, _weights(graph, tensors))
 
 
 def _is_numbered_in_full(parts: list[onnx.GraphProto]) -> bool:
@@ -62,16 +61,15 @@ def _is_numbered_in_full(parts: list[onnx.GraphProto]) -> bool:
 
 
 def _weights(graph: Graph, tensors: Weights) -> Weights:
-    """Only ONNX's recurrent operators hold them otherwise than a state dict does."""
+    """The file's tensors are those of the state dict, except in ONNX's recurrent operators."""
     executor, found = Executor(graph, make_backend()), dict(tensors)
     for value, recurrence in graph.all(Recurrence):
         if recurrence.heads == 1 and (native := NATIVE.get(stock_name(recurrence.projected_cell))):
             for level in executor.weights[value].layers:
                 keys = {role: f"{level[0].name}.{role}" for role in "WRBP"}
                 operands = {role: tensors[key] for role, key in keys.items() if key in tensors}
-                for side, own in zip(
-                    level, from_operands(native[0], operands, len(level)), strict=True
-                ):
+                sides = from_operands(native[0], operands, len(level))
+                for side, own in zip(level, sides, strict=True):
                     found |= {f"{side.name}.{name}": array for name, array in own.items()}
     declared = executor.parameters.declared
     return {name: found[name] for parameter in declared for name in parameter.pieces}

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from greycells.errors import InputError, spelled
-from greycells.interop.torch_modules import Module
+from greycells.interop.from_state_dict.modules import Module
 
 MOST_ORDERS = 5_040  # that are tried: every order of seven modules
 _USUAL = ("embedding", "recurrent", "dense")
@@ -29,13 +29,13 @@ def in_order(modules: Sequence[Module], asked: Sequence[str] | None) -> Order:
     orders = _fitting_orders(modules)
     if len(orders) == 1:
         return orders[0]
-    # The usual order needs no asking if its rivals read other inputs: a wrong choice cannot run.
+    # The usual order is safe if the others read another input size: a wrong choice could not run.
     usual = [order for order in orders if _is_usual(order)]
     if len(usual) == 1 and sum(o[0].inputs == usual[0][0].inputs for o in orders) == 1:
         return usual[0]
     if orders:
         first, second = (" -> ".join(repr(m.name) for m in order) for order in orders[:2])
-        raise _unsettled(f"both {first} and {second} fit")
+        raise _ambiguous(f"both {first} and {second} fit")
     sizes = ", ".join(f"{m.name!r} ({m.inputs or 'tokens'} -> {m.outputs})" for m in modules)
     raise InputError(
         f"Its modules do not make one chain: {sizes}. "
@@ -51,7 +51,7 @@ def _as_asked(modules: Sequence[Module], asked: Sequence[str]) -> Order:
             f"{spelled('order')} must name each of {', '.join(map(repr, by_name))} once."
         )
     first, *rest = (by_name[name] for name in asked)
-    is_embedding = rest and any(_signs_of_embedding(first, rest[:1], is_first=True))
+    is_embedding = rest and any(_embedding_evidence(first, rest[:1], is_first=True))
     return _as_embedding(first) if is_embedding else first, *rest
 
 
@@ -70,7 +70,7 @@ def _fitting_orders(modules: Sequence[Module]) -> list[Order]:
         for order in shorter:
             orders += longer(order)
             if len(orders) > MOST_ORDERS:
-                raise _unsettled("many of them have the same sizes")
+                raise _ambiguous("many of them have the same sizes")
     return orders
 
 
@@ -86,32 +86,30 @@ def _fits(order: Order) -> bool:
 
 
 def _is_usual(order: Order) -> bool:
-    """A norm has no usual place."""
+    """Embedding, recurrent, dense. A batch norm has no usual place."""
     places = [_USUAL.index(module.kind) for module in order if module.kind in _USUAL]
     return len(places) == len(order) and places == sorted(places)
 
 
 def _with_embedding(modules: Sequence[Module], is_declared: bool) -> Order:
-    def signs(module: Module) -> tuple[bool, ...]:
+    def evidence(module: Module) -> tuple[bool, ...]:
         others = [other for other in modules if other is not module]
-        if is_declared:
-            return _signs_of_embedding(module, others, is_first=module is modules[0])
-        return _signs_of_embedding(
-            module, others, all(_is_numbered_before(module, o) for o in others)
-        )
+        is_lowest = all(_is_numbered_before(module, other) for other in others)
+        is_first = module is modules[0] if is_declared else is_lowest
+        return _embedding_evidence(module, others, is_first)
 
-    if not any(strongest := signs(table := max(modules, key=signs))):
+    if not any(strongest := evidence(table := max(modules, key=evidence))):
         return tuple(modules)
-    for rival in (module for module in modules if signs(module) == strongest):
+    for rival in (module for module in modules if evidence(module) == strongest):
         if not np.array_equal(rival.tensors["weight"], table.tensors["weight"]):
-            raise _unsettled(f"either {table.name!r} or {rival.name!r} may be the embedding")
+            raise _ambiguous(f"either {table.name!r} or {rival.name!r} may be the embedding")
     return tuple(_as_embedding(module) if module is table else module for module in modules)
 
 
-def _signs_of_embedding(
+def _embedding_evidence(
     module: Module, others: Sequence[Module], is_first: bool
 ) -> tuple[bool, ...]:
-    """The strongest first. Its weight alone looks just like a dense layer without a bias."""
+    """The strongest first. An embedding's weight looks just like a dense layer without a bias."""
     read, given = {other.inputs for other in others}, {other.outputs for other in others}
     if module.kind != "dense" or "bias" in module.tensors or module.inputs not in read:
         return ()
@@ -127,7 +125,7 @@ def _as_embedding(module: Module) -> Module:
     return replace(module, kind="embedding", inputs=0, outputs=module.inputs)
 
 
-def _unsettled(reason: str) -> InputError:
+def _ambiguous(reason: str) -> InputError:
     return InputError(
         f"It does not say in which order its modules run, and {reason}. "
         f"Name them from the input to the output with {spelled('order')}."

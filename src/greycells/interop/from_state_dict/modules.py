@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from greycells.errors import InputError, spelled
 from greycells.exports.blocks import Weights, side_suffixes
-from greycells.exports.limits import check_count
+from greycells.interop.limits import check_count
 from greycells.layers.stack import MAX_LAYERS
 
 _RECURRENT_KEY = re.compile(r"(weight_ih|weight_hh|weight_hr|bias_ih|bias_hh)(_l\d+(_reverse)?)?")
@@ -17,14 +17,14 @@ _CELLS_BY_GATES = {1: ("rnn", "rnn_relu"), 3: ("gru",), 4: ("lstm",)}
 
 @dataclass(frozen=True)
 class Module:
-    """`tensors` go by their names within the module. An embedding reads 0 features."""
+    """`tensors` are keyed by their names within the module. An embedding has 0 `inputs`."""
 
     name: str
     kind: str  # "embedding", "recurrent", "dense" or "norm"
     tensors: Weights
     inputs: int
     outputs: int
-    levels: tuple[tuple[str, ...], ...] = ()  # for each layer, how each direction's keys end
+    levels: tuple[tuple[str, ...], ...] = ()  # for each layer, the suffix of each direction
     cells: tuple[str, ...] = ()  # that its shapes allow
 
 

@@ -16,13 +16,13 @@ import safetensors
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
-from greycells.exports.limits import MAX_JSON_BYTES, Budget, check_count, checked_archive
 from greycells.extras import require
+from greycells.interop.limits import MAX_JSON_BYTES, Budget, check_count, checked_archive
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model")  # where training checkpoints keep it
 _WEIGHT_KEY = re.compile(r"\bweight(_ih|_v$|\.original1$|$)")
 _FLOATS = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
-# What training scripts save beside the weights. None of these is called: `_Inert` stands in.
+# What training scripts save beside the weights. None of these is called: `_Placeholder` stands in.
 _BESIDE_WEIGHTS = (
     *("argparse.Namespace", "types.SimpleNamespace", "pathlib.PosixPath", "pathlib.WindowsPath"),
     *("datetime.datetime", "numpy.dtype", "numpy.ndarray"),
@@ -41,7 +41,7 @@ class StateDict(NamedTuple):
     model_data: dict[str, Any] | None = None  # what a GuitarML file says of its network
 
 
-class _Inert:
+class _Placeholder:
     """It takes whatever a pickle gives it, and does nothing."""
 
     def __init__(self, *args: object) -> None:
@@ -58,7 +58,9 @@ def read_pickle(path: Path) -> StateDict:
             if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                 raise _holds_code("TorchScript")
     try:
-        stand_ins = torch.serialization.safe_globals([(_Inert, name) for name in _BESIDE_WEIGHTS])
+        stand_ins = torch.serialization.safe_globals(
+            [(_Placeholder, name) for name in _BESIDE_WEIGHTS]
+        )
         with warnings.catch_warnings(action="ignore"), stand_ins:
             file = io.BytesIO(path.read_bytes())  # which allocates no more than there is to read
             loaded = torch.load(file, map_location="cpu", weights_only=True)

@@ -10,12 +10,12 @@ import onnx
 from greycells.backends.protocol import Array
 from greycells.checks import whole_number
 from greycells.errors import InputError, spelled
-from greycells.exports.limits import Budget, check_count
 from greycells.interop.from_onnx.file import OnnxFile, declared_shape
-from greycells.interop.from_onnx.moving import MOVES
+from greycells.interop.from_onnx.movement import MOVES
 from greycells.interop.from_onnx.recurrent import OPERATORS
+from greycells.interop.limits import Budget, check_count
 
-MAX_PORTS = 1_024
+MAX_INPUTS_AND_OUTPUTS = 1_024
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,22 @@ class GraphOptions:
                 raise InputError(f"{name} must be a dict by the inputs' names, not {given!r:.60}.")
 
 
-class Ports:
-    """`shapes` has the inputs that are not fixed, with 0 for a free axis."""
+class Signature:
+    """A graph's inputs and outputs, by their names.
+
+    shapes:       of the inputs that are not `fixed`, with 0 for a free axis
+    shapeless:    those of them whose number of axes is not known
+    tokens:       those that an embedding reads
+    state_inputs: those that are only a recurrent node's initial state or lengths
+    """
 
     def __init__(self, file: OnnxFile, options: GraphOptions) -> None:
         self.file, self.state, graph = file, options.state, file.model.graph
         self._declared = {given.name: given for given in graph.input}
         self.outputs = [output.name for output in graph.output]
-        check_count("inputs and outputs", len(file.inputs) + len(self.outputs), MAX_PORTS)
+        check_count(
+            "inputs and outputs", len(file.inputs) + len(self.outputs), MAX_INPUTS_AND_OUTPUTS
+        )
         fix, shape, state = options.fix or {}, options.shape or {}, options.state or {}
         free = [given.name for given in file.inputs if given.name not in fix]
         _check_names("fix", fix, "input", self._declared)
@@ -50,14 +58,12 @@ class Ports:
         self.shapes = {name: self._shape(name, shape.get(name)) for name in free}
         self.shapeless = [name for name in free if name not in shape and not self._has_shape(name)]
         nodes = file.every_node
-        self.tokens = self._feeding(
-            n for node in nodes if node.op_type == "Gather" for n in node.input[1:]
-        )
+        gathers = [node for node in nodes if node.op_type == "Gather"]
+        self.tokens = self._feeding(name for node in gathers for name in node.input[1:])
         self.tokens &= {name for name in free if self.dtype(name).kind in "iu"}
-        # What only ever starts a recurrent node, or gives its lengths.
         recurrent = [node for node in nodes if node.op_type in OPERATORS]
-        self.callers = self._feeding(name for node in recurrent for name in node.input[4:7])
-        self.callers -= self._feeding(name for node in recurrent for name in node.input[:1])
+        self.state_inputs = self._feeding(name for node in recurrent for name in node.input[4:7])
+        self.state_inputs -= self._feeding(name for node in recurrent for name in node.input[:1])
 
     def dtype(self, name: str) -> np.dtype[Any]:
         element = self._declared[name].type.tensor_type.elem_type
@@ -81,11 +87,10 @@ class Ports:
         if given is None:
             return declared
         sizes = [whole_number(f"Each size of {name!r}", size) for size in np.ravel(given).tolist()]
-        fits = len(sizes) == len(declared) and all(map(lambda a, b: a in (0, b), declared, sizes))
-        if self._has_shape(name) and not fits:
+        if self._has_shape(name) and not _fits(declared, sizes):
             raise InputError(
-                f"Its input {name!r} is {written(declared)}, which {spelled('shape')} cannot "
-                f"change to {written(sizes)}."
+                f"Its input {name!r} is {shape_text(declared)}, which {spelled('shape')} cannot "
+                f"change to {shape_text(sizes)}."
             )
         return sizes
 
@@ -99,19 +104,22 @@ class Ports:
                 f"Its input {name!r} is {dtype}, and cannot be fixed at {value!r:.40}."
             )
         declared = declared_shape(self._declared[name]) if self._has_shape(name) else given.shape
-        if given.ndim == len(declared) and all(
-            map(lambda a, b: a in (0, b), declared, given.shape)
-        ):
+        if _fits(declared, given.shape):
             return given.astype(dtype)
         shape = [size or 1 for size in declared]
         if given.size not in (1, Budget(self.file.size).check(f"The input {name!r}", shape)):
             raise InputError(
-                f"Its input {name!r} is {written(declared)}, but is fixed at {given.shape}."
+                f"Its input {name!r} is {shape_text(declared)}, but is fixed at {given.shape}."
             )
         return np.resize(given, shape).astype(dtype)
 
 
-def written(shape: Sequence[int]) -> str:
+def _fits(declared: Sequence[int], shape: Sequence[int]) -> bool:
+    pairs = zip(declared, shape, strict=False)
+    return len(declared) == len(shape) and all(wanted in (0, size) for wanted, size in pairs)
+
+
+def shape_text(shape: Sequence[int]) -> str:
     return f"({', '.join(str(size or '?') for size in shape)})"
 
 

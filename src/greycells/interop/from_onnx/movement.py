@@ -1,4 +1,4 @@
-"""The operators that only move values about, or work out shapes and indices."""
+"""The operators that only rearrange values, or work out shapes and indices."""
 
 import math
 from functools import partial
@@ -31,7 +31,7 @@ def _dropout(call: Call, x: Value, ratio: Value = None, training: Value = None) 
     call("seed")
     call("ratio")
     if call.argument("training_mode", training) and call.argument("ratio", ratio, 0.5):
-        raise InputError("training_mode cannot be honoured. Export it in eval mode.")
+        raise InputError("training_mode is not supported. Export it in eval mode.")
     return [x, np.broadcast_to(True, x.shape)]
 
 
@@ -41,13 +41,13 @@ def _constant(call: Call) -> Value:
         return call.file.array(tensor, call.budget)
     name = call.node.attribute[0].name
     if not name.startswith(("value_int", "value_float")):
-        raise InputError(f"The attribute {name!r} cannot be honoured.")
+        raise InputError(f"The attribute {name!r} is not supported.")
     return np.array(call(name), np.int64 if "int" in name else np.float32)
 
 
 @rule("ConstantOfShape")
 def _constant_of_shape(call: Call, shape: Value) -> Value:
-    call.afford(*constant("shape", shape))
+    call.check_size(*constant("shape", shape))
     tensor = call("value")
     fill = np.float32(0) if tensor is None else call.file.array(tensor, call.budget).reshape(())
     return np.full(shape, fill)
@@ -56,7 +56,7 @@ def _constant_of_shape(call: Call, shape: Value) -> Value:
 @rule("Range")
 def _range(call: Call, *ends: Value) -> Value:
     start, limit, delta = (constant("range", end).item() for end in ends)
-    call.afford(max(0, math.ceil((limit - start) / delta)))
+    call.check_size(max(0, math.ceil((limit - start) / delta)))
     return np.arange(start, limit, delta, dtype=ends[0].dtype)
 
 
@@ -79,15 +79,15 @@ def _cast(call: Call, x: Value, like: Value = None) -> Value:
     else:
         dtype = np.dtype(np.float32) if isinstance(like, Symbol) else like.dtype
     if dtype.kind not in "biuf":
-        raise InputError(f"A cast to {dtype} cannot be honoured.")
+        raise InputError(f"A cast to {dtype} is not supported.")
     if not isinstance(x, Symbol):
         return x.astype(dtype)
     if dtype.kind == "b":
         return apply(lambda x: if_positive(abs(x), 1.0, 0.0), x)
     owners = x.tracer.sources.owners(x.tracer.located(x.ids).address)
-    is_whole = all(s.kind == "withheld" or isinstance(s.detail, int) for s in owners)
+    is_whole = all(s.kind == "opaque" or isinstance(s.detail, int) for s in owners)
     if dtype.itemsize < 4 or not (dtype.kind == "f" or is_whole):
-        raise InputError(f"It rounds to {dtype}, which cannot be honoured.")
+        raise InputError(f"It rounds to {dtype}, which is not supported.")
     return x
 
 
@@ -148,7 +148,7 @@ def _gather(call: Call, x: Value, indices: Value) -> Value:
         if axis or x.ndim != 2 or x.dtype.kind != "f":
             raise InputError("It is not an embedding of the input.")
         return embedding(x, indices)
-    call.afford(constant("index", indices).size, x.size // max(x.shape[axis], 1))
+    call.check_size(constant("index", indices).size, x.size // max(x.shape[axis], 1))
     return x[*[slice(None)] * range(x.ndim)[axis], indices, ...]
 
 
@@ -169,7 +169,7 @@ def _gather_elements(call: Call, x: Value, indices: Value) -> Value:
 def _gather_nd(call: Call, x: Value, indices: Value) -> Value:
     shared = call("batch_dims", 0)
     outer = np.indices(constant("index", indices).shape[:-1], sparse=True)[:shared]
-    call.afford(*indices.shape[:-1], *x.shape[shared + indices.shape[-1] :])
+    call.check_size(*indices.shape[:-1], *x.shape[shared + indices.shape[-1] :])
     return x[*outer, *np.moveaxis(indices, -1, 0)]
 
 
@@ -178,13 +178,13 @@ def _scatter(call: Call, x: Value, indices: Value, updates: Value) -> Value:
     reduction = call.one_of("reduction", "none", *_COMBINED)
     if call.operator == "ScatterND":
         index = tuple(np.moveaxis(constant("index", indices), -1, 0))
-        call.afford(*indices.shape[:-1], *x.shape[indices.shape[-1] :])
+        call.check_size(*indices.shape[:-1], *x.shape[indices.shape[-1] :])
     else:
         index = _along(x, indices, call("axis", 0))
     places = np.arange(x.size).reshape(x.shape)[index].ravel()
     flat, updates = x.reshape(-1), updates.reshape(places.size)
     left = np.arange(places.size)
-    while left.size:  # where several meet in one place, they take turns
+    while left.size:  # updates of the same place are applied one after another
         call.budget.spend("Its result", [x.size + 100_000 * (left.size < places.size)])
         now = left if reduction == "none" else left[np.unique(places[left], return_index=True)[1]]
         new = updates[now]
@@ -201,19 +201,21 @@ def _replaced(places: Any, old: Any, new: Any) -> Any:
 
 @rule("Concat")
 def _concat(call: Call, *parts: Value) -> Value:
-    call.afford(sum(part.size for part in parts))
+    call.check_size(sum(part.size for part in parts))
     return concatenate(list(parts), call("axis"))
 
 
 @rule("Expand")
 def _expand(call: Call, x: Value, shape: Value) -> Value:
-    call.afford(*(expanded := np.broadcast_shapes(x.shape, tuple(call.argument("shape", shape)))))
+    call.check_size(
+        *(expanded := np.broadcast_shapes(x.shape, tuple(call.argument("shape", shape))))
+    )
     return rearranged(lambda x: np.broadcast_to(x, expanded), x)
 
 
 @rule("Tile")
 def _tile(call: Call, x: Value, repeats: Value) -> Value:
-    call.afford(x.size, *constant("repeats", repeats))
+    call.check_size(x.size, *constant("repeats", repeats))
     return rearranged(lambda x: np.tile(x, repeats), x)
 
 
@@ -223,7 +225,7 @@ def _pad(call: Call, x: Value, pads: Value = None, fill: Value = None, axes: Val
     before, after = np.reshape(call.argument("pads", pads), (2, -1)).tolist()
     for axis, *own in zip(call.argument("axes", axes, range(x.ndim)), before, after, strict=True):
         widths[axis] = own[0], own[1]
-    call.afford(
+    call.check_size(
         *(size + max(a, 0) + max(b, 0) for size, (a, b) in zip(x.shape, widths, strict=True))
     )
     return padded(x, widths, mode, call("value", 0) if fill is None else fill.reshape(()))
