@@ -3,6 +3,9 @@ import pandas as pd
 import pytest
 
 from greycells.readers.calendars import Calendar
+from greycells.readers.series import read_series
+from greycells.readers.series_layout import SeriesOptions
+from greycells.readers.tables import Table
 
 
 @pytest.mark.parametrize(
@@ -15,6 +18,9 @@ from greycells.readers.calendars import Calendar
         ("MS", "1 month", (12,)),
         ("ME", "month ends", (12,)),
         ("QE", "quarter ends", (4,)),
+        ("BME", "1 month, on the last weekday", (12,)),
+        ("BMS", "1 month, on the first weekday", (12,)),
+        ("BQE", "1 quarter, on the last weekday", (4,)),
         ("YS", "1 year", ()),
     ],
 )
@@ -67,6 +73,15 @@ def test_holes_and_outages_close_no_slot(step, count):
 def test_a_stray_time_gets_no_slot():
     times = np.append(HOURS.to_numpy(), np.datetime64("2024-01-09T10:30", "us"))
     assert Calendar.infer(times).description == "1 hour"
+
+
+def test_a_holiday_may_move_the_last_trading_day_of_a_month():
+    dates = pd.date_range("2023-06", periods=12, freq="BME", unit="us")
+    dates = dates.where(dates != "2024-03-29", pd.Timestamp("2024-03-28"))  # Good Friday
+    table = Table.from_frame(pd.Series(np.arange(12.0) ** 2, dates))
+    layout, [series] = read_series(table, SeriesOptions())
+    assert series.values[:, 0].tolist() == [month**2 for month in range(12)]
+    assert layout.calendar.iso(series.start + np.array([12, 14])) == ["2024-06-28", "2024-08-30"]
 
 
 def test_phases_are_exact():

@@ -58,6 +58,19 @@ def test_a_comma_alone_makes_no_list(tmp_path):
     ]
 
 
+def test_spaces_separate_labels_only_where_the_words_are_labels_too(tmp_path):
+    def labels(cells, **options):
+        (tmp_path / "a.csv").write_text("text,tags\n" + "".join(f"so so,{c}\n" for c in cells))
+        return read_examples(tmp_path / "a.csv", **options).labels
+
+    cells = ["haze", "road", "water", "road haze", "haze water", "mine road"]
+    assert labels(cells) == [tuple(sorted(cell.split())) for cell in cells]
+    assert labels(cells, classes=cells, multilabel=False) == cells
+    assert labels(["road haze"], classes=cells[:3], multilabel=True) == [("haze", "road")]
+    for classes in (["science", "fiction", "science fiction"], ["red", "dark red", "pale red"]):
+        assert labels(classes) == classes
+
+
 def test_intervals_are_no_lists(tmp_path):
     cells = ["[0,10]", "(10,20]", "(20,30]", "[0,10]"]
     assert read_examples(table(tmp_path, label=cells)).labels == cells

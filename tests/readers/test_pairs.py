@@ -53,10 +53,16 @@ def test_a_title_is_no_pair(tmp_path, caplog, title):
     assert "Skipping the title" in caplog.text
 
 
-def test_what_may_be_a_title_is_kept_and_named(tmp_path, caplog):
-    (path := tmp_path / "a.tsv").write_text("Phrases\t2020\n\nGo\tVa\nRun\tCours\n")
-    assert read_pairs(path)[0] == ["Phrases", "Go", "Run"]
-    assert "line 1, looks like a title" in caplog.text
+@pytest.mark.parametrize(("name", "separator"), [("a.tsv", "\t"), ("a.csv", ",")])
+def test_a_title_of_two_cells_needs_a_header_below_it(write, name, separator):
+    text = "Phrases,2020\n\nen,fr\nGo,Va\nRun,Cours\n".replace(",", separator)
+    assert (
+        read_pairs(write(name, text))[0] == list(read_sources(write(name, text))) == ["Go", "Run"]
+    )
+    with pytest.raises(InputError, match="line 1, may be a title or a pair"):
+        read_pairs(write(name, text.replace(f"en{separator}fr\n", "")))
+    spaced = write(name, "Sit,Assis\n\nGo,Va\n\nRun,Cours\n".replace(",", separator))
+    assert read_pairs(spaced)[0] == ["Sit", "Go", "Run"]
 
 
 @pytest.mark.parametrize(
@@ -168,11 +174,13 @@ def test_a_stray_tab_or_carriage_return_cuts_no_line(write):
     assert pairs.targets == ["Un", "Deux", "Va", ""]
 
 
-def test_a_tab_inside_a_sentence_is_placed(write, caplog):
+def test_a_tab_inside_a_sentence_is_placed(write):
     with pytest.raises(InputError, match="line 2, has 4 columns where most have 3"):
         read_pairs(write("a.tsv", "1\tGo.\tVa !\n2\tRun\toff.\tCours !\n3\tSit.\tAssis !\n"))
-    read_pairs(write("a.tsv", "Go.\tVa !\nRun\toff.\tCours !\nSit.\tAssis !\n"))
-    assert "line 2, has 3 columns where most have 2" in caplog.text
+    path = write("a.tsv", "Go.\tVa !\t\nRun\toff.\tCours !\nSit.\tAssis !\n")
+    with pytest.raises(InputError, match=r"line 2, has 3 columns where most have 2.*--text 1"):
+        read_pairs(path)
+    assert read_pairs(path, columns=PairColumns("1", "2")).targets == ["Va !", "off.", "Assis !"]
 
 
 @pytest.mark.parametrize("text", ["en,fr\n", "en,fr\n,Va\n,Cours\n"])

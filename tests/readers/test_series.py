@@ -293,7 +293,8 @@ def test_the_summary_shows_what_was_read():
     ]
 
 
-def test_last_trading_days_are_pointed_to_months():
-    rows = table(date=pd.date_range("2010", periods=60, freq="BME"), y=np.arange(60.0))
+def test_readings_late_in_each_month_are_pointed_to_months():
+    days = pd.to_timedelta(np.random.default_rng(0).integers(22, 27, 60), "D")
+    rows = table(date=pd.date_range("2010", periods=60, freq="MS") + days, y=np.arange(60.0))
     with pytest.raises(InputError, match=r"between the steps.*every='month'"):
         read_series(rows, SeriesOptions())

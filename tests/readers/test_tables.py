@@ -125,7 +125,11 @@ THOUSANDS = "day;sales\n01.2024;1.594\n02.2024;1.630\n"
 
 
 @pytest.mark.parametrize(
-    "text", [THOUSANDS, THOUSANDS.replace(";", "\t"), "sales\n1.594\n1.630\n", "sales\n1,594\n2\n"]
+    "text",
+    [
+        *(THOUSANDS, THOUSANDS.replace(";", "\t"), "sales\n1.594\n1.630\n", "sales\n1,594\n2\n"),
+        *("day,sales\na,1.594\nb,987\n", "day,sales\n30.01.2024,1.594\n31.01.2024,1.631\n"),
+    ],
 )
 def test_an_ambiguous_notation_waits_for_the_option(read, text):
     with pytest.raises(InputError, match=r"line 2.*may mean 1594 or 1.594.*decimal=','"):

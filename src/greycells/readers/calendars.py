@@ -20,6 +20,7 @@ _DAY = 24 * _HOUR
 _WEEK = 7 * _DAY
 _YEAR = 1461 * _DAY // 4
 _MONTH_END = 31
+_HOLIDAYS = 4 * _DAY  # the most by which they move a month's first or last working day
 
 # 1970 began on a Thursday, so the weeks that are counted from it do.
 _DAY_NAMES = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")
@@ -46,6 +47,7 @@ class Calendar(Struct, frozen=True):
     Times are datetime64[us], or whole numbers where the unit is "row".
 
     day, time: months fall on this day, or on their last, this many microseconds after midnight
+    business:  whether months fall on their first weekday instead, or for day 31 on their last
     slots:     the grid's places within a week that are steps, such as opening hours; or else all
     utc:       whether the grid is in UTC, and not on the local clock
     zone:      that of the local clock, which seasons follow
@@ -61,10 +63,13 @@ class Calendar(Struct, frozen=True):
     utc: bool = False
     zone: str | None = None
     fixed_at: Annotated[int, Meta(ge=-(2**58), le=2**58)] | None = None
+    business: bool = False
 
     def __post_init__(self) -> None:
         require(self.zone is None or zones.is_zone(self.zone), "Its time zone is unknown")
         require(self.unit == "microsecond" or not self.utc, "Only durations are counted in UTC")
+        is_month_edge = self.unit == "month" and self.day in (1, _MONTH_END)
+        require(is_month_edge or not self.business, "Only a month's ends move to weekdays")
         if self.slots:
             in_order = (np.diff([*self.slots, _WEEK // self.stride]) > 0).all()
             require(self._divides_day and in_order, "Its calendar's slots do not fit a week")
@@ -93,15 +98,8 @@ class Calendar(Struct, frozen=True):
         stride = _usual_gap(ticks)
         if times.dtype.kind != "M":
             return cls("row", stride, _commonest(ticks % stride))
-        if stride >= 28 * _DAY:
-            dates = pd.DatetimeIndex(times)
-            days = np.asarray(dates.day)
-            day = _MONTH_END if np.mean(dates.is_month_end) > 0.8 else _commonest(days)
-            if np.mean(days == np.minimum(day, dates.days_in_month)) > 0.8:
-                months = times.astype("datetime64[M]").astype(np.int64)
-                stride = _usual_gap(np.unique(months))
-                time = _commonest(ticks % _DAY)
-                return cls("month", stride, _commonest(months % stride), day, time)
+        if stride >= 28 * _DAY - _HOLIDAYS and (monthly := cls._of_months(times)):
+            return monthly
         calendar = cls("microsecond", stride, _commonest(ticks % stride))
         if calendar.holds(times).all():
             return calendar.keeping_to(times)
@@ -114,6 +112,20 @@ class Calendar(Struct, frozen=True):
             if 2 * repeats.min() > np.median(repeats) and len(steps) > 0.8 * np.ptp(steps):
                 return finer
         return calendar
+
+    @classmethod
+    def _of_months(cls, times: np.ndarray) -> Self | None:
+        """The monthly calendar that nearly all the times keep, if there is one."""
+        days, months = times.astype("datetime64[D]"), times.astype("datetime64[M]").astype(np.int64)
+        usual_day = _commonest(np.asarray(pd.DatetimeIndex(times).day))
+        candidates = [cls("month", day=day) for day in (_MONTH_END, usual_day)]
+        candidates += [cls("month", day=day, business=True) for day in (_MONTH_END, 1)]
+        shares = [np.mean(candidate.times(months) == days) for candidate in candidates]
+        if max(shares) <= 0.8:
+            return None
+        stride, time = _usual_gap(np.unique(months)), _commonest(times.astype(np.int64) % _DAY)
+        best = candidates[int(np.argmax(shares))]
+        return replace(best, stride=stride, offset=_commonest(months % stride), time=time)
 
     def keeping_to(self, times: np.ndarray) -> Self:
         """This grid without the slots of the week in which the times show that nothing falls."""
@@ -133,9 +145,11 @@ class Calendar(Struct, frozen=True):
         sizes = _MONTHS if self.unit == "month" else _DURATIONS
         word = next(word for word, size in sizes.items() if self.stride % size == 0)
         count = self.stride // sizes[word]
-        if self.day == _MONTH_END:
-            return f"{word} ends" if count == 1 else f"{count} {word}s, at month ends"
         length = f"1 {word}" if count == 1 else f"{count} {word}s"
+        if self.business:
+            return f"{length}, on the {'first' if self.day == 1 else 'last'} weekday"
+        if self.day == _MONTH_END:
+            return f"{word} ends" if count == 1 else f"{length}, at month ends"
         if self.slots:
             return f"{length}, {self._opening_times()}"
         return length if self.day == 1 else f"{length}, on day {self.day}"
@@ -187,11 +201,14 @@ class Calendar(Struct, frozen=True):
             (units + i).astype("datetime64[M]").astype("datetime64[D]") for i in (0, 1)
         )
         days = np.minimum(first + (self.day - 1), following - 1)
+        if self.business:
+            days = np.busday_offset(days, 0, "forward" if self.day == 1 else "backward")
         return np.asarray(days + np.timedelta64(self.time, "us"))
 
     def holds(self, times: np.ndarray) -> np.ndarray:
-        """For each time, whether a step falls exactly on it."""
-        return np.asarray(self.times(self.steps(times)) == times)
+        """For each time, whether a step falls on it: exactly, or but for holidays if `business`."""
+        distances = np.abs(self.times(self.steps(times)) - times).astype(np.int64)
+        return np.asarray(distances <= (_HOLIDAYS if self.business else 0))
 
     def index(self, steps: np.ndarray) -> pd.Index:
         """When each step falls, with the zone if there is one."""

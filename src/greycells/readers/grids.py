@@ -9,8 +9,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Self
 
-import clevercsv
-
 from greycells.errors import InputError
 from greycells.readers.corpus import MAX_LINE, Corpus
 from greycells.readers.numerals import is_number
@@ -25,6 +23,7 @@ _SAMPLE_CHARACTERS = 1 << 16
 _TABLE_SHARE = 0.8
 _SAMPLE_LINE_LENGTH = 2000
 _DECLARED_SEPARATOR = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
+_SEPARATOR_OR_QUOTE = re.compile(f'[{"".join(SEPARATORS)}"]')
 _TERMINATED = re.compile(r".*, *-?[\d.]+(?:[eE][-+]?\d+)?;")
 _STRAY_QUOTE = re.compile(r'(?:^|\t) *"(?!(?:[^"]|"")*+"(?:\t|$))')
 
@@ -189,6 +188,11 @@ def _separator(opening: list[str]) -> str:
         return NO_SEPARATOR
     if is_spaced(opening):
         return " "
+    marks = {"".join(_SEPARATOR_OR_QUOTE.findall(line)) for line in lines}
+    if len(marks) == 1 and len(used := set(*marks)) == 1 and '"' not in used:
+        return used.pop()  # every line has as many of one separator, and there is nothing else
+    import clevercsv  # which takes a quarter of a second
+
     sample = "\n".join(lines).replace("\0", "")  # the detector refuses NUL
     dialect = clevercsv.Detector().detect(sample, delimiters=SEPARATORS)
     return str(dialect.delimiter) if dialect and dialect.delimiter else NO_SEPARATOR

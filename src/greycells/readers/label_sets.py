@@ -17,7 +17,8 @@ Labels = tuple[str, ...]  # sorted
 
 _LIST = re.compile(r"\[(|['\"].*|.*[\s,].*)\]|\(['\"].*,.*\)|\{['\"].*\}", re.DOTALL)
 _HALF_OPEN = re.compile(r"\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)")  # then [0, 10] is an interval too
-_BETWEEN_LABELS = re.compile(r"\s*[,;|]\s*")
+_BETWEEN_LABELS = re.compile(r"[,;|]")
+_FEWEST_SPACED_LISTS = 2
 
 
 def first_list(table: Table, column: str, known: Collection[str] = ()) -> int | None:
@@ -31,8 +32,10 @@ def first_list(table: Table, column: str, known: Collection[str] = ()) -> int | 
     distinct, orders = dict.fromkeys(cells), dict[frozenset[str], list[str]]()
     if any(map(_HALF_OPEN.fullmatch, distinct)):
         return None
+    if spaced := _spaced_lists(distinct, known):
+        return cells.index(spaced[0])
     for cell in distinct:
-        parts = _BETWEEN_LABELS.split(cell)
+        parts = list(map(str.strip, _BETWEEN_LABELS.split(cell)))
         is_reordered = orders.setdefault(frozenset(parts), parts) != parts
         is_joined = len(parts) > 1 and all(part and part in distinct for part in parts)
         is_bare_list = (is_reordered or is_joined) and not table.is_numeric(column)
@@ -42,16 +45,22 @@ def first_list(table: Table, column: str, known: Collection[str] = ()) -> int | 
 
 
 def lists_in(table: Table, column: str, known: Collection[str] = ()) -> list[Labels]:
-    """From cells such as ["a", "b"], or a, b. An empty one has no labels."""
+    """From cells such as ["a", "b"], or a, b, or a b. An empty one has no labels."""
+    texts, known = list(map(str.strip, table.texts(column))), set(known)
+    are_spaced = bool(_spaced_lists(dict.fromkeys(texts), known))
+
+    def parts(text: str) -> Any:
+        if text in known:
+            return [text]
+        return text.split() if are_spaced or known.issuperset(text.split()) else _parts(text)
+
     found: dict[str, Labels] = {}
     lists = []
-    cells = zip(table.frame[column], table.texts(column), strict=True)
-    for row, (cell, text) in enumerate(cells):
+    for row, (cell, text) in enumerate(zip(table.frame[column], texts, strict=True)):
         if isinstance(cell, np.ndarray):
             found[text] = _labels(cell.tolist(), table.place(row, column))
         elif text not in found:
-            parts = [text] if text.strip() in known else _parts(text.strip())
-            found[text] = _labels(parts, table.place(row, column))
+            found[text] = _labels(parts(text), table.place(row, column))
         lists.append(found[text])
     return lists
 
@@ -66,6 +75,20 @@ def indicated(table: Table, columns: Sequence[str]) -> list[Labels]:
             "1. With several label columns, each cell says whether the example has that label."
         )
     return [tuple(columns[index] for index in np.flatnonzero(row)) for row in marks]
+
+
+def _spaced_lists(distinct: Collection[str], known: Collection[str]) -> list[str]:
+    """The cells that have spaces between labels, if the column is written so.
+
+    One class can be called "science fiction" beside "science" and "fiction". So it takes several
+    cells whose words all occur alone too, and they must be most of those with a space.
+    """
+    if any(_BETWEEN_LABELS.search(cell) or _LIST.fullmatch(cell) for cell in distinct):
+        return []
+    phrases = [cell for cell in distinct if " " in cell]
+    alone = {*distinct, *known}
+    lists = [c for c in phrases if alone.issuperset(c.split()) and _normal(c) not in known]
+    return lists if len(lists) >= _FEWEST_SPACED_LISTS and 2 * len(lists) > len(phrases) else []
 
 
 def _parts(cell: str) -> Any:

@@ -24,9 +24,11 @@ def large_log(path: Path, names: Collection[str], encoding: str | None) -> Table
     is_csv = path.name.lower().removesuffix(".gz").endswith(".csv")
     if encoding or not (names and is_csv and path.is_file() and path.stat().st_size > LARGE):
         return None
-    import pyarrow as pa  # type: ignore[import-untyped]
-    from pyarrow import csv
-
+    try:
+        import pyarrow as pa  # type: ignore[import-untyped]
+        from pyarrow import csv
+    except ImportError:  # it comes with the extra `parquet`
+        return None
     parsing = csv.ParseOptions(ignore_empty_lines=False)
     types = dict.fromkeys(names, pa.string())
     try:

@@ -88,8 +88,13 @@ def fitting_marks(cells: list[str], expected: DecimalMark | None = None) -> list
 
 def is_plain(cells: list[str]) -> bool:
     """Whether a program may have written these. None writes 1,200, or 1.200 beside 950."""
-    has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in cells)
-    return not any("," in c or (has_hundreds and "." in c and c.endswith("0")) for c in cells)
+    is_mixed = has_hundreds(cells)
+    return not any("," in c or (is_mixed and "." in c and c.endswith("0")) for c in cells)
+
+
+def has_hundreds(cells: list[str]) -> bool:
+    """Whether a cell is a whole number of three digits, the largest that is never grouped."""
+    return any(len(cell) == 3 and cell.isdigit() for cell in cells)
 
 
 def parse_numbers(cells: list[str], mark: DecimalMark) -> NDArray[np.float64]:

@@ -50,7 +50,25 @@ class PairColumns:
     trained: PairLayout | None = None
 
     def to_table(self, grid: Grid) -> Table:
+        """Without a title that has several cells, if a blank line and a header follow it."""
+        if (
+            (below := _below_lone_row(grid))
+            and self.has_header(below)
+            and not self.has_header(grid)
+        ):
+            logger.info("Skipping the title of %s, above line %d.", grid.name, below.lines[0])
+            grid = below
         return Table.from_grid(grid, header=self.has_header(grid))
+
+    def to_pairs(self, grid: Grid) -> Table:
+        """As `to_table`, but a first row that may be a title or a pair is refused."""
+        table = self.to_table(grid)
+        if not table.header_lines and _below_lone_row(grid):
+            raise InputError(
+                f"{table.place(0)}, may be a title or a pair, since it alone has a blank line "
+                "below it. If it is a title, remove it. If it is a pair, remove the blank line."
+            )
+        return table
 
     def has_header(self, grid: Grid) -> bool:
         """A first row is a pair like any other, unless something shows that it is a header."""
@@ -118,6 +136,16 @@ class PairColumns:
         return _find(table, self.text, "text") or source, _find(
             table, self.label, "label"
         ) or target
+
+
+def _below_lone_row(grid: Grid) -> Grid | None:
+    """The other rows, if the first has several cells and the table's only blank line below it."""
+    rows = [(line, cells) for line, cells in grid if any(cells)]
+    if len(rows) < 3 or sum(map(bool, rows[0][1])) < 2 or "\n" in "".join(rows[0][1]):
+        return None
+    first, second, last = rows[0][0], rows[1][0], rows[-1][0]
+    is_apart = second > first + 1 and last - second == len(rows) - 2
+    return Grid.of(grid.name, rows[1:], grid.separator) if is_apart else None
 
 
 def _find(table: Table, wanted: str | None, option: str) -> str | None:

@@ -1,7 +1,7 @@
 """Sentences and their translations, from one file of pairs or two parallel files."""
 
 import logging
-from collections import Counter
+import statistics
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -45,7 +45,7 @@ def read_pairs(
             raise InputError("Parallel files have no columns. Leave out --text and --label.")
         pairs = _parallel(*(Corpus.from_paths([file], encoding) for file in (path, target)))
     elif _is_table(path, sheet):
-        table = read_table(path, encoding=encoding, sheet=sheet, to_table=columns.to_table)
+        table = read_table(path, encoding=encoding, sheet=sheet, to_table=columns.to_pairs)
         layout = columns.layout(table)
         pairs = Pairs(table.texts(layout.source), table.texts(layout.target), layout)
     else:
@@ -109,31 +109,34 @@ def _tab_separated(corpus: Corpus, columns: PairColumns) -> Pairs:
             "between a sentence and its translation, or give the translations as a second file."
         )
     unquoted = unquoting(lines)
-    table = columns.to_table(_grid(name, lines, unquoted))
+    table = columns.to_pairs(_grid(name, lines, unquoted))
     layout = columns.layout(table)
     rows = list(filter(str.strip, lines[table.header_lines.stop - 1 :]))
     places = {table.places[table.columns.index(c)] for c in (layout.source, layout.target)}
-    _check_widths(name, lines, rows, are_first=places == {0, 1})
+    if places != {0, 1} or not (columns.text or columns.label):
+        _refuse_stray_tabs(name, lines, table.header_lines.stop, are_first=places == {0, 1})
     sources, targets = (
         list(_cells(table, column, rows, unquoted)) for column in (layout.source, layout.target)
     )
     return Pairs(sources, targets, layout)
 
 
-def _check_widths(name: str, lines: list[str], rows: list[str], are_first: bool) -> None:
-    """Further columns may come and go. Before or between the sentences, that would shift them."""
-    counts = Counter(row.count("\t") for row in rows)
-    if len(counts) == 1:
-        return
-    usual = counts.most_common(1)[0][0]
-    odd = next(row for row in rows if row.count("\t") != usual)
-    fault = (
-        f"{name}, line {lines.index(odd) + 1}, has {odd.count(chr(9)) + 1} columns where most have "
-        f"{usual + 1}: {odd[:60]!r}."
-    )
-    if not are_first:
-        raise InputError(f"{fault} Give every line the same columns, with no tab inside one.")
-    logger.warning("%s Only the first two are read.", fault)
+def _refuse_stray_tabs(name: str, lines: list[str], start: int, are_first: bool) -> None:
+    """A tab inside a sentence shifts the columns. Those after the sentences may be left off."""
+    widths = {
+        number: (line.rstrip() if are_first else line).count("\t") + 1
+        for number, line in enumerate(lines[start - 1 :], start)
+        if line.strip()
+    }
+    usual = max(2, *statistics.multimode(widths.values()))
+    for number, width in widths.items():
+        if width > usual or (width < usual and not are_first):
+            option = " To read only the first two columns, pass --text 1 --label 2." * are_first
+            raise InputError(
+                f"{name}, line {number}, has {width} columns where most have {usual}: "
+                f"{lines[number - 1][:60]!r}. Give every line the same columns, with no tab "
+                f"inside a sentence.{option}"
+            )
 
 
 def _grid(name: str, lines: list[str], unquoted: Callable[[str], str]) -> Grid:
@@ -159,6 +162,4 @@ def _title_lines(name: str, lines: list[str]) -> int:
     start = is_pair.index(True) if any(is_pair) else 0
     if title := next(filter(str.strip, lines[:start]), None):
         logger.warning("Skipping the title of %s, to line %d: %.60r.", name, start, title.strip())
-    elif len(lines) > start + 2 and not lines[start + 1].strip() and all(is_pair[start + 2 :]):
-        logger.warning("%s, line %d, looks like a title. If so, remove it.", name, start + 1)
     return start

@@ -188,7 +188,7 @@ def _steps(table: Table, layout: Layout, times: np.ndarray, is_later: bool) -> n
     if layout.every:
         grid = replace(calendar, slots=())
         starts = grid.times(grid.steps(times))
-    if (stray := calendar.times(steps) != starts).any():
+    if (stray := ~calendar.holds(starts)).any():
         row, period = int(stray.argmax()), _period_around(calendar)
         raise InputError(
             f"{table.place(row, layout.time[0])}: {pd.Index(times)[row]} falls between the steps "
@@ -314,7 +314,7 @@ def _refuse_sparse(
 
 
 def _period_around(calendar: Calendar) -> str:
-    """One that suits times which stray from the calendar, as each month's last trading day does."""
+    """One that suits times which stray from the calendar, as a reading late in each month does."""
     first, second = calendar.times(np.arange(2)) if calendar.unit != "row" else (0, 0)
     days = pd.Timedelta(second - first).days
     return "month" if days > 7 else "week" if days == 7 else "day"

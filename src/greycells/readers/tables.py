@@ -28,6 +28,7 @@ Kind = Literal["number", "flag", "text", "empty"]
 _SAMPLE_ROWS = 1000
 _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _BOUND = "<>≤≥= "  # before a number, as in <1
+_DOTTED_DATE = r"\d\d?\.\d\d?\.\d\d"
 _ID_NAME = re.compile(r"(?i:(?:.*[\W_])?(?:id|idx|uuid|guid)|index|unnamed: 0)|.*[a-z]I[dD]")
 _CODE = re.compile(r"(?=\D*\d)[!-~]+|[\d\W]+")  # such as a17-3, or a date and time
 
@@ -231,8 +232,8 @@ class Table:
         if expected != "plain" and len(self._evident_marks) == 1:
             return next(iter(self._evident_marks))
         index, cell = next((i, c) for i, c in enumerate(cells) if "." in c or "," in c)
-        is_from_program = has_typed_numbers or self.separator in (",", " ")
-        if (is_from_program or expected == "plain") and numerals.is_plain(cells):
+        is_from_program = has_typed_numbers or expected == "plain"
+        if numerals.is_plain(cells) and (is_from_program or self._suggests_points(cells)):
             if not has_typed_numbers:
                 logger.warning("%s: reading %r with a decimal point.", place(index), cell)
             return "."
@@ -244,6 +245,15 @@ class Table:
             f"{place(index)}: {cell!r} may mean {re.sub('[.,]', '', cell)} or "
             f"{cell.replace(',', '.')}, and no other row settles it. {fix}"
         )
+
+    def _suggests_points(self, cells: list[str]) -> bool:
+        """Commas or spaces between the columns do, unless the file has signs of points that group.
+
+        Those are 950 beside 1.594, and dates such as 31.12.2024, from the locales that write so.
+        """
+        first_row = self.frame.iloc[0].astype("str")
+        has_signs = numerals.has_hundreds(cells) or first_row.str.match(_DOTTED_DATE).any()
+        return self.separator in (",", " ") and not has_signs
 
     @cached_property
     def _evident_marks(self) -> set[DecimalMark]:
