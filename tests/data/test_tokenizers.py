@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from greycells.data.tokenizers import (
     learn_tokenizer,
     published_tokenizer,
-    stretches,
+    span_cache,
     tokenizer_from_json,
 )
 from greycells.errors import InputError
@@ -239,8 +239,8 @@ def test_a_long_text_is_looked_up_to_the_ids_that_it_would_get_directly(kind, mo
         for seed in range(8)
     ]
     texts += [" " * 3000, "x" * 3000, "\udce9" * 3000, "a \udce9b " * 900]
-    monkeypatch.setattr(stretches, "_SLOT_BITS", 6)  # so that keys collide
-    monkeypatch.setattr(stretches, "_MOST_IDS", 9000)
+    monkeypatch.setattr(span_cache, "_SLOT_BITS", 6)  # so that keys collide
+    monkeypatch.setattr(span_cache, "_MOST_IDS", 9000)
     tokenizer = learn(kind, texts[0] + texts[1])
     found = [pickle.loads(pickle.dumps(tokenizer)).encode(texts[0]), *map(tokenizer.encode, texts)]
     monkeypatch.setattr(f"greycells.data.tokenizers.{kind}.SHORT_TEXT", 10**9)

@@ -8,6 +8,7 @@ import zipfile
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import pytest
 import soundfile
 from safetensors.numpy import save
@@ -90,6 +91,12 @@ PAIRS = [
 ]
 VECTORS = [rows("", "w{i} 0.{i} -1 2e-{odd}\n"), rows("8 2\n", "é{i}\t{i} {odd} \n")]
 WORDS = ["grey", "cells", "é", "🙂", "1 2"]
+
+
+@pytest.fixture(autouse=True)
+def arrow_started():
+    """Arrow reserves a gigabyte of addresses at its first use, which is no case's memory."""
+    pyarrow.csv.read_csv(io.BytesIO(b"a\nb\n")).to_pandas()
 
 
 @pytest.fixture

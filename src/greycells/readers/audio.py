@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from greycells.errors import InputError
-from greycells.readers.text_file import STANDARD_INPUT
+from greycells.readers.text_file import STANDARD_INPUT, unreadable
 from greycells.storage.atomic import replacing
 
 _SUFFIXES = {".aif", ".aiff", ".flac", ".mp3", ".ogg", ".opus", ".wav"}
@@ -100,7 +100,7 @@ def _recording(path: str | Path, rate: int | None) -> Iterator[Any]:
                 raise InputError(f"{path} has a sample rate of {found}, not {rate:,}. Resample it.")
             yield sound
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise unreadable(path, error) from None
     except soundfile.LibsndfileError as error:
         raise InputError(
             f"Cannot read {path} as sound: {error.error_string} Export it again as WAV."

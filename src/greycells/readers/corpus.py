@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from greycells.errors import InputError
-from greycells.readers.text_file import STANDARD_INPUT, TextFile
+from greycells.readers.text_file import STANDARD_INPUT, TextFile, unreadable
 
 # A chunk and its arrays stay in cache: encoding ran 1.5 times as fast as with a million.
 CHUNK_CHARACTERS = 1 << 16
@@ -131,8 +131,7 @@ def _text_files(path: Path, encoding: str | None) -> list[TextFile]:
         if path != STANDARD_INPUT and path.is_dir():
             return _files_in_folder(path, encoding)
     except OSError as error:
-        reason = error.strerror
-        raise InputError(f"Cannot read {error.filename}: {reason}. Check the path.") from None
+        raise unreadable(error.filename, error) from None
     file = TextFile(path, encoding)
     refuse_empty(file.name, file.blocks())
     return [file]
@@ -150,22 +149,16 @@ def _files_in_folder(folder: Path, encoding: str | None) -> list[TextFile]:
 
 def files_below(folder: Path) -> list[Path]:
     """In order, without hidden ones. Links to folders, which may loop, are not followed."""
+    files = []
     try:
-        return list(_walk(folder))
+        for path in sorted(p for p in folder.iterdir() if not p.name.startswith(".")):
+            if path.is_file():
+                files.append(path.absolute() if path == STANDARD_INPUT else path)
+            elif path.is_dir() and not path.is_symlink():
+                files += files_below(path)
     except OSError as error:
-        raise InputError(
-            f"Cannot read {error.filename}: {error.strerror}. Check the path."
-        ) from None
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if path.is_file():
-            yield path.absolute() if path == STANDARD_INPUT else path
-        elif path.is_dir() and not path.is_symlink():
-            yield from _walk(path)
+        raise unreadable(error.filename, error) from None
+    return files
 
 
 def state_encodings(files: Sequence[TextFile]) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from greycells.errors import InputError, on_command_line, spelled
+from greycells.readers.groups import labels
 from greycells.readers.month_names import MONTHS, in_english
+from greycells.readers.numerals import Place
 from greycells.readers.tables import Table
-
-Place = Callable[[int], str]  # says where a row is, for messages
 
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\.?)?|\d{1,2}\s?[ap]m"
 # Hours east of UTC. CST, IST and others name several zones, unless their winter or summer twin
@@ -135,7 +135,7 @@ def _all_match(texts: pd.Series, pattern: str) -> bool:
 
 
 def _part(table: Table, column: str) -> pd.Series:
-    texts = pd.Series(map(str.strip, table.texts(column)), dtype=str)
+    texts = labels(table, column)
     if column in table.matching("quarter"):
         return texts.str.replace(r"^(\d)$", r"Q\1", regex=True)
     return texts

@@ -112,11 +112,7 @@ class Columns:
             tuple(c if c in table.frame else spelling.get(c.strip().casefold(), c) for c in group)
             for group in (self.trained.series, self.trained.inputs, self.trained.times)
         )
-        if absent := [column for column in series + inputs if column not in table.frame]:
-            raise InputError(
-                f"{table.name} lacks {listed(absent)}, which the model was trained with. "
-                "Give a table with the columns of the training file."
-            )
+        table.require_trained(series + inputs)
         categories = {
             own: self.trained.categories[column]
             for own, column in zip(inputs, self.trained.inputs, strict=True)

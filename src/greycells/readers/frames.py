@@ -9,7 +9,7 @@ import pandas as pd
 from greycells.errors import InputError
 from greycells.extras import require
 from greycells.readers.headers import column_names, distinct
-from greycells.readers.text_file import check_unpacked
+from greycells.readers.text_file import check_unpacked, unreadable
 
 
 def pandas_frame(data: Any, name: str) -> pd.DataFrame:
@@ -44,6 +44,6 @@ def parquet_frame(path: Path) -> pd.DataFrame:
             check_unpacked(str(path), cells, path.stat().st_size)
             return file.read().flatten().to_pandas(date_as_object=False)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise unreadable(path, error) from None
     except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):  # in its metadata
         raise InputError(f"{path} is not a whole Parquet file. Save or copy it again.") from None

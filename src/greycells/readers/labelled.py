@@ -35,7 +35,7 @@ from greycells.readers.names import listed
 from greycells.readers.recordings import Recording, recordings_below, recordings_in
 from greycells.readers.table_sequences import sequences_in
 from greycells.readers.tables import Table, is_binary_table, read_table
-from greycells.readers.totals import without_total
+from greycells.readers.totals import ends_with_total, without_total
 from greycells.readers.ts_files import is_ts, ts_cases
 
 Inputs = list[str] | list[Recording] | list[NDArray[np.float64]]
@@ -129,7 +129,7 @@ class _Reader:
     parent: Path  # of the file, where the sound files that it names lie
 
     def table(self, table: Table) -> Examples:
-        may_have_total = self.numeric and not self.columns.of_log
+        may_have_total = ends_with_total(table) if self.columns.of_log else self.numeric
         table = self._in_notation(without_total(table) if may_have_total else table)
         layout = self._layout(table)
         logger.info("%s is %s.", table.name, described(table, layout))
@@ -242,15 +242,10 @@ class _Reader:
 
     def _examples(self, inputs: Inputs, table: Table, layout: ExampleLayout) -> Examples:
         column = layout.label or "label"
-        answers: np.ndarray
-        if self.numeric:
-            answers = values_in(table, column)
-        else:
-            answers = np.fromiter(self._labels(table, column, layout.indicators), object)
+        values = values_in(table, column) if self.numeric else None
+        labels = None if self.numeric else list(self._labels(table, column, layout.indicators))
         layout = msgspec.structs.replace(layout, decimal_marks=table.decimal_marks)
-        if self.numeric:
-            return Examples(inputs, None, answers, layout)
-        return Examples(inputs, answers.tolist(), None, layout)
+        return Examples(inputs, labels, values, layout)
 
     def _labels(self, table: Table, column: str, indicators: Sequence[str]) -> Sequence[Any]:
         row = 0 if indicators else first_list(table, column, self.classes)

@@ -13,10 +13,9 @@ from pandas.tseries.api import guess_datetime_format
 
 from greycells.errors import InputError
 from greycells.readers.example_layout import ExampleLayout
+from greycells.readers.groups import Rows, groups_in, note_near_duplicate_keys, series_codes
 from greycells.readers.names import listed
 from greycells.readers.tables import Table
-
-Rows = NDArray[np.intp]
 
 DAY = 86_400  # seconds
 MOST_CATEGORIES = 64  # of one column
@@ -36,18 +35,20 @@ class Log:
 
     @classmethod
     def of(cls, table: Table, layout: ExampleLayout) -> "Log":
-        owners = owners_in(table, layout.series)
+        owners = series_codes(table, layout.series)
+        note_near_duplicate_keys(table, layout.series)
         order = _in_time_order(table, layout, owners)
         rows = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
         values = np.column_stack([_channels(table, layout, column) for column in layout.inputs])
+        # Sensors that report at different rates leave cells empty. A device holds the last reading.
         if missing := int(np.isnan(values).sum()):
             logger.info("Filling each of %d empty cell(s) with the reading before it.", missing)
-            return cls(table, layout, [_held(values[own]) for own in rows], rows)
+            values = pd.DataFrame(values).groupby(owners).ffill().to_numpy()
         return cls(table, layout, [values[own] for own in rows], rows)
 
     def labels(self, column: str, read: Callable[[Table, str], Sequence[object]]) -> np.ndarray:
         """For each row, what `read` makes of its cell; None where that is blank."""
-        codes, firsts, cells = _distinct(self.table, column)
+        cells, codes, firsts = groups_in(self.table, column)
         is_filled = cells != ""
         if not is_filled.any():
             raise InputError(f"{self.table.name} has no labels in {column}. Fill some in.")
@@ -80,9 +81,10 @@ class Log:
                 f"To learn an answer for each step, use `train {task}` on such a log."
             )
         labelled = self._labelled(labels)
-        for own in (rows for rows, own in zip(self.rows, labelled, strict=True) if not len(own)):
+        if 0 in (counts := list(map(len, labelled))):
+            place = self.table.place(self.rows[counts.index(0)][0], column)
             raise InputError(
-                f"{self.table.place(own[0], column)}: the sequence that begins here has no label. "
+                f"{place}: the sequence that begins here has no label. "
                 "Give it one, or remove its rows."
             )
         return labels[[own[0] for own in labelled]]
@@ -92,22 +94,9 @@ class Log:
         return [own[is_labelled[own]] for own in self.rows]
 
 
-def owners_in(table: Table, series: Sequence[str]) -> Rows:
-    """The number of each row's series."""
-    owners = np.zeros(len(table), np.intp)
-    for column in series:
-        codes, firsts, cells = _distinct(table, column)
-        for row in firsts[cells == ""][:1]:
-            raise InputError(
-                f"{table.place(row, column)}: the cell is blank. Name the sequence on every row."
-            )
-        owners = pd.factorize(owners * len(cells) + pd.factorize(cells)[0][codes])[0]
-    return owners
-
-
 def categories_in(table: Table, column: str) -> tuple[str, ...]:
     """The values of a column of texts, each of which becomes a channel of 0 and 1."""
-    names = sorted(set(_distinct(table, column)[2]) - {""})
+    names = sorted(set(groups_in(table, column).names) - {""})
     if len(names) > MOST_CATEGORIES:
         raise InputError(
             f"Column {column} of {table.name} holds {len(names):,} different texts, and a column "
@@ -116,18 +105,10 @@ def categories_in(table: Table, column: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _distinct(table: Table, column: str) -> tuple[Rows, Rows, np.ndarray]:
-    """Each row's place among the distinct cells; each one's first row; and its text, stripped."""
-    codes = pd.factorize(table.frame[column], use_na_sentinel=False)[0]
-    firsts = np.unique(codes, return_index=True)[1]
-    cells = table.frame[column].iloc[firsts].astype("str").fillna("").str.strip()
-    return codes, firsts, cells.to_numpy(object)
-
-
 def _channels(table: Table, layout: ExampleLayout, column: str) -> NDArray[np.float64]:
     if column not in layout.categories:
         return table.numbers(column)
-    (codes, firsts, cells), known = _distinct(table, column), layout.categories[column]
+    (cells, codes, firsts), known = groups_in(table, column), layout.categories[column]
     for index in np.flatnonzero(~np.isin(cells, [*known, ""]))[:1]:
         place = table.place(firsts[index], column)
         logger.warning("%s: training never saw %r, so it is no category.", place, cells[index])
@@ -135,69 +116,69 @@ def _channels(table: Table, layout: ExampleLayout, column: str) -> NDArray[np.fl
     return np.where(cells[:, None] == "", np.nan, is_each)[codes]
 
 
-def _held(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Sensors that report at different rates leave cells empty; a device holds the last reading."""
-    latest = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
-    return np.take_along_axis(values, np.maximum.accumulate(latest), axis=0)
-
-
 def _in_time_order(table: Table, layout: ExampleLayout, owners: Rows) -> Rows:
     """The rows, series by series. A file may run from old to new, or wholly from new to old."""
     order = np.argsort(owners, kind="stable")
-    columns = [column for column in layout.times if column in table.frame]
-    times = [_times(table, column) for column in columns]
-    if any(np.isnan(time).any() for time in times):
-        times = _spelled_times(table, columns)
-    if columns and not times:
+    if not (columns := [column for column in layout.times if column in table.frame]):
+        return order
+    if not (times := _times_in(table, columns)):
         logger.warning(
-            "Not every cell of %s is a number or a date, so the steps of %s are taken in "
+            "Most cells of %s are no number or date, so the steps of %s are taken in "
             "the order of its rows.",
             *(listed(columns), table.name),
         )
         return order
     intervals = np.zeros(len(order) - 1)
     for time in times:  # the first column that changes decides
-        intervals = np.where(intervals == 0, np.diff(time[order]), intervals)
+        steps = np.diff(pd.Series(time[order]).groupby(owners[order]).ffill())
+        intervals = np.where(intervals == 0, np.nan_to_num(steps), intervals)
     intervals[np.diff(owners[order]) != 0] = 0
-    if (intervals < 0).any() and (intervals <= 0).all():
-        logger.info("%s has its newest rows first, so it is read from the end.", table.name)
-        return np.lexsort([-np.arange(len(order)), owners])
-    for index in np.flatnonzero(intervals < 0)[:1]:
+    if len(backwards := np.flatnonzero(intervals < 0)):
+        if (intervals <= 0).all():
+            logger.info("%s has its newest rows first, so it is read from the end.", table.name)
+            return np.lexsort([-np.arange(len(order)), owners])
+        above, row = order[backwards[0] : backwards[0] + 2]
         raise InputError(
-            f"{table.place(order[index + 1], columns[0])}: the rows are out of time order, since "
-            f"this one is earlier than that at {table.place(order[index])}. Sort them by "
+            f"{table.place(row, columns[0])}: the rows are out of time order, since "
+            f"this one is earlier than that at {table.place(above)}. Sort them by "
             f"{listed(columns)}; or, if a new sequence begins here, add a --series that says so."
         )
-    if len(times) == 1 and intervals.any():
-        gaps = np.flatnonzero(intervals > GAP * np.median(intervals[intervals > 0]))
-        for index in gaps[:1]:
-            logger.warning(
-                "%s: time jumps, here and at %d later row(s). Each row is still read as one step.",
-                *(table.place(order[index + 1], columns[0]), len(gaps) - 1),
-            )
+    usual = np.median(intervals[intervals > 0]) if intervals.any() else 0
+    if len(times) == 1 and len(gaps := np.flatnonzero(intervals > GAP * usual)):
+        logger.warning(
+            "%s: time jumps, here and at %d later row(s). Each row is still read as one step.",
+            *(table.place(order[gaps[0] + 1], columns[0]), len(gaps) - 1),
+        )
     return order
 
 
-def _times(table: Table, column: str) -> NDArray[np.float64]:
-    if table.is_numeric(column):
-        return table.numbers(column)
-    return _seconds(table.frame[column], "ISO8601")
-
-
-def _spelled_times(table: Table, columns: list[str]) -> list[NDArray[np.float64]]:
-    """The columns as one, if they spell times. Day or month is first as makes the log shorter."""
+def _times_in(table: Table, columns: list[str]) -> list[NDArray[np.float64]]:
+    """(rows,) for each column, or for all as one date; NaN where unread. Empty if most are so."""
+    times = [
+        table.numbers(column) if table.is_numeric(column) else _seconds(table.frame[column])
+        for column in columns
+    ]
+    if all(map(_is_mostly_read, times)):
+        return times
     parts = (table.frame[column].astype("str").fillna("") for column in columns)
     texts = reduce(lambda first, second: first + " " + second, parts)
-    if texts.iloc[0].count(":") == 2:  # a clock alone goes round at midnight
-        clock = np.asarray(pd.to_timedelta(texts, errors="coerce").dt.total_seconds(), np.float64)
-        if not np.isnan(clock).any():
-            return [np.unwrap(clock, period=DAY)]
-    with warnings.catch_warnings(action="ignore"):  # where the first row settles the order
-        formats = {guess_datetime_format(texts.iloc[0], day_first) for day_first in (True, False)}
-    readings = [_seconds(texts, each) for each in sorted(filter(None, formats))]
-    return sorted((times for times in readings if not np.isnan(times).any()), key=np.max)[:1]
+    example = texts.iloc[int(texts.str.contains(r"\d").argmax())]
+    if example.count(":") == 2:  # a clock alone goes round at midnight
+        clock = np.array(pd.to_timedelta(texts, errors="coerce").dt.total_seconds(), np.float64)
+        if _is_mostly_read(clock):
+            clock[~np.isnan(clock)] = np.unwrap(clock[~np.isnan(clock)], period=DAY)
+            return [clock]
+    with warnings.catch_warnings(action="ignore"):  # where the example settles the order
+        formats = {guess_datetime_format(example, day_first) for day_first in (True, False)}
+    readings = filter(_is_mostly_read, (_seconds(texts, f) for f in sorted(filter(None, formats))))
+    # The day or the month is first, as reads the most rows and then makes the log shorter.
+    return sorted(readings, key=lambda times: (np.isnan(times).sum(), np.nanmax(times)))[:1]
 
 
-def _seconds(texts: pd.Series, spelling: str) -> NDArray[np.float64]:
+def _is_mostly_read(times: NDArray[np.float64]) -> bool:
+    return bool(np.isnan(times).mean() < 0.5)
+
+
+def _seconds(texts: pd.Series, spelling: str = "ISO8601") -> NDArray[np.float64]:
     dates = pd.to_datetime(texts, format=spelling, utc=True, errors="coerce")
     return np.asarray((dates - dates.min()).dt.total_seconds(), np.float64)

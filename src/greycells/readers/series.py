@@ -15,11 +15,12 @@ from greycells.readers import periods, zones
 from greycells.readers.calendars import Calendar
 from greycells.readers.date_columns import dated_headers
 from greycells.readers.dates import Dates, read_dates
-from greycells.readers.names import listed, note_near_duplicates
+from greycells.readers.groups import first_rows, labels, note_near_duplicate_keys, series_codes
+from greycells.readers.names import listed
 from greycells.readers.series_columns import assign_columns, find_keys, series_option
 from greycells.readers.series_layout import ROW_COUNT, Layout, SeriesOptions
 from greycells.readers.series_times import calendar_times, later_calendar, settle_calendar
-from greycells.readers.static_columns import labels, static_cells
+from greycells.readers.static_columns import static_cells
 from greycells.readers.tables import Table
 from greycells.readers.totals import without_total
 from greycells.readers.wide_tables import (
@@ -68,8 +69,7 @@ def read_series(table: Table, options: SeriesOptions) -> tuple[Layout, list[Seri
         calendar = settle_calendar(table.name, layout, dates)
         layout = replace(layout, calendar=calendar, day_first=dates.day_first)
     series = _arrange(table, layout, dates)
-    for column in layout.series:
-        note_near_duplicates(map(str, table.frame[column].unique()), "series")
+    note_near_duplicate_keys(table, layout.series)
     marks = {c: mark for c, mark in table.decimal_marks.items() if c in layout.columns}
     return replace(layout, decimal_marks=marks), series
 
@@ -78,12 +78,12 @@ def reread_series(table: Table, layout: Layout) -> list[Series]:
     """Another table's series, read as the layout says."""
     table = _with_rows(table)
     if layout.across and (headers := dated_headers(table) or month_headers(table)):
-        _require_columns(table, layout.series)
+        table.require_trained(layout.series)
         stack = stacked_months if headers == month_headers(table) else stacked
         table = stack(table, headers, layout.series, layout.date[0], layout.targets[0])
     made = {*layout.indicators, *([ROW_COUNT] if layout.aggregate == "count" else [])}
     read = [column for column in layout.columns if column not in made]
-    _require_columns(table, [*layout.time, *layout.series, *read, *layout.categories])
+    table.require_trained([*layout.time, *layout.series, *read, *layout.categories])
     table = table.with_decimal(layout.decimal_marks)
     if dates := _dates(table, layout):
         layout = replace(layout, calendar=later_calendar(layout.calendar, dates))
@@ -99,14 +99,6 @@ def _with_rows(table: Table) -> Table:
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows. Give a row for each step of the series.")
     return without_total(table)
-
-
-def _require_columns(table: Table, needed: Sequence[str]) -> None:
-    if absent := [column for column in needed if column not in table.columns]:
-        raise InputError(
-            f"{table.name} lacks {listed(absent)}, which the model was trained with. "
-            f"Give a table with the columns {listed(needed)}."
-        )
 
 
 def _dates(table: Table, layout: Layout) -> Dates | None:
@@ -155,18 +147,12 @@ def _arrange(
 
 def _owners(table: Table, layout: Layout) -> tuple[np.ndarray, Sequence[str | None]]:
     """The number of each row's series, and the series' names."""
-    if not (columns := layout.series):
-        return np.zeros(len(table), np.int64), [None]
-    keys = [labels(table, column) for column in columns]
-    for column, cells in zip(columns, keys, strict=True):
-        if not layout.across and (blank := (cells == "").to_numpy()).any():
-            place = table.place(int(blank.argmax()), column)
-            raise InputError(f"{place}: the cell is blank. Name the series on every row.")
-    if len(keys) == 1:
-        owners, names = pd.factorize(keys[0])
-        return owners, names.tolist()
-    owners, tuples = pd.MultiIndex.from_arrays(keys).factorize()
-    return owners, list(map(_csv_row, tuples))
+    owners = series_codes(table, layout.series, may_be_blank=layout.across)
+    firsts = first_rows(owners)
+    keys = [labels(table, column).iloc[firsts].tolist() for column in layout.series]
+    if len(keys) < 2:
+        return owners, keys[0] if keys else [None]
+    return owners, list(map(_csv_row, zip(*keys, strict=True)))
 
 
 def _csv_row(cells: Sequence[str]) -> str:

@@ -11,9 +11,10 @@ import pandas as pd
 from greycells.errors import InputError, on_command_line, spelled
 from greycells.readers.calendars import Calendar
 from greycells.readers.date_columns import counts_steps, find_date_columns, holds_weeks
+from greycells.readers.groups import labels
 from greycells.readers.names import listed
 from greycells.readers.series_layout import ROW_COUNT, Layout, SeriesOptions, indicator
-from greycells.readers.static_columns import MOST_CATEGORIES, labels, static_categories
+from greycells.readers.static_columns import MOST_CATEGORIES, static_categories
 from greycells.readers.tables import Table
 
 _MOST_KEYS, _MOST_KEY_CANDIDATES = 3, 8

@@ -6,14 +6,10 @@ import numpy as np
 import pandas as pd
 
 from greycells.errors import InputError, spelled
+from greycells.readers.groups import labels, series_codes
 from greycells.readers.tables import Table
 
 MOST_CATEGORIES = 50
-
-
-def labels(table: Table, column: str) -> pd.Series:
-    """A column's cells as text, without padding."""
-    return pd.Series(table.texts(column), dtype=str).str.strip()
 
 
 def static_categories(
@@ -31,7 +27,7 @@ def static_categories(
     columns = [c for c in dict.fromkeys([*named, *candidates]) if c in named or [c] != keys]
     if not columns:
         return {}
-    owners, found = pd.MultiIndex.from_arrays([labels(table, k) for k in keys]).factorize()[0], {}
+    owners, found = series_codes(table, keys, may_be_blank=True), {}
     for column in columns:
         cells, changes = _first_cells(table, column, owners)
         counts = cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")

@@ -9,7 +9,8 @@ import pandas as pd
 
 from greycells.errors import InputError
 from greycells.readers.example_layout import ExampleLayout
-from greycells.readers.logs import Log, owners_in
+from greycells.readers.groups import groups_in, series_codes
+from greycells.readers.logs import Log
 from greycells.readers.tables import Table
 
 _TIME_NAME = re.compile(
@@ -39,11 +40,10 @@ def step_columns(table: Table, others: list[str]) -> list[str]:
 def likely_series(table: Table, others: list[str]) -> str | None:
     """One of the first columns that seems to say which sequence a row belongs to."""
     for column in others[:3]:
-        cells = table.texts(column)
-        codes, names = pd.factorize(np.array(cells, object))
+        names, codes, _ = groups_in(table, column)
         is_in_runs = np.count_nonzero(np.diff(codes)) + 1 == len(names)
         is_key = table.is_identifier(column) or (is_in_runs and all(map(str.isdigit, names)))
-        if is_key and 1 < len(names) <= len(cells) / 2:
+        if is_key and 1 < len(names) <= len(table) / 2:
             return column
     return None
 
@@ -55,7 +55,7 @@ def time_columns(table: Table, series: Sequence[str], others: list[str]) -> list
     numeric = list(filter(table.is_numeric, others))
     if len(numeric) < 2:
         return []
-    owners = owners_in(table, series)
+    owners = series_codes(table, series)
     gaps = pd.Series(table.numbers(numeric[0])).groupby(owners).diff().dropna().to_numpy()
     is_even = len(gaps) > 1 and (numeric[0] == "t" or np.allclose(gaps, gaps[0], rtol=1e-3))
     return numeric[:1] if is_even and (gaps > 0).all() else []

@@ -27,7 +27,7 @@ Kind = Literal["number", "flag", "text", "empty"]
 
 _SAMPLE_ROWS = 1000
 _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_BOUND = "<>≤≥= "  # before a number, as in <1
+_AROUND_NUMBER = "<>≤≥= -"  # as in <1 or 12-, which are refused, and must not pass for text
 _DOTTED_DATE = r"\d\d?\.\d\d?\.\d\d"
 _ID_NAME = re.compile(r"(?i:(?:.*[\W_])?(?:id|idx|uuid|guid)|index|unnamed: 0)|.*[a-z]I[dD]")
 _CODE = re.compile(r"(?=\D*\d)[!-~]+|[\d\W]+")  # such as a17-3, or a date and time
@@ -133,15 +133,21 @@ class Table:
             )
         return matches[0]
 
+    def require_trained(self, needed: Sequence[str]) -> None:
+        """Refuse a table that lacks any of the columns that a model was trained with."""
+        if absent := [column for column in needed if column not in self.frame]:
+            raise InputError(
+                f"{self.name} lacks {listed(absent)}, which the model was trained with. "
+                f"Give a table with the columns {listed(needed)}."
+            )
+
     def texts(self, column: str) -> list[str]:
         """A column's cells as text, empty where a data frame has no value."""
-        cells = self.frame[column]
-        return (cells if self.lines else cells.astype("str").fillna("")).tolist()
+        return self._as_texts(self.frame[column])
 
     def sample(self, column: str) -> list[str]:
         """Cells from all over a column, few enough to judge it by."""
-        cells = self.frame[column].iloc[:: len(self) // _SAMPLE_ROWS + 1]
-        return (cells if self.lines else cells.astype("str").fillna("")).tolist()
+        return self._as_texts(self.frame[column].iloc[:: len(self) // _SAMPLE_ROWS + 1])
 
     def kind(self, column: str, missing: Sequence[str] = ()) -> Kind:
         """A column is of numbers if most of its values are: a typo must not hide it."""
@@ -179,6 +185,9 @@ class Table:
             self._numbers[key] = values
         return self._numbers[key]
 
+    def _as_texts(self, cells: pd.Series) -> list[str]:
+        return (cells if self.lines else cells.astype("str").fillna("")).tolist()
+
     def _present(self, column: str, missing: Sequence[str]) -> tuple[list[int], list[str]]:
         cells = list(map(str.strip, self.texts(column)))
         rows = numerals.present_rows(cells, missing)
@@ -197,7 +206,7 @@ class Table:
         if 2 * sum(cell.lower() in _FLAGS for cell in sample) > len(sample):
             words = set(map(str.lower, self._present(column, missing)[1]))
             return "flag" if words <= _FLAGS.keys() else "text"
-        amounts = sum(numerals.is_amount(cell.lstrip(_BOUND)) for cell in sample)
+        amounts = sum(numerals.is_amount(cell.strip(_AROUND_NUMBER)) for cell in sample)
         return "number" if 2 * amounts > len(sample) else "text"
 
     def _parse(self, column: str, missing: Sequence[str] | None) -> NDArray[np.float64]:
@@ -283,7 +292,11 @@ def read_table(
         return to_table(worksheet_grid(path, sheet))
     if is_parquet(path):
         return Table.from_frame(parquet_frame(path), str(path))
-    name, text = read_text(path, encoding)
+    return text_table(*read_text(path, encoding), to_table)
+
+
+def text_table(name: str, text: str, to_table: ToTable) -> Table:
+    """The table in JSON Lines or in delimited text."""
     if is_json_lines(text):
         return Table.from_json_lines(name, text)
     return to_table(delimited_grid(name, text))

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import chain, groupby
 from pathlib import Path
 
@@ -224,11 +225,15 @@ def _is_conllu_word(document: WordLines, row: int) -> bool:
     cells = document.cells[row]
     if cells[0].startswith("#"):
         return False
-    try:
-        identifier = parse_id_value(cells[0])
-    except (ParseException, ValueError):  # the latter for thousands of digits
-        identifier = None
-    if identifier is None or len(cells) != document.columns.width:
+    if (identifier := _conllu_id(cells[0])) is None or len(cells) != document.columns.width:
         advice = "Give each word its number and nine more columns, with tabs between them."
         raise document.error(row, "is not CoNLL-U", advice)
     return isinstance(identifier, int)
+
+
+@lru_cache(maxsize=1024)  # every sentence has the same few
+def _conllu_id(cell: str) -> object:
+    try:
+        return parse_id_value(cell)
+    except (ParseException, ValueError):  # the latter for thousands of digits
+        return None

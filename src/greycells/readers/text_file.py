@@ -148,8 +148,7 @@ class TextFile:
         except (gzip.BadGzipFile, EOFError, zlib.error):
             raise InputError(f"{self.name} is a damaged gzip file. Copy it again.") from None
         except OSError as error:
-            reason = error.strerror
-            raise InputError(f"Cannot read {self.name}: {reason}. Check the path.") from None
+            raise unreadable(self.name, error) from None
 
     def _undecodable(self, error: UnicodeError, line: int) -> InputError:
         if isinstance(error, UnicodeDecodeError):
@@ -158,6 +157,10 @@ class TextFile:
             f"{self.name}, line {line}, is not valid {self.encoding}. "
             "Name the file's encoding with --encoding, or mend that line."
         )
+
+
+def unreadable(name: object, error: OSError) -> InputError:
+    return InputError(f"Cannot read {name}: {error.strerror}. Check the path.")
 
 
 def check_unpacked(name: str, unpacked: int, packed: int) -> None:

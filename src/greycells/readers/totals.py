@@ -13,6 +13,11 @@ _TOTAL = re.compile(r"(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|ит�
 logger = logging.getLogger("greycells")
 
 
+def ends_with_total(table: Table) -> bool:
+    """Whether the first cell of the last row calls it a total."""
+    return any(_TOTAL.fullmatch(str(cell).casefold()) for cell in table.frame.iloc[-1:, 0])
+
+
 def without_total(table: Table) -> Table:
     """Without a last row that adds up the others."""
     if len(table) < 3:

@@ -15,7 +15,6 @@ from greycells.readers.example_columns import TEXT_NAMES, Columns
 from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.grids import (
     NO_SEPARATOR,
-    delimited_grid,
     is_delimited,
     is_named_as_table,
     read_text,
@@ -26,7 +25,7 @@ from greycells.readers.line_stream import LineStream
 from greycells.readers.logs import Log
 from greycells.readers.table_sequences import sequences_in
 from greycells.readers.table_stream import delimited_column, json_column, worksheet_column
-from greycells.readers.tables import Table, is_binary_table, read_table
+from greycells.readers.tables import Table, is_binary_table, read_table, text_table
 from greycells.readers.ts_files import is_ts, ts_cases
 
 _TITLE_LINES = 10
@@ -97,9 +96,7 @@ def read_log(path: Path, layout: ExampleLayout, encoding: str | None, sheet: str
 def _whole_table(name: str, content: str, columns: Columns) -> Table:
     if is_arff(content):
         return arff_table(name, content)
-    if is_json_lines(content):
-        return Table.from_json_lines(name, content)
-    return columns.to_table(delimited_grid(name, content))
+    return text_table(name, content, columns.to_table)
 
 
 def _sequences(table: Table, columns: Columns) -> Iterator[Any]:

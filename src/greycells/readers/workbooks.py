@@ -9,7 +9,7 @@ from typing import Any
 
 from greycells.errors import InputError
 from greycells.readers.grids import Grid, Row, check_cells
-from greycells.readers.text_file import check_unpacked
+from greycells.readers.text_file import check_unpacked, unreadable
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 MAX_ROWS = 1 << 20  # as in Excel
@@ -62,7 +62,7 @@ def _explaining_failure(path: Path) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise unreadable(path, error) from None
     except Exception as error:  # the zip, XML and workbook readers share no narrower base
         raise InputError(f"{path} is not an Excel workbook. Save it as .xlsx or CSV.") from error
 

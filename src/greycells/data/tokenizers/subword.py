@@ -10,7 +10,7 @@ import numpy as np
 
 from greycells.data.tokenizers.base import Decoder, Ids, Tokenizer, without_surrogates
 from greycells.data.tokenizers.byte import utf8_decoder
-from greycells.data.tokenizers.stretches import SHORT_TEXT, Stretches
+from greycells.data.tokenizers.span_cache import SHORT_TEXT, SpanCache
 from greycells.errors import InputError
 from greycells.readers.corpus import Corpus
 
@@ -56,7 +56,7 @@ class SubwordTokenizer(Tokenizer):
             "\n": [self.newline],
             _SPACE_SIGN: [processor.PieceToId(f"<0x{byte:02X}>") for byte in _SPACE_SIGN.encode()],
         }
-        self._words = Stretches(self._encode_directly) if self._encodes_word_by_word() else None
+        self._words = SpanCache(self._encode_directly) if self._encodes_word_by_word() else None
 
     @classmethod
     def learn(cls, corpus: Corpus, vocabulary_size: int | None) -> Self:

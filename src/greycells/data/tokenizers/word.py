@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from greycells.data.tokenizers.base import Decoder, Ids, Tokenizer, without_surrogates
-from greycells.data.tokenizers.stretches import SHORT_TEXT, Stretches
+from greycells.data.tokenizers.span_cache import SHORT_TEXT, SpanCache
 from greycells.errors import InputError
 from greycells.readers.corpus import Corpus
 from greycells.readers.word_boundaries import (
@@ -94,19 +94,19 @@ class WordTokenizer(Tokenizer):
 
 class _Encoder:
     def __init__(self, ids_of: Callable[[list[str]], Iterable[int]]) -> None:
-        self._ids_of, self._stretches = ids_of, Stretches(self._stretch_ids)
+        self._ids_of, self._cache = ids_of, SpanCache(self._span_ids)
 
     def encode(self, text: str) -> Ids:
         if len(text) < SHORT_TEXT:
             return np.fromiter(self._ids_of(split_words(text)), np.int32)
         data = text.encode(errors="surrogatepass")
         cuts = np.append(0, word_starts(data))
-        before = self._stretches.ids(data, cuts)
+        before = self._cache.ids(data, cuts)
         last = split_words(data[cuts[-1] :].decode(errors="surrogatepass"))
         return np.append(before, np.fromiter(self._ids_of(last), np.int32))
 
-    def _stretch_ids(self, stretch: str) -> Iterable[int]:
-        return self._ids_of(split_before_word(stretch))
+    def _span_ids(self, span: str) -> Iterable[int]:
+        return self._ids_of(split_before_word(span))
 
 
 def _count_tokens(corpus: Corpus) -> Counter[str]:

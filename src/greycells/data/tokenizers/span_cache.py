@@ -1,6 +1,6 @@
-"""Encode a long text by looking its stretches up, since most are the same few thousand words.
+"""A cache of the token ids of short spans of text, since most are the same few thousand words.
 
-A stretch of up to 15 bytes is its own key, in two 64-bit numbers, so NumPy finds all of a text's
+A span of up to 15 bytes is its own key, in two 64-bit numbers, so NumPy finds all of a text's
 at once. Only a new or a long one costs any Python.
 """
 
@@ -22,8 +22,8 @@ _ODD = 0x2545_F491_4F6C_DD1D
 _LOW, _HIGH, _START, _COUNT = range(4)  # of a slot: its key, and where its ids are
 
 
-class Stretches(threading.local):
-    """`encode` gives the ids of one stretch. Each thread remembers them for itself."""
+class SpanCache(threading.local):
+    """`encode` gives the ids of one span. Each thread remembers them for itself."""
 
     def __init__(self, encode: Callable[[str], Iterable[int]]) -> None:
         self._encode = encode
@@ -33,7 +33,7 @@ class Stretches(threading.local):
         return type(self), (self._encode,)
 
     def ids(self, data: bytes, cuts: NDArray[np.intp]) -> Ids:
-        """Of the UTF-8 between each cut and the next."""
+        """(tokens,): the ids of the spans of UTF-8 between each cut and the next, end to end."""
         if len(self._ids) > _MOST_IDS:
             self._forget()
         starts, lengths = cuts[:-1], np.minimum(np.diff(cuts), _KEY_BYTES + 1)
@@ -53,12 +53,12 @@ class Stretches(threading.local):
         wanted = Sequences.end_to_end(found[:, _COUNT].copy()).gathered(found[:, _START])
         return np.frombuffer(self._ids, np.int32).take(wanted)
 
-    def _place(self, stretch: bytes) -> tuple[int, int]:
-        if stretch not in self._places:
+    def _place(self, span: bytes) -> tuple[int, int]:
+        if span not in self._places:
             start = len(self._ids)
-            self._ids.extend(self._encode(stretch.decode(errors="surrogatepass")))
-            self._places[stretch] = start, len(self._ids) - start
-        return self._places[stretch]
+            self._ids.extend(self._encode(span.decode(errors="surrogatepass")))
+            self._places[span] = start, len(self._ids) - start
+        return self._places[span]
 
     def _forget(self) -> None:
         self._slots = np.zeros((1 << _SLOT_BITS, 4), np.int64)
