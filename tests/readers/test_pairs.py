@@ -177,10 +177,22 @@ def test_a_stray_tab_or_carriage_return_cuts_no_line(write):
 def test_a_tab_inside_a_sentence_is_placed(write):
     with pytest.raises(InputError, match="line 2, has 4 columns where most have 3"):
         read_pairs(write("a.tsv", "1\tGo.\tVa !\n2\tRun\toff.\tCours !\n3\tSit.\tAssis !\n"))
-    path = write("a.tsv", "Go.\tVa !\t\nRun\toff.\tCours !\nSit.\tAssis !\n")
+    path = write("a.tsv", "Go.\tVa !\nRun\toff.\tCours !\nSit.\tAssis !\n")
     with pytest.raises(InputError, match=r"line 2, has 3 columns where most have 2.*--text 1"):
         read_pairs(path)
     assert read_pairs(path, columns=PairColumns("1", "2")).targets == ["Va !", "off.", "Assis !"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Go.\tVa !\t\nRun.\tCours !\tby Ann\nSit.\tAssis !\t\n",
+        "en\tfr\tnote\nGo.\tVa !\nRun.\tCours !\tby Ann\nSit.\tAssis !\n",
+        "Go.\tVa !\nRun.\tCours !\t\nSit.\tAssis !\n",
+    ],
+)
+def test_a_mostly_empty_last_column_is_no_stray_tab(write, text):
+    assert read_pairs(write("a.tsv", text)).targets == ["Va !", "Cours !", "Assis !"]
 
 
 @pytest.mark.parametrize("text", ["en,fr\n", "en,fr\n,Va\n,Cours\n"])

@@ -188,9 +188,9 @@ def _separator(opening: list[str]) -> str:
         return NO_SEPARATOR
     if is_spaced(opening):
         return " "
-    marks = {"".join(_SEPARATOR_OR_QUOTE.findall(line)) for line in lines}
-    if len(marks) == 1 and len(used := set(*marks)) == 1 and '"' not in used:
-        return used.pop()  # every line has as many of one separator, and there is nothing else
+    marks, *others = {"".join(_SEPARATOR_OR_QUOTE.findall(line)) for line in lines}
+    if not others and len(set(marks)) == 1 and marks[0] != '"':
+        return marks[0]  # every line has as many of one separator, and there is nothing else
     import clevercsv  # which takes a quarter of a second
 
     sample = "\n".join(lines).replace("\0", "")  # the detector refuses NUL

@@ -114,28 +114,27 @@ def _tab_separated(corpus: Corpus, columns: PairColumns) -> Pairs:
     rows = list(filter(str.strip, lines[table.header_lines.stop - 1 :]))
     places = {table.places[table.columns.index(c)] for c in (layout.source, layout.target)}
     if places != {0, 1} or not (columns.text or columns.label):
-        _refuse_stray_tabs(name, lines, table.header_lines.stop, are_first=places == {0, 1})
+        _refuse_stray_tabs(name, lines, table.header_lines, are_first=places == {0, 1})
     sources, targets = (
         list(_cells(table, column, rows, unquoted)) for column in (layout.source, layout.target)
     )
     return Pairs(sources, targets, layout)
 
 
-def _refuse_stray_tabs(name: str, lines: list[str], start: int, are_first: bool) -> None:
+def _refuse_stray_tabs(name: str, lines: list[str], header: range, are_first: bool) -> None:
     """A tab inside a sentence shifts the columns. Those after the sentences may be left off."""
-    widths = {
-        number: (line.rstrip() if are_first else line).count("\t") + 1
-        for number, line in enumerate(lines[start - 1 :], start)
-        if line.strip()
-    }
-    usual = max(2, *statistics.multimode(widths.values()))
+    rows = enumerate(lines[header.stop - 1 :], header.stop)
+    widths = {number: line.count("\t") + 1 for number, line in rows if line.strip()}
+    usual = max(statistics.multimode(widths.values()))
+    most = max(usual, lines[header.start - 1].count("\t") + 1) if header else usual
     for number, width in widths.items():
-        if width > usual or (width < usual and not are_first):
+        line = lines[number - 1]
+        if line.rstrip().count("\t") >= most if are_first else width != usual:
             option = " To read only the first two columns, pass --text 1 --label 2." * are_first
             raise InputError(
                 f"{name}, line {number}, has {width} columns where most have {usual}: "
-                f"{lines[number - 1][:60]!r}. Give every line the same columns, with no tab "
-                f"inside a sentence.{option}"
+                f"{line[:60]!r}. Give every line the same columns, with no tab inside a "
+                f"sentence.{option}"
             )
 
 
