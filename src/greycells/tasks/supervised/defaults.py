@@ -22,6 +22,7 @@ FOLDED = 32  # steps, about, that are left of a long sequence for the recurrent 
 LONGEST_STRIDE = MAX_HISTORY // 64
 # Filters, for up to so many examples and steps. Solving the readout grows with the examples' cube.
 RESERVOIRS = (2_048, 600, 3e5), (1_024, 2_000, 2e6), (512, 2_000, 4e6)
+MOST_FILTERED = 2**26  # outputs for the longest sequence, which are all held at once
 SMALLEST_RESERVOIR = 256  # for more data, and for a stream, which may run on a small chip
 
 
@@ -45,7 +46,9 @@ def for_numbers(
     fits = (
         units
         for units, most, steps in RESERVOIRS
-        if len(examples) <= most and sequences.positions <= steps
+        if len(examples) <= most
+        and sequences.positions <= steps
+        and sequences.steps * units <= MOST_FILTERED
     )
     units = SMALLEST_RESERVOIR if causal else next(fits, SMALLEST_RESERVOIR)
     stride = int(np.clip(length // FOLDED, 1, LONGEST_STRIDE))

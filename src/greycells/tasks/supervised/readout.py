@@ -13,6 +13,7 @@ from greycells.tasks.supervised.ridge import PENALTIES, Ridge, ridge
 from greycells.training.ensemble import Ensemble, Examples, Which
 
 MOST_ROWS = 12_000  # that the readout is fitted on
+MOST_CELLS = 2.5e7  # of those rows: their features, and the four arrays of their outputs
 MOST_WORK = 2e9  # steps times units, for those rows
 FOR_THRESHOLDS = 3e8  # likewise
 FOR_TRIALS = 600  # rows; on more, only the mean of the mixtures is solved for
@@ -52,7 +53,8 @@ def fit_readout(
     parameters, rng = ensemble.parameters, np.random.default_rng([hparams.seed, 4])
     weights, copies = parameters.named(parameters.values), 1 + hparams.causal
     weight, bias = (weights[f"{reservoir.READOUT}.{name}"] for name in ("weight", "bias"))
-    which = _sample(examples, MOST_ROWS // copies, MOST_WORK / hparams.reservoir_size / copies, rng)
+    most = min(MOST_ROWS, int(MOST_CELLS / (weight.shape[1] + 4 * len(weight))))
+    which = _sample(examples, most // copies, MOST_WORK / hparams.reservoir_size / copies, rng)
     features = ensemble.values(examples, [reservoir.POOLED], which)
     if hparams.causal:  # each example once more, as a stream would meet it
         joined = Examples(after_others(examples.inputs, which, hparams.length, hparams.seed))

@@ -147,7 +147,8 @@ def draw_thresholds(
     for index, steps in enumerate(filtered):
         own = np.flatnonzero(chosen == index)
         thresholds[own] = steps[rng.integers(len(steps), size=len(own)), own]
-        spreads[own] = np.median(np.abs(steps[:, own] - thresholds[own]), axis=0)
+        some = steps[:: len(steps) // 4_096 + 1, own]
+        spreads[own] = np.median(np.abs(some - thresholds[own]), axis=0)
     for layer, part in zip(layers, np.split(thresholds, len(layers)), strict=True):
         weights[f"{layer}.threshold"][...] = part
     spreads[spreads < 1e-5] = 1  # where a unit stood still, rounding would decide its side

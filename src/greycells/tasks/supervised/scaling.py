@@ -24,10 +24,15 @@ class Scaling(Struct, frozen=True):
     @classmethod
     def of(cls, values: Array) -> Self:
         """From (rows, columns), with NaN for a missing value."""
-        known = np.ma.masked_invalid(values)
-        varies, spread = ~is_constant(values), known.std(axis=0).filled(0)
-        centre = np.where(varies, known.mean(axis=0).filled(0), known.max(axis=0).filled(0))
-        return cls(centre.tolist(), np.where(varies & (spread > 0), spread, 1.0).tolist())
+        is_known = ~np.isnan(values)
+        count = np.maximum(is_known.sum(axis=0), 1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = np.where(is_known, values, 0).sum(axis=0) / count
+            spread = np.sqrt(np.square(np.where(is_known, values - mean, 0)).sum(axis=0) / count)
+        varies = ~is_constant(values)
+        centre = np.where(varies, mean, np.fmax.reduce(values, axis=0, initial=np.nan))
+        spread = np.where(varies & (spread > 0) & (spread < np.inf), spread, 1.0)
+        return cls(np.where(np.isfinite(centre), centre, 0).tolist(), spread.tolist())
 
     def arrays(self) -> tuple[Array, Array]:
         return np.array(self.centre, np.float64), np.array(self.spread, np.float64)

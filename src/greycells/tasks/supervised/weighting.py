@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
@@ -42,6 +41,8 @@ class Weighting:
 
 def _weights(given: Any) -> Array | None:
     """None if they are all alike."""
+    import pandas as pd  # only now, since a model that predicts has no need of it
+
     weights = pd.to_numeric(pd.Series(list(given)), errors="coerce").to_numpy(float)
     for index in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
         raise InputError(
@@ -54,6 +55,8 @@ def _weights(given: Any) -> Array | None:
 
 
 def _groups(given: Any) -> Which:
+    import pandas as pd
+
     numbers, _ = pd.factorize(np.asarray(given, object))
     if numbers.min() < 0:
         raise InputError(f"groups[{numbers.argmin()}] is missing. Name each example's group.")

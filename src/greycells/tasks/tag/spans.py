@@ -120,7 +120,8 @@ class Scheme(Struct, frozen=True):
         begins, from_begin = self._predecessors(names, begin)
         insides, from_inside = self._predecessors(names, inside)
         _, starts, lengths = sequences.longest_first.T
-        running = [starts[lengths > step] + step for step in range(sequences.steps)]
+        longer = (-lengths).searchsorted(-np.arange(sequences.steps))  # sentences, at each step
+        running = [starts[:count] + step for step, count in enumerate(longer)]
         totals, came_from = np.array(scores, np.float64), np.zeros(scores.shape, np.int32)
         totals[starts[lengths > 0]] += opening
         for places in running[1:]:
