@@ -115,3 +115,15 @@ def test_an_effect_is_validated_and_scored_by_its_error_to_signal_ratio():
     assert json.loads(run("evaluate m other.wav driven.wav --json"))["esr"] == esr
     record = load("m").record_
     assert (record.comparison.score, record.precision) == (esr, "float32")
+
+
+def test_an_imported_amplifier_refuses_sound_at_another_rate():
+    write(dry=NOISE, wet=np.tanh(3 * NOISE))
+    run("train regress dry.wav wet.wav --steps 2 --hidden-size 8 -o m")
+    run("export m -o amp.json")
+    run("import amp.json -o amp")
+    run("predict amp dry.wav -o out.wav")
+    soundfile.write("fast.wav", NOISE, 16_000)
+    for output in ("other.wav", "other.csv"):
+        with pytest.raises(InputError, match="16,000 Hz, not 8,000"):
+            run(f"predict amp fast.wav -o {output}")

@@ -232,3 +232,19 @@ def test_every_forged_array_is_refused_on_opening(tmp_path):
             with pytest.raises(InputError):
                 load(path)
         records[name] = array
+
+
+@pytest.mark.parametrize("discounts", [[1.0], [0.1, 0.3]])
+def test_a_known_column_that_is_mostly_blank_is_refused_and_not_dropped(discounts):
+    promo = np.full(60, np.nan)
+    promo[::5] = np.resize(discounts, 12)
+    with pytest.raises(InputError, match=r"'promo' is blank in 48 of 60 rows.* Write 0"):
+        Forecaster(horizon=2, known="promo", **QUICK).fit(daily(noise(60), promo=promo))
+
+
+def test_a_number_is_no_date_and_a_repeated_quantile_is_one():
+    frame = daily(noise(60))
+    model = Forecaster(horizon=2, **QUICK).fit(frame[:40])
+    with pytest.raises(InputError, match="after must be a date"):
+        model.evaluate(frame, after=45)
+    assert list(model.predict(quantiles=[0.3, 0.3]))[1:] == ["y", "y_q30", "y_mean"]

@@ -8,7 +8,9 @@ from sklearn.linear_model import Ridge
 from greycells import Classifier, InputError, Regressor
 from greycells.data.ragged import Ragged
 from greycells.tasks.supervised.continuous import after_others
+from greycells.tasks.supervised.defaults import USUAL, for_numbers
 from greycells.tasks.supervised.ridge import ridge
+from greycells.training.ensemble import Examples
 
 SMALL = {"members": 1, "hidden_size": 8, "steps": 5, "seed": 0, "threads": 1, "reservoir_size": 96}
 
@@ -101,3 +103,15 @@ def test_channels_before_time_get_a_notice(caplog):
     assert "transpose" not in caplog.text
     Classifier(**SMALL).fit(X.transpose(0, 2, 1), y)
     assert "transpose(0, 2, 1)" in caplog.text
+
+
+def test_a_very_long_sequence_gets_fewer_filters_than_as_many_steps_in_short_ones():
+    for count, units in ((500, 2_048), (2, 512)):
+        examples = Examples(Ragged.of(list(np.zeros((count, 250_000 // count, 1)))))
+        assert for_numbers(USUAL, examples, False, False).reservoir_size == units
+
+
+def test_labels_may_be_a_table_of_one_column():
+    X, y = tones(20, 30, 0)
+    models = (Classifier(**SMALL).fit(X, labels) for labels in (y, y[:, None]))
+    np.testing.assert_equal(*(model.predict_proba(X) for model in models))

@@ -75,7 +75,9 @@ class LabelSets:
 
 
 def one_label_each(y: Any) -> list[Any]:
-    if (labels := np.asarray(y, object)).ndim != 1:
+    labels = np.asarray(y, object)
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels  # a table of one column
+    if labels.ndim != 1:
         raise InputError(
             f"y must hold one label for each example, a list of labels, or a 0 or 1 for each "
             f"label, but has the shape {labels.shape}."

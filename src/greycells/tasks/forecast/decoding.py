@@ -5,7 +5,8 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.tasks.finite import require_finite
 from greycells.tasks.forecast.distribution import LOGISTIC_QUANTILES, SHARES, quantiles
-from greycells.tasks.forecast.windows import VALUES_AT_ONCE, Which, Windows
+from greycells.tasks.forecast.windows import VALUES_AT_ONCE, Windows
+from greycells.training.ensemble import Which
 
 
 class Distributions:

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.readers.series import Series
+from greycells.readers.series_layout import Layout
 from greycells.tasks.forecast.columns import observed
 from greycells.tasks.forecast.panel import Panel, called
 from greycells.tasks.forecast.schema import Record
+
+MOST_BLANK = 0.25  # the share of a training history that may lack a known column
 
 logger = logging.getLogger("greycells")
 
@@ -47,16 +51,31 @@ def require_known(panel: Panel, placed: Sequence[tuple[Series, Record]]) -> None
         logger.warning("%s%s", beyond[0], others)
 
 
+def refuse_much_blank(layout: Layout, all_series: Sequence[Series]) -> None:
+    """So many blanks more likely mean "none" than "unknown", and their rows would be lost."""
+    blank = _blank_known(layout, all_series)
+    for name, count in zip(layout.known, blank.sum(axis=0).tolist(), strict=True):
+        if count > MOST_BLANK * len(blank):
+            raise InputError(
+                f"The known column {name!r} is blank in {count:,} of {len(blank):,} rows, which "
+                "could not be learned from. Write 0 where a blank means none. Otherwise leave out "
+                "those rows, or that column."
+            )
+
+
 def note_blank_known(panel: Panel, all_series: Sequence[Series]) -> None:
     """Say how many rows of the history are of no use, for want of a known value."""
-    layout, count = panel.layout, 0
-    for series in all_series if layout.known and not panel.rules.carry_known else ():
-        blank = np.isnan(series.values)
-        has_target = ~blank[:, : len(layout.targets)].all(axis=1)
-        count += int((has_target & blank[:, -len(layout.known) :].any(axis=1)).sum())
-    if count:
+    count = _blank_known(panel.layout, all_series).any(axis=1).sum()
+    if count and not panel.rules.carry_known:
         logger.warning(
             "%d row(s) have a target but a blank in a known column, and count as missing. "
             "Where a blank means none, write 0.",
             count,
         )
+
+
+def _blank_known(layout: Layout, all_series: Sequence[Series]) -> Array:
+    """(rows, known columns): which cells are blank, in the rows that have a target."""
+    blank = np.isnan(np.concatenate([series.values for series in all_series]))
+    has_target = ~blank[:, : len(layout.targets)].all(axis=1)
+    return blank[has_target, len(layout.columns) - len(layout.known) :]

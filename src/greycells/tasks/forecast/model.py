@@ -37,7 +37,7 @@ from greycells.tasks.forecast.columns import (
 )
 from greycells.tasks.forecast.decoding import Distributions
 from greycells.tasks.forecast.forecasts import Forecasts
-from greycells.tasks.forecast.known import note_blank_known, require_known
+from greycells.tasks.forecast.known import note_blank_known, refuse_much_blank, require_known
 from greycells.tasks.forecast.panel import Panel, Placed, called
 from greycells.tasks.forecast.schema import Rules, Schema
 from greycells.tasks.forecast.stream import ForecastStream
@@ -68,6 +68,7 @@ class _Data:
 
     def read_anew(self) -> tuple[Layout, list[Series]]:
         self._read = read_series(self.table, self.options or SeriesOptions())
+        refuse_much_blank(*self._read)
         return self._read
 
     def series(self, layout: Layout) -> list[Series]:
@@ -224,9 +225,11 @@ class Forecaster(Supervised[_Data, Schema, None]):
         if not self.layout.date:
             return int(calendar.steps(np.array([whole_number("after", after, least=0)]))[0])
         try:
-            moment = pd.Timestamp(after)
+            moment = pd.NaT if pd.api.types.is_number(after) else pd.Timestamp(after)
         except (TypeError, ValueError):
-            raise InputError(f"after must be a date, such as 2020-03-15, not {after!r}.") from None
+            moment = pd.NaT
+        if moment is pd.NaT:
+            raise InputError(f"after must be a date, such as '2020-03-15', not {after!r}.")
         return step_at(calendar, moment)
 
     def _placed(self, frame: Any) -> list[Placed]:
@@ -417,7 +420,8 @@ def _baseline_name(panel: Panel) -> str:
 
 
 def _levels(quantiles: Sequence[float]) -> Array:
-    return np.array([number("A quantile", level, below=1) for level in np.ravel(quantiles)])
+    levels = (number("A quantile", level, below=1) for level in np.ravel(quantiles).tolist())
+    return np.array(list(dict.fromkeys(levels)))
 
 
 def _table(frame: Any) -> Table:
@@ -425,8 +429,10 @@ def _table(frame: Any) -> Table:
         raise InputError(
             f"Expected a DataFrame, a Series or an array, but got a {type(frame).__name__}."
         )
-    if isinstance(frame, np.ndarray | list | tuple) and np.ndim(frame) > 2:
-        raise InputError(f"Expected (time,) or (time, columns), but got {np.shape(frame)}.")
+    if isinstance(frame, list | tuple | np.ndarray):
+        shape = frame.shape if isinstance(frame, np.ndarray) else np.array(frame, object).shape
+        if len(shape) > 2:
+            raise InputError(f"Expected (time,) or (time, columns), but got {shape}.")
     return Table.from_frame(frame)
 
 

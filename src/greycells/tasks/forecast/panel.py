@@ -19,8 +19,9 @@ from greycells.tasks.forecast.baseline import Column, Structure, forward_filled
 from greycells.tasks.forecast.columns import limits, naive_errors, observed, static_codes
 from greycells.tasks.forecast.projections import RegressionWindows, SmoothingWindows
 from greycells.tasks.forecast.schema import Design, Record, Records, Schema
-from greycells.tasks.forecast.windows import CLIP, Track, Which, Windows
+from greycells.tasks.forecast.windows import CLIP, Track, Windows
 from greycells.tasks.supervised.scaling import Scaling
+from greycells.training.ensemble import Which
 
 FEWEST_ROWS = 12
 LARGEST = 1e100  # so that sums of squares stay finite

@@ -13,7 +13,8 @@ from greycells.tasks.forecast.autoregression import Autoregressions
 from greycells.tasks.forecast.baseline import forward_filled
 from greycells.tasks.forecast.distribution import censored_logistic
 from greycells.tasks.forecast.smoothing import smooth
-from greycells.tasks.forecast.windows import CLIP, Projection, Which, Windows, runs
+from greycells.tasks.forecast.windows import CLIP, Projection, Windows, runs
+from greycells.training.ensemble import Which
 
 SMOOTHED_AT_ONCE = 2**16  # values, which then stay in the processor's cache
 INTERMITTENT = 0.25  # the share of zeros that makes demand so (Syntetos et al., 2005)

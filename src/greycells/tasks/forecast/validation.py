@@ -10,7 +10,8 @@ from greycells.errors import InputError
 from greycells.tasks.forecast.backtest import SeasonalNaive
 from greycells.tasks.forecast.calibration import Evidence
 from greycells.tasks.forecast.panel import Panel, thinned
-from greycells.tasks.forecast.windows import VALUES_AT_ONCE, Which, Windows
+from greycells.tasks.forecast.windows import VALUES_AT_ONCE, Windows
+from greycells.training.ensemble import Which
 from greycells.training.validation import Comparison
 
 HELD_OUT = 0.2  # of each series' origins

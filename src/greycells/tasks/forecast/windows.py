@@ -16,7 +16,6 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 from msgspec import Meta
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
@@ -25,10 +24,9 @@ from greycells.readers.series import Series
 from greycells.storage.structs import Struct, require
 from greycells.tasks.forecast.baseline import Baseline, Column, trailing_means
 from greycells.tasks.forecast.smoothing import SMOOTHED_ROWS
+from greycells.training.ensemble import Which
 
-Which = NDArray[np.int64]
-
-CLIP = 30  # standard deviations; an outlier is cut there
+CLIP = 30  # standard deviations, at which an outlier is clipped
 LONGEST_HORIZON = 10_000
 MOST_SKIP_WEIGHTS = 2**22
 LONGEST_WINDOW = 2**20
@@ -124,7 +122,7 @@ class Truth(NamedTuple):
     spreads: Array
 
 
-class Batch(NamedTuple):
+class WindowBatch(NamedTuple):
     sequences: Sequences
     segments: Array  # (positions, features)
     line: Array  # (forecasts, lookback + ahead)
@@ -214,10 +212,12 @@ class Windows(ABC):
         for first in range(0, len(self.rows), size):
             yield self.subset(np.arange(first, min(first + size, len(self.rows))))
 
-    def take(self, which: Which) -> Batch:
+    def take(self, which: Which) -> WindowBatch:
         projection = self.projection(which)
         sequences = Sequences.equal(len(which), self.framing.past + self.framing.future)
-        return Batch(sequences, self._segments(which, projection), projection.line, projection)
+        return WindowBatch(
+            sequences, self._segments(which, projection), projection.line, projection
+        )
 
     def truth(self, which: Which, projection: Projection) -> Truth:
         origins, horizon = self.origins[which], self.framing.horizon

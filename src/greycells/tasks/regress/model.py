@@ -198,8 +198,8 @@ class Regressor(Pooled[Paired, RegressSchema, ExampleLayout]):
             )
             if not self.sample_rate_:
                 return hparams
-            is_plain = any((self.cell, self.network, self.hidden_size, self.layers == 1))
-            return signals.effect_defaults(hparams, is_plain, self.max_time)
+            one_layer = any((self.cell, self.network, self.hidden_size, self.layers == 1))
+            return signals.effect_defaults(hparams, one_layer, self.max_time)
         if self.schema_.per_step:  # with many channels, a network can learn a few series by heart
             decay = self.reader_.channels**2 / (6 * len(examples))
             return replace(hparams, weight_decay=float(np.clip(decay, hparams.weight_decay, 1)))

@@ -28,16 +28,15 @@ AMPLE_SECONDS = 30
 
 
 def effect_defaults(
-    hparams: Hyperparameters, is_plain: bool, max_time: float | None
+    hparams: Hyperparameters, one_layer: bool, max_time: float | None
 ) -> Hyperparameters:
     """An amplifier is a chain of filters and clippers, which narrow layers in a stack fit best.
 
-    `is_plain` asks for one layer instead. Any time that is given is used, since so small a network
-    gains from every pass.
+    Any time that is given is used, since so small a network gains from every pass.
     """
     hparams = replace(hparams, learning_rate=0.012, passes=1e5 if max_time else hparams.passes)
     layers = 3 if (max_time or 0) >= AMPLE_SECONDS else 2
-    return hparams if is_plain else replace(hparams, hidden_size=16, layers=layers)
+    return hparams if one_layer else replace(hparams, hidden_size=16, layers=layers)
 
 
 def blocks_of(examples: Examples) -> Spans:

@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from greycells.backends.randomness import new_seed, random_bits
+from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.data.ragged import Ragged
+from greycells.tasks.supervised.feeding import uniform_draws
 from greycells.training.ensemble import Batch, Examples, Which
 
 
 def after_others(inputs: Ragged, which: Which, most: int, seed: int, share: float = 1) -> Ragged:
     """These sequences, a `share` of them after the end of another, of up to `most` steps."""
-    key, three = np.array([seed % 2**32], np.uint32), np.arange(3, dtype=np.uint32)[:, None]
-    draws = random_bits(key, which.astype(np.uint32), three)
-    chance, other, part = draws / 2**24
+    chance, other, part = uniform_draws(seed, which, 3)
     starts, lengths = inputs.sequences.starts, inputs.sequences.lengths
     others = (other * len(inputs)).astype(np.int64)
     added = np.minimum(lengths[others], np.ceil(most * (0.5 + part / 2)).astype(np.int64))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from greycells.backends.protocol import Array
 from greycells.backends.randomness import new_seed, random_bits
 from greycells.data.ragged import Ragged
 from greycells.graph.node import Node
@@ -13,16 +14,28 @@ from greycells.networks.language import NetworkParameters
 from greycells.networks.operations.embedding import Bags
 from greycells.networks.operations.inputs import INPUT_CLIP
 from greycells.networks.operations.losses import LabelledCrossEntropy, MeanLoss
-from greycells.networks.tape import Tensor
+from greycells.networks.tape import Steps, Tensor
 from greycells.networks.types import Axis
 from greycells.tasks.supervised.network import STANDARDIZED
-from greycells.training.ensemble import Batch, Loss
+from greycells.training.ensemble import Batch, Loss, Which
 
 NO_TARGET = 2 * INPUT_CLIP  # in place of a standardized target, which then adds nothing to the loss
 
 
+def uniform_draws(seed: int, rows: Which, count: int) -> Array:
+    """(count, rows), from 0 to 1. A row's draws follow from its number, whichever rank holds it."""
+    key, columns = np.array([seed % 2**32], np.uint32), np.arange(count, dtype=np.uint32)[:, None]
+    return random_bits(key, rows.astype(np.uint32), columns) / 2**24
+
+
+def gaussian_noise(seed: int, steps: Steps, width: int) -> Array:
+    """(positions, width), in float32. That of earlier ranks is drawn too, and left out."""
+    shape = steps.first_row + steps.sequences.positions, width
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)[steps.first_row :]
+
+
 def feed_words(batch: Batch, dropout: float) -> dict[str, Tensor]:
-    """Hiding what names a word teaches the network to read those that it has never seen."""
+    """Word dropout hides a word's identity, so the network learns to read unknown words."""
     words = batch.examples.inputs.take(batch.which)
     steps, bags = batch.steps(words.sequences), Bags(words.positions, words.features, words.scales)
     if batch.rng:
@@ -41,9 +54,7 @@ def feed_numbers(batch: Batch, noise: float) -> dict[str, Tensor]:
     taken = batch.examples.inputs.take(batch.which)
     steps, values = batch.steps(taken.sequences), taken.values
     if batch.rng and noise:
-        shape = steps.first_row + len(values), values.shape[1]  # earlier ranks' is drawn too
-        draws = np.random.default_rng(new_seed(batch.rng)).standard_normal(shape, np.float32)
-        values = values + noise * draws[steps.first_row :]
+        values = values + noise * gaussian_noise(new_seed(batch.rng), steps, values.shape[1])
     values = values.astype(batch.backend.dtype, copy=False)
     return {STANDARDIZED: Tensor(values, steps, needs_gradient=False)}
 

@@ -1,4 +1,4 @@
-"""Recordings as a task's inputs: their spectrograms are computed once, and varied in training."""
+"""Recordings as a task's inputs: their spectrograms are computed once, and then augmented."""
 
 import os
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from greycells.backends.protocol import Array
-from greycells.backends.randomness import new_seed, random_bits
+from greycells.backends.randomness import new_seed
 from greycells.backends.sequences import Sequences
 from greycells.data.ragged import Ragged
 from greycells.errors import InputError
@@ -16,6 +16,7 @@ from greycells.networks.operations.log_mel import MelSpectrogram
 from greycells.networks.tape import Steps, Tensor
 from greycells.readers.recordings import Recording
 from greycells.tasks.summary import counted, excerpt
+from greycells.tasks.supervised.feeding import gaussian_noise, uniform_draws
 from greycells.tasks.supervised.network import STANDARDIZED
 from greycells.tasks.supervised.scaling import Scaling
 from greycells.training.ensemble import Batch
@@ -94,16 +95,13 @@ def feed_sound(batch: Batch, shortest: Array | int = 1) -> dict[str, Tensor]:
         values, steps = taken.values, batch.steps(taken.sequences)
     else:
         whole, own = np.append(batch.earlier, batch.which), slice(len(batch.earlier), None)
-        seed, rows = np.array([new_seed(batch.rng)], np.uint32), np.arange(len(whole))
-        draws = random_bits(seed, rows.astype(np.uint32), np.arange(6, dtype=np.uint32)[:, None])
-        tempo, *others = (draws / 2**23 - 1).astype(np.float32)
+        seed = new_seed(batch.rng)
+        tempo, *others = (2 * uniform_draws(seed, np.arange(len(whole)), 6) - 1).astype(np.float32)
         lengths = np.rint(batch.examples.lengths(whole) * (1 + TEMPO * tempo)).astype(np.int64)
         lengths = np.maximum(lengths, shortest)
         steps = Steps(Sequences.end_to_end(lengths[own]), lengths[: own.start])
-        values = _varied(_stretched(taken, steps.sequences), *(draw[own] for draw in others))
-        shape = steps.first_row + len(values), values.shape[1]  # earlier ranks' is drawn too
-        noise = np.random.default_rng(seed).standard_normal(shape, np.float32)
-        values += NOISE * noise[steps.first_row :]
+        values = _augmented(_stretched(taken, steps.sequences), *(draw[own] for draw in others))
+        values += NOISE * gaussian_noise(seed, steps, values.shape[1])
     values = values.astype(batch.backend.dtype, copy=False)
     return {STANDARDIZED: Tensor(values, steps, needs_gradient=False)}
 
@@ -115,7 +113,7 @@ def _stretched(frames: Ragged, wanted: Sequences) -> Ragged:
     return Ragged(frames.values[old.starts[owners] + nearest], wanted)
 
 
-def _varied(frames: Ragged, *draws: Array) -> Array:
+def _augmented(frames: Ragged, *draws: Array) -> Array:
     """Each draw has a number from -1 to 1 for each recording."""
     pitch, gain, tilt, mask_place, mask_width = (draw[:, None] for draw in draws)
     x, owners, bands = frames.values, frames.sequences.owners, frames.values.shape[1]
