@@ -84,6 +84,7 @@ def shown(result):
 def main(areas):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     os.environ["OMP_NUM_THREADS"] = "1" if ON_CPU_TIME else "2"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     torch_seconds = min(timed("-c", "import torch")["seconds"] for _ in range(2))
     help_seconds = min(timed("-m", "greycells", "--help")["seconds"] for _ in range(3))
     print(f"--help: {help_seconds:.2f} s; import torch: {torch_seconds:.2f} s\n")

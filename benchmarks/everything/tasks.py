@@ -26,17 +26,16 @@ def fit(task, data, line, peer=None, name="fit", **settings):
             f"--{key.replace('_', '-')} {'' if value is True else value}"
             for key, value in settings.items()
         )
-        command(name.replace("fit", "train"), f"train {line} {options} -o {len(name)}.out", name)
+        command(name.replace("fit", "train"), f"train {line} {options} -o new --force", name)
     return model
 
 
-def use(model, test, file, peer=None, **options):
+def use(model, test, file, peer=None):
     """Time `predict` and `evaluate`, as methods on the data and as commands on its file."""
-    measure("predict", lambda: model.predict(test[0], **options), peer)
-    measure("evaluate", lambda: model.evaluate(*test, **options))
-    line = f"{MODEL} {file} {'--beam-size 1' if options else ''}"
-    command("predict", f"predict {line}", "predict")
-    command("evaluate", f"evaluate {line}")
+    measure("predict", lambda: model.predict(test[0]), peer)
+    measure("evaluate", lambda: model.evaluate(*test))
+    command("predict", f"predict {MODEL} {file}", "predict")
+    command("evaluate", f"evaluate {MODEL} {file}")
 
 
 def any_model(scale, model, inspected, suffixes=("onnx",)):
@@ -101,16 +100,16 @@ def words(scale):
     measure("fit, subwords", lambda: subwords.fit(train))
 
 
-def supervised(scale, task, kind, suffix, train, test, predicting=(), **settings):
+def supervised(scale, task, kind, suffix, train, test, **settings):
     def peer_fit(model):
         peers.Supervised(model, *train).fit()
-
-    model = fit(task, train, f"{kind} train{suffix}", peer_fit, **settings)
 
     def peer_predict():
         peers.Supervised(model, *train).predict(*test)
 
-    use(model, test, f"test{suffix}", peer_predict, **dict(predicting))
+    model = fit(task, train, f"{kind} train{suffix}", peer_fit, **settings)
+    # How long a translation is depends on the weights, which the peer does not share.
+    use(model, test, f"test{suffix}", None if task is gc.Translator else peer_predict)
     any_model(scale, model, test[0][0])
     return model
 
@@ -175,7 +174,7 @@ def sensors(scale):
     measure("fit, regressor", lambda: gc.Regressor(members=1, steps=10).fit(X, X[..., :1] ** 2))
     model = fit(gc.Classifier, (X, y), "classify log.csv --series user --label activity", members=1)
     measure("predict", lambda: model.predict(X))
-    command("predict", "predict 3.out log.csv")
+    command("predict", "predict new log.csv")
     any_model(scale, model, X[0])
 
 
@@ -215,7 +214,7 @@ def translate(scale):
         sources = inputs.lines(count * scale, count, words=8)
         parts.append((sources, [source[::-1] for source in sources]))
         Path(f"{name}.tsv").write_text("".join(map("{}\t{}\n".format, *parts[-1])))
-    supervised(scale, gc.Translator, "translate", ".tsv", *parts, {"beam_size": 1}, hidden_size=128)
+    supervised(scale, gc.Translator, "translate", ".tsv", *parts, hidden_size=128)
 
 
 def forecast(scale):
