@@ -318,8 +318,8 @@ def test_wide_layers_run_a_few_copies_at_a_time_to_the_same_result(monkeypatch, 
     layer = Recurrent("lstm", 2, 4, bidirectional=True, seed=0)
     x = np.random.default_rng(0).normal(size=(10, 2))
     whole = layer.inspect(x).data
-    monkeypatch.setattr(saliency, "MOST_ACTIVATIONS", copies * len(x) * 8)
-    monkeypatch.setattr(fading, "STATES", copies * len(x) * 16)
+    monkeypatch.setattr(saliency, "MOST_ACTIVATIONS", copies * 100)
+    monkeypatch.setattr(fading, "STATES", copies * 200)
     parts = layer.inspect(x).data
     np.testing.assert_allclose(parts["saliency"][0]["sizes"], whole["saliency"][0]["sizes"], 1e-4)
     for found, wanted in zip(

@@ -8,7 +8,17 @@ import soundfile
 import typer
 from typer.testing import CliRunner
 
-from greycells import LanguageModel, Recurrent, cell, load, rms_norm, sigmoid
+from greycells import (
+    LanguageModel,
+    Network,
+    Recurrent,
+    cell,
+    load,
+    network,
+    pool,
+    rms_norm,
+    sigmoid,
+)
 from greycells.cells import CELLS
 from greycells.cli.inspect import inspect
 from greycells.errors import InputError
@@ -229,6 +239,12 @@ def test_a_recordings_channels_are_examples_or_features(features, name, tmp_path
     run(saved, tmp_path / name, "-o", page)
     examples = [samples] if features == 2 else [samples[:, :1], samples[:, 1:]]
     assert page.read_text("utf-8") == layer.inspect(examples, name=saved.name).html
+
+
+def test_a_network_with_a_huge_state_is_asked_at_few_steps():
+    windowed = network(lambda p, x: pool(p.linear("wide", x, size=64), "mean", window=65_536))
+    data = Network(windowed, 1).inspect(np.ones((200, 1))).data
+    assert data["predictions"]["steps"] == [0, 199]
 
 
 def test_a_column_with_decimal_commas_is_not_read_as_twice_as_many_steps():

@@ -10,6 +10,9 @@ from greycells.layers.direction import Direction
 from greycells.layers.heads import HeadDirection
 from greycells.networks import operations as ops
 from greycells.networks.executor import Executor
+from greycells.networks.graph import Graph
+
+MOST_ACTIVATIONS = 8_000_000  # of the copies of an input that run at a time
 
 
 def flops(executor: Executor, values: Iterable[int]) -> int:
@@ -33,6 +36,11 @@ def _weights_of(direction: Direction | HeadDirection) -> int:
     # Updating and reading an entry of a state costs about as much as three weights.
     weights = sum(prod(weight.shape) for weight in direction.weights.values())
     return weights + 3 * sum(direction.state_widths)
+
+
+def state_size(graph: Graph, values: Iterable[int]) -> int:
+    """How many numbers these operations keep for each sequence, however short it is."""
+    return sum(prod(state.shape(1)) for value in values for state in graph.states_of(value))
 
 
 def evenly_spaced(count: int, most: float) -> Array:

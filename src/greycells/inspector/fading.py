@@ -12,7 +12,7 @@ from greycells.inspector.budget import evenly_spaced
 from greycells.inspector.traces import LayerTrace
 
 WORK = 3e10  # floating-point operations
-STATES, MOST_STATES = 4_000_000, 50_000_000  # numbers that are computed again: at a time, in all
+STATES, MOST_STATES = 4_000_000, 50_000_000  # inputs and states of the reruns: at a time, in all
 REACH, MOST_PLACES = 100, 120
 FORGOTTEN = 0.1  # of a unit's largest change
 
@@ -25,7 +25,8 @@ def fading(trace: LayerTrace) -> dict[str, Any]:
     For each layer, `effects` is (places, distance): the norm of the change in its output, and
     NaN past the end. `spans` has, for each state, the steps until each unit has forgotten.
     """
-    steps, width = len(trace.x), trace.stack.depth * sum(trace.stack.state_widths)
+    steps, features = trace.x.shape
+    width = features + trace.stack.depth * sum(trace.stack.state_widths)
     rerun = min(steps, REACH) if trace.is_causal else steps
     affordable = min(WORK / trace.flops, 40_000, MOST_STATES / width) / rerun
     places = steps - 1 - evenly_spaced(steps, min(affordable, MOST_PLACES))[::-1]

@@ -11,7 +11,7 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
 from greycells.inspector.activations import ROWWISE, Activations, norms
-from greycells.inspector.budget import evenly_spaced, flops
+from greycells.inspector.budget import MOST_ACTIVATIONS, evenly_spaced, flops, state_size
 from greycells.inspector.traces import LayerTrace
 from greycells.layers.direction import Direction
 from greycells.networks import operations as ops
@@ -20,7 +20,6 @@ from greycells.networks.tape import Steps, Tape, Tensor
 WORK = 2e11  # floating-point operations, a second or two
 SHORTEST_REACH, LONGEST_REACH = 4, 100
 POSITIONS, MOST_POSITIONS = 8_192, 100_000  # of copies: at a time, and in all
-MOST_ACTIVATIONS = 8_000_000  # of the copies that run at a time
 
 Gradients = Callable[[Array, Array], Array]
 
@@ -177,8 +176,9 @@ def _by_copies(activations: Activations, sources: Mapping[int, int], targets: Ta
     steps = max(len(activations[source].value) for source in sources)
     affordable = min(WORK / 2 / flops(executor, plan.values), MOST_POSITIONS)
     chosen = evenly_spaced(count, affordable / steps)
-    width = sum(activations.graph.types[value].width for value in plan.values)
-    room = max(1, min(POSITIONS, MOST_ACTIVATIONS // max(width, 1)) // steps)
+    size = steps * sum(executor.graph.types[value].width for value in plan.values)
+    size += state_size(executor.graph, plan.values)
+    room = max(1, min(POSITIONS // steps, MOST_ACTIVATIONS // max(size, 1)))
     batches = np.array_split(chosen, -(-len(chosen) // room))
 
     tape, copies, pieces = Tape(executor.backend, records=True), len(batches[0]), []

@@ -15,7 +15,7 @@ from greycells.backends.protocol import Array
 from greycells.backends.sequences import Sequences
 from greycells.errors import InputError
 from greycells.inspector.activations import Activations
-from greycells.inspector.budget import evenly_spaced, flops
+from greycells.inspector.budget import MOST_ACTIVATIONS, evenly_spaced, flops, state_size
 from greycells.inspector.gradients import STEPS, affordable_windows
 from greycells.inspector.inputs import Labels
 from greycells.inspector.saliency import WORK, Saliency, Targets, by_gradient
@@ -188,7 +188,9 @@ class Subject(ABC, Generic[Model]):
 
     def affordable_runs(self, steps: int) -> float:
         """How often one view may run the whole model on so many steps."""
-        return WORK / 2 / steps / flops(self.executor, self.graph.needed(self.graph.outputs))
+        values = self.graph.needed(self.graph.outputs)
+        room = MOST_ACTIVATIONS / (1 + state_size(self.graph, values))
+        return min(WORK / 2 / steps / flops(self.executor, values), room)
 
     @property
     def given(self) -> Any:
