@@ -7,8 +7,22 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pytest
+import soundfile
+from onnx import helper
 
-from greycells import Classifier, Forecaster, InputError, LanguageModel, Recurrent, load, tanh
+from greycells import (
+    Classifier,
+    Forecaster,
+    InputError,
+    LanguageModel,
+    Network,
+    Recurrent,
+    Transcriber,
+    import_model,
+    load,
+    pool,
+    tanh,
+)
 from greycells.migration import open_model
 from greycells.readers.example_layout import ExampleLayout
 from greycells.readers.labelled import read_examples
@@ -67,7 +81,58 @@ def bomb(start=b""):
     return written("a.csv.gz", gzip.compress(start) + gzip.compress(b"a" * 2**20) * 10_000)
 
 
+def stacked(p, x):
+    for place in range(5000):
+        x = p.linear(f"layer{place}", x)
+    return x
+
+
+def silence(seconds, rate=8000):
+    soundfile.write("a.flac", np.zeros(seconds * rate, np.int16), rate)
+    return [Path("a.flac")] * 2
+
+
+def onnx_chain(count):
+    nodes = [helper.make_node("Relu", [f"v{i}"], [f"v{i + 1}"]) for i in range(count)]
+    x, y = (helper.make_tensor_value_info(f"v{i}", 1, [1, 4]) for i in (0, count))
+    graph = helper.make_graph(nodes, "chain", [x], [y])
+    return written("a.onnx", helper.make_model(graph).SerializeToString())
+
+
+def dense(p, x):
+    return p.linear("output", x)
+
+
 CASES = {
+    "heads": (lambda: Recurrent("gru", 1, 1, heads=65_537), "65,536"),
+    "a matrix state": (lambda: Recurrent("gated_deltanet", 1, 4096), "67,108,864"),
+    "a network's operations": (lambda: Network(stacked, 1, 1), "4,096"),
+    "a convolution's past": (
+        lambda: Network(lambda p, x: p.conv("a", x, dilation=40_000), 1, 1),
+        "65,536 steps",
+    ),
+    "streams": (lambda: Recurrent("gru", 1, 1).stream(batch=2**20 + 1), "1,048,576"),
+    "groups in a stream": (
+        lambda: Network(lambda p, x: p.conv("a", x, groups=2048), 4096, 4096).stream(),
+        "33,554,432",
+    ),
+    "ctc": (
+        lambda: Network(dense, 1, 3).fit(np.ones((1, 50_000, 1)), [[1, 2] * 5000], "ctc"),
+        "4,194,304",
+    ),
+    "a transcript": (
+        lambda: Transcriber(hidden_size=4).fit(silence(100), ["abcde" * 300] * 2),
+        "4,194,304",
+    ),
+    "a sample rate": (lambda: Classifier().fit(silence(9, rate=50), [0, 1]), "too few"),
+    "an imported graph": (lambda: import_model(onnx_chain(20_001)), "20,000"),
+    "a plug-in's layer": (lambda: Network(dense, 1, 2049).export("a.json"), "2,048"),
+    "long sequences before a pool": (
+        lambda: Network(lambda p, x: pool(p.recurrent("a", x), "last"), 1, 64).fit(
+            np.ones((32, 200_000, 1), np.float32), np.ones((32, 64))
+        ),
+        "need at least",
+    ),
     "hidden_size": (lambda: Recurrent("gru", 1, 65_537), "65,536"),
     "layers": (lambda: Recurrent("gru", 1, 1, 257), "256"),
     "parameters": (lambda: Recurrent("lstm", 1, 65_536), "2,147,483,648"),
