@@ -272,6 +272,15 @@ def test_sounds_and_pretrained_files(fuzz, changed_text, changed_json, write):
     fuzz(one_of(sound, tokenizer, vectors), 200, once_failed=[400])
 
 
+def test_long_cells_are_read_in_linear_time(capped, write):
+    labels = write("a.csv", b'text,label\na b,"[' + b"a," * 300_000 + b'"\nc d,e\n')
+    dates = write("b.csv", b"date,y\n" + b"a" * 300_000 + b",1\n2020-01-02,2\n2020-01-03,3\n")
+    with capped(seconds=30):
+        assert len(read_examples(labels).labels) == 2
+        with pytest.raises(InputError, match="line 2, column date: cannot read"):
+            read_series(read_table(dates), SeriesOptions())
+
+
 def test_files_that_once_failed(write):
     with pytest.raises(InputError, match="line 3"):
         read_examples(write("a.ts", b"@targetLabel true\n@data\n1:5%ta\n1:5%"), numeric=True)

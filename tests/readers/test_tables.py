@@ -220,5 +220,14 @@ def test_nested_fields_become_columns(read, tmp_path):
         assert table.frame.to_dict("list") == {"pair.en": ["a"], "pair.fr": ["b"]}
 
 
+def test_half_an_emoji_in_json_is_a_replacement_character(read):
+    assert read('{"text": "\\ud83d\\ude42 \\ud83d"}').texts("text") == ["🙂 \ufffd"]
+
+
+def test_records_that_share_no_keys_are_refused_before_they_fill_the_memory(read):
+    with pytest.raises(InputError, match="keys that few records have"):
+        read("".join(f'{{"k{i}": 1}}\n' for i in range(5000)))
+
+
 def test_the_years_that_head_a_pivot_table_are_no_row(read):
     assert read(",1990,1991,1992\nPeru,1,2,4\nMali,3,5,6\n").numbers("1992").tolist() == [4, 6]

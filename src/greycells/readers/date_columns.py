@@ -28,6 +28,7 @@ _SAMPLE_ROWS = 50
 
 def find_date_columns(table: Table, candidates: Sequence[str]) -> tuple[str, ...]:
     """A date column, one with a time column, or year, month and so on; or none."""
+    candidates = [column for column in candidates if _may_hold_times(table, column)]
     samples = {column: _sample(table, column) for column in candidates}
     dated = [column for column in candidates if _holds_dates(column, samples[column])]
     if not dated and len(table.columns) > 1 and table.columns[0] in candidates:
@@ -91,6 +92,14 @@ def dated_headers(table: Table) -> list[str]:
         return []
     others = sorted(set(table.columns) - set(dated))
     return [] if any(_holds_dates(c, _sample(table, c)) for c in others) else dated
+
+
+def _may_hold_times(table: Table, column: str) -> bool:
+    """Numbers do only in the first column, or under such a header. This spares a wide table."""
+    name = column.strip().lower()
+    is_named = any(header.fullmatch(name) for header in (_DATE_HEADER, _WEEK_HEADER, _CLOCK_HEADER))
+    is_first = column == table.frame.columns[0]
+    return is_named or is_first or name in (*_PARTS, "quarter") or not table.is_numeric(column)
 
 
 def _sample(table: Table, column: str) -> pd.Series:

@@ -123,8 +123,8 @@ def read_dates(
     if (unread := np.isnat(dates.local)).any():
         row = int(unread.argmax())
         raise InputError(
-            f"{table.place(row, columns[0])}: cannot read {texts[row]!r} as a date. Write it as "
-            "in 2020-12-31 or 2020-12-31 23:59, remove the row, or name another column with "
+            f"{table.place(row, columns[0])}: cannot read {texts[row]!r:.60} as a date. Write it "
+            "as in 2020-12-31 or 2020-12-31 23:59, remove the row, or name another column with "
             f"{spelled('date')}."
         )
     return dates if day_first is None else replace(dates, day_first=day_first)

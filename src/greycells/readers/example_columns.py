@@ -233,7 +233,8 @@ def _text_column(table: Table, label: str | None) -> str | None:
     named = [column for column in table.matching(*TEXT_NAMES) if column != label]
     if named := [column for column in named if is_pair or table.kind(column) == "text"]:
         return _only(table, named, "texts", "--text")
-    unnamed = [column for column in others if column not in table.matching(*_LABEL_NAMES)]
+    label_names = table.matching(*_LABEL_NAMES)
+    unnamed = [column for column in others if column not in label_names]
     wordy = [c for c in unnamed if table.kind(c) == "text" and not table.is_identifier(c)]
     if is_pair or not wordy:  # labels have few characters in distinct cells, and texts many
         return max(wordy, key=lambda c: sum(map(len, set(table.sample(c)))), default=None)

@@ -61,7 +61,8 @@ def check_cells(name: str, cells: int, filled: int) -> None:
     if cells - filled > max(MAX_EMPTY_CELLS, MAX_EMPTY_SHARE * cells):
         raise InputError(
             f"{name} has more than {MAX_EMPTY_CELLS:,} empty cells and little else. "
-            "Delete whatever lies far to the right of the table, or far below it."
+            "Delete what lies far to the right of the table or far below it, or keys that few "
+            "records have."
         )
 
 

@@ -8,6 +8,7 @@ from greycells.errors import InputError
 
 # An array, or objects below a stray line, also count: they are refused, not read as something else.
 _JSON_OPENING = re.compile(r'\s*+(?:\[\s*|.*\n)?\{\s*"')
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def is_json_lines(text: str) -> bool:
@@ -27,6 +28,8 @@ def json_cells(place: str, line: str) -> dict[str, str]:
         raise InputError(f"{place} is nested too deeply, or has too long a number.") from None
     if cells is None:
         raise InputError(f"{place} is not a JSON object. Write one object on each line.")
+    if "\\u" in line:  # a text that was cut inside an emoji has half a surrogate pair
+        return {_SURROGATE.sub("\ufffd", k): _SURROGATE.sub("\ufffd", v) for k, v in cells.items()}
     return cells
 
 

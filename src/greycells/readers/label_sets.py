@@ -15,7 +15,7 @@ from greycells.readers.tables import Table
 
 Labels = tuple[str, ...]  # sorted
 
-_LIST = re.compile(r"\[(|['\"].*|.*[\s,].*)\]|\(['\"].*,.*\)|\{['\"].*\}", re.DOTALL)
+_LIST = re.compile(r"\[(|['\"].*|[^\s,]*[\s,].*)\]|\(['\"][^,]*,.*\)|\{['\"].*\}", re.DOTALL)
 _HALF_OPEN = re.compile(r"\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)")  # then [0, 10] is an interval too
 _BETWEEN_LABELS = re.compile(r"[,;|]")
 _FEWEST_SPACED_LISTS = 2

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_LONGEST_DATE = 100  # characters
 _WORD = re.compile(r"[^\W\d_]{3,}(?:-feira)?")
 _BETWEEN_PARTS = r"\b(?:del?|le|den|г|р|r)\b|(?<=\d)(?:er|º|°)"
 _WITH_YEAR = re.compile(
@@ -16,7 +17,8 @@ _WITH_YEAR = re.compile(
 
 def in_english(days: pd.Series) -> pd.Series:
     """Lower-case dates, translated if the languages that know all their words agree on them."""
-    words = {word for day in days if _WITH_YEAR.search(day) for word in _WORD.findall(day)}
+    dated = (day for day in days if len(day) <= _LONGEST_DATE and _WITH_YEAR.search(day))
+    words = {word for day in dated for word in _WORD.findall(day)}
     words -= {"del", "den"}
     if not 0 < len(words) <= 24:
         return days

@@ -70,7 +70,7 @@ def read_series(table: Table, options: SeriesOptions) -> tuple[Layout, list[Seri
         layout = replace(layout, calendar=calendar, day_first=dates.day_first)
     series = _arrange(table, layout, dates)
     note_near_duplicate_keys(table, layout.series)
-    marks = {c: mark for c, mark in table.decimal_marks.items() if c in layout.columns}
+    marks = {c: table.decimal_marks[c] for c in layout.columns if c in table.decimal_marks}
     return replace(layout, decimal_marks=marks), series
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, combinations
 
@@ -35,7 +36,7 @@ def assign_columns(table: Table, options: SeriesOptions) -> Layout:
         for role in ("target", "known", "date", "series", "static")
     )
     named = targets + known + time + series + [c for c in static if c not in series]
-    if twice := [column for column in named if named.count(column) > 1]:
+    if twice := [column for column, count in Counter(named).items() if count > 1]:
         raise InputError(f"The column {twice[0]!r} is named twice. Give it only one role.")
     free = [column for column in table.columns if column not in named]
     time = time or list(find_date_columns(table, free))
@@ -121,7 +122,7 @@ def _measurements(
         ids += [c for c in numeric if c not in ids and _names_blocks(c, values[c])]
     counters = [c for c in numeric if c not in ids and _tells_time(c, values[c], has_time)]
     chosen = [column for column in numeric if column not in ids + counters]
-    others = [column for column in columns if column not in numeric]
+    others = [column for column in columns if column not in values]
     if not (options.target or chosen):
         # A straight line is a series too, where its header does not say otherwise.
         chosen = [c for c in numeric[-1:] if not (_says_time(c) or _ID_HEADER.fullmatch(c))]
@@ -137,7 +138,7 @@ def _measurements(
         _require_steps(table, [c for c in others + ids if c not in chosen], counts, options)
     if others:
         logger.warning("Leaving out what is not all numbers: %s.", listed(others))
-    if unused := [column for column in numeric if column not in chosen]:
+    if unused := [column for column in ids + counters if column not in chosen]:
         logger.info("Leaving out times, counters and ids: %s.", listed(unused))
     return chosen
 

@@ -16,7 +16,7 @@ from greycells.errors import InputError, spelled
 from greycells.forking import cached_property
 from greycells.readers import numerals
 from greycells.readers.frames import is_parquet, pandas_frame, parquet_frame
-from greycells.readers.grids import Grid, delimited_grid, read_text, refuse_ragged
+from greycells.readers.grids import Grid, check_cells, delimited_grid, read_text, refuse_ragged
 from greycells.readers.headers import column_names, distinct, header_rows
 from greycells.readers.json_lines import is_json_lines, json_cells
 from greycells.readers.names import listed
@@ -98,6 +98,7 @@ class Table:
         # In the fullest record's order, which a key that the first one lacks would upset.
         fullest = max(records, key=len, default={})
         columns = list(dict.fromkeys(chain(fullest, *records)))
+        check_cells(name, len(records) * len(columns), sum(map(len, records)))
         return cls(name, pd.DataFrame(records, None, columns, object).fillna(""), list(lines))
 
     def with_decimal(self, decimal: str | Mapping[str, DecimalMark] | None) -> Self:
