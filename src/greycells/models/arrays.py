@@ -17,6 +17,7 @@ from greycells.errors import InputError
 from greycells.layers.padding import as_numbers
 from greycells.models.losses import Loss
 from greycells.networks import operations as ops
+from greycells.networks.calling import several
 from greycells.networks.graph import Graph
 from greycells.networks.operations.ctc import BLANK, LARGEST_LATTICE, fewest_steps
 from greycells.networks.types import SEQUENCE, Axis, Type
@@ -120,9 +121,7 @@ def read_arrays(
 def _parts(name: str, given: Any, count: int) -> list[tuple[str, Any]]:
     if count == 1:
         return [(name, given)]
-    if not isinstance(given, tuple | list) or len(given) != count:
-        raise InputError(f"{name} must be a tuple of {count} for this network, one for each.")
-    return [(f"{name}[{place}]", part) for place, part in enumerate(given)]
+    return [(f"{name}[{place}]", part) for place, part in enumerate(several(name, given, count))]
 
 
 def _rows(name: str, given: Any, axis: Axis) -> Ragged:

@@ -38,9 +38,9 @@ class Batch:
             names, arrays, self._lengths = ["x"], [x], {types[0].axis: lengths}
         else:
             axes = list(dict.fromkeys(found.axis for found in types if found.axis.is_time))
-            names, arrays = [f"x[{i}]" for i in range(len(types))], _several("x", x, len(types))
+            names, arrays = [f"x[{i}]" for i in range(len(types))], several("x", x, len(types))
             is_one = lengths is None or len(axes) == 1
-            each = [lengths] * len(axes) if is_one else _several("lengths", lengths, len(axes))
+            each = [lengths] * len(axes) if is_one else several("lengths", lengths, len(axes))
             self._lengths = dict(zip(axes, each, strict=True))
         self.inputs = list(map(self._tensor, names, arrays, types))
         self.size = self.inputs[0].steps.sequences.batch
@@ -53,20 +53,18 @@ class Batch:
 
     def _tensor(self, name: str, given: Any, wanted: Type) -> Tensor:
         if wanted.kind == "bags":
-            ids, scales = _several(name, given, 2)
+            ids, scales = several(name, given, 2)
             return self._bags(name, ids, scales, wanted)
         if wanted.kind == "tokens":
             ids, steps = self._ids(name, given, wanted, axes=1 + wanted.axis.is_time)
             return Tensor(ids, steps, needs_gradient=False)
-        x = (
-            as_floats(name, given, self.backend)
-            if wanted.kind == "numbers"
-            else _doubles(name, given)
-        )
+        is_raw = wanted.kind == "raw"
+        x = as_numbers(name, given)
+        x = x.astype(np.float64) if is_raw else as_floats(name, x, self.backend)
         _check_features(name, x, wanted)
         x = x if wanted.axis.is_time else x[:, None]
         padding, steps = self._padding(name, x, wanted.axis)
-        if wanted.kind == "raw":
+        if is_raw:
             return Tensor(x[padding.real], steps)
         rows = padding.strip(x)
         is_callers = self._private and padding.is_whole
@@ -121,21 +119,10 @@ class Batch:
         """An array for each state; none if none is given."""
         if given is None:
             return []
-        parts = given if isinstance(given, tuple | list) else [given]
-        arrays = [as_floats(name, part, self.backend) for part in parts]
-        expected = [state.shape(self.size) for state in states]
-        if arrays and not states:
-            raise InputError(
-                f"This network has no state, but got {name}. Pass several inputs as one tuple."
-            )
-        if [array.shape for array in arrays] != expected:
-            raise InputError(
-                f"{name} must be a tuple with one (layers * directions, batch, width) array for "
-                f"each of {', '.join(state.name for state in states)}. Expected the shapes "
-                f"{expected}, but got {[array.shape for array in arrays]}."
-            )
+        parts = state_arrays(name, given, states, self.size)
         arrays = [
-            a.reshape(s.depth, self.size, s.width) for a, s in zip(arrays, states, strict=True)
+            as_floats(name, part, self.backend).reshape(state.depth, self.size, state.width)
+            for part, state in zip(parts, states, strict=True)
         ]
         return [array.copy() for array in arrays] if self._private else arrays
 
@@ -172,14 +159,27 @@ class Batch:
         return Padding(self.backend, self.size, longest, steps.sequences.lengths)
 
 
-def _several(name: str, given: Any, count: int) -> list[Any]:
+def state_arrays(name: str, given: Any, states: Sequence[State], batch: int) -> list[Array]:
+    """A user's state, or its gradient, once it has the shape of each of the `states`."""
+    parts = given if isinstance(given, tuple | list) else [given]
+    arrays, expected = [as_numbers(name, a) for a in parts], [s.shape(batch) for s in states]
+    if arrays and not states:
+        raise InputError(
+            f"This network has no state, but got {name}. Pass several inputs as one tuple."
+        )
+    if [array.shape for array in arrays] != expected:
+        raise InputError(
+            f"{name} must be a tuple with one (layers * directions, batch, width) array for "
+            f"each of {', '.join(state.name for state in states)}. Expected the shapes "
+            f"{expected}, but got {[array.shape for array in arrays]}."
+        )
+    return arrays
+
+
+def several(name: str, given: Any, count: int) -> list[Any]:
     if not isinstance(given, tuple | list) or len(given) != count:
-        raise InputError(f"{name} must be a tuple of {count} arrays for this network.")
+        raise InputError(f"{name} must be a tuple of {count} for this network, one for each.")
     return list(given)
-
-
-def _doubles(name: str, given: ArrayLike) -> Array:
-    return as_numbers(name, given).astype(np.float64)
 
 
 def _check_features(name: str, x: Array, wanted: Type) -> None:

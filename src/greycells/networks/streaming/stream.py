@@ -17,6 +17,7 @@ from greycells.backends.stages import WEIGHT_FORMATS
 from greycells.checks import one_of, whole_number
 from greycells.errors import InputError
 from greycells.layers.padding import as_numbers
+from greycells.networks.calling import state_arrays
 from greycells.networks.streaming.builder import RingBuffer
 from greycells.networks.streaming.lowering import Lowered
 
@@ -161,14 +162,8 @@ class Stream:
 
     def _by_stage(self, state: Sequence[ArrayLike], rows: int) -> list[Any]:
         """A user's state, as the pipeline holds it."""
-        parts: Sequence[Any] = state if isinstance(state, tuple | list) else [state]
-        arrays = [as_numbers("state", part).astype(np.float32) for part in parts]
-        expected = [s.shape(rows) for s, _ in self._states]
-        if [array.shape for array in arrays] != expected:
-            raise InputError(
-                f"state must be a tuple of (layers, batch, width) arrays with the shapes "
-                f"{expected}, but got {[array.shape for array in arrays]}."
-            )
+        given = state_arrays("state", state, [each for each, _ in self._states], rows)
+        arrays = [array.astype(np.float32) for array in given]
         held: dict[int, Any] = {}
         for array, (_, where) in zip(arrays, self._states, strict=True):
             if isinstance(where, RingBuffer):
