@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import soundfile
 
 from greycells.errors import InputError
 from greycells.readers.audio import is_audio, read_audio, write_wav
+from greycells.readers.recordings import Recording
 
 
 def test_samples_come_back_unclipped(tmp_path):
@@ -17,3 +19,11 @@ def test_what_is_not_sound_is_refused(tmp_path):
     (path := tmp_path / "take.wav").write_text("words")
     with pytest.raises(InputError, match="as sound"):
         read_audio(path)
+
+
+def test_a_recording_of_over_an_hour_is_refused_by_its_header(tmp_path):
+    soundfile.write(path := tmp_path / "a.flac", np.zeros(360_000), 100)
+    assert Recording(path).rate() == 100
+    soundfile.write(path, np.zeros(360_001), 100)
+    with pytest.raises(InputError, match="lasts more than 60 minutes"):
+        Recording(path).rate()

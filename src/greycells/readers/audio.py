@@ -60,10 +60,15 @@ def read_audio(path: str | Path, rate: int | None = None) -> Audio:
 
 @contextmanager
 def sound_blocks(
-    path: str | Path, rate: int | None = None
+    path: str | Path, rate: int | None = None, most_minutes: int | None = None
 ) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
     """The rate of a file, or of WAV on a pipe, and its samples a few seconds at a time."""
     with _recording(path, rate) as sound:
+        if most_minutes and sound.frames > 60 * most_minutes * sound.samplerate:
+            raise InputError(
+                f"{path} lasts more than {most_minutes} minutes, which is the limit for one "
+                "example. Cut it into shorter recordings."
+            )
         yield sound.samplerate, _blocks(path, sound)
 
 

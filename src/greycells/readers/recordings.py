@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # it brings pandas, which every model would wait for
     from greycells.readers.tables import Table
 
 LOWEST_RATE = 100  # hertz; from far below that, resampling would fill the memory
+MOST_MINUTES = 60  # a recording is held whole, and a small FLAC file can hold hours
 
 logger = logging.getLogger("greycells")
 
@@ -63,7 +64,7 @@ class Recording:
     @contextmanager
     def _opened(self) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
         try:
-            with sound_blocks(self.path) as (rate, blocks):
+            with sound_blocks(self.path, most_minutes=MOST_MINUTES) as (rate, blocks):
                 if rate < LOWEST_RATE:
                     raise InputError(
                         f"{self.path} has {rate} samples a second, which is too few for sound. "
