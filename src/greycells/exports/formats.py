@@ -11,6 +11,9 @@ from greycells.exports.streamed import Streamed
 from greycells.extras import require
 from greycells.storage.atomic import write_atomically
 
+MOST_AS_TEXT = 2**24  # weights, which make a file of about 300 MB in decimals
+MOST_AS_BASE64 = 2**26  # so that the module is within the 512 MB of a JavaScript string
+
 Figures = dict[str, Any]  # what the command prints
 
 
@@ -23,6 +26,7 @@ class Request(NamedTuple):
 
 class Format(NamedTuple):
     write: Callable[[Request], tuple[bytes, Figures]]
+    most_weights: int | None = None
     holds_int8: bool = False
 
 
@@ -35,6 +39,11 @@ def export(
         raise InputError(
             f"Cannot write {path} with int8 weights. Leave out {spelled('weights', weights)}, "
             f"or end its name with {' or '.join(able)}."
+        )
+    if chosen.most_weights and (count := model.executor.parameters.count) > chosen.most_weights:
+        raise InputError(
+            f"Cannot write {path}: this model has {count:,} weights, and the format's limit is "
+            f"{chosen.most_weights:,}. Export it as ONNX (.onnx)."
         )
     if stateful and (reason := model.why_stateless):
         raise InputError(
@@ -83,11 +92,11 @@ def _plug_in(request: Request) -> tuple[bytes, Figures]:
 
 _FORMATS = {
     ".onnx": Format(_onnx),
-    ".h": Format(_c, holds_int8=True),
-    ".mjs": Format(_module, holds_int8=True),
-    ".html": Format(_page, holds_int8=True),
-    ".nam": Format(_plug_in),
-    ".json": Format(_plug_in),
+    ".h": Format(_c, MOST_AS_TEXT, holds_int8=True),
+    ".mjs": Format(_module, MOST_AS_BASE64, holds_int8=True),
+    ".html": Format(_page, MOST_AS_BASE64, holds_int8=True),
+    ".nam": Format(_plug_in, MOST_AS_TEXT),
+    ".json": Format(_plug_in, MOST_AS_TEXT),
 }
 
 

@@ -16,6 +16,13 @@ def test_what_aida_x_cannot_load_says_how_to_train_it(tmp_path):
     assert gc.Recurrent("gru", 1, 1).export(tmp_path / "a.json")["AIDA-X"] == "yes"
 
 
+@pytest.mark.parametrize("name", ["a.h", "a.nam", "a.json"])
+def test_too_many_weights_to_write_as_text(tmp_path, name):
+    with pytest.raises(InputError, match=r"limit is 16,777,216\. Export it as ONNX"):
+        gc.Recurrent("lstm", 1, 2048).export(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
 def forecaster():
     days = pd.DataFrame({"day": pd.date_range("2020", periods=90), "y": np.sin(np.arange(90.0))})
     return gc.Forecaster(horizon=2, members=1, **BRIEFLY).fit(days)
