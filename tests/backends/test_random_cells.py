@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import greycells as gc
 from greycells.backends.cpu import scan
-from greycells.backends.cuda.scan_plan import Plan
+from greycells.backends.cuda.tiling import Tiling
 
 # Each stays finite and well conditioned, whatever it is given.
 UNARY = [
@@ -29,10 +29,10 @@ BINARY = [
     lambda a, b: a / (1 + abs(b)),
 ]
 GPU_PLANS = [
-    Plan(16, 16, warps=8, resident=True, split=True),
-    Plan(16, 32, warps=4, resident=True),
-    Plan(32, 16, warps=8, split=True, longest_piece=32),
-    Plan(32, 16, warps=4, whole=False, longest_piece=16),
+    Tiling(16, 16, warps=8, resident=True, split=True),
+    Tiling(16, 32, warps=4, resident=True),
+    Tiling(32, 16, warps=8, split=True, longest_piece=32),
+    Tiling(32, 16, warps=4, whole=False, longest_piece=16),
 ]
 
 
@@ -101,8 +101,8 @@ def tamed(weights, rng):
 
 
 def force(patch, way):
-    if isinstance(way, Plan):
-        patch.setattr("greycells.backends.cuda.scan._plans", lambda *_: [way])
+    if isinstance(way, Tiling):
+        patch.setattr("greycells.backends.cuda.scan._tilings", lambda *_: [way])
     else:
         patch.setattr(scan, "strategy", lambda *_: scan.Strategy(*way))
 

@@ -17,7 +17,7 @@ from triton.backends.compiler import GPUTarget
 from greycells import Recurrent
 from greycells.backends import make_backend
 from greycells.backends.arrays import add, fill
-from greycells.backends.cuda.scan_plan import Chip
+from greycells.backends.cuda.tiling import Chip
 from greycells.backends.protocol import RuntimeScalar, Sampling
 
 SCANS = [

@@ -6,14 +6,14 @@ import triton
 from numpy.testing import assert_allclose, assert_array_equal
 
 from greycells import Recurrent, cell, exp, log, relu, sigmoid, softplus, tanh
-from greycells.backends.cuda.scan_plan import STEPWISE, Chip, Plan, Weights, plans
+from greycells.backends.cuda.tiling import STEPWISE, Chip, LoopMatrix, Tiling, tilings
 from greycells.cells import CELLS
 from greycells.graph.formula import formula
 
-PLANS = {
-    "resident": Plan(16, 16, warps=8, resident=True, split=True),
-    "streamed": Plan(32, 16, warps=8, split=True, longest_piece=32),
-    "stepwise": Plan(16, 16, warps=4, whole=False),
+TILINGS = {
+    "resident": Tiling(16, 16, warps=8, resident=True, split=True),
+    "streamed": Tiling(32, 16, warps=8, split=True, longest_piece=32),
+    "stepwise": Tiling(16, 16, warps=4, whole=False),
 }
 
 
@@ -65,10 +65,10 @@ def test_a_block_for_each_sequence_takes_every_extra(launched):
 
 
 @pytest.mark.parametrize(
-    ("name", "plan"), [("lstm", "resident"), ("gru_classic", "streamed"), ("gru", "stepwise")]
+    ("name", "tiling"), [("lstm", "resident"), ("gru_classic", "streamed"), ("gru", "stepwise")]
 )
-def test_blocks_that_share_rows(cuda, monkeypatch, name, plan):
-    monkeypatch.setattr("greycells.backends.cuda.scan._plans", lambda *_: [PLANS[plan]])
+def test_blocks_that_share_rows(cuda, monkeypatch, name, tiling):
+    monkeypatch.setattr("greycells.backends.cuda.scan._tilings", lambda *_: [TILINGS[tiling]])
     check(name, 19, [5, 0, *[1] * 15, 2])
 
 
@@ -98,24 +98,24 @@ def test_a_kernel_that_is_refused_gives_way_to_the_next(cuda, monkeypatch, error
     refusals = []
     monkeypatch.setattr(scan, "launch", launch)
     monkeypatch.setattr(scan, "_refused", set())
-    monkeypatch.setattr(scan, "_plans", lambda *_: list(PLANS.values()))
+    monkeypatch.setattr(scan, "_tilings", lambda *_: list(TILINGS.values()))
     for _ in range(2):
         check("rnn", 19, [2, 1])
-    assert len(refusals) == 4  # two plans, each way, once
+    assert len(refusals) == 4  # two tilings, each way, once
 
 
 def test_more_blocks_than_the_driver_runs_at_once(cuda, interpreted, monkeypatch):
     if interpreted:
         pytest.skip("needs a GPU: only its driver refuses a launch")
     monkeypatch.setattr("greycells.backends.cuda.scan._refused", refused := set())
-    choices = [PLANS["resident"], STEPWISE]
-    monkeypatch.setattr("greycells.backends.cuda.scan._plans", lambda *_: choices)
+    choices = [TILINGS["resident"], STEPWISE]
+    monkeypatch.setattr("greycells.backends.cuda.scan._tilings", lambda *_: choices)
     check("rnn", 256, [2] * 16 * cuda.chip.processors)
     assert len(refused) == 2
 
 
-@pytest.mark.parametrize("plan", ["resident", "streamed"])
-def test_tf32_factors_are_rounded_to_the_nearest(cuda, monkeypatch, plan):
+@pytest.mark.parametrize("tiling", ["resident", "streamed"])
+def test_tf32_factors_are_rounded_to_the_nearest(cuda, monkeypatch, tiling):
     from triton.runtime.interpreter import interpreter_builder
 
     def as_tensor_cores_do(a, b, *rest, dot=interpreter_builder.create_dot):
@@ -123,7 +123,7 @@ def test_tf32_factors_are_rounded_to_the_nearest(cuda, monkeypatch, plan):
         return dot(*cut, *rest)
 
     monkeypatch.setattr(interpreter_builder, "create_dot", as_tensor_cores_do)
-    monkeypatch.setattr("greycells.backends.cuda.scan._plans", lambda *_: [PLANS[plan]])
+    monkeypatch.setattr("greycells.backends.cuda.scan._tilings", lambda *_: [TILINGS[tiling]])
     unit = 2.0**-10  # in TF32's last place
     given = np.float32([1 + 0.75 * unit, -1 - 0.75 * unit, 1 + 0.25 * unit, 2 - 0.25 * unit])
     rounded = np.float32([1 + unit, -1 - unit, 1, 2])
@@ -179,12 +179,14 @@ def test_functions_are_exact_near_zero_and_pass_nan_on(cuda):
 def test_blocks_that_wait_for_each_other_all_fit_on_the_chip(precision):
     for batch in (1, 16, 33, 256, 5000):
         for hidden in (1, 64, 65, 256, 1000, 4096):
-            for plan in plans(
-                Chip(), precision, batch, hidden, [Weights(None, hidden, 4, hidden, 1)], False
+            for tiling in tilings(
+                Chip(), precision, batch, hidden, [LoopMatrix(None, hidden, 4, hidden, 1)], False
             ):
-                tiles, groups = -(-hidden // plan.units), -(-batch // plan.rows)
-                assert not plan.whole or tiles == 1 or tiles * groups <= Chip().processors
-    assert next(plans(Chip(), precision, 64, 256, [Weights(None, 256, 4, 256, 1)], False)).resident
+                tiles, groups = -(-hidden // tiling.units), -(-batch // tiling.rows)
+                assert not tiling.whole or tiles == 1 or tiles * groups <= Chip().processors
+    assert next(
+        tilings(Chip(), precision, 64, 256, [LoopMatrix(None, 256, 4, 256, 1)], False)
+    ).resident
 
 
 @pytest.mark.parametrize(

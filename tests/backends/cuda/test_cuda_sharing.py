@@ -45,9 +45,9 @@ def graph(monkeypatch):
     monkeypatch.setattr(torch.cuda, "Stream", lambda _: None)
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
     monkeypatch.setattr(replay, "current_stream", lambda _: 0)
-    replay._capturer.cache_clear()
+    replay._graph_pool.cache_clear()
     yield torch.cuda.CUDAGraph
-    replay._capturer.cache_clear()
+    replay._graph_pool.cache_clear()
 
 
 def repeat_three_times(_=None):

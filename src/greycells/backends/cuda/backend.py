@@ -75,7 +75,7 @@ class CudaBackend(Launcher):
             return self._add_runs(out, rows, source, None, None)
         sums, values = self.tensor(out), self.tensor(source)
         self.run(lambda: sums[0].add_(values.sum(0)))
-        return self.settle(out, sums)
+        return self.write_back(out, sums)
 
     def add_scaled_rows(
         self, out: Array, rows: Indices, source: Array, source_rows: Indices, scales: Array
@@ -83,7 +83,12 @@ class CudaBackend(Launcher):
         self._add_runs(out, rows, source, self.rows(source_rows), self.rows(scales))
 
     def _add_runs(
-        self, out: Array, rows: Indices, source: Array, picks: Tensor | None, scales: Tensor | None
+        self,
+        out: Array,
+        rows: Indices,
+        source: Array,
+        source_rows: Tensor | None,
+        scales: Tensor | None,
     ) -> None:
         """Sorted, because atomic additions would round differently from one run to the next."""
         sums, values, unsorted = self.rows(out), self.rows(source), self.rows(rows)
@@ -100,11 +105,11 @@ class CudaBackend(Launcher):
                 kernels.add_runs,
                 min(len(sums), count) * tiles_in(columns, across),
                 *(sums, sums.stride(0), values, values.stride(0), targets, order, starts),
-                *(picks, scales, count, columns, 32, across),
+                *(source_rows, scales, count, columns, 32, across),
             )
 
         self.run(add)
-        self.settle(out, sums)
+        self.write_back(out, sums)
 
     def dot_rows(self, left: Array, left_rows: Indices, right: Array, right_rows: Indices) -> Array:
         a, b, out = self.rows(left), self.rows(right), self.new(len(left_rows))
@@ -133,7 +138,7 @@ class CudaBackend(Launcher):
     def softmax(self, logits: Array, logarithms: bool) -> None:
         values, function = self.tensor(logits), torch.log_softmax if logarithms else torch.softmax
         self.run(lambda: values.copy_(function(values, 1)))
-        self.settle(logits, values)
+        self.write_back(logits, values)
 
     def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
         values, losses = self.rows(logits), self.new(len(targets))
@@ -146,15 +151,15 @@ class CudaBackend(Launcher):
             *(None if scale is None else float(scale), *values.shape, down, across),
         )
         if scale is not None:
-            self.settle(logits, values)
+            self.write_back(logits, values)
         return _array(losses)
 
     def draw(self, logits: Array, sampling: Sampling, seeds: Indices, out: Indices) -> None:
         counters, tokens, noise = self.rows(seeds), self.rows(out), self.new(*logits.shape)
         self._over(noise, kernels.uniform, counters, noise)
         self.run(_draw, self.tensor(logits), noise, sampling, counters, tokens)
-        self.settle(seeds, counters)
-        self.settle(out, tokens)
+        self.write_back(seeds, counters)
+        self.write_back(out, tokens)
 
     def _over(self, matrix: Tensor, kernel: Any, *arguments: Any) -> None:
         """Run a kernel with a block for each tile of a matrix."""

@@ -42,7 +42,7 @@ def apply(
         *(None if rows is None else gpu.rows(rows), count, columns, *values),
     )
     for index in range(len(formula.results)):
-        gpu.settle(arguments[index], tensors[index])
+        gpu.write_back(arguments[index], tensors[index])
 
 
 @cache

@@ -53,7 +53,7 @@ def shares_of_weights(
 
 @triton.jit
 def shares_of_operand(row: tl.tensor, units: tl.constexpr, parts: tl.constexpr) -> tl.tensor:
-    """The tile that meets `shares_of_weights`, from a row with each thread's unit's value.
+    """The tile that has_barriers `shares_of_weights`, from a row with each thread's unit's value.
 
     It passes through shared memory in an order in which a thread can read four values at once.
     """

@@ -16,7 +16,7 @@ from greycells.backends.cuda import replay
 from greycells.backends.cuda.device_array import DeviceArray, upload
 from greycells.backends.cuda.recording import Recording
 from greycells.backends.cuda.replay import Graphs, current_stream
-from greycells.backends.cuda.scan_plan import Chip
+from greycells.backends.cuda.tiling import Chip
 from greycells.backends.protocol import RuntimeScalar
 from greycells.backends.sequences import Sequences
 
@@ -28,7 +28,7 @@ class _Recorder(threading.local):
 
 
 class Launcher:
-    """What every kernel's Python half needs: the device, its memory, and a way to run."""
+    """The device, its memory, and the way to run or record a kernel."""
 
     def __init__(self, precision: str, device: str) -> None:
         self.precision = precision
@@ -66,7 +66,7 @@ class Launcher:
         if isinstance(array, DeviceArray):
             return array.tensor
         if recording := self._recorder.recording:
-            return recording.twin(array)
+            return recording.mirror(array)
         return upload(array, self.device, np.float32 if array.dtype.kind == "f" else np.int32)
 
     def rows(self, array: Any) -> Tensor:
@@ -74,13 +74,13 @@ class Launcher:
         tensor = self.tensor(array)
         return tensor if tensor.stride(-1) == 1 or tensor.shape[-1] <= 1 else self.copied(tensor)
 
-    def settle(self, array: Any, written: Tensor) -> None:
-        """Bring what was written to an array's tensor back to the array, if that was a copy."""
+    def write_back(self, array: Any, written: Tensor) -> None:
+        """Copy a kernel's result into the array, unless the kernel wrote there directly."""
         if isinstance(array, DeviceArray):
             if written is not array.tensor:
                 self.run(array.tensor.copy_, written)
         elif recording := self._recorder.recording:
-            recording.note_written(array)
+            recording.mark_written(array)
         else:
             array[...] = written.cpu().numpy()
 

@@ -22,7 +22,7 @@ def matmul(gpu: Launcher, left: Any, right: Any, add: Any = None, out: Any = Non
         term = result if add is out else gpu.tensor(add)
     gpu.run(multiply, a, b, term, result, gpu.precision)
     if out is not None:
-        gpu.settle(out, result)
+        gpu.write_back(out, result)
     return result
 
 

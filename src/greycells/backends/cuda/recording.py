@@ -11,8 +11,9 @@ from greycells.backends.protocol import Array, RuntimeScalar
 
 
 class Recording:
-    """A graph cannot read the host. So each host array and runtime scalar has a twin on the
-    device, which is brought up to date before the repeats, and read back after if it was written.
+    """A CUDA graph cannot read the host, so each host array and runtime scalar has a mirror.
+
+    The mirror is on the device. It is updated before the repeats, and read back if they wrote it.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -23,7 +24,7 @@ class Recording:
         self._numbers: dict[int, tuple[RuntimeScalar, torch.Tensor]] = {}
         self._graphs = Graphs(device)
 
-    def twin(self, array: Array) -> torch.Tensor:
+    def mirror(self, array: Array) -> torch.Tensor:
         """Views that overlap on the host do so on the device too."""
         whole = _whole(array)
         if id(whole) not in self._arrays:
@@ -32,7 +33,7 @@ class Recording:
         offset = (array.ctypes.data - whole.ctypes.data) // array.itemsize
         return self._arrays[id(whole)][1].as_strided(array.shape, strides, offset)
 
-    def note_written(self, array: Array) -> None:
+    def mark_written(self, array: Array) -> None:
         self._written.add(id(_whole(array)))
 
     def number(self, number: RuntimeScalar) -> torch.Tensor:
@@ -43,15 +44,15 @@ class Recording:
 
     def __call__(self, times: int) -> None:
         with current(self.device):
-            for array, twin in self._arrays.values():
-                twin.copy_(upload(array, self.device))
-            for number, twin in self._numbers.values():
-                twin.fill_(number.value)
+            for array, mirror in self._arrays.values():
+                mirror.copy_(upload(array, self.device))
+            for number, mirror in self._numbers.values():
+                mirror.fill_(number.value)
             for _ in range(times):
                 self._graphs.run(None, self._once)
         for key in self._written:
-            array, twin = self._arrays[key]
-            array[...] = twin.cpu().numpy()
+            array, mirror = self._arrays[key]
+            array[...] = mirror.cpu().numpy()
 
     def _once(self) -> None:
         for operation in self.operations:

@@ -8,23 +8,23 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from greycells.backends.cuda.scan_plan import Plan, Weights
 from greycells.backends.cuda.scan_source import (
     Columns,
     ScanKernel,
     SequenceSource,
     in_the_loop,
-    weights_of,
+    loop_matrices,
 )
+from greycells.backends.cuda.tiling import LoopMatrix, Tiling
 from greycells.graph.node import Node, ordered
 from greycells.graph.program import Program, Rows
 
 
 @cache
 def register_kernel(
-    program: Program, sizes: tuple[int, ...], has_tokens: bool, plan: Plan
+    program: Program, sizes: tuple[int, ...], has_tokens: bool, tiling: Tiling
 ) -> ScanKernel:
-    return _InRegisters(program, sizes, has_tokens, plan).write()
+    return _InRegisters(program, sizes, has_tokens, tiling).write()
 
 
 def _factors(operand: Node) -> tuple[Node, ...]:
@@ -33,13 +33,13 @@ def _factors(operand: Node) -> tuple[Node, ...]:
 
 class _InRegisters(SequenceSource):
     def __init__(
-        self, program: Program, sizes: tuple[int, ...], has_tokens: bool, plan: Plan
+        self, program: Program, sizes: tuple[int, ...], has_tokens: bool, tiling: Tiling
     ) -> None:
         super().__init__(program, sizes, has_tokens)
-        self.units, self.own = plan.units, Columns("units", plan.units)
-        self.parts = 32 * plan.warps // plan.units  # threads that share a unit's products
+        self.units, self.own = tiling.units, Columns("units", tiling.units)
+        self.parts = 32 * tiling.warps // tiling.units  # threads that share a unit's products
         self.shape = f"{self.units}, {self.parts}"
-        self.weights = {weights.matrix: weights for weights in weights_of(program, sizes)}
+        self.weights = {weights.matrix: weights for weights in loop_matrices(program, sizes)}
         self.known: dict[Node, str] = {}
 
     def write(self) -> ScanKernel:
@@ -92,7 +92,7 @@ class _InRegisters(SequenceSource):
         self.line(f"t = tl.full([1, 1], {turn}, tl.int32)", "live = t < length")
         self.find_positions("(length - 1 - t)" if self.program.backward else "t")
 
-    def _hold(self, weights: Weights) -> list[list[str]]:
+    def _hold(self, weights: LoopMatrix) -> list[list[str]]:
         """For each slot of the result, a tile for each factor."""
         matrix, depth, slots, width, factors = weights
         each = depth // factors

@@ -1,4 +1,4 @@
-"""CUDA graphs: many launches for the price of one."""
+"""Capture launches as CUDA graphs, and replay them."""
 
 import threading
 from collections import OrderedDict
@@ -71,12 +71,12 @@ class Graphs:
             if len(self._graphs) > MOST_GRAPHS:
                 self._graphs.popitem(last=False)
         else:
-            graph = self._graphs[key] = self._graphs[key] or _capturer(self.device).capture(work)
+            graph = self._graphs[key] = self._graphs[key] or _graph_pool(self.device).capture(work)
             self._graphs.move_to_end(key)
             graph.replay()
 
 
-class _Capturer:
+class _GraphPool:
     """All of a GPU's graphs share one memory pool, which is safe since they keep nothing in it.
 
     They share cuBLAS's workspace in any case, and PyTorch frees that with any one of them. In
@@ -101,5 +101,5 @@ class _Capturer:
         return graph
 
 
-_capturer = cache(_Capturer)
+_graph_pool = cache(_GraphPool)
 _capture_lock = threading.Lock()  # a stream takes one capture at a time

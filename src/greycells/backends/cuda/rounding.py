@@ -1,4 +1,4 @@
-"""Whole numbers of tiles. Triton's own versions take microseconds, at every launch."""
+"""Round sizes up. Triton's `cdiv` and `next_power_of_2` would take microseconds at each launch."""
 
 
 def tiles_in(size: int, tile: int) -> int:

@@ -21,15 +21,15 @@ from greycells.backends.cuda.scan_kernel import (
     RING,
     stepping_kernel,
 )
-from greycells.backends.cuda.scan_plan import FEWEST_ROWS, Chip, Plan, plans
 from greycells.backends.cuda.scan_source import (
     Argument,
     Matrices,
     ScanKernel,
+    loop_matrices,
     phases_of,
-    weights_of,
     widest,
 )
+from greycells.backends.cuda.tiling import FEWEST_ROWS, Chip, Tiling, tilings
 from greycells.backends.protocol import Scan
 from greycells.errors import InputError
 from greycells.graph.program import Buffer, Program, Rows
@@ -45,31 +45,31 @@ def scan(gpu: Launcher, job: Scan) -> dict[Buffer, Tensor]:
     call = _Call(gpu, job)
     gpu.run(call.run)
     for buffer, array in job.writes.items():
-        gpu.settle(array, call.arrays[Argument("result", buffer)])
+        gpu.write_back(array, call.arrays[Argument("result", buffer)])
     written = (*job.program.written, *job.program.states)
     return {buffer: call.arrays[Argument("result", buffer)] for buffer in written}
 
 
-def _choices(gpu: Launcher, job: Scan) -> Iterator[tuple[Plan, ScanKernel]]:
+def _choices(gpu: Launcher, job: Scan) -> Iterator[tuple[Tiling, ScanKernel]]:
     program, sizes, has_tokens = job.program, job.sizes, job.tokens is not None
     if job.sequences.steps >= FEWEST_PARALLEL_STEPS and is_linear(program):
         steps = 16 if job.sequences.steps <= 32 else MOST_STEPS
-        yield Plan(1, UNITS, warps=4), parallel_kernel(program, sizes, has_tokens, steps)
+        yield Tiling(1, UNITS, warps=4), parallel_kernel(program, sizes, has_tokens, steps)
         return
-    for plan in _plans(gpu.chip, gpu.precision, job.sequences.batch, program, sizes):
-        if plan.in_registers:
-            yield plan, register_kernel(program, sizes, has_tokens, plan)
+    for tiling in _tilings(gpu.chip, gpu.precision, job.sequences.batch, program, sizes):
+        if tiling.in_registers:
+            yield tiling, register_kernel(program, sizes, has_tokens, tiling)
         else:
-            yield plan, stepping_kernel(program, sizes, has_tokens, gpu.precision, plan)
+            yield tiling, stepping_kernel(program, sizes, has_tokens, gpu.precision, tiling)
 
 
 @lru_cache(maxsize=1024)
-def _plans(
+def _tilings(
     chip: Chip, precision: str, batch: int, program: Program, sizes: tuple[int, ...]
-) -> list[Plan]:
-    matrices = weights_of(program, sizes)
+) -> list[Tiling]:
+    matrices = loop_matrices(program, sizes)
     has_sums = any(phase.sums for phase in phases_of(program))
-    return list(plans(chip, precision, batch, widest(program, sizes), matrices, has_sums))
+    return list(tilings(chip, precision, batch, widest(program, sizes), matrices, has_sums))
 
 
 class _Call:
@@ -80,8 +80,8 @@ class _Call:
         program, sequences = job.program, job.sequences
         self.order = gpu.longest_first(sequences)
         self.tokens = None if job.tokens is None else gpu.rows(job.tokens)
-        plan, kernel = next(_choices(gpu, job))
-        self.weights = {weights.matrix: weights for weights in weights_of(program, job.sizes)}
+        tiling, kernel = next(_choices(gpu, job))
+        self.weights = {weights.matrix: weights for weights in loop_matrices(program, job.sizes)}
         wanted = [argument for argument in kernel.arguments if argument.role in ("given", "table")]
         wanted += [Argument("weights", matrix) for matrix in self.weights]
         self.arrays = {argument: self._read(argument) for argument in wanted}
@@ -90,7 +90,8 @@ class _Call:
             if buffer in job.writes:
                 result = gpu.rows(job.writes[buffer])
             elif buffer.rows is Rows.TOTAL:
-                groups = tiles_in(sequences.batch, min(plan.rows, FEWEST_ROWS))  # under any plan
+                fewest = min(tiling.rows, FEWEST_ROWS)  # under any tiling that may be tried
+                groups = tiles_in(sequences.batch, fewest)
                 result = gpu.filled(0.0, groups, columns)
             else:
                 rows = sequences.batch if buffer.rows is Rows.STATE else sequences.positions
@@ -109,39 +110,41 @@ class _Call:
         return matmul(gpu, inputs, job.matrices[of])
 
     def run(self) -> None:
-        """Try the best plan first. Only the compiler knows how much shared memory a kernel needs,
-        and only the driver how many blocks can run at once: it may lend a part of the chip.
+        """Try each tiling, the best first.
+
+        Only the compiler knows how much shared memory a kernel needs, and only the driver how many
+        blocks can run at once, since it may grant just a part of the GPU.
         """
-        for plan, kernel in _choices(self.gpu, self.job):
-            groups = tiles_in(self.job.sequences.batch, plan.rows)
-            attempt = self.gpu.device, kernel.function, groups if kernel.meets else 0
+        for tiling, kernel in _choices(self.gpu, self.job):
+            groups = tiles_in(self.job.sequences.batch, tiling.rows)
+            attempt = self.gpu.device, kernel.function, groups if kernel.has_barriers else 0
             if attempt in _refused:
                 continue
             try:
-                return self._launch(plan, kernel, groups)
+                return self._launch(tiling, kernel, groups)
             except (OutOfResources, RuntimeError) as error:
                 if not (isinstance(error, OutOfResources) or "cooperative launch" in str(error)):
                     raise
                 _refused.add(attempt)
         raise InputError("This cell is too large for the GPU's kernels. Use the cpu.")
 
-    def _launch(self, plan: Plan, kernel: ScanKernel, groups: int) -> None:
+    def _launch(self, tiling: Tiling, kernel: ScanKernel, groups: int) -> None:
         gpu, sequences = self.gpu, self.job.sequences
         arrivals = None
-        if kernel.meets:
+        if kernel.has_barriers:
             arrivals = torch.zeros(groups * COUNTER_GAP, dtype=torch.int64, device=gpu.device)
-        tensors = {argument: self._tensor(argument, plan) for argument in kernel.arguments}
+        tensors = {argument: self._tensor(argument, tiling) for argument in kernel.arguments}
         arrays: list[Any] = [self.order, self.tokens, arrivals]
         arrays += [part for tensor in tensors.values() for part in (tensor, tensor.stride(0))]
         start = partial(
             launch, kernel.function, groups * kernel.tiles, sequences.batch, sequences.stride
         )
         options = {
-            "num_warps": plan.warps,
+            "num_warps": tiling.warps,
             "num_stages": 1,
-            "launch_cooperative_grid": kernel.meets,
+            "launch_cooperative_grid": kernel.has_barriers,
         }
-        if plan.whole:
+        if tiling.whole:
             return start(0, 0, *arrays, **options)
 
         weights = {m: self._stacked(m) for products in kernel.launches for m in products}
@@ -163,7 +166,7 @@ class _Call:
         shape = sequences.batch, sequences.stride, sequences.steps
         return gpu.graphs.run((kernel.function, *shape, *addresses), every_step)
 
-    def _tensor(self, argument: Argument, plan: Plan) -> Tensor:
+    def _tensor(self, argument: Argument, tiling: Tiling) -> Tensor:
         gpu, batch, (role, of) = self.gpu, self.job.sequences.batch, argument
         if role == "ring":
             # Triton loads several floats at once only from rows that are a multiple of 16 apart.
@@ -172,7 +175,7 @@ class _Call:
             return gpu.new(batch, self.weights[of[0]].depth)
         if role == "product":
             return gpu.new(batch, sum(self.weights[m].slots * self.weights[m].width for m in of))
-        if role == "weights" and not (plan.resident or plan.in_registers):
+        if role == "weights" and not (tiling.resident or tiling.in_registers):
             return self._rounded(self.arrays[argument])
         return self.arrays[argument]
 

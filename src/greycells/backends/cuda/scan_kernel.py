@@ -1,9 +1,9 @@
 """A program as a kernel that takes one step after another.
 
-A block owns a tile: a group of rows, and the same units of every value. Phases hand their values
-on through memory. A product or a sum reads the whole row, so before one the group's blocks meet.
-The phases from one such meeting to the next are a *stage*. If the blocks cannot all run at once,
-each stage is a launch of its own, and cuBLAS takes the products in between.
+A block owns a tile: a group of rows, and the same units of every value. Phases pass their values on
+through memory. A product or a sum reads the whole row, so the group's blocks wait at a barrier
+before it. The phases from one barrier to the next are a *stage*. If the blocks cannot all run at
+once, each stage is a launch of its own, and cuBLAS takes the products in between.
 
 States and temporaries lie in a ring of three steps. No block is ever more than a step ahead of
 another in its group, so none overwrites what a slower one is still reading.
@@ -15,7 +15,6 @@ from functools import cache
 from itertools import pairwise
 
 from greycells.backends.cuda.rounding import power_of_two, tiles_in
-from greycells.backends.cuda.scan_plan import Plan
 from greycells.backends.cuda.scan_products import Multiplier, OutsideMultiplier
 from greycells.backends.cuda.scan_source import (
     Columns,
@@ -23,10 +22,11 @@ from greycells.backends.cuda.scan_source import (
     ScanKernel,
     ScanSource,
     in_the_loop,
+    loop_matrices,
     phases_of,
-    weights_of,
     widest,
 )
+from greycells.backends.cuda.tiling import Tiling
 from greycells.graph.node import Node
 from greycells.graph.program import Buffer, Matrix, Program, Rows, Slot
 from greycells.graph.scheduling import Phase
@@ -42,9 +42,9 @@ def stepping_kernel(
     sizes: tuple[int, ...],
     has_tokens: bool,
     precision: str,
-    plan: Plan,
+    tiling: Tiling,
 ) -> ScanKernel:
-    return _Stepping(program, sizes, has_tokens, plan).write(precision)
+    return _Stepping(program, sizes, has_tokens, tiling).write(precision)
 
 
 def _reads_rows(phase: Phase) -> bool:
@@ -72,38 +72,39 @@ def _stages(phases: list[Phase]) -> list[list[Phase]]:
 
 class _Stepping(ScanSource):
     def __init__(
-        self, program: Program, sizes: tuple[int, ...], has_tokens: bool, plan: Plan
+        self, program: Program, sizes: tuple[int, ...], has_tokens: bool, tiling: Tiling
     ) -> None:
         super().__init__(program, sizes, has_tokens)
-        self.plan, self.stages = plan, _stages(phases_of(program))
-        self.tiles = tiles_in(widest(program, sizes), plan.units)
-        self.own = Columns("units", self.tiles * plan.units)
-        self.meets = plan.whole and self.tiles > 1 and any(map(_reads_rows, phases_of(program)))
+        self.tiling, self.stages = tiling, _stages(phases_of(program))
+        self.tiles = tiles_in(widest(program, sizes), tiling.units)
+        self.own = Columns("units", self.tiles * tiling.units)
+        reads_rows = any(map(_reads_rows, phases_of(program)))
+        self.has_barriers = tiling.whole and self.tiles > 1 and reads_rows
 
     def write(self, precision: str) -> ScanKernel:
-        plan = self.plan
+        tiling = self.tiling
         self.line(
             f"group = tl.program_id(0) // {self.tiles}",
-            f"units = tl.program_id(0) % {self.tiles} * {plan.units}"
-            f" + tl.arange(0, {plan.units})[None, :]",
-            f"lane = group.to(tl.int64) * {plan.rows} + tl.arange(0, {plan.rows})[:, None]",
+            f"units = tl.program_id(0) % {self.tiles} * {tiling.units}"
+            f" + tl.arange(0, {tiling.units})[None, :]",
+            f"lane = group.to(tl.int64) * {tiling.rows} + tl.arange(0, {tiling.rows})[:, None]",
             "sequence = tl.load(order + 3 * lane, lane < batch, 0)",
             "start = tl.load(order + 3 * lane + 1, lane < batch, 0)",
             "length = tl.load(order + 3 * lane + 2, lane < batch, 0).to(tl.int32)",
-            f"steps = tl.load(order + {3 * plan.rows} * group.to(tl.int64) + 2).to(tl.int32)",
+            f"steps = tl.load(order + {3 * tiling.rows} * group.to(tl.int64) + 2).to(tl.int32)",
         )
-        if self.meets:
+        if self.has_barriers:
             self.line(
                 f"counter = arrivals + {COUNTER_GAP} * group", "due = tl.full([], 0, tl.int64)"
             )
-        self.totals = self.start_totals(plan.rows, plan.units)
+        self.totals = self.start_totals(tiling.rows, tiling.units)
         self.multipliers: Mapping[Matrices, Multiplier | OutsideMultiplier]
         self.launches: list[list[Matrices]] = []
-        weights = {w.matrix: w for w in weights_of(self.program, self.sizes)}
+        weights = {w.matrix: w for w in loop_matrices(self.program, self.sizes)}
         found = (matrices for phase in phases_of(self.program) for matrices in _operands(phase))
         sets = {matrices: [weights[m] for m in matrices] for matrices in found}
-        if plan.whole:
-            self.multipliers = {m: Multiplier(self, plan, precision, w) for m, w in sets.items()}
+        if tiling.whole:
+            self.multipliers = {m: Multiplier(self, tiling, precision, w) for m, w in sets.items()}
             self._move_states("given")
             self._every_step()
             self.line("tl.debug_barrier()")
@@ -112,7 +113,7 @@ class _Stepping(ScanSource):
         else:
             self._one_stage({m: OutsideMultiplier(self, self.own, w) for m, w in sets.items()})
         kernel = self.finished("scan", self.tiles)
-        return kernel._replace(launches=tuple(self.launches), meets=self.meets)
+        return kernel._replace(launches=tuple(self.launches), has_barriers=self.has_barriers)
 
     def _one_stage(self, multipliers: dict[Matrices, OutsideMultiplier]) -> None:
         """A launch takes a stage, and lays out the operands of the next stage's products."""
@@ -128,7 +129,7 @@ class _Stepping(ScanSource):
                     continue
                 with self.block(f"if stage == {len(self.launches)}"):
                     for phase in stage:
-                        self._phase(phase, {}, meeting=False)
+                        self._phase(phase, {}, waits=False)
                         self.line("tl.debug_barrier()")
                     for matrices, operand in operands.items():
                         multipliers[matrices].lay_out(operand)
@@ -139,22 +140,22 @@ class _Stepping(ScanSource):
                 self.launches.append(list(operands))
 
     def _every_step(self) -> None:
-        """What the first phase reads of the inputs is fetched a step ahead, while blocks meet."""
+        """The first phase's inputs are prefetched a step ahead, while blocks wait at a barrier."""
         first, backward = self.stages[0][0], self.program.backward
-        early = self.plan.has_spare_registers and not first.sums
+        early = self.tiling.has_spare_registers and not first.sums
         self._go_to("steps - 1" if backward else "tl.full([], 0, tl.int32)")
         ahead = {
             n: self.let(self.leaf(n, self.own)) for n in first.nodes if early and self.streams(n)
         }
         now = "steps - 1 - turn" if backward else "turn"
-        meetings = [stage[0] for stage in self.stages if self.meets and _reads_rows(stage[0])]
-        fetches_ahead = meetings[0] if meetings else first
+        waiting = [stage[0] for stage in self.stages if self.has_barriers and _reads_rows(stage[0])]
+        fetches_ahead = waiting[0] if waiting else first
         # With more stages, Triton would load a step's operands before the last step stores them.
         with self.block("for turn in tl.range(0, steps, num_stages=1)"):
             self._go_to(now)
             fetched = {node: self.let(name) for node, name in ahead.items()}
             for phase in phases_of(self.program):
-                if phase in meetings:
+                if phase in waiting:
                     self.line("arrive(counter)", f"due += {self.tiles}")
                 else:
                     self.line("tl.debug_barrier()")
@@ -162,23 +163,23 @@ class _Stepping(ScanSource):
                     self._go_to("t - 1" if backward else "t + 1")
                     self.line(*(f"{name} = {self.leaf(n, self.own)}" for n, name in ahead.items()))
                     self._go_to(now)
-                self._phase(phase, fetched if phase is first else {}, phase in meetings)
+                self._phase(phase, fetched if phase is first else {}, phase in waiting)
 
     def _go_to(self, step: str) -> None:
         """Unsigned, so that the step before the first is not live either."""
         self.line(f"t = {step}", "live = t.to(tl.uint32) < length.to(tl.uint32)")
         self.find_positions("t")
 
-    def _phase(self, phase: Phase, fetched: dict[Node, str], meeting: bool) -> None:
+    def _phase(self, phase: Phase, fetched: dict[Node, str], waits: bool) -> None:
         known = dict(fetched)
 
         def fetch() -> None:
             leaves = (node for node in phase.nodes if node.op in ("load", "units", "slot"))
             self.evaluate(leaves, known, lambda node: self.leaf(node, self.own))
 
-        if self.plan.has_spare_registers and not phase.sums:
+        if self.tiling.has_spare_registers and not phase.sums:
             fetch()  # the block's own units, which need no wait
-        if meeting:
+        if waits:
             self.line("wait_for(counter, due)")
         if phase.sums:
             return self._sums(phase)
@@ -203,8 +204,8 @@ class _Stepping(ScanSource):
 
     def _sums(self, phase: Phase) -> None:
         """Each block of the group takes the whole sum, and they all store the same number."""
-        width, rows = self.sizes[phase.width], self.plan.rows
-        across = min(power_of_two(width), 128 * self.plan.warps // rows * 2)
+        width, rows = self.sizes[phase.width], self.tiling.rows
+        across = min(power_of_two(width), 128 * self.tiling.warps // rows * 2)
         sums = {
             node: self.let(f"tl.full([{rows}, {across}], 0.0, tl.float32)")
             for _, node in phase.stores

@@ -1,7 +1,7 @@
 """The products inside a scan's time loop: on tensor cores, or by cuBLAS between launches.
 
-A product is taken a piece of its depth at a time. Where the plan splits it, the tiles get a leading
-axis with a part of the piece for each warp, and the warps' sums are added at the end.
+A product is taken a piece of its depth at a time. Where the tiling splits it, the tiles get a
+leading axis with a part of the piece for each warp, and the warps' sums are added at the end.
 """
 
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from itertools import accumulate
 
 import triton
 
-from greycells.backends.cuda.scan_plan import Plan, Weights, piece_of
 from greycells.backends.cuda.scan_source import Columns, ScanSource
+from greycells.backends.cuda.tiling import LoopMatrix, Tiling, piece_of
 from greycells.graph.program import Slot
 
 _OPERANDS_AT_ONCE = 64  # floats for each thread: the loads overlap, and still fit in registers
@@ -20,24 +20,33 @@ class Multiplier:
     """Writes the products of one operand with its matrices. Make it before the time loop."""
 
     def __init__(
-        self, source: ScanSource, plan: Plan, precision: str, matrices: Sequence[Weights]
+        self, source: ScanSource, tiling: Tiling, precision: str, matrices: Sequence[LoopMatrix]
     ) -> None:
-        self.source, self.plan, self.precision, self.matrices = source, plan, precision, matrices
+        self.source, self.tiling, self.precision, self.matrices = (
+            source,
+            tiling,
+            precision,
+            matrices,
+        )
         self.depth = matrices[0].depth
-        self.piece = piece_of(self.depth, plan.longest_piece)
-        self.parts = min(plan.warps, self.piece // 16) if plan.split else 1
+        self.piece = piece_of(self.depth, tiling.longest_piece)
+        self.parts = min(tiling.warps, self.piece // 16) if tiling.split else 1
         self.starts = range(0, self.depth, self.piece)
-        self.held = {k: self._weights(str(k)) for k in self.starts} if plan.resident else {}
+        self.held = {k: self._weights(str(k)) for k in self.starts} if tiling.resident else {}
 
     def multiply(self, operand: Slot) -> list[str]:
         """The operand's rows times the matrices: a tile for each slot of each."""
-        source, plan = self.source, self.plan
+        source, tiling = self.source, self.tiling
         rows = source.let(source.start_of(operand))
-        shape = [self.parts, plan.rows, plan.units] if self.parts > 1 else [plan.rows, plan.units]
+        shape = (
+            [self.parts, tiling.rows, tiling.units]
+            if self.parts > 1
+            else [tiling.rows, tiling.units]
+        )
         slots = sum(weights.slots for weights in self.matrices)
         sums = [source.let(f"tl.full({shape}, 0.0, tl.float32)") for _ in range(slots)]
         if self.held:
-            together = max(1, _OPERANDS_AT_ONCE * 32 * plan.warps // (plan.rows * self.piece))
+            together = max(1, _OPERANDS_AT_ONCE * 32 * tiling.warps // (tiling.rows * self.piece))
             for first in range(0, len(self.starts), together):
                 starts = self.starts[first : first + together]
                 operands = [self._operand(rows, str(k)) for k in starts]
@@ -54,7 +63,7 @@ class Multiplier:
         Left alone, Triton would move all the cell's other values to the product's threads instead,
         each through shared memory. It carries no layout across a flat gather, so that stops it.
         """
-        source, tile = self.source, [self.plan.rows, self.plan.units]
+        source, tile = self.source, [self.tiling.rows, self.tiling.units]
         size, halvings = tile[0] * tile[1], self.parts.bit_length() - 1
         index = source.let(f"tl.arange(0, {size * self.parts})")
         places = f"{index} // {self.parts} + {index} % {self.parts} * {size}"
@@ -83,7 +92,7 @@ class Multiplier:
             columns = (f"({slot * width} + {units}).to(tl.int64)" for slot in range(slots))
             starts = (self.source.row_of("weights", matrix, column) for column in columns)
             loads += [f"tl.load({start} + {depth}, {mask}, 0.0)" for start in starts]
-        return [self._factor(load, is_rounded=not self.plan.resident) for load in loads]
+        return [self._factor(load, is_rounded=not self.tiling.resident) for load in loads]
 
     @property
     def _lead(self) -> str:
@@ -110,11 +119,12 @@ class Multiplier:
 
 
 class OutsideMultiplier:
-    """Writes a kernel's part in a product that cuBLAS takes: it lays the operand out in one
-    launch, with a row for each lane, and reads the result in the next.
+    """Writes a kernel's part in a product that cuBLAS takes.
+
+    One launch lays the operand out, with a row for each lane, and the next reads the result.
     """
 
-    def __init__(self, source: ScanSource, own: Columns, matrices: Sequence[Weights]) -> None:
+    def __init__(self, source: ScanSource, own: Columns, matrices: Sequence[LoopMatrix]) -> None:
         self.source, self.own, self.matrices = source, own, matrices
         self.key = tuple(weights.matrix for weights in matrices)
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, NamedTuple
 
-from greycells.backends.cuda.scan_plan import Weights
 from greycells.backends.cuda.source import Source, constant
+from greycells.backends.cuda.tiling import LoopMatrix
 from greycells.graph.linearity import is_input
 from greycells.graph.node import Node
 from greycells.graph.program import Buffer, Matrix, Program, Rows, Slot
@@ -37,7 +37,7 @@ class ScanKernel(NamedTuple):
     arguments: list[Argument]
     tiles: int  # across the widest value
     launches: tuple[list[Matrices], ...] = ()  # of one step, each with the products that follow it
-    meets: bool = False  # whether blocks wait for each other, and so must all run at once
+    has_barriers: bool = False  # whether blocks wait for each other, and so must all run at once
 
 
 class Columns(NamedTuple):
@@ -194,7 +194,7 @@ class SequenceSource(ScanSource):
 
 
 @cache
-def weights_of(program: Program, sizes: tuple[int, ...]) -> tuple[Weights, ...]:
+def loop_matrices(program: Program, sizes: tuple[int, ...]) -> tuple[LoopMatrix, ...]:
     found = {}
     for product in (product for phase in phases_of(program) for product in phase.products):
         slots, width = product.detail.slots, sizes[product.detail.width]
@@ -202,7 +202,7 @@ def weights_of(program: Program, sizes: tuple[int, ...]) -> tuple[Weights, ...]:
             buffer = operand.detail.buffer
             factors = buffer.slots if matrix.transposed else 1
             depth = factors * buffer.columns(sizes) // buffer.slots
-            found[matrix] = Weights(matrix, depth, slots, width, factors)
+            found[matrix] = LoopMatrix(matrix, depth, slots, width, factors)
     return tuple(found.values())
 
 
