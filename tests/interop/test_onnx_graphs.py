@@ -140,6 +140,19 @@ class DualPath(nn.Module):
         return (y.transpose(1, 2).flatten(2),)
 
 
+class Spectrogram(nn.Module):
+    """Frequency comes before time, and both are padded, as in DeepSpeech 2."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(1, 2, (3, 5), stride=(1, 2), padding=(1, 2))
+        self.back, self.rnn = nn.ConvTranspose2d(2, 1, (2, 3), padding=(1, 1)), nn.GRU(2, 4)
+
+    def forward(self, x):
+        y = self.back(self.conv(x.transpose(1, 2)[:, None]).relu())
+        return (self.rnn(y.flatten(1, 2).permute(2, 0, 1))[0].transpose(0, 1),)
+
+
 def headed(head, rnn=None):
     return lambda: Net(rnn or gru(), head)
 
@@ -156,6 +169,7 @@ BRANCHED = {
     "valid": lambda: Convolved(nn.Conv1d(3, 3, 5, 2), nn.BatchNorm1d(3), nn.MaxPool1d(2)),
     "causal": lambda: Convolved(nn.Conv1d(3, 3, 3, padding=4, dilation=2), nn.ReLU(), Chomp()),
     "dual path": DualPath,
+    "spectrogram": Spectrogram,
 }
 
 
@@ -302,6 +316,12 @@ def test_a_huge_declared_tensor_is_refused(plain, tmp_path):
 def test_a_huge_declared_input_is_refused(plain, tmp_path):
     plain.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 2**40
     refused(plain, tmp_path / "net.onnx", "past the limit")
+
+
+def test_a_large_fixed_example_is_refused_with_the_fix(plain, tmp_path):
+    for axis in plain.graph.input[0].type.tensor_type.shape.dim[:2]:
+        axis.dim_value = 3_000
+    refused(plain, tmp_path / "net.onnx", "limit.*export it with free axes")
 
 
 def test_a_huge_computed_tensor_is_refused(plain, tmp_path):

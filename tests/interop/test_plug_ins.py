@@ -152,6 +152,24 @@ def test_a_skip_connection_that_the_format_has_is_used(shared_data, exported):
     assert exported(pedal, ".nam")["config"]["hidden_size"] == 41
 
 
+def test_an_array_may_have_62_layers_and_no_more(imported):
+    first = FIRST | {"channels": 1, "dilations": [1], "head_size": 1}
+    deep = LATER | {"channels": 1, "bottleneck": 1, "dilations": [1] * 62, "kernel_sizes": [1] * 62}
+    deep |= {"activation": ["Tanh"] * 62, "gating_mode": "none", "secondary_activation": None}
+    document = wavenet(first, deep)
+    assert imported(document, ".nam").output_size == 1
+    deep["dilations"] = [1] * 63
+    with pytest.raises(InputError, match="layers in an array must be a whole number from 1 to 62"):
+        imported(document, ".nam")
+
+
+@pytest.mark.parametrize("given, rate", [(44100.0, 44100), ("48000", 48000), (-1, None)])
+def test_the_sample_rate_may_be_text_or_unknown(given, rate, imported):
+    layer = {"type": "dense", "shape": [None, None, 1], "weights": [[[0.5]], [0.0]]}
+    document = {"in_shape": [None, None, 1], "layers": [layer], "metadata": {"samplerate": given}}
+    assert imported(document, ".json").sample_rate == rate
+
+
 def test_an_lstm_starts_from_its_learned_state(imported, exported, runtime, agree, tmp_path):
     document = {"version": "0.5.2", "architecture": "LSTM", "sample_rate": 44100}
     document["config"] = {"input_size": 1, "hidden_size": 2, "num_layers": 2}

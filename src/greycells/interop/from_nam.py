@@ -14,7 +14,7 @@ from greycells.exports.blocks import Blocks, Weights, unstacked
 from greycells.exports.plug_ins import wavenet
 from greycells.exports.plug_ins.wavenet import Layer, LayerArray
 from greycells.exports.variants import KERAS_ORDERS, Variant
-from greycells.graph.cell import MAX_SIZE
+from greycells.graph.cell import MAX_ARGUMENTS, MAX_SIZE
 from greycells.graph.node import Node
 from greycells.interop.layers import Imported, Layers, build
 from greycells.interop.refusals import refuse_all
@@ -22,6 +22,8 @@ from greycells.interop.symbolic.symbol import apply
 from greycells.layers.stack import MAX_LAYERS
 from greycells.networks import operations as ops
 from greycells.networks.activations import Activation
+
+MAX_ARRAY_LAYERS = MAX_ARGUMENTS - 2  # one expression sums them, the last head and the silence
 
 # Settings of later releases, at the values that change nothing.
 _NEUTRAL: dict[str, Any] = {"condition_size": 1, "groups_input": 1, "groups_input_mixin": 1}
@@ -90,7 +92,7 @@ def _wavenet(config: dict[str, Any], flat: Array) -> Imported:
 
 def _layer_array(config: dict[str, Any], refused: list[str]) -> LayerArray:
     dilations = config.pop("dilations")
-    whole_number("The number of dilations", len(dilations), most=MAX_LAYERS)
+    whole_number("The number of layers in an array", len(dilations), most=MAX_ARRAY_LAYERS)
 
     def each(name: str, default: Any) -> list[Any]:
         """A setting may be given once, or for each layer."""

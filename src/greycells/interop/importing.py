@@ -120,6 +120,8 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot import {path}. {_printable(error)}") from error
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except MemoryError as error:
+        raise InputError(f"Cannot import {path}. There is not enough memory for it.") from error
     except Exception as error:
         raise InputError(
             f"Cannot import {path}. It is damaged, or is not the {path.suffix} file that its name "

@@ -18,9 +18,13 @@ MAX_ITEMS = 20_000  # tensors, graph nodes, or members of an archive
 GROWTH, ALLOWANCE = 64, 2**24
 
 
+class LimitError(InputError):
+    """A file is larger than an importer reads."""
+
+
 def check_count(what: str, count: int, most: int = MAX_ITEMS) -> None:
     if count > most:
-        raise InputError(f"It has {count:,} {what}, and the limit is {most:,}.")
+        raise LimitError(f"It has {count:,} {what}, and the limit is {most:,}.")
 
 
 class Budget:
@@ -34,7 +38,7 @@ class Budget:
         sizes = tuple(map(int, islice(shape, MOST_AXES + 1)))
         cost = math.prod(max(size, 1) for size in sizes)
         if cost > self.left or min(sizes, default=0) < 0 or len(sizes) > MOST_AXES:
-            raise InputError(
+            raise LimitError(
                 f"{name} has the shape {sizes}, which is past the limit of {self.most:,} numbers "
                 "in all for a file of this size."
             )

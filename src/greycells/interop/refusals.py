@@ -21,6 +21,11 @@ def without_line(error: BaseException) -> BaseException:
     return (isinstance(error, CellError) and error.is_located and error.__cause__) or error
 
 
+def is_caused_by(error: BaseException | None, kind: type[Exception]) -> bool:
+    """Whether the error is of this kind, or was before `at` named its place."""
+    return error is not None and (isinstance(error, kind) or is_caused_by(error.__cause__, kind))
+
+
 def refuse_all(unsupported: Sequence[str], fix: str = "") -> None:
     """One error for all of a file's unsupported layers and settings, if it has any."""
     if unsupported:

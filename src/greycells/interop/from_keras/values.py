@@ -44,7 +44,7 @@ class Value:
 
     def require_last_axis(self, axis: Any) -> None:
         if (axis if isinstance(axis, list) else [axis]) not in ([-1], [1 + self.has_time]):
-            raise InputError(f"axis={axis!r:.40} is not supported: only the last one can.")
+            raise InputError(f"axis={axis!r:.40} is not supported: only the last one is.")
 
 
 Apply = Callable[..., Value | list[Value]]  # from `Layers` and a layer's inputs to its outputs

@@ -12,6 +12,7 @@ from greycells.interop.from_onnx.lengths import DEPENDS_ON_SIZE, LengthCheck
 from greycells.interop.from_onnx.recurrent import OPERATORS
 from greycells.interop.from_onnx.signature import Signature
 from greycells.interop.limits import Budget
+from greycells.interop.refusals import is_caused_by
 from greycells.interop.symbolic.assembly import Assembled, sequence_model
 from greycells.interop.symbolic.sources import TIME
 from greycells.interop.symbolic.symbol import Symbol, Value
@@ -58,19 +59,14 @@ def as_sequences(signature: Signature) -> Assembled | Failure | None:
             try:
                 return _tried(signature, samples, layout, factor, trials)
             except InputError as error:
-                if _is_too_short(error) and is_free and factor < _LENGTH_FACTORS[-1]:
+                is_too_short = is_caused_by(error, TooFewStepsError)
+                if is_too_short and is_free and factor < _LENGTH_FACTORS[-1]:
                     continue
                 first = trials[0]
                 is_over_free_time = first.is_over_time and is_free
                 failures.append(Failure(error, first.interpreter.progress, is_over_free_time))
                 break
     return max(failures, key=lambda f: (f.is_over_free_time, f.progress), default=None)
-
-
-def _is_too_short(error: BaseException | None) -> bool:
-    return error is not None and (
-        isinstance(error, TooFewStepsError) or _is_too_short(error.__cause__)
-    )
 
 
 def _tried(
@@ -89,9 +85,8 @@ def _tried(
     if not (trials[0].interpreter.finals or (ops.Taps in kinds and not is_fixed)):
         raise InputError(_NO_TIME)
     has_caches = len(samples) > 1 and len(found[0].graph.outputs) > 1
-    is_framed = (
-        signature.state_inputs and not found[0].is_chain and (steps == 1 or ops.Taps in kinds)
-    )
+    has_states = signature.state_inputs and not found[0].is_chain
+    is_framed = has_states and (steps == 1 or ops.Taps in kinds)
     if is_fixed and (has_caches or is_framed):
         raise InputError("It is a graph for one frame.")
     return found[0]
@@ -160,10 +155,11 @@ class _Trial:
         return x.reshape(x.shape[: len(layout)])
 
     def _input_size(self) -> int:
-        """Where the graph leaves it free, it is what the first recurrent node reads."""
+        """Where the graph leaves it free, it is what a first recurrent node reads."""
         file = self.signature.file
-        names = (node.input[1] for node in file.nodes if node.op_type in OPERATORS)
-        if (weight := Constants(file).find(next(names, ""))) is None:
+        first = next((node for node in file.nodes if node.op_type in {*OPERATORS, *_WINDOWS}), None)
+        name = first.input[1] if first and first.op_type in OPERATORS else ""
+        if (weight := Constants(file).find(name)) is None:
             raise InputError("It does not say how many features its input has.")
         return int(weight.shape[-1])
 

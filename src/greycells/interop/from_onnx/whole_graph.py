@@ -6,6 +6,8 @@ from greycells.interop.from_onnx.frames import as_frame, missing_options
 from greycells.interop.from_onnx.interpreter import unknown_operators
 from greycells.interop.from_onnx.sequences import as_sequences
 from greycells.interop.from_onnx.signature import GraphOptions, Signature
+from greycells.interop.limits import LimitError
+from greycells.interop.refusals import is_caused_by
 from greycells.interop.symbolic.assembly import Assembled
 
 
@@ -24,6 +26,8 @@ def whole_graph(file: OnnxFile, options: GraphOptions) -> Assembled:
             reasons.append(str(error))
     elif found and found.progress:
         reasons.append(f"Nor is it a model of sequences. {found.error}")
+    if found and is_caused_by(found.error, LimitError):
+        reasons.append("If its batch or its length is fixed and large, export it with free axes.")
     if unknown := unknown_operators(file):
         reasons.append(f"These operators cannot be imported: {', '.join(unknown)}.")
     raise InputError(" ".join(reasons))

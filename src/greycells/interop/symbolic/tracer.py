@@ -22,6 +22,7 @@ from greycells.interop.symbolic.symbol import LARGEST, Symbol, Value
 from greycells.networks import operations as ops
 
 MAX_SOURCES = 50_000
+MAX_LOCATED = 2**25  # ids at once, each of which takes some 50 bytes meanwhile
 ID = np.int32
 ZERO, PAST_END = 0, 1  # two ids: of zero, and of whatever is computed past a sequence's end
 _STEPS_DIFFER = "It does not treat every step of every sequence alike, as a network does."
@@ -110,6 +111,7 @@ class Tracer:
         return f"{stem}.{role}_{number}" if number else f"{stem}.{role}"
 
     def located(self, ids: Array) -> Located:
+        check_count("numbers in one operation's inputs", ids.size, MAX_LOCATED)
         self._lookups.check("An index map", ids.shape)
         self._lookups.spend("An index map", [ids.size // 16])
         firsts = self._table[0, : len(self.sources)]

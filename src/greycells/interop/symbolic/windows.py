@@ -69,8 +69,8 @@ def conv_transpose(
     budget: Budget, x: Value, weight: Value, bias: Value, windows: Sequence[Window], groups: int = 1
 ) -> Value:
     """`weight` is (channels, outputs / groups, *kernel). The padding is cut off the result."""
-    for axis, window in enumerate(windows, 2):
-        window.count(size := x.shape[axis])
+    for axis in (order := _time_first(x, windows)):
+        (window := windows[axis - 2]).count(size := x.shape[axis])
         if is_time(x, axis):
             if window.stride > 1:
                 raise InputError("It makes more steps of time than it reads.")
@@ -84,7 +84,8 @@ def conv_transpose(
         )
         x = _taken(x, axis, np.where(spread % window.stride, -1, spread // window.stride), 0)
     weight = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
-    return _convolved(budget, x, weight.reshape(-1, *weight.shape[2:]), bias, groups)
+    weight = weight.reshape(-1, *weight.shape[2:])
+    return _convolved(budget, _kernel_in_order(x, order), weight, bias, groups)
 
 
 def pool(budget: Budget, x: Value, kind: str, windows: Sequence[Window]) -> Value:
@@ -97,8 +98,8 @@ def taps(budget: Budget, x: Value, windows: Sequence[Window], fill: float = 0) -
     """(batch, channels, *windows, *kernel)"""
     if x.ndim != 2 + len(windows):
         raise InputError(f"It has windows on {len(windows)} axes, but its input is {x.shape}.")
-    for axis, window in enumerate(windows, 2):
-        count = window.count(x.shape[axis])
+    for axis in (order := _time_first(x, windows)):
+        count = (window := windows[axis - 2]).count(x.shape[axis])
         budget.spend("Its windows", (x.size // x.shape[axis], max(count, 0), window.kernel))
         if is_time(x, axis):
             if fill and (window.before or window.after):
@@ -108,7 +109,18 @@ def taps(budget: Budget, x: Value, windows: Sequence[Window], fill: float = 0) -
             raise InputError(f"Its kernel does not fit into the {x.shape[axis]} that it is given.")
         else:
             x = _taken(x, axis, window.places(x.shape[axis]), fill)
-    return x
+    return _kernel_in_order(x, order)
+
+
+def _time_first(x: Value, windows: Sequence[Window]) -> list[int]:
+    """The windows' axes. Another axis's padding belongs to no sequence, so it must come later."""
+    return sorted(range(2, 2 + len(windows)), key=lambda axis: not is_time(x, axis))
+
+
+def _kernel_in_order(x: Value, order: Sequence[int]) -> Value:
+    """The kernel's axes were appended in this `order`."""
+    first = x.ndim - len(order)
+    return x.transpose(*range(first), *(first + np.argsort(order)))
 
 
 def _taken(x: Value, axis: int, places: np.ndarray, fill: float) -> Value:
