@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 from greycells import Tagger
 from greycells.backends.sequences import Sequences
 from greycells.cli import app
-from greycells.tasks.tag.spans import Scheme, Span
+from greycells.tasks.tag.spans import Scheme
 
 # One sentence in each scheme: a span of three words, one of a word next to it, and another type.
-SPANS = [Span(0, 0, 2, "-a"), Span(0, 3, 3, "-a"), Span(0, 5, 6, "-b")]
+SPANS = [(0, 0, 2, "-a"), (0, 3, 3, "-a"), (0, 5, 6, "-b")]
 WRITTEN = {
     "IOB2": "B-a I-a I-a B-a O B-b I-b",
     "IOE2": "I-a I-a E-a E-a O I-b E-b",

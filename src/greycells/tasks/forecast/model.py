@@ -228,7 +228,7 @@ class Forecaster(Supervised[_Data, Schema, None]):
             moment = pd.NaT if pd.api.types.is_number(after) else pd.Timestamp(after)
         except (TypeError, ValueError):
             moment = pd.NaT
-        if moment is pd.NaT:
+        if not isinstance(moment, pd.Timestamp):
             raise InputError(f"after must be a date, such as '2020-03-15', not {after!r}.")
         return step_at(calendar, moment)
 

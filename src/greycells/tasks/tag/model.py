@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain, repeat
+from operator import eq
 from typing import Any, ClassVar, Self, Unpack, cast
 
 import numpy as np
@@ -144,8 +145,7 @@ class Tagger(WithEmbeddings[Data, TagSchema, TagLayout]):
         given, scheme = self.predict(sentences), self._scheme_for(wanted)
         wanted = scheme.rewritten(wanted) if scheme else wanted
         note_unseen("tag", sorted(set(chain(*wanted)) - set(self.tags_)))
-        hits = [a == b for a, b in zip(chain(*wanted), chain(*given), strict=True)]
-        scores = {"accuracy": float(np.mean(hits))}
+        scores = {"accuracy": sum(map(eq, chain(*wanted), chain(*given))) / sum(map(len, wanted))}
         return scores | {"span_f1": scheme.f1(wanted, given)} if scheme else scores
 
     def score(self, sentences: Any, tags: Any) -> float:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,13 +28,7 @@ _PREFIXED = re.compile(r"[BIMELSUW](?:[-_].*)?", re.IGNORECASE | re.ASCII | re.D
 _SUFFIXED = re.compile(r".*[-_][BIMELSUW]", re.IGNORECASE | re.ASCII | re.DOTALL)
 
 Sentences = Sequence[Sequence[str]]
-
-
-class Span(NamedTuple):
-    sentence: int
-    first: int
-    last: int
-    type: str  # with its hyphen, as in "-person"
+Span = tuple[int, int, int, str]  # its sentence, its first and last word, and a type such as "-org"
 
 
 class Scheme(Struct, frozen=True):
@@ -88,11 +81,11 @@ class Scheme(Struct, frozen=True):
                     continues, stays_open, type = role
                     if not (is_open and continues and place == last + 1 and type == open_type):
                         if first >= 0:
-                            yield Span(number, first, last, open_type)
+                            yield number, first, last, open_type
                         first = place
                     last, open_type, is_open = place, type, stays_open
             if first >= 0:
-                yield Span(number, first, last, open_type)
+                yield number, first, last, open_type
 
     def rewritten(self, sentences: Sentences) -> list[list[str]]:
         """The same spans, as valid tags of this scheme."""

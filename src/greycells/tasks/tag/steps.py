@@ -1,11 +1,13 @@
-"""Tags for the steps of numeric sequences, some of which may be unlabelled."""
+"""Tags for the steps of numeric sequences, some of which may be unlabelled.
+
+pandas is imported where it is used, since a tagger of words has no need of it.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from greycells.backends.protocol import Array, Indices
 from greycells.errors import InputError
@@ -25,9 +27,9 @@ def as_sequences(sequences: Any, name: str = "X") -> Items:
 
 def are_numeric(sequences: Any) -> bool:
     """Whether a tagger's inputs hold numbers, by the first step that they have."""
-    if not isinstance(sequences, Sequence | np.ndarray | pd.Series):
+    if not _is_indexed(sequences):
         return False
-    listed = (item for item in sequences if isinstance(item, Sequence | np.ndarray | pd.DataFrame))
+    listed = filter(_is_indexed, sequences)
     first = next(filter(len, listed), None)
     if first is None or isinstance(first, str):
         return False
@@ -35,8 +37,15 @@ def are_numeric(sequences: Any) -> bool:
     return all(isinstance(value, int | float | np.number) for value in step)
 
 
+def _is_indexed(value: Any) -> bool:
+    """A list, an array or pandas' kind of either; looking into an iterator would use it up."""
+    return isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
+
+
 def tagged_steps(sequences: Any, tags: Any) -> tuple[Items, list[Array]]:
     """The sequences, and for each an array of objects in which None is an unlabelled step."""
+    import pandas as pd
+
     items = as_sequences(sequences)
     rows = [np.array(own, object) for own in (tags if isinstance(tags, Iterable) else [tags])]
     same_length(items, rows, "sequences and tags")
@@ -53,6 +62,8 @@ def tagged_steps(sequences: Any, tags: Any) -> tuple[Items, list[Array]]:
 
 def tag_names(tags: Sequence[Array]) -> list[Any]:
     """The distinct tags, in order. 1.0 is 1, since pandas makes floats of a column with blanks."""
+    import pandas as pd
+
     found = [np.asarray(tag).item() for tag in pd.unique(np.concatenate(tags)) if tag is not None]
     names = [int(tag) if isinstance(tag, float) and tag.is_integer() else tag for tag in found]
     if len(kinds := set(map(type, names))) > 1 or kinds - {str, int, bool}:
@@ -69,6 +80,8 @@ def tag_names(tags: Sequence[Array]) -> list[Any]:
 
 def _ids(tags: Sequence[Array], names: Sequence[Any]) -> tuple[Indices, list[Any]]:
     """Each step's place among the names; and the tags that are not there, which follow them."""
+    import pandas as pd
+
     codes, found = pd.factorize(np.concatenate(tags))
     if not len(found):
         raise InputError("No step has a tag. Label some.")
