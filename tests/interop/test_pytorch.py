@@ -180,6 +180,8 @@ def test_a_module_of_one_fixed_length_takes_it_as_one_step(agree):
         (lambda m, x: m.rnn(x)[0] * int(x.shape[1]), "does not give its outputs"),
         (lambda m, x: m.rnn(x)[0] * (2 if x.sum() > 0 else 3), "does not give its outputs"),
         (lambda m, x: m.rnn(x)[0].sort(1)[0], "Cannot import Whole"),
+        (lambda m, x: m.rnn(x - x[:, -1:])[0], r"Whole\. In the GRU node(?!.*shape=)"),
+        (lambda m, x: x.cumsum(1), r"Whole\. It has no RNN"),
         (lambda m, x: m.rnn(x[..., :1]), "cannot run the example"),
     ],
 )

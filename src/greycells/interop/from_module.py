@@ -14,7 +14,6 @@ import torch
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.interop.from_onnx.file import OnnxFile
-from greycells.interop.from_onnx.signature import GraphOptions
 from greycells.interop.from_onnx.whole_graph import whole_graph
 from greycells.models.network import Network
 
@@ -109,7 +108,7 @@ def _imported(
                 f"({error!s:.300}). Import its state dict."
             ) from error
         try:
-            return whole_graph(OnnxFile(path), GraphOptions()).network(**options)
+            return whole_graph(OnnxFile(path), options=None).network(**options)
         except InputError as error:
             raise InputError(f"Cannot import {type(module).__name__}. {error}") from error
 

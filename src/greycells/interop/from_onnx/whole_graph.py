@@ -10,20 +10,28 @@ from greycells.interop.limits import LimitError
 from greycells.interop.refusals import is_caused_by
 from greycells.interop.symbolic.assembly import Assembled
 
+_NO_LAYERS = (
+    "It has no RNN, GRU, LSTM or convolution that runs over time. If it loops over a Cell module, "
+    "import its state dict."
+)
 
-def whole_graph(file: OnnxFile, options: GraphOptions) -> Assembled:
-    """A refusal lists all that is known to be missing."""
-    signature = Signature(file, options)
+
+def whole_graph(file: OnnxFile, options: GraphOptions | None) -> Assembled:
+    """A refusal lists all that is wrong. It suggests no options to a caller that has none."""
+    signature = Signature(file, options or GraphOptions())
     if isinstance(found := as_sequences(signature), Assembled):
         return found
-    reasons = missing_options(signature)
+    missing = missing_options(signature)
+    reasons = list(missing) if options else []
     if found and found.is_over_free_time:
         reasons.insert(0, str(found.error))
-    elif not reasons:
+    elif not missing:
         try:
             return as_frame(signature)
         except InputError as error:
             reasons.append(str(error))
+    elif not options:
+        reasons.append(str(found.error) if found else _NO_LAYERS)
     elif found and found.progress:
         reasons.append(f"Nor is it a model of sequences. {found.error}")
     if found and is_caused_by(found.error, LimitError):

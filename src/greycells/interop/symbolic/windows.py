@@ -103,7 +103,7 @@ def taps(budget: Budget, x: Value, windows: Sequence[Window], fill: float = 0) -
         budget.spend("Its windows", (x.size // x.shape[axis], max(count, 0), window.kernel))
         if is_time(x, axis):
             if fill and (window.before or window.after):
-                raise InputError("It pads time with something other than zeros.")
+                raise InputError("Max pooling over time cannot have padding. Export it without.")
             x = _over_time(x, axis, window)
         elif count < 1:
             raise InputError(f"Its kernel does not fit into the {x.shape[axis]} that it is given.")
