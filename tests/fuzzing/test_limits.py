@@ -124,8 +124,10 @@ CASES = {
         lambda: Transcriber(hidden_size=4).fit(silence(100), ["abcde" * 300] * 2),
         "4,194,304",
     ),
+    "a recording": (lambda: Classifier().fit(silence(3601, rate=100), [0, 1]), "60 minutes"),
     "a sample rate": (lambda: Classifier().fit(silence(9, rate=50), [0, 1]), "too few"),
     "an imported graph": (lambda: import_model(onnx_chain(20_001)), "20,000"),
+    "weights in C": (lambda: Network(dense, 4096, 4097).export("a.h"), "16,777,216"),
     "a plug-in's layer": (lambda: Network(dense, 1, 2049).export("a.json"), "2,048"),
     "long sequences before a pool": (
         lambda: Network(lambda p, x: pool(p.recurrent("a", x), "last"), 1, 64).fit(
