@@ -11,7 +11,7 @@ import numpy as np
 
 from greycells.backends import make_backend
 from greycells.backends.cpu.code import Kernel
-from greycells.backends.cpu.tiles import multiply_add
+from greycells.backends.cpu.formats import INT8, Format, multiply_add
 from greycells.backends.cpu.values import Array, Int, Lanes
 from greycells.backends.sequences import Sequences
 from greycells.cells import find_cell
@@ -53,20 +53,22 @@ def chip_limit(precision="float32", threads=THREADS, clock=time.perf_counter):
     """FLOP/s of multiply-adds that never leave the registers, on all the threads at once."""
     cpu, turns, sums = make_backend(precision, threads), 2_000_000, 12
     data = np.zeros((cpu.threads, 16 * sums), np.float32)
-    kernel = cpu.function(_multiply_adds, sums=sums, bfloat16=cpu.bfloat16)
+    kernel = cpu.function(_multiply_adds, sums=sums, format=cpu.format)
     work = {"limit": lambda: cpu.launch(kernel, cpu.threads, data, turns)}
     best = seconds(work, 1.0, 5, clock)["limit"]
-    return cpu.threads * turns * sums * cpu.lanes * (4 if cpu.bfloat16 else 2) / best
+    return cpu.threads * turns * sums * cpu.lanes * 2 * cpu.format.per_word / best
 
 
-def _multiply_adds(code: Kernel, data: Array, turns: Int, *, sums: int, bfloat16: bool):
+def _multiply_adds(code: Kernel, data: Array, turns: Int, *, sums: int, format: Format):
     places = [Lanes(16 * i, code.target.lanes) for i in range(sums)]
     row = data[code.part]
-    totals = [code.variable(row[place]) for place in places]
+    totals = [
+        code.variable(row[place].bits() if format is INT8 else row[place]) for place in places
+    ]
     factor = row[places[0]]
     for _ in code.range(0, turns):
         for total in totals:
-            total.value = multiply_add(code, total.value, factor, factor, bfloat16)
+            total.value = multiply_add(code, format, total.value, factor, factor)
     for place, total in zip(places, totals, strict=True):
         row[place] = total.value
 

@@ -244,7 +244,7 @@ def test_a_stray_read_is_caught():
     assert status_of(stray) == -signal.SIGSEGV
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
 def test_operations(cpu, precision):
     assert status_of(operations, precision) == 0
 
@@ -254,6 +254,7 @@ def test_operations(cpu, precision):
     [
         ("host", "lstm_norm", "float32"),
         ("avx2", "gru_classic", "bfloat16"),
+        ("host", "gru_classic", "int8"),
         ("sse2", "rnn", "float32"),
     ],
     indirect=["cpu"],

@@ -33,7 +33,7 @@ def compilations(target=None):
         patch.setattr(compiler, "machine_code", lambda c: compiled.append(c) or compile_(c))
         for factor in (-1.0, -2.0):  # whose hashes are equal in Python
             values = np.ones(5, np.float32)
-            CpuBackend(target or host_target(), False, 1).apply(scaling(factor), values)
+            CpuBackend(target or host_target(), "float32", 1).apply(scaling(factor), values)
             assert (values == factor).all()
     return len(compiled)
 

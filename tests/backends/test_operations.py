@@ -69,12 +69,19 @@ def indices(low, high, count):
     return np.random.default_rng(0).integers(low, high, count, np.int32)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def skip_unless_it_has(device, precision):
+    if (device, precision) == ("cuda", "int8"):
+        pytest.skip("int8 is for CPUs")
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
 def test_matmul(device, guarded, precision):
+    skip_unless_it_has(device, precision)
     backend = make_backend(precision, device=device)
     # A GPU's big products keep more bits than bfloat16 has: those of TF32.
     rounded = to_bfloat16 if (precision, device) == ("bfloat16", "cpu") else exact
     error = 1e-2 if (precision, device) == ("bfloat16", "cuda") else 1e-5
+    error = 0.1 if precision == "int8" else error  # five standard deviations, at 7 bits
     shapes = [(0, 3, 4), (3, 0, 4), (1, 1, 1), (1, 70, 33), (9, 1, 65), (5, 33, 1), (50, 97, 48)]
     for rows, depth, columns in [*shapes, (7, 1030, 130), (135, 200, 80), (13, 515, 300)]:
         lefts = guarded(rows, depth), guarded(depth, rows).T
@@ -91,9 +98,44 @@ def test_matmul(device, guarded, precision):
             assert_allclose(out, expected + before, 0, tolerance)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-5), ("bfloat16", 5e-2)])
-@pytest.mark.parametrize("cell", ["gru_classic", "lstm_norm"])
+def test_int8_scales_each_row_and_column_by_itself(cpu):
+    backend, rng = make_backend("int8"), np.random.default_rng(0)
+    rows, columns = (10.0 ** rng.uniform(-12, 12, shape) for shape in ((50, 1), (1, 70)))
+    left, right = rng.normal(size=(50, 500)), rng.normal(size=(500, 70))
+    for order in "CF":
+        factors = (np.array(a, np.float32, order=order) for a in (left * rows, right * columns))
+        error = backend.matmul(*factors) / (rows * columns) - left @ right
+        assert error.std() < 0.025 * (left @ right).std()
+
+
+def test_int8_keeps_the_small_probabilities_of_a_softmax_gradient(cpu):
+    gradient = np.random.default_rng(0).uniform(0.5, 1.5, (200, 380)).astype(np.float32) / 379
+    gradient[:, 0] = -1
+    for order in "CF":
+        sums = make_backend("int8").matmul(np.array(gradient, order=order), cpu.full(1, 380, 1))
+        assert abs(sums.mean()) < 0.02  # rounding to nearest gives about -1
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_int8_does_not_hide_what_is_not_finite(cpu, bad):
+    for order in "CF":
+        left, right = (np.ones(shape, np.float32, order) for shape in ((9, 400), (400, 70)))
+        left[2, 399] = right[7, 66] = bad
+        is_finite = np.isfinite(make_backend("int8").matmul(left, right))
+        assert_array_equal(is_finite, np.isfinite(left).all(1)[:, None] & np.isfinite(right).all(0))
+
+
+@pytest.mark.parametrize(
+    ("cell", "precision", "tolerance"),
+    [
+        *((cell, "float32", 2e-5) for cell in ("gru_classic", "lstm_norm")),
+        *((cell, "bfloat16", 5e-2) for cell in ("gru_classic", "lstm_norm")),
+        *((cell, "int8", 6e-2) for cell in ("gru_classic", "lstm")),
+    ],
+)
 def test_scan(device, interpreted, guarded, cell, precision, tolerance):
+    skip_unless_it_has(device, precision)
+
     def run(**options):
         layer = Recurrent(cell, features, hidden, bidirectional=True, seed=0, **options)
         outputs, state, backward = layer.vjp(x, lengths=indices(0, 6, batch) | 1)

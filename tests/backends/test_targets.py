@@ -11,10 +11,11 @@ from greycells.backends import make_backend
 from greycells.backends.cpu import elementwise, matmul, packing, softmax, target, threads
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.compiler import assembly
+from greycells.backends.cpu.formats import BFLOAT16, FLOAT32, INT8
 from greycells.backends.cpu.head_scan import HeadPlan, head_kernel
 from greycells.backends.cpu.launcher import written
 from greycells.backends.cpu.scan_kernel import scan_kernel
-from greycells.backends.cpu.scan_plan import Plan
+from greycells.backends.cpu.scan_plan import ScanPlan
 from greycells.backends.cpu.target import Target, arm_target
 from greycells.backends.cpu.tiles import panel_code
 from greycells.cells import CELLS
@@ -33,24 +34,29 @@ def assert_self_contained(listing):
     assert set(named) <= {*defined, "_GLOBAL_OFFSET_TABLE_"}
 
 
-@pytest.mark.parametrize(
-    ("chip", "bfloat16", "wanted"),
-    [
-        (Target(X86, "haswell", "+avx,+avx2,+fma"), False, r"vfmadd\w+ps\s.*ymm"),
-        (Target(X86, "skylake-avx512", "+avx2,+fma,+avx512f"), False, r"vfmadd\w+ps\s.*zmm"),
-        (Target(X86, "znver4", "+avx2,+fma,+avx512f,+avx512bf16"), True, r"vdpbf16ps\s.*zmm"),
-        (arm_target(ARM, bfloat16=False), False, r"fmla\s+v\d+\.4s"),
-        (arm_target(ARM, bfloat16=True), True, r"bfdot\s"),
-    ],
-    ids=["avx2", "avx512", "avx512-bfloat16", "neon", "neon-bfloat16"],
-)
-def test_kernels_use_the_instruction_set_and_nothing_from_outside(chip, bfloat16, wanted):
-    plan = Plan(step_of(CELLS["gru_norm"]).program(Extras()))
+AVX2, AVX512 = "+avx,+avx2,+fma", "+avx2,+fma,+avx512f,+avx512bw"
+CHIPS = {
+    "avx2": (Target(X86, "haswell", AVX2), FLOAT32, r"vfmadd\w+ps\s.*ymm"),
+    "avx2-int8": (Target(X86, "haswell", AVX2), INT8, r"vpmaddubsw\s.*ymm"),
+    "avx2-vnni": (Target(X86, "alderlake", f"{AVX2},+avxvnni"), INT8, r"vpdpbusd\s.*ymm"),
+    "avx512": (Target(X86, "skylake-avx512", AVX512), FLOAT32, r"vfmadd\w+ps\s.*zmm"),
+    "avx512-int8": (Target(X86, "skylake-avx512", AVX512), INT8, r"vpmaddubsw\s.*zmm"),
+    "avx512-vnni": (Target(X86, "znver4", f"{AVX512},+avx512vnni"), INT8, r"vpdpbusd\s.*zmm"),
+    "avx512-bfloat16": (Target(X86, "znver4", f"{AVX512},+avx512bf16"), BFLOAT16, r"vdpbf16ps\s"),
+    "neon": (arm_target(ARM), FLOAT32, r"fmla\s+v\d+\.4s"),
+    "neon-bfloat16": (arm_target(ARM, "bf16"), BFLOAT16, r"bfdot\s"),
+    "neon-int8": (arm_target(ARM, "dotprod"), INT8, r"sdot\s"),
+}
+
+
+@pytest.mark.parametrize(("chip", "format", "wanted"), CHIPS.values(), ids=CHIPS)
+def test_kernels_use_the_instruction_set_and_nothing_from_outside(chip, format, wanted):
+    plan = ScanPlan(step_of(CELLS["gru_norm"]).program(Extras()))
     kernels = [
-        panel_code(chip, bfloat16, transposed=False),
-        written(chip, scan_kernel, plan=plan, bfloat16=bfloat16),
-        written(chip, packing._pack, transposed=True, bfloat16=bfloat16),
-        written(chip, matmul._matmul, transposed=True),
+        panel_code(chip, format, transposed=False),
+        written(chip, scan_kernel, plan=plan, format=format),
+        written(chip, packing._pack_transposed, format=format),
+        written(chip, matmul._matmul, format=format, transposed=True),
         written(chip, softmax.cross_entropy, gradient=True),
         written(chip, softmax.draw),
         written(chip, elementwise.dropout),
@@ -93,7 +99,11 @@ def test_an_unknown_target_is_refused(monkeypatch):
 
 @pytest.mark.parametrize(
     ("features", "wanted"),
-    [("fp asimd", "+neon"), ("fp asimd bf16 sve2 sme", "+neon,+bf16"), ("sve bf16", "+neon,+bf16")],
+    [
+        ("fp asimd", "+neon"),
+        ("asimddp bf16 sve2 sme", "+neon,+bf16,+dotprod"),
+        ("sve bf16", "+neon,+bf16"),
+    ],
 )
 def test_arm_gets_neon_and_its_own_bfloat16_but_never_sve(monkeypatch, features, wanted):
     monkeypatch.setattr(sys, "platform", "linux")

@@ -6,7 +6,7 @@ from greycells.backends.protocol import Backend
 from greycells.checks import whole_number
 from greycells.errors import InputError
 
-PRECISIONS = ("auto", "float32", "bfloat16", "float64")
+PRECISIONS = ("auto", "float32", "bfloat16", "int8", "float64")
 DEVICES = ("cpu", "cuda")
 
 
@@ -33,15 +33,18 @@ def make_backend(
     from greycells.backends.cpu.target import chosen_target
 
     target = chosen_target()
-    bfloat16 = precision == "bfloat16" or (precision == "auto" and target.bfloat16_pays)
-    return CpuBackend(target, bfloat16, threads)
+    if precision == "auto":
+        precision = "bfloat16" if target.bfloat16_pays else "float32"
+    return CpuBackend(target, precision, threads)
 
 
 def _cuda_backend(precision: str, device: str) -> Backend:
     from greycells.backends.cuda import check_gpu
 
-    if precision == "float64":
-        raise InputError("float64 runs only on the cpu. Choose float32, or leave the device out.")
+    if precision in ("int8", "float64"):
+        raise InputError(
+            f"{precision} runs only on the cpu. Choose float32, or leave the device out."
+        )
     check_gpu(device)
 
     from greycells.backends.cuda.backend import CudaBackend

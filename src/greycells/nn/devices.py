@@ -34,7 +34,7 @@ class Placement(NamedTuple):
         # If PyTorch has more threads than there are cores, our own few helpers do better.
         fits = backend.threads == self.threads > 1
         if fits and isinstance(backend, CpuBackend) and (team := team_of(torch._C.__file__)):
-            return OpenMpBackend(backend.target, backend.bfloat16, self.threads, team)
+            return OpenMpBackend(backend.target, backend.precision, self.threads, team)
         return backend
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from greycells.backends import make_backend
 from greycells.backends.arrays import zeros
 from greycells.backends.protocol import Array, Backend
 from greycells.forking import lock_for_forks
@@ -17,7 +18,9 @@ class Basis:
     """`axes` has one axis in each column."""
 
     def __init__(self, backend: Backend, size: int) -> None:
-        self.backend = backend
+        self.backend = self._precise = backend
+        if backend.precision == "int8":  # too coarse for squares, which span many magnitudes
+            self._precise = make_backend("float32", backend.threads)
         self.covariance = zeros(backend, size, size)
         self.axes = np.eye(size, dtype=backend.dtype)
         self.summed: Callable[[Array], Array] | None = None  # over ranks that have the other rows
@@ -41,9 +44,9 @@ class Basis:
         if not (np.isfinite(covariance).all() and covariance.any()):
             return False
         axes = _turned(self.axes, covariance)
-        turn = backend.matmul(self.axes.T, axes)
+        turn = self._precise.matmul(self.axes.T, axes)
         mean[...] = backend.matmul(mean, turn)
-        square[...] = backend.matmul(square, turn * turn)
+        square[...] = self._precise.matmul(square, turn * turn)
         self.axes[...] = axes
         self.covariance *= 0.5
         self.pack()

@@ -116,7 +116,7 @@ class Estimator(ABC):
             elif name in ("learning_rate", "epochs", "max_time"):
                 number(name, value, below=1e12)
         whole_number("seed", self.seed or 0, least=0)
-        one_of("precision", self.precision, ("auto", "float32", "bfloat16"))
+        one_of("precision", self.precision, ("auto", "float32", "bfloat16", "int8"))
         one_of("device", self.device, DEVICES)
 
     def check_device(self) -> None:

@@ -217,7 +217,7 @@ class Trainer:
             comparison=state.comparison,
             is_held_out=state.is_held_out,
             finished=self.finished,
-            precision="bfloat16" if precision == "bfloat16" else "float32",
+            precision=precision if precision in ("bfloat16", "int8") else "float32",  # type: ignore[arg-type]
             schedule=self.schedule,
             history=state.history,
         )

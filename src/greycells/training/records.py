@@ -25,7 +25,7 @@ class TrainingRecord(Struct, frozen=True, kw_only=True):
     comparison: Comparison | None = None
     is_held_out: bool | None = None  # whether validation read unseen data, if that is known
     finished: bool
-    precision: Literal["float32", "bfloat16"]
+    precision: Literal["float32", "bfloat16", "int8"]
     schedule: Schedule
     history: list[Progress]
 

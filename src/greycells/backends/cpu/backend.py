@@ -6,6 +6,7 @@ import numpy as np
 
 from greycells.backends.arrays import fill
 from greycells.backends.cpu import elementwise, softmax
+from greycells.backends.cpu.formats import FORMATS
 from greycells.backends.cpu.head_scan import Checkpoints, scan_heads
 from greycells.backends.cpu.launcher import Launcher
 from greycells.backends.cpu.matmul import matmul
@@ -22,9 +23,9 @@ _NO_ROWS = np.empty(0, np.int32)
 class CpuBackend(Launcher):
     dtype: type[np.floating] = np.float32
 
-    def __init__(self, target: Target, bfloat16: bool, threads: int | None) -> None:
-        super().__init__(target, bfloat16, threads)
-        self.precision = "bfloat16" if bfloat16 else "float32"
+    def __init__(self, target: Target, precision: str, threads: int | None) -> None:
+        super().__init__(target, FORMATS[precision], threads)
+        self.precision = precision
 
     def full(self, value: float, *shape: int) -> Array:
         array = self.empty(*shape)
@@ -116,10 +117,10 @@ class CpuBackend(Launcher):
         self.launch(kernel, self.parts(2 * logits.size), logits)
 
     def draw(self, logits: Array, sampling: Sampling, seeds: Indices, out: Indices) -> None:
-        coldness = 1 / max(float(sampling.temperature), 1e-30) if sampling.temperature else 0.0
+        temperature = min(max(float(sampling.temperature), 1e-30), 1e30)
         self.launch(
             self.function(softmax.draw),
             min(len(logits), self.parts(4 * logits.size)),
-            *(logits, seeds, out, max(coldness, 1e-30) if coldness else 0.0),
+            *(logits, seeds, out, 1 / temperature if sampling.temperature else 0.0),
             *(int(sampling.top_k), float(sampling.top_p)),
         )

@@ -10,10 +10,10 @@ from operator import add
 from typing import Any, NamedTuple
 
 from greycells.backends.cpu.code import Code, Variable
+from greycells.backends.cpu.prefetching import LINE
 from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.values import Lanes, Pointer, Value
 from greycells.backends.cpu.vector_math import OPERATIONS
-from greycells.backends.cpu.wishes import LINE
 from greycells.graph.heads.program import HeadBuffer, NodeShapes, Shape
 from greycells.graph.heads.scheduling import Loop, Schedule, view
 from greycells.graph.node import Node, ordered

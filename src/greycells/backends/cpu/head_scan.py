@@ -17,9 +17,9 @@ import numpy as np
 from greycells.backends.cpu.code import Kernel
 from greycells.backends.cpu.head_loops import Layout, Place, copy_buffer, write_step
 from greycells.backends.cpu.launcher import Launcher
+from greycells.backends.cpu.prefetching import LINE
 from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.values import Array, Int, Int64Array, Pointer, Value
-from greycells.backends.cpu.wishes import LINE
 from greycells.backends.protocol import Array as Floats
 from greycells.backends.protocol import HeadScan
 from greycells.graph.heads.program import HeadBuffer, HeadProgram

@@ -12,6 +12,7 @@ import numpy as np
 from greycells.backends.cpu.code import Kernel
 from greycells.backends.cpu.compiler import native_function
 from greycells.backends.cpu.cores import default_threads, usable_cores
+from greycells.backends.cpu.formats import Format
 from greycells.backends.cpu.memory import Recycler
 from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.threads import ARGUMENTS, pool
@@ -47,8 +48,8 @@ class _Recording(threading.local):
 class Launcher:
     """What every kernel's Python half needs: the target, the threads and the memory."""
 
-    def __init__(self, target: Target, bfloat16: bool, threads: int | None) -> None:
-        self.target, self.bfloat16 = target, bfloat16
+    def __init__(self, target: Target, format: Format, threads: int | None) -> None:
+        self.target, self.format = target, format
         self.lanes, self.panel = target.lanes, target.panel
         self.threads = min(threads or default_threads(), usable_cores())
         self.empty = Recycler().empty
@@ -87,13 +88,13 @@ class Launcher:
         return self._recording.jobs is not None
 
     def repeatable(self, work: Callable[[], object]) -> Callable[[int], None]:
-        noted: list[_Job] = []
-        self._recording.jobs = noted
+        recorded: list[_Job] = []
+        self._recording.jobs = recorded
         try:
             work()
         finally:
             self._recording.jobs = None
-        return _Replay(noted)
+        return _Replay(recorded)
 
 
 class _Replay:

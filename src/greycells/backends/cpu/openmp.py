@@ -27,8 +27,8 @@ _SOFTLY = 1  # omp_pause_soft, which keeps the runtime's settings
 
 
 class OpenMpBackend(CpuBackend):
-    def __init__(self, target: Target, bfloat16: bool, threads: int, team: Team) -> None:
-        super().__init__(target, bfloat16, threads)
+    def __init__(self, target: Target, precision: str, threads: int, team: Team) -> None:
+        super().__init__(target, precision, threads)
         self._team = team
 
     def run(self, job: bytes, parts: int) -> None:

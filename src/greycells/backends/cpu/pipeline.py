@@ -43,7 +43,7 @@ class Pipeline(Protocol):
 
 def make_pipeline(stages: Stages, weights: str, alone: bool, threads: int | None) -> Pipeline:
     """For one stream `alone`, or for a batch. Its states come from `renewed`."""
-    backend = CpuBackend(chosen_target(), False, threads)
+    backend = CpuBackend(chosen_target(), "float32", threads)
     size = stages.weight_count
     if any(isinstance(stage, Fourier) for stage in stages.stages):  # nearly every step is skipped
         fused = FusedPipeline(backend, stages, weights)

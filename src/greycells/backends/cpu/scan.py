@@ -9,7 +9,7 @@ from greycells.backends.cpu.launcher import Launcher
 from greycells.backends.cpu.matmul import matmul
 from greycells.backends.cpu.packing import NARROW
 from greycells.backends.cpu.scan_kernel import scan_kernel
-from greycells.backends.cpu.scan_plan import MOST_ROWS, Plan, terms
+from greycells.backends.cpu.scan_plan import MOST_ROWS, ScanPlan, terms
 from greycells.backends.cpu.scan_products import scratch_floats
 from greycells.backends.cpu.tiles import panel_function
 from greycells.backends.protocol import Array, Scan
@@ -17,7 +17,7 @@ from greycells.graph.program import Buffer, Program, Rows
 
 CACHED_WEIGHTS = 160 * 1024  # floats that stay in a core's L2 beside the rows that stream through
 _NO_TOKENS = np.empty(0, np.int32)
-_plan = cache(Plan)
+_plan = cache(ScanPlan)
 
 
 class Strategy(NamedTuple):
@@ -84,9 +84,9 @@ def scan(cpu: Launcher, job: Scan) -> dict[Buffer, Array]:
     shares, most_rows = sequences.shares(row_parts)
     chunk = -(-most_rows // -(-most_rows // MOST_ROWS)) if batch else 1
     cpu.launch(
-        cpu.function(scan_kernel, plan=plan, bfloat16=cpu.bfloat16),
+        cpu.function(scan_kernel, plan=plan, format=cpu.format),
         parts,
-        *(panel_function(cpu.target, cpu.bfloat16), sequences.steps, sequences.stride),
+        *(panel_function(cpu.target, cpu.format), sequences.steps, sequences.stride),
         *(unit_parts, chunk, sized.sizes, sequences.longest_first, shares),
         _NO_TOKENS if job.tokens is None else job.tokens,
         cpu.empty(parts, max(1024, sized.scratch + chunk * sized.scratch_per_row)),

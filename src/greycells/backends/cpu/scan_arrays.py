@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from greycells.backends.cpu.code import Kernel
-from greycells.backends.cpu.scan_plan import Plan
+from greycells.backends.cpu.scan_plan import ScanPlan
 from greycells.backends.cpu.values import (
     INT64,
     Array,
@@ -30,7 +30,7 @@ class Row:
 
 
 class ScanArrays:
-    def __init__(self, code: Kernel, plan: Plan) -> None:
+    def __init__(self, code: Kernel, plan: ScanPlan) -> None:
         self.code, self.plan = code, plan
         self.multiply: Value = code.argument(Int)  # the panel function
         self.steps: Value = code.argument(Int)

@@ -14,8 +14,9 @@ that each keeps its share of the weights in its own cache, and then meet after e
 from operator import add
 
 from greycells.backends.cpu.code import Kernel
+from greycells.backends.cpu.formats import Format
 from greycells.backends.cpu.scan_arrays import Row, ScanArrays
-from greycells.backends.cpu.scan_plan import Plan
+from greycells.backends.cpu.scan_plan import ScanPlan
 from greycells.backends.cpu.scan_products import Products, block_of
 from greycells.backends.cpu.values import FLOAT, Pointer, Value
 from greycells.backends.cpu.vector_math import compute
@@ -24,7 +25,7 @@ from greycells.graph.program import Rows, width_classes
 from greycells.graph.scheduling import Phase
 
 
-def scan_kernel(code: Kernel, *, plan: Plan, bfloat16: bool) -> None:
+def scan_kernel(code: Kernel, *, plan: ScanPlan, format: Format) -> None:
     arrays = ScanArrays(code, plan)
     by_units, phases = arrays.unit_parts > 1, plan.phases
     with code.when(code.stage == 0):
@@ -43,7 +44,7 @@ def scan_kernel(code: Kernel, *, plan: Plan, bfloat16: bool) -> None:
             rows = _running(arrays, top, (last_rank - top).at_most(arrays.chunk), step)
             for index, phase in enumerate(phases):
                 with code.when((rows > 0) & (~by_units | (code.stage % len(phases) == index))):
-                    _phase(arrays, phase, step, top, rows, bfloat16)
+                    _phase(arrays, phase, step, top, rows, format)
 
 
 def _running(arrays: ScanArrays, top: Value, most: Value, step: Value) -> Value:
@@ -59,7 +60,7 @@ def _running(arrays: ScanArrays, top: Value, most: Value, step: Value) -> Value:
 
 
 def _phase(
-    arrays: ScanArrays, phase: Phase, step: Value, top: Value, rows: Value, bfloat16: bool
+    arrays: ScanArrays, phase: Phase, step: Value, top: Value, rows: Value, format: Format
 ) -> None:
     code, width = arrays.code, arrays.width(phase.width)
     if phase.sums:  # a sum needs a whole row, so here threads share out the rows in any case
@@ -74,7 +75,7 @@ def _phase(
             _evaluate_row(arrays, phase, arrays.row(top + i, step), left, right, {})
         return
 
-    products = Products(arrays, phase, step, top, rows, bfloat16)
+    products = Products(arrays, phase, step, top, rows, format)
     last = left + ((right - left - 1) & -code.target.panel).at_least(0)
     last = (block == width).select(left, last)
     for onward in code.range(left, right, block):

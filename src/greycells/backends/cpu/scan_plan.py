@@ -7,7 +7,7 @@ from greycells.graph.scheduling import Phase, schedule
 MOST_ROWS = 64  # in a chunk, which is what shares one pass over the weights
 
 
-class Plan:
+class ScanPlan:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.phases = schedule(program)
@@ -29,28 +29,28 @@ class Plan:
             if factor.buffer.rows is Rows.INPUT:
                 self.input_matrices[matrix] = factor.buffer
 
-        self.wishes = {phase: self._wishes(phase) for phase in self.phases if phase.products}
+        self.upcoming = {phase: self._upcoming(phase) for phase in self.phases if phase.products}
 
-    def _wishes(self, phase: Phase) -> tuple[list[Slot], list[Slot]]:
+    def _upcoming(self, phase: Phase) -> tuple[list[Slot], list[Slot]]:
         """The positions' slots used from this phase to the next product: now, and a step later."""
         count, first = len(self.phases), self.phases.index(phase)
-        wishes: tuple[dict[Slot, None], ...] = ({}, {})
+        used: tuple[dict[Slot, None], ...] = ({}, {})
         for later in range(first, first + count + 1):
             other = self.phases[later % count]
             if later > first and other.products:
                 factors = [factor for product in other.products for _, factor in terms(product)]
                 inputs = [factor for factor in factors if factor.buffer.rows is Rows.INPUT]
-                wishes[later // count].update(dict.fromkeys(inputs))
+                used[later // count].update(dict.fromkeys(inputs))
                 break
             slots = [node.detail for node in other.nodes if node.op == "load"]
             slots += [slot for slot, _ in other.stores]
             far = [slot for slot in slots if slot.buffer.rows in (Rows.POSITION, Rows.INPUT)]
-            wishes[later // count].update(dict.fromkeys(far))
-        return list(wishes[0]), list(wishes[1])
+            used[later // count].update(dict.fromkeys(far))
+        return list(used[0]), list(used[1])
 
     def __repr__(self) -> str:
         slots, nodes = zip(*self.program.stores, strict=True)
-        return f"Plan({slots}, {outline(nodes)}, {self.program.backward})"
+        return f"ScanPlan({slots}, {outline(nodes)}, {self.program.backward})"
 
 
 def terms(product: Node) -> list[tuple[Matrix, Slot]]:

@@ -1,12 +1,13 @@
 """A phase's matrix products, a block of units at a time, into a scratch tile."""
 
 from greycells.backends.cpu.code import Code
-from greycells.backends.cpu.packing import NARROW
+from greycells.backends.cpu.formats import BFLOAT16, FLOAT32, INT8, Count, Format
+from greycells.backends.cpu.packing import NARROW, pack_row
+from greycells.backends.cpu.prefetching import LINE, PrefetchQueue
 from greycells.backends.cpu.scan_arrays import ScanArrays
-from greycells.backends.cpu.scan_plan import MOST_ROWS, Plan, terms
-from greycells.backends.cpu.tiles import PanelProduct, paired
-from greycells.backends.cpu.values import POINTER, Lanes, Pointer, Value
-from greycells.backends.cpu.wishes import LINE, WishList
+from greycells.backends.cpu.scan_plan import MOST_ROWS, ScanPlan, terms
+from greycells.backends.cpu.tiles import PanelProduct
+from greycells.backends.cpu.values import POINTER, Pointer, Value
 from greycells.graph.node import Node
 from greycells.graph.scheduling import Phase
 
@@ -18,35 +19,40 @@ def block_of(code: Code, width: Value) -> Value:
     return (width <= NARROW).select(width, code.target.panel)
 
 
-def _header(plan: Plan) -> tuple[int, int]:
-    """Where the wish list starts in the scratch memory, after the lists of rows; and its end."""
-    wishes = max((len(now) + len(later) for now, later in plan.wishes.values()), default=0)
+def _header(plan: ScanPlan) -> tuple[int, int]:
+    """Where the prefetch queue starts in the scratch memory, after the lists of rows, and ends."""
+    slots = max((len(now) + len(later) for now, later in plan.upcoming.values()), default=0)
     start = 2 * MOST_ROWS * (1 + len(plan.matrices))
-    return start, start + 2 * MOST_ROWS * wishes + LINE
+    return start, start + 2 * MOST_ROWS * slots + LINE
 
 
-def scratch_floats(plan: Plan, sizes: tuple[int, ...]) -> tuple[int, int]:
+def scratch_floats(plan: ScanPlan, sizes: tuple[int, ...]) -> tuple[int, int]:
     """The scratch memory that a thread needs: a fixed part, and a part for each row of a chunk."""
     tile = NARROW * sum(product.detail.slots for product in plan.products) + 2 * LINE
     depths = [factor.buffer.columns(sizes) for p in plan.products for _, factor in terms(p)]
-    return _header(plan)[1], tile + sum(-(-depth // 32) * LINE for depth in depths)
+    return _header(plan)[1], tile + sum(map(_room, depths))
+
+
+def _room(depth: Count) -> Count:
+    """Floats for a packed row in any format, in an odd number of cache lines."""
+    return BFLOAT16.words(depth) + 2 * LINE & -LINE | LINE
 
 
 class Products:
     """The products of one phase at one step, for the `rows` sequences from the rank `top` on."""
 
     def __init__(
-        self, arrays: ScanArrays, phase: Phase, step: Value, top: Value, rows: Value, bfloat16: bool
+        self, arrays: ScanArrays, phase: Phase, step: Value, top: Value, rows: Value, format: Format
     ) -> None:
-        self.code, self.arrays, self.phase, self.bfloat16 = arrays.code, arrays, phase, bfloat16
+        self.code, self.arrays, self.phase, self.format = arrays.code, arrays, phase, format
         self.step, self.top, self.rows = step, top, rows
         self.width = arrays.width(phase.width)
         self.narrow = self.width <= NARROW
         self.block = block_of(self.code, self.width)
         self.factors = dict(term for product in phase.products for term in terms(product))
 
-        wishes, free = _header(arrays.plan)
-        self.wishes = WishList(arrays.scratch + wishes)
+        queue, free = _header(arrays.plan)
+        self.queue = PrefetchQueue(arrays.scratch + queue)
         self.tile = arrays.scratch.of(POINTER)
         self.lefts = {m: self.tile + (1 + i) * MOST_ROWS for i, m in enumerate(self.factors)}
         self.offsets: dict[Node, Value] = {}
@@ -58,15 +64,23 @@ class Products:
 
     def result(self, slot: Node, row: Value, start: Value) -> Pointer:
         """Where a `slot` node's unit 0 would be, for the block that begins with unit `start`."""
-        return self.tile[row] + (self.offsets[slot.args[0]] + self.block * slot.detail - start)
+        product = slot.args[0]
+        in_tile = self.tile[row] + (self.offsets[product] + self.block * slot.detail - start)
+        in_table = self.lefts[terms(product)[0][0]][row] + self.width * slot.detail
+        return in_tile.unless(self._is_looked_up(product), in_table)
+
+    def _is_looked_up(self, product: Node) -> Value:
+        """Whether a table holds the whole product."""
+        (matrix, _), *others = terms(product)
+        return self.arrays.is_table(matrix) & (not others)
 
     def multiply(self, start: Value, stop: Value) -> None:
         with self.code.when(self.rows > 2):
-            self._wish(start)
+            self._queue_upcoming(start)
         for product in self.phase.products:
             columns, panel = self.width * product.detail.slots, self.code.target.panel
             panels = self.narrow.select(columns.ceil_div(panel), product.detail.slots)
-            for j in self.code.range(0, panels):
+            for j in self.code.range(0, self._is_looked_up(product).select(0, panels)):
                 here = self.narrow.select((columns - j * panel).at_most(panel), stop - start)
                 self._multiply_panel(product, start, j, here)
 
@@ -81,18 +95,17 @@ class Products:
                 self.lefts[matrix][i] = source = arrays.address(factor, row)
                 with code.when(arrays.is_table(matrix)):
                     self.lefts[matrix][i] = arrays.matrices[matrix][row.source]
-                if self.bfloat16:
+                if self.format is not FLOAT32:
                     with code.when(~arrays.is_table(matrix)):
-                        self.lefts[matrix][i] = pairs = arrays.scratch + free.value
-                        self._pair_up(source, pairs, arrays.depth(factor))
-                        free.value += arrays.depth(factor).ceil_div(32) * LINE
+                        self.lefts[matrix][i] = packed = arrays.scratch + free.value
+                        self._pack(source, arrays.depth(factor), packed)
+                        free.value += _room(arrays.depth(factor))
 
-    def _pair_up(self, source: Pointer, out: Pointer, count: Value) -> None:
-        lanes = self.code.target.lanes
-        for start in self.code.range(0, count, 2 * lanes):
-            both = source[self.code.first(start, count, 2 * lanes)]
-            even, odd = (both.shuffle(list(range(i, 2 * lanes, 2))) for i in (0, 1))
-            out[Lanes(start >> 1, lanes)] = paired(even, odd)
+    def _pack(self, source: Pointer, depth: Value, out: Pointer) -> None:
+        format = self.format
+        for top in self.code.range(0, depth, format.block):
+            count = (depth - top).at_most(format.block)
+            pack_row(self.code, format, source + top, count, out + format.words(top))
 
     def _multiply_panel(self, product: Node, start: Value, j: Value, columns: Value) -> None:
         """Sum the product's terms for the block's j-th panel."""
@@ -102,15 +115,17 @@ class Products:
         # On odd steps the blocks go from last to first.
         next_index = index + (((self.step & 1) == 0) | (j + 1 < slots)).select(1, 1 - 2 * slots)
         slab = (self.rows > code.target.tile[0]).select(SLAB, 1 << 20)
-        # A table stands in for the first term: it is the addend of the second, if there is one.
+        if self.format is INT8:
+            slab = code.integer(INT8.words(INT8.block))
+        # A table stands in for the first term: it is the addend of the second.
         table, has_table = self.lefts[summands[0][0]], arrays.is_table(summands[0][0])
         in_table = self.narrow.select(j * width, j * self.width + start)
 
         for order, (matrix, factor) in enumerate(summands):
             panels, is_table = arrays.matrices[matrix], arrays.is_table(matrix)
-            depth = is_table.select(0, arrays.depth(factor).ceil_div(2 if self.bfloat16 else 1))
-            adds_table = has_table & (order == min(1, len(summands) - 1))
-            for top in code.range(0, adds_table.select(depth.at_least(1), depth), slab):
+            depth = is_table.select(0, self.format.words(arrays.depth(factor)))
+            adds_table = has_table & (order == 1)
+            for top in code.range(0, depth, slab):
                 weights, from_table = panels[index] + top * width, adds_table & (top == 0)
                 PanelProduct(
                     left=self.lefts[matrix],
@@ -126,25 +141,24 @@ class Products:
                     addend=self.tile.unless(from_table, table),
                     addend_offset=from_table.select(in_table, place),
                     ahead=panels[next_index].unless(top + slab < depth, weights + slab * width),
-                    wishes=self.wishes.memory,
+                    queue=self.queue.memory,
                 ).run(code, arrays.multiply)
 
-    def _wish(self, start: Value) -> None:
-        """List what this block of these rows will touch between this product and the next."""
+    def _queue_upcoming(self, start: Value) -> None:
+        """Queue what this block of these rows will touch between this product and the next."""
         code, arrays = self.code, self.arrays
-        now, later = arrays.plan.wishes[self.phase]
+        now, later = arrays.plan.upcoming[self.phase]
         steps = code.integer(0)
         for product in self.phase.products:
             for matrix, factor in terms(product):
-                steps += arrays.is_table(matrix).select(
-                    0, arrays.depth(factor) * product.detail.slots
-                )
-        with self.wishes.writing(code, self.rows, steps) as wish:
+                words = self.format.words(arrays.depth(factor)) * product.detail.slots
+                steps += arrays.is_table(matrix).select(0, words)
+        with self.queue.filling(code, self.rows, steps) as enqueue:
             for rank in code.range(self.top, self.top + self.rows):
                 row = arrays.row(rank, self.step)
                 for slot in now:
-                    wish(arrays.address(slot, row) + start)
+                    enqueue(arrays.address(slot, row) + start)
                 with code.when(~row.is_last):
                     row = arrays.row(rank, self.step + (-1 if arrays.plan.program.backward else 1))
                     for slot in later:
-                        wish(arrays.address(slot, row) + start)
+                        enqueue(arrays.address(slot, row) + start)

@@ -64,17 +64,17 @@ def draw(
     logits: Array,
     seeds: Int32Array,
     out: Int32Array,
-    coldness: Float,  # one over the temperature, or 0 to take the likeliest token
+    inverse_temperature: Float,  # or 0 to take the likeliest token
     top_k: Int,
     top_p: Float,
 ) -> None:
     size = logits.columns
     for i in code.range(*code.share(logits.rows)):
         row, seed = logits[i], seeds.data[i]
-        with code.when(coldness > 0):
+        with code.when(inverse_temperature > 0):
             largest = _largest(code, row, size)
             for lanes in code.vectors(0, size):
-                row[lanes] = exp((row[lanes] - largest) * coldness)
+                row[lanes] = exp((row[lanes] - largest) * inverse_temperature)
             with code.when(top_k > 0):
                 _keep_largest(code, row, size, top_k.to(FLOAT), lambda weight: code.number(1))
             with code.when(top_p < 1):

@@ -14,12 +14,12 @@ from contextlib import nullcontext
 from operator import add
 
 from greycells.backends.cpu.code import Code
+from greycells.backends.cpu.prefetching import LINE
 from greycells.backends.cpu.softmax import normalise
 from greycells.backends.cpu.stream_plan import Factor, StreamPlan, Tiling, whole_lines
 from greycells.backends.cpu.stream_products import Weights, multiply
 from greycells.backends.cpu.values import BYTE, FLOAT, INT64, POINTER, Lanes, Pointer, Value
 from greycells.backends.cpu.vector_math import compute
-from greycells.backends.cpu.wishes import LINE
 from greycells.graph.node import Node, ordered
 from greycells.graph.program import Buffer, Rows, Slot
 from greycells.graph.scheduling import Phase

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from greycells.backends.cpu.scan_plan import Plan, terms
+from greycells.backends.cpu.prefetching import LINE
+from greycells.backends.cpu.scan_plan import ScanPlan, terms
 from greycells.backends.cpu.target import Target
-from greycells.backends.cpu.wishes import LINE
 from greycells.backends.stages import Rounded, Stage
 from greycells.graph.node import Node
 from greycells.graph.program import Buffer, Matrix, Rows, Slot
@@ -57,7 +57,7 @@ class StreamPlan:
         self.sizes, self.softmax, self.output = stage.sizes, stage.softmax, stage.output
         self.sources, self.item_size = list(stage.sources), _ITEM_SIZES[weights]
         self.may_skip = stage.due is not None
-        self._plan = plan = Plan(stage.program)
+        self._plan = plan = ScanPlan(stage.program)
         self.phases = plan.phases
         self.weight_bytes = 0
         self.floats = LINE  # of memory, whose first word counts the steps

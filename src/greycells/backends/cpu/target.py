@@ -12,6 +12,9 @@ from llvmlite import binding
 
 from greycells.errors import InputError
 
+# The extensions of Arm that kernels use, as LLVM, Linux and macOS name them.
+_ARM = {"bf16": ("bf16", "FEAT_BF16"), "dotprod": ("asimddp", "FEAT_DotProd")}
+
 
 @dataclass(frozen=True)
 class Target:
@@ -58,40 +61,45 @@ class Target:
         """Some of Intel's chips have the dot product too, but it is not known to gain there."""
         return self.has_bfloat16 and (self.is_arm or self.cpu.startswith("znver"))
 
+    @property
+    def has_int8_dot(self) -> bool:
+        """Whether one instruction sums four products of bytes: VNNI, or Arm's `sdot`."""
+        vnni = "avx512vnni" if self.has("avx512f") else "avxvnni"
+        return self.has("dotprod" if self.is_arm else vnni)
+
+    @property
+    def int8_pays(self) -> bool:
+        """Without that, AVX2 takes three instructions, which is still twice float32's speed."""
+        return self.has_int8_dot or self.has("avx512bw" if self.has("avx512f") else "avx2")
+
 
 @cache
 def host_target() -> Target:
     triple, cpu = binding.get_process_triple(), binding.get_host_cpu_name()
     if Target(triple, cpu, "").is_arm:
-        return arm_target(triple, _arm_has_bfloat16())
+        return arm_target(triple, *(name for name, known in _ARM.items() if _arm_has(*known)))
     return Target(triple, cpu, binding.get_host_cpu_features().flatten())
 
 
-def arm_target(triple: str, bfloat16: bool) -> Target:
+def arm_target(triple: str, *extensions: str) -> Target:
     """NEON, and nothing that the CPU's name alone implies: a virtual machine may lack it.
 
     LLVM's own list will not do. It never has bfloat16, and it is empty on macOS. On an Apple M4
     under Linux it has SVE2, whose instructions run there only in the streaming mode.
     """
-    return Target(triple, "generic", f"+neon{',+bf16' * bfloat16}")
+    return Target(triple, "generic", ",".join(f"+{name}" for name in ("neon", *extensions)))
 
 
-def _arm_has_bfloat16() -> bool:
+def _arm_has(linux_name: str, apple_name: str) -> bool:
     if sys.platform == "darwin":
         found, size = ctypes.c_int(0), ctypes.c_size_t(4)
-        ask = ctypes.CDLL(None).sysctlbyname
-        ask(
-            b"hw.optional.arm.FEAT_BF16",
-            ctypes.byref(found),
-            ctypes.byref(size),
-            None,
-            ctypes.c_size_t(0),
-        )
+        name, ask = f"hw.optional.arm.{apple_name}".encode(), ctypes.CDLL(None).sysctlbyname
+        ask(name, ctypes.byref(found), ctypes.byref(size), None, ctypes.c_size_t(0))
         return bool(found.value)
     with suppress(OSError):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         cores = [line.split() for line in lines if line.startswith("Features")]
-        return bool(cores) and all("bf16" in features for features in cores)
+        return bool(cores) and all(linux_name in features for features in cores)
     return False
 
 
@@ -109,7 +117,7 @@ def _named(name: str) -> Target:
     if host.is_x86:
         choices["sse2"] = Target(host.triple, "x86-64", "")
     if host.is_arm:
-        choices["neon"] = arm_target(host.triple, bfloat16=False)
+        choices["neon"] = arm_target(host.triple)
     if name not in choices:
         raise InputError(f"GREYCELLS_TARGET is {name!r}; this CPU can run {', '.join(choices)}.")
     return choices[name]

@@ -2,21 +2,19 @@
 
 For each step down the depth, a tile loads a few vectors of weights and one number from each of
 a few rows, and multiplies every pair. The weights are a *panel*: all the depth of a few vectors'
-worth of columns. In bfloat16 each 32-bit element holds two neighbours along the depth, so the
-loop is the same and only half as long.
+worth of columns. The depth counts in 32-bit words, each of which may hold several elements.
 """
 
 from dataclasses import dataclass, fields
 from functools import cache, reduce
 from operator import add
 
-from llvmlite import ir
-
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.compiler import native_function
+from greycells.backends.cpu.formats import INT8, SCALE, START, Format, multiply_add
+from greycells.backends.cpu.prefetching import LINE, STEPS_PER_FETCH, PrefetchQueue
 from greycells.backends.cpu.target import Target
-from greycells.backends.cpu.values import INT64, POINTER, Lanes, Pointer, Value, call
-from greycells.backends.cpu.wishes import LINE, STEPS_PER_FETCH, WishList
+from greycells.backends.cpu.values import FLOAT, INT64, POINTER, Lanes, Pointer, Value
 
 STRIP = 48  # rows of a transposed left factor that lie side by side
 
@@ -26,7 +24,8 @@ class PanelProduct:
     """The arguments of one call: out = left @ panel + addend.
 
     `left`, `addend` and `out` are lists of `rows` pointers, so the rows may lie anywhere. In the
-    *transposed* function, the left factor is instead one (depth, STRIP) array.
+    *transposed* function, the left factor is instead one (depth, STRIP) array. In int8, the depth
+    is one block, with its header.
     """
 
     left: Pointer
@@ -42,7 +41,7 @@ class PanelProduct:
     addend: Pointer
     addend_offset: Value
     ahead: Pointer  # the panel that comes next, which the tiles fetch as they go
-    wishes: Pointer  # a `WishList`
+    queue: Pointer  # a `PrefetchQueue`
 
     def run(self, code: Code, function: Value) -> None:
         words = code.local(INT64, len(fields(self)))
@@ -58,12 +57,12 @@ class PanelProduct:
 
 
 @cache
-def panel_function(target: Target, bfloat16: bool, transposed: bool = False) -> int:
-    identity = f"panel {bfloat16} {transposed}"
-    return native_function(target, identity, lambda: panel_code(target, bfloat16, transposed))
+def panel_function(target: Target, format: Format, transposed: bool = False) -> int:
+    identity = f"panel {format} {transposed}"
+    return native_function(target, identity, lambda: panel_code(target, format, transposed))
 
 
-def panel_code(target: Target, bfloat16: bool, transposed: bool) -> Code:
+def panel_code(target: Target, format: Format, transposed: bool) -> Code:
     """Cover the rows with tiles. There is a tile of every smaller size too, for the edges."""
     code = Code(target, [POINTER])
     p = PanelProduct.at(code.parameters[0])
@@ -79,77 +78,98 @@ def panel_code(target: Target, bfloat16: bool, transposed: bool) -> Code:
             height = (remaining <= count * most_rows).select(remaining.ceil_div(count), height)
         for vectors in code.cases(p.columns.ceil_div(target.lanes), range(1, most_vectors + 1)):
             for rows in code.cases(height, range(1, most_rows + 1)):
-                tile = _tile_code(code, rows, vectors, bfloat16, transposed)
+                tile = _tile_code(code, rows, vectors, format, transposed)
                 code.call(tile, code.parameters[0], done.value, fetched.value, pace.value)
         done.value += height
         fetched.value += p.depth * pace.value
     return code
 
 
-def _tile_code(within: Code, rows: int, vectors: int, bfloat16: bool, transposed: bool) -> Code:
+def _tile_code(within: Code, rows: int, vectors: int, format: Format, transposed: bool) -> Code:
     """Each tile is a function of its own, or the set-up of them all is hoisted before any."""
     code = Code(within.target, [POINTER, INT64, INT64, INT64], within)
     words, first, fetched, pace = code.parameters
-    p = PanelProduct.at(words)
-    sums = _Tile(code, p, first, rows, vectors, bfloat16, transposed).multiply(
-        p.ahead + fetched, pace
-    )
-    _store(code, PanelProduct.at(words), first, sums)  # loaded again, to spare the loop registers
+    tile = _Tile(code, PanelProduct.at(words), first, rows, vectors, format, transposed)
+    sums = tile.multiply(tile.p.ahead + fetched, pace)
+    tile.p = PanelProduct.at(words)  # loaded again, to spare the loop registers
+    _store(code, tile.p, first, tile.scaled(sums) if format is INT8 else sums)
     return code
 
 
+@dataclass
 class _Tile:
-    def __init__(
-        self,
-        code: Code,
-        p: PanelProduct,
-        first: Value,
-        rows: int,
-        vectors: int,
-        bfloat16: bool,
-        transposed: bool,
-    ) -> None:
-        self.code, self.p, self.bfloat16, self.transposed = code, p, bfloat16, transposed
-        if transposed:
-            self.left = [p.left + first + row for row in range(rows)]
-        else:
-            self.left = [p.left.of(POINTER)[first + row] + p.left_offset for row in range(rows)]
-        # Only a big tile is bound by arithmetic, and so has time to fetch what others will need.
-        self.fetches = rows > 2 and vectors == code.target.tile[1]
-        # Eight independent sums keep two multipliers busy. A small tile gets them by taking turns.
-        self.turns = 4 if rows * vectors <= 2 else 2 if rows * vectors <= 6 else 1
-        zero = code.number(0, code.target.lanes)
-        self.sums = [
-            [[code.variable(zero) for _ in range(self.turns)] for _ in range(vectors)]
-            for _ in range(rows)
-        ]
+    code: Code
+    p: PanelProduct
+    first: Value
+    rows: int
+    vectors: int
+    format: Format
+    transposed: bool
 
     def multiply(self, ahead: Pointer, pace: Value) -> list[list[Value]]:
-        code, depth = self.code, self.p.depth
-        unrolled = STEPS_PER_FETCH if self.fetches else max(self.turns, 2)
-        whole = depth - depth % unrolled
-        with WishList(self.p.wishes).fetching(code) as fetch_wish:
-            for k in code.range(0, whole, unrolled):
-                if self.fetches:
-                    fetch_wish()
-                for i in range(unrolled):
-                    if self.fetches and not self.transposed:
-                        (ahead + (k + i) * pace).prefetch()
-                    self.step(k + i, i % self.turns)
-        for k in code.range(whole, depth):
-            self.step(k, 0)
-        return [[reduce(add, (turn.value for turn in total)) for total in row] for row in self.sums]
+        """For each row, its vectors of sums."""
+        code, format, lefts = self.code, self.format, self._lefts()
+        # Only a big tile is bound by arithmetic, and so has time to fetch what others will need.
+        fetches = self.rows > 2 and self.vectors == code.target.tile[1]
+        # Eight independent sums keep two multipliers busy. A small tile gets them by taking turns.
+        size = self.rows * self.vectors
+        turns = 4 if size <= 2 else 2 if size <= 6 else 1
+        zero = code.number(0, code.target.lanes)
+        starts = [zero] * self.vectors
+        if format is INT8:
+            zero, starts = zero.bits(), [start.bits() for start in self._weights(START)]
+        sums = [
+            [[code.variable(zero if turn else start) for turn in range(turns)] for start in starts]
+            for _ in lefts
+        ]
 
-    def step(self, k: Value, turn: int) -> None:
-        lanes, width = self.code.target.lanes, self.code.target.panel
-        left_step, panel_step = (STRIP, self.p.panel_step) if self.transposed else (1, width)
-        line = self.p.panel + k * panel_step
-        weights = [line[Lanes(v * lanes, lanes)] for v in range(len(self.sums[0]))]
-        for row, totals in zip(self.left, self.sums, strict=True):
-            number = row[k * left_step].spread(lanes)
-            for weight, total in zip(weights, totals, strict=True):
-                before = total[turn].value
-                total[turn].value = multiply_add(self.code, before, number, weight, self.bfloat16)
+        def step(k: Value, turn: int) -> None:
+            weights = self._weights(k)
+            for left, totals in zip(lefts, sums, strict=True):
+                number = self._number(left, k)
+                for weight, total in zip(weights, totals, strict=True):
+                    before = total[turn].value
+                    total[turn].value = multiply_add(code, format, before, number, weight)
+
+        unrolled = STEPS_PER_FETCH if fetches else max(turns, 2)
+        whole = self.p.depth - (self.p.depth - format.header) % unrolled
+        with PrefetchQueue(self.p.queue).fetching(code) as fetch_queued:
+            for k in code.range(format.header, whole, unrolled):
+                if fetches:
+                    fetch_queued()
+                for i in range(unrolled):
+                    if fetches and not self.transposed:
+                        (ahead + (k + i) * pace).prefetch()
+                    step(k + i, i % turns)
+        for k in code.range(whole, self.p.depth):
+            step(k, 0)
+        return [[reduce(add, (turn.value for turn in total)) for total in row] for row in sums]
+
+    def scaled(self, sums: list[list[Value]]) -> list[list[Value]]:
+        """Sums of int8 products, as floats."""
+        scales = self._weights(SCALE)
+        return [
+            [
+                total.to(FLOAT) * scale * self._number(left, SCALE)
+                for total, scale in zip(totals, scales, strict=True)
+            ]
+            for left, totals in zip(self._lefts(), sums, strict=True)
+        ]
+
+    def _lefts(self) -> list[Pointer]:
+        p, rows = self.p, [self.first + row for row in range(self.rows)]
+        if self.transposed:
+            return [p.left + row for row in rows]
+        return [p.left.of(POINTER)[row] + p.left_offset for row in rows]
+
+    def _number(self, left: Pointer, k: Value | int) -> Value:
+        number: Value = left[k * (STRIP if self.transposed else 1)]
+        return number.spread(self.code.target.lanes)
+
+    def _weights(self, k: Value | int) -> list[Value]:
+        lanes = self.code.target.lanes
+        line = self.p.panel + k * (self.p.panel_step if self.transposed else self.code.target.panel)
+        return [line[Lanes(v * lanes, lanes)] for v in range(self.vectors)]
 
 
 def _store(code: Code, p: PanelProduct, first: Value, sums: list[list[Value]]) -> None:
@@ -166,38 +186,3 @@ def _store(code: Code, p: PanelProduct, first: Value, sums: list[list[Value]]) -
             addend = p.addend.of(POINTER)[first + row] + p.addend_offset if adds else out
             for place, total in zip(ragged if masked else whole, totals, strict=True):
                 out[place] = total + addend[place] if adds else total
-
-
-class _BFloat16(ir.Type):  # type: ignore[misc]  # llvmlite has no name for it
-    def _to_string(self) -> str:
-        return "bfloat"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _BFloat16)
-
-    def __hash__(self) -> int:
-        return hash(_BFloat16)
-
-
-def multiply_add(code: Code, total: Value, a: Value, b: Value, pairs: bool) -> Value:
-    """total + a * b; or, of pairs, total + a.low * b.low + a.high * b.high."""
-    if not pairs:
-        return a.intrinsic("fmuladd", b, total)
-    if code.target.has_bfloat16:
-        name = (
-            "x86.avx512bf16.dpbf16ps.512"
-            if code.target.is_x86
-            else "aarch64.neon.bfdot.v4f32.v8bf16"
-        )
-        halves = [
-            code.builder.bitcast(v.ir, ir.VectorType(_BFloat16(), 2 * v.lanes)) for v in (a, b)
-        ]
-        return total.new(call(code.builder, f"llvm.{name}", total.ir.type, [total.ir, *halves]))
-    total += (a.bits() << 16).bits() * (b.bits() << 16).bits()
-    return total + (a.bits() & -0x10000).bits() * (b.bits() & -0x10000).bits()
-
-
-def paired(low: Value, high: Value) -> Value:
-    """Two floats rounded to the nearest bfloat16, ties to even, in the halves of one."""
-    a, b = (bits + 0x7FFF + (bits >> 16 & 1) for bits in (low.bits(), high.bits()))
-    return (a >> 16 | b & -0x10000).bits()

@@ -54,7 +54,7 @@ class _Layout(FusedPipeline):
     def __init__(self, stages: Stages, weights: str) -> None:
         self._writers: dict[str, Callable[[], Code]] = {}
         self._arrays: list[Array] = []
-        super().__init__(CpuBackend(TARGET, False, 1), stages, weights)
+        super().__init__(CpuBackend(TARGET, "float32", 1), stages, weights)
 
     def _function(self, identity: str, write: Callable[[], Code]) -> int:
         self._writers.setdefault(identity, write)  # an ensemble's members share their code

@@ -1,6 +1,6 @@
-"""A list of the memory that the work after a product will touch, for tiles to fetch meanwhile.
+"""A queue of the memory that the work after a product will touch, for tiles to prefetch meanwhile.
 
-Fetching at an even pace hides the traffic behind the arithmetic. All at once, it would stall on
+Prefetching at an even pace hides the traffic behind the arithmetic. All at once, it would stall on
 the few misses that a core can have in flight.
 """
 
@@ -14,25 +14,25 @@ LINE = 16  # floats in a cache line
 STEPS_PER_FETCH = 8
 
 
-class WishList:
-    """A view of some scratch memory. A piece is as wide as a panel."""
+class PrefetchQueue:
+    """A view of some scratch memory. Each entry is the address of a panel's width of floats."""
 
-    _ONE = 256  # progress counts in fractions of a piece
-    _PROGRESS, _PACE, _COUNT, _PIECES = range(4)
+    _ONE = 256  # progress counts in fractions of an entry
+    _PROGRESS, _PACE, _COUNT, _ENTRIES = range(4)
 
     def __init__(self, memory: Pointer) -> None:
         self.memory = memory
-        self._words, self._pieces = memory.of(INT64), memory.of(POINTER) + self._PIECES
+        self._words, self._entries = memory.of(INT64), memory.of(POINTER) + self._ENTRIES
 
     @contextmanager
-    def writing(self, code: Code, rows: Value, steps: Value) -> Iterator[Callable[[Pointer], None]]:
-        """Give a function that lists a piece, for products of so many rows and steps of depth."""
+    def filling(self, code: Code, rows: Value, steps: Value) -> Iterator[Callable[[Pointer], None]]:
+        """Give a function that adds an entry, for products of so many rows and steps of depth."""
         count = code.variable(0)
-        self._pieces[0] = self.memory
+        self._entries[0] = self.memory
 
-        def add(piece: Pointer) -> None:
+        def add(entry: Pointer) -> None:
             count.value += 1
-            self._pieces[count.value] = piece
+            self._entries[count.value] = entry
 
         yield add
         fetches = rows.ceil_div(code.target.tile[0]) * steps // STEPS_PER_FETCH
@@ -41,15 +41,15 @@ class WishList:
 
     @contextmanager
     def fetching(self, code: Code) -> Iterator[Callable[[], None]]:
-        """Give a function that fetches the piece that is due; often the same one again."""
+        """Give a function that prefetches the entry that is due; often the same one again."""
         progress = code.variable(self._words[self._PROGRESS])
         pace, count = self._words[self._PACE], self._words[self._COUNT]
 
         def fetch() -> None:
             progress.value += pace
-            piece = self._pieces[(progress.value // self._ONE).at_most(count)]
+            entry = self._entries[(progress.value // self._ONE).at_most(count)]
             for line in range(0, code.target.panel, LINE):
-                (piece + line).prefetch()
+                (entry + line).prefetch()
 
         yield fetch
         self._words[self._PROGRESS] = progress.value
