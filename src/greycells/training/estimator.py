@@ -17,6 +17,7 @@ from msgspec.structs import asdict, replace
 
 from greycells.backends import DEVICES, make_backend
 from greycells.backends.cpu.cores import default_threads
+from greycells.backends.cpu.target import chosen_target
 from greycells.backends.protocol import Array, Backend
 from greycells.checks import number, one_of, whole_number
 from greycells.errors import InputError
@@ -39,6 +40,7 @@ from greycells.training.schedule import Schedule
 from greycells.training.speed import measured_flops_a_second
 
 MUCH_THAT_IS_NEW = 0.01  # of the data; from there on, fine-tuning takes the full learning rate
+NARROWEST_IN_INT8 = 128  # units; in a narrower layer, quantising costs what it saves
 
 logger = logging.getLogger("greycells")
 
@@ -87,6 +89,7 @@ class Estimator(ABC):
     layout_type: ClassVar[Any] = dict
     hyperparameters_type: ClassVar[Any]
     items: ClassVar[str] = "examples"  # what its speed is counted in
+    quantises: ClassVar[bool] = False  # whether the precision "auto" may be int8
     fixed_by_init: ClassVar[tuple[str, ...]] = ()
     unsaved: ClassVar[tuple[str, ...]] = ("threads", "device", "init")  # they are one machine's
 
@@ -346,7 +349,8 @@ class Estimator(ABC):
     def _flops_a_second(self) -> float:
         """Only a run that time alone limits depends on the machine; any other can be repeated."""
         if self.max_time and not (self.steps or self.epochs) and self.device == "cpu":
-            return current_ranks.get().total(measured_flops_a_second(self._backend(self.precision)))
+            backend = self._backend("int8" if self._may_quantise else self.precision)
+            return current_ranks.get().total(measured_flops_a_second(backend))
         return FLOPS_A_SECOND
 
     def _step_limit(self, steps_per_epoch: float) -> int | None:
@@ -439,7 +443,13 @@ class Estimator(ABC):
 
     def _precision(self, encoded: Any) -> str:
         """Of the products in training."""
-        return self.precision
+        is_wide = self._may_quantise and self.hyperparameters_.hidden_size >= NARROWEST_IN_INT8
+        return "int8" if is_wide else self.precision
+
+    @property
+    def _may_quantise(self) -> bool:
+        is_free = self.quantises and self.precision == "auto" and self.device == "cpu"
+        return is_free and chosen_target().int8_pays
 
     @abstractmethod
     def _graph(self) -> Graph:

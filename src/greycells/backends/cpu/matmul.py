@@ -95,7 +95,7 @@ def _matmul(
     first_panel, last_panel = code.share(panels, when=by_rows == 0)
     lefts, addends, outs = (code.local(POINTER, STRIP) for _ in range(3))
     strip = scratch[code.part]
-    queue = PrefetchQueue(strip + STRIP * ROW_WORDS)
+    queue = PrefetchQueue(strip + STRIP * ROW_WORDS, format)
     add_stride = ((add.ndim == 1) | (add.rows == 1)).select(0, add.row_stride)
 
     def weights(panel: Value, word: Value) -> Pointer:

@@ -8,10 +8,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from greycells.backends.cpu.code import Code
+from greycells.backends.cpu.formats import INT8, Format
 from greycells.backends.cpu.values import INT64, POINTER, Pointer, Value
 
 LINE = 16  # floats in a cache line
-STEPS_PER_FETCH = 8
+
+
+def steps_per_fetch(format: Format) -> int:
+    """A step in int8 covers so much depth that there are few steps for the memory to be fetched."""
+    return 4 if format is INT8 else 8
 
 
 class PrefetchQueue:
@@ -20,8 +25,8 @@ class PrefetchQueue:
     _ONE = 256  # progress counts in fractions of an entry
     _PROGRESS, _PACE, _COUNT, _ENTRIES = range(4)
 
-    def __init__(self, memory: Pointer) -> None:
-        self.memory = memory
+    def __init__(self, memory: Pointer, format: Format) -> None:
+        self.memory, self._period = memory, steps_per_fetch(format)
         self._words, self._entries = memory.of(INT64), memory.of(POINTER) + self._ENTRIES
 
     @contextmanager
@@ -35,7 +40,7 @@ class PrefetchQueue:
             self._entries[count.value] = entry
 
         yield add
-        fetches = rows.ceil_div(code.target.tile[0]) * steps // STEPS_PER_FETCH
+        fetches = rows.ceil_div(code.target.tile[0]) * steps // self._period
         self._words[self._PACE] = (count.value * self._ONE // (fetches + 1) + 1).at_most(self._ONE)
         self._words[self._PROGRESS], self._words[self._COUNT] = 0, count.value
 

@@ -15,7 +15,7 @@ from greycells.backends.cpu.tiles import panel_function
 from greycells.backends.protocol import Array, Scan
 from greycells.graph.program import Buffer, Program, Rows
 
-CACHED_WEIGHTS = 160 * 1024  # floats that stay in a core's L2 beside the rows that stream through
+CACHED_WEIGHTS = 160 * 1024  # words that stay in a core's L2 beside the rows that stream through
 _NO_TOKENS = np.empty(0, np.int32)
 _plan = cache(ScanPlan)
 
@@ -106,7 +106,8 @@ def _spread(cpu: Launcher, rows: int, columns: int) -> Array:
 
 def strategy(cpu: Launcher, sized: _Sized, job: Scan) -> Strategy:
     batch, positions = job.sequences.batch, job.sequences.positions
-    weights = sized.state_weights + (0 if job.tables else sized.input_weights)
+    state_weights = sized.state_weights // cpu.format.per_word
+    weights = state_weights + (0 if job.tables else sized.input_weights // cpu.format.per_word)
     products = weights if batch == 1 else weights / 2  # one row is bound by loading the weights
     parts = cpu.parts(positions * (products + 2 * sized.operations) / cpu.lanes)
 
@@ -115,13 +116,13 @@ def strategy(cpu: Launcher, sized: _Sized, job: Scan) -> Strategy:
     blocks = -(-sized.product_width // cpu.panel) if sized.product_width > NARROW else 1
     by_units = (
         min(parts, blocks) > 1
-        and batch < parts * _rows_to_repay(sized.state_weights)
-        and batch * sized.state_weights >= 48 * 1024
+        and batch < parts * _rows_to_repay(state_weights)
+        and batch * state_weights >= 48 * 1024
     )
 
     def duration(split: tuple[int, int]) -> int:
         own_rows, own_blocks = -(-batch // split[0]), -(-blocks // split[1])
-        repaid = _rows_to_repay(sized.state_weights * own_blocks // blocks)
+        repaid = _rows_to_repay(state_weights * own_blocks // blocks)
         return own_blocks * (max(own_rows, repaid) + 2)  # fetching a block costs about two rows
 
     row_parts, unit_parts = min(parts, batch or 1), 1

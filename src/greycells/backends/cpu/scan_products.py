@@ -52,7 +52,7 @@ class Products:
         self.factors = dict(term for product in phase.products for term in terms(product))
 
         queue, free = _header(arrays.plan)
-        self.queue = PrefetchQueue(arrays.scratch + queue)
+        self.queue = PrefetchQueue(arrays.scratch + queue, format)
         self.tile = arrays.scratch.of(POINTER)
         self.lefts = {m: self.tile + (1 + i) * MOST_ROWS for i, m in enumerate(self.factors)}
         self.offsets: dict[Node, Value] = {}

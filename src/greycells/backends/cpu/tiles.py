@@ -12,7 +12,7 @@ from operator import add
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.compiler import native_function
 from greycells.backends.cpu.formats import INT8, SCALE, START, Format, multiply_add
-from greycells.backends.cpu.prefetching import LINE, STEPS_PER_FETCH, PrefetchQueue
+from greycells.backends.cpu.prefetching import LINE, PrefetchQueue, steps_per_fetch
 from greycells.backends.cpu.target import Target
 from greycells.backends.cpu.values import FLOAT, INT64, POINTER, Lanes, Pointer, Value
 
@@ -131,9 +131,9 @@ class _Tile:
                     before = total[turn].value
                     total[turn].value = multiply_add(code, format, before, number, weight)
 
-        unrolled = STEPS_PER_FETCH if fetches else max(turns, 2)
+        unrolled = steps_per_fetch(format) if fetches else max(turns, 2)
         whole = self.p.depth - (self.p.depth - format.header) % unrolled
-        with PrefetchQueue(self.p.queue).fetching(code) as fetch_queued:
+        with PrefetchQueue(self.p.queue, format).fetching(code) as fetch_queued:
             for k in code.range(format.header, whole, unrolled):
                 if fetches:
                     fetch_queued()

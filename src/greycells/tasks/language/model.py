@@ -60,6 +60,7 @@ class LanguageModel(Task):
     schema_type: ClassVar[Any] = LanguageSchema
     hyperparameters_type: ClassVar[Any] = LanguageHyperparameters
     items: ClassVar[str] = "tokens"
+    quantises: ClassVar[bool] = True
     fixed_by_init: ClassVar[tuple[str, ...]] = (*Task.fixed_by_init, "tokens", "tied")
 
     tokens: str | None = None

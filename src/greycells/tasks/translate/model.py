@@ -89,6 +89,7 @@ class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
     schema_type: ClassVar[Any] = TranslationSchema
     layout_type: ClassVar[Any] = PairLayout
     seconds: ClassVar[float] = 150.0
+    quantises: ClassVar[bool] = True
     replaced_by_network: ClassVar[tuple[str, ...]] = ()
 
     def check(self) -> None:
