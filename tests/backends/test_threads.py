@@ -41,8 +41,34 @@ def test_the_tightest_quota_above_the_process_counts(tmp_path, groups, files, qu
 )
 def test_omp_num_threads_sets_the_default(monkeypatch, asked, ranks, wanted):
     monkeypatch.setattr(cores, "usable_cores", lambda: 8)
+    monkeypatch.setattr(cores, "_core_speeds", list)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
     assert cores.default_threads(ranks) == wanted
+
+
+@pytest.mark.parametrize(
+    ("siblings", "capacities", "atoms", "wanted"),
+    [
+        (range(8), None, None, 8),
+        ([0, 1, 2, 3, 4, 5] * 2, None, None, 6),  # hyperthreads
+        ([0, 1] * 2, None, None, 4),  # but a small machine uses them
+        (range(8), [1024] * 4 + [380] * 4, None, 4),  # big.LITTLE
+        (range(8), [1024] * 2 + [870] * 6, None, 8),  # the slower cores are nearly as fast
+        ([*range(8), *range(8), *range(8, 12)], None, "16-19", 8),
+        ([0, 0, 1, 1, *range(2, 10)], None, "4-9,10,11", 10),  # too many to leave idle
+    ],
+)
+def test_slow_cores_do_not_set_the_pace(tmp_path, monkeypatch, siblings, capacities, atoms, wanted):
+    files = {f"system/cpu/cpu{n}/topology/thread_siblings_list": s for n, s in enumerate(siblings)}
+    files |= {f"system/cpu/cpu{n}/cpu_capacity": c for n, c in enumerate(capacities or [])}
+    for name, text in (files | ({"cpu_atom/cpus": atoms} if atoms else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    speeds = cores.linux_core_speeds(tmp_path, frozenset(range(len(siblings))))
+    monkeypatch.setattr(cores, "usable_cores", lambda: len(siblings))
+    monkeypatch.setattr(cores, "_core_speeds", lambda: speeds)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert cores.default_threads() == wanted
 
 
 def test_given_threads_come_before_the_default(monkeypatch):

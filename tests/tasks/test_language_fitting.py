@@ -18,7 +18,7 @@ from greycells.networks.tape import Steps, Tape, Tensor
 from greycells.storage.model_file import write_model
 from greycells.tasks.body import Body
 from greycells.tasks.language.network import Shape, language_graph, with_loss
-from greycells.tasks.language.objective import CandidateSampler
+from greycells.training.sampled_softmax import CandidateSampler
 
 POIROT = "It is the brain, the little grey cells on which one must rely"
 

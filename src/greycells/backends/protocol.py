@@ -148,5 +148,5 @@ class Backend(Protocol):
     def repeatable(self, work: Callable[[], object]) -> Callable[[int], None]:
         """A function that does the backend operations of `work` a given number of times.
 
-        `work` may be called just once, to note them down, so it must do nothing else to arrays.
+        `work` may be called just once, to record them, so it must do nothing else to arrays.
         """

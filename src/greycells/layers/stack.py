@@ -121,15 +121,15 @@ class Stack:
         initial = self.start(sequences.batch) if initial is None else initial
         final = [backend.empty(*state.shape) for state in initial]
         traces: dict[str, Array] = {}
-        ways_back: list[tuple[list[Backward], Callable[[Array], Array] | None]] = []
+        backwards: list[tuple[list[Backward], Callable[[Array], Array] | None]] = []
         place = 0
         for level in self.layers:
             drop = noise.mask(backend, noise.dropout) if noise and place else None
             x = Input(drop(x.rows)) if drop else x
             width = level[0].output_width
             outputs = backend.empty(sequences.positions, width * len(level))
-            sides_back: list[Backward] = []
-            ways_back.append((sides_back, drop))
+            level_backwards: list[Backward] = []
+            backwards.append((level_backwards, drop))
             for side, direction in enumerate(level):
                 run = Run(
                     x,
@@ -146,9 +146,9 @@ class Stack:
                 if not saving:
                     direction.forward(run)
                 elif segment and segment < sequences.steps:
-                    sides_back.append(vjp_in_segments(direction, run, segment))
+                    level_backwards.append(vjp_in_segments(direction, run, segment))
                 else:
-                    sides_back.append(direction.vjp(run))
+                    level_backwards.append(direction.vjp(run))
                 place += 1
             x = Input(outputs)
 
@@ -158,12 +158,14 @@ class Stack:
             if d_final is None:
                 d_final = [zeros(backend, *state.shape) for state in final]
             d_initial = [backend.empty(*state.shape) for state in final]
-            for layer, (level, drop) in reversed(list(enumerate(ways_back))):
+            for layer, (level, drop) in reversed(list(enumerate(backwards))):
                 d_x, width = None, self.layers[layer][0].output_width
-                for side, way_back in enumerate(level):
+                for side, side_backward in enumerate(level):
                     place = layer * len(level) + side
                     d_side = d_outputs[:, side * width : (side + 1) * width]
-                    d_x, d_state = way_back(d_side, [d[place] for d in d_final], gradients, d_x)
+                    d_x, d_state = side_backward(
+                        d_side, [d[place] for d in d_final], gradients, d_x
+                    )
                     for out, value in zip(d_initial, d_state, strict=True):
                         backend.apply(copy, out[place], value)
                 assert d_x is not None

@@ -1,5 +1,6 @@
-"""The axes along which a matrix's gradients are uncorrelated, for the optimiser to work in."""
+"""The eigenbasis of a matrix's gradients, in which the optimiser works."""
 
+import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -12,15 +13,16 @@ from greycells.backends.protocol import Array, Backend
 from greycells.forking import lock_for_forks
 
 RIDGE = 0.01  # of the mean eigenvalue; weaker directions count as equal, and are left as they lie
+P1, P2 = eval(os.environ.get("PERIOD", "64,128"))
 
 
 class Basis:
-    """`axes` has one axis in each column."""
+    """`axes` has one eigenvector of the gradients' covariance in each column."""
 
     def __init__(self, backend: Backend, size: int) -> None:
-        self.backend = self._precise = backend
-        if backend.precision == "int8":  # too coarse for squares, which span many magnitudes
-            self._precise = make_backend("float32", backend.threads)
+        self.backend = backend
+        # Eigenvalues and squared gradients span too many magnitudes for bfloat16 or int8.
+        self._precise = make_backend(np.dtype(backend.dtype).name, backend.threads)
         self.covariance = zeros(backend, size, size)
         self.axes = np.eye(size, dtype=backend.dtype)
         self.summed: Callable[[Array], Array] | None = None  # over ranks that have the other rows
@@ -30,7 +32,7 @@ class Basis:
         self.forth, self.back = self.backend.pack(self.axes), self.backend.pack(self.axes.T)
 
     def follow(self, step: int, gradient: Array, mean: Array, square: Array) -> bool:
-        """Take in a gradient. Now and then turn the axes, and Adam's means too, and say so."""
+        """Take in a gradient. Now and then update the axes, and Adam's means too, and say so."""
         backend = self.backend
         if step < 20 or step % 4 == 0:
             if self.summed:
@@ -38,31 +40,32 @@ class Basis:
             else:
                 backend.matmul(gradient.T, gradient, add=self.covariance, out=self.covariance)
         # The axes settle as training goes on: at steps 1, 2, 4, ... and then at a steady pace.
-        if step.bit_count() > 1 and step % (64 if step < 512 else 128) != 0:
+        if step.bit_count() > 1 and step % (P1 if step < 512 else P2) != 0:
             return False
-        covariance = np.array(self.covariance, np.float64)
+        covariance = np.array(self.covariance)
         if not (np.isfinite(covariance).all() and covariance.any()):
             return False
-        axes = _turned(self.axes, covariance)
-        turn = self._precise.matmul(self.axes.T, axes)
-        mean[...] = backend.matmul(mean, turn)
-        square[...] = self._precise.matmul(square, turn * turn)
+        axes = self._iterated(covariance)
+        rotation = self._precise.matmul(self.axes.T, axes)
+        mean[...] = self._precise.matmul(np.asarray(mean), rotation)
+        square[...] = self._precise.matmul(np.asarray(square), rotation * rotation)
         self.axes[...] = axes
         self.covariance *= 0.5
         self.pack()
         return True
 
+    def _iterated(self, covariance: Array) -> Array:
+        """The axes after one step of orthogonal iteration towards the eigenvectors.
 
-def _turned(axes: Array, covariance: Array) -> Array:
-    """One step of orthogonal iteration towards the eigenvectors.
-
-    The exact ones swing about wherever two eigenvalues are close, so that a rounding error, from
-    another number of threads or ranks, would give another model.
-    """
-    covariance += RIDGE * covariance.diagonal().mean() * np.eye(len(axes))
-    # On one BLAS thread: more would spin against ours afterwards, and change the last bits.
-    with _blas_lock, _blas().limit(limits=1, user_api="blas"):
-        return np.ascontiguousarray(np.linalg.qr(covariance @ axes).Q, axes.dtype)
+        The exact ones swing about wherever two eigenvalues are close, so that a rounding error,
+        from another number of threads or ranks, would give another model.
+        """
+        covariance /= covariance.diagonal().mean(dtype=float)
+        covariance[np.diag_indices_from(covariance)] += RIDGE
+        product = self._precise.matmul(covariance, self.axes)
+        # On one BLAS thread: more would spin against ours afterwards, and change the last bits.
+        with _blas_lock, _blas().limit(limits=1, user_api="blas"):
+            return np.ascontiguousarray(np.linalg.qr(product).Q)
 
 
 _blas_lock = lock_for_forks()

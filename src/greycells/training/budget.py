@@ -28,13 +28,13 @@ def schedule_for(
     max_time: float | None,
     affordable: float,
     validated: int,
-    stretches: bool = False,
+    extends: bool = False,
 ) -> Schedule:
     """From the limits that were given, the steps there is time for, and the positions validated.
 
-    If it `stretches`, a run of no given length goes on while it improves and there is time.
+    If it `extends`, a run of no given length goes on while it improves and there is time.
     """
-    most_steps = int(affordable) if stretches and steps is None else 0
+    most_steps = int(affordable) if extends and steps is None else 0
     if steps is None:
         wanted = max(FEWEST_STEPS, hparams.passes * objective.steps_per_epoch)
         steps = math.ceil(wanted if max_time else min(wanted, max(affordable, FEWEST_STEPS)))

@@ -22,8 +22,8 @@ from greycells.training.signals import interrupts_deferred
 
 HISTORY = 100  # entries for a whole run
 WIND_DOWN = 0.15  # of the run so far, over which the learning rate then falls to nothing
-STRETCH = 1.5  # times as many steps, for a run that is still improving when its rate should fall
-WORTH_STRETCHING = 0.01, 0.04  # the least gain over the last third: in nats, and as a share
+EXTENSION = 1.5  # times as many steps, for a run that is still improving when its rate should fall
+WORTH_EXTENDING = 0.01, 0.04  # the least gain over the last third: in nats, and as a share
 BAD_STEPS = 25  # in a row, after which training has diverged for good
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 3.0, 0.02  # as often as both allow
 
@@ -56,7 +56,7 @@ class Trainer:
         self.finished = False
         self._origin = 0.0
         self._reserve = 0.0  # seconds, for the last validation
-        self._pace = 0.0  # seconds that the latest step took
+        self._step_seconds = 0.0  # seconds that the latest step took
 
     def train(self, callback: Callback, checkpoint: Callable[[], None]) -> None:
         """Run until the schedule ends, the callback pauses it, or Ctrl-C, which is raised again."""
@@ -94,7 +94,7 @@ class Trainer:
         """Every decision rests on numbers that all ranks share, so they never part ways."""
         state, schedule, start = self.state, self.schedule, self._clock()
         output = self.objective.learn(state.step, self.rng, self.optimiser.gradients)
-        next_end = start + 2 * max(self._pace, self._clock() - start) + self._reserve
+        next_end = start + 2 * max(self._step_seconds, self._clock() - start) + self._reserve
         times = (start, next_end) if self.ranks.leads else (0.0, 0.0)
         output, (began, next_end, *requests) = self._reducer.gradients(output, (*times, *wanted))
         rate = self._rate(schedule.done(state.step + 0.5, began))
@@ -107,7 +107,7 @@ class Trainer:
         state.step += 1
         self._count(output, norm)
 
-        self._pace, before = self._clock() - start, state.done
+        self._step_seconds, before = self._clock() - start, state.done
         state.done = min(1.0, schedule.done(state.step, next_end))
         end = 1.0 if state.winding_down is None else state.winding_down * (1 + WIND_DOWN)
         self.finished = state.done >= min(1.0, end)
@@ -129,7 +129,7 @@ class Trainer:
             state.history.append(progress)
             state.since_entry = RunningSums()
         if valid_loss is not None and self._is_too_short():
-            steps = min(schedule.most_steps, round(STRETCH * (schedule.steps or 0)))
+            steps = min(schedule.most_steps, round(EXTENSION * (schedule.steps or 0)))
             self.schedule = replace(schedule, steps=steps)
             state.done = self.schedule.done(state.step, next_end)
             state.validations = int(state.done * schedule.validations)
@@ -143,7 +143,7 @@ class Trainer:
         if not (is_at_decay and has_room and state.is_held_out and state.winding_down is None):
             return False
         losses = [entry.valid_loss for entry in state.history if entry.step < 0.7 * state.step]
-        earlier, (nats, share) = min(filter(None, losses), default=0.0), WORTH_STRETCHING
+        earlier, (nats, share) = min(filter(None, losses), default=0.0), WORTH_EXTENDING
         return earlier - (state.best_loss or 0.0) > max(nats, share * earlier)
 
     def _rate(self, done: float) -> float:
@@ -172,7 +172,7 @@ class Trainer:
         state, sums = self.state, self.state.since_entry
         steps = sums.steps
         seconds = state.seconds - (state.history[-1].seconds if state.history else 0.0)
-        done = max(state.done, state.history[-1].done if state.history else 0.0)  # if stretched
+        done = max(state.done, state.history[-1].done if state.history else 0.0)  # if extended
         return Progress(
             step=state.step,
             epoch=state.step / self.objective.steps_per_epoch,

@@ -47,21 +47,21 @@ def make_pipeline(stages: Stages, weights: str, alone: bool, threads: int | None
     size = stages.weight_count
     if any(isinstance(stage, Fourier) for stage in stages.stages):  # nearly every step is skipped
         fused = FusedPipeline(backend, stages, weights)
-        return fused if alone else TakingTurns(fused)
+        return fused if alone else RowByRowPipeline(fused)
     if alone and (backend.threads == 1 or weights != "float32" or size <= CACHED_WEIGHTS):
         return FusedPipeline(backend, stages, weights)
     return ScannedPipeline(backend, stages, weights)
 
 
-class TakingTurns:
+class RowByRowPipeline:
     """A batch, one stream after another, so that each can skip the steps that it has no use for."""
 
     def __init__(self, one: FusedPipeline, batch: int = 0) -> None:
         self.backend, self._one = one.backend, one.renewed(1)
         self.states = [state.repeat(batch, axis=0) for state in self._one.states]
 
-    def renewed(self, batch: int) -> TakingTurns:
-        return TakingTurns(self._one, batch)
+    def renewed(self, batch: int) -> RowByRowPipeline:
+        return RowByRowPipeline(self._one, batch)
 
     def shortcut(self, axes: int) -> None:
         return None
@@ -103,11 +103,11 @@ class ScannedPipeline:
         }
         frames = (stage for stage in self.stages if isinstance(stage, FrameStage))
         self._frames = {stage: FrameRows(backend, stage, weights) for stage in frames}
-        self._noted: tuple[Array, Array, Callable[[int], None]] | None = None
+        self._captured: tuple[Array, Array, Callable[[int], None]] | None = None
 
     def renewed(self, batch: int) -> ScannedPipeline:
         twin = shallow_copy(self)
-        twin._noted = None
+        twin._captured = None
         twin.states = [
             np.zeros((batch, width), np.float32)
             for stage in self.stages
@@ -132,10 +132,10 @@ class ScannedPipeline:
                 out[:, first : first + steps] = result
 
     def _repeat_step(self, x: Array, out: Array) -> None:
-        if self._noted is None:
+        if self._captured is None:
             arrays = np.empty_like(x), np.empty_like(out)
-            self._noted = *arrays, self.backend.repeatable(lambda: self._scan(*arrays))
-        inputs, outputs, repeat = self._noted
+            self._captured = *arrays, self.backend.repeatable(lambda: self._scan(*arrays))
+        inputs, outputs, repeat = self._captured
         inputs[...] = x
         repeat(1)
         out[...] = outputs

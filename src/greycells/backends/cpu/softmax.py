@@ -28,7 +28,7 @@ def cross_entropy(
     for i in code.range(*code.share(logits.rows)):
         row, target = logits[i], targets.data[i]
         largest = _largest(code, row, size)
-        shortfall = largest - row[target]
+        gap = largest - row[target]
 
         def weight(lanes: Lanes, row: Pointer = row, largest: Value = largest) -> Value:
             value = exp(row[lanes] - largest)
@@ -37,7 +37,7 @@ def cross_entropy(
             return value
 
         total = _sum(code, size, weight)
-        losses.data[i] = log(total) + shortfall
+        losses.data[i] = log(total) + gap
         if gradient:
             row[target] -= total
             for lanes in code.vectors(0, size):
@@ -48,10 +48,10 @@ def normalise(code: Code, row: Pointer, size: Value, logarithms: bool) -> None:
     """Turn a row of logits into probabilities, or into their logarithms."""
     largest = _largest(code, row, size)
     total = _sum(code, size, lambda lanes: exp(row[lanes] - largest))
-    shortfall, scale = log(total), 1 / total
+    log_total, scale = log(total), 1 / total
     for lanes in code.vectors(0, size):
         shifted = row[lanes] - largest
-        row[lanes] = shifted - shortfall if logarithms else exp(shifted) * scale
+        row[lanes] = shifted - log_total if logarithms else exp(shifted) * scale
 
 
 def softmax(code: Kernel, logits: Array, *, logarithms: bool) -> None:

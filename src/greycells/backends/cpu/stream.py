@@ -76,10 +76,10 @@ class FusedPipeline:
 
     def renewed(self, batch: int) -> FusedPipeline:
         twin = copy(self)
-        twin._set_memory_aside()
+        twin._allocate_memory()
         return twin
 
-    def _set_memory_aside(self) -> None:
+    def _allocate_memory(self) -> None:
         chunk, stages = self._chunk, self.stages
         floats = [chunk * whole_lines(width) for width in self._widths]
         floats += [

@@ -1,6 +1,5 @@
 """The instruction set to compile for, and the register tile that suits it."""
 
-import ctypes
 import os
 import sys
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from llvmlite import binding
 
+from greycells.backends.cpu.cores import sysctl
 from greycells.errors import InputError
 
 # The extensions of Arm that kernels use, as LLVM, Linux and macOS name them.
@@ -92,10 +92,7 @@ def arm_target(triple: str, *extensions: str) -> Target:
 
 def _arm_has(linux_name: str, apple_name: str) -> bool:
     if sys.platform == "darwin":
-        found, size = ctypes.c_int(0), ctypes.c_size_t(4)
-        name, ask = f"hw.optional.arm.{apple_name}".encode(), ctypes.CDLL(None).sysctlbyname
-        ask(name, ctypes.byref(found), ctypes.byref(size), None, ctypes.c_size_t(0))
-        return bool(found.value)
+        return bool(sysctl(f"hw.optional.arm.{apple_name}"))
     with suppress(OSError):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         cores = [line.split() for line in lines if line.startswith("Features")]

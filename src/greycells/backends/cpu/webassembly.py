@@ -67,7 +67,7 @@ class _Layout(FusedPipeline):
 
     def compiled(self, starts: Sequence[Array]) -> WebAssembly:
         weights = b"".join(array.tobytes() for array in self._arrays)
-        self._set_memory_aside()
+        self._allocate_memory()
         for state, start in zip(self.states, starts, strict=True):
             state[...] = start
         calls, first, last, _ = self._arguments

@@ -15,10 +15,10 @@ from greycells.tasks.body import in_whole_heads
 from greycells.tasks.language.network import Shape
 from greycells.tasks.language.objective import LanguageObjective
 from greycells.tasks.language.schema import LanguageHyperparameters
+from greycells.training.sampled_softmax import FEWEST_TO_SAMPLE, usual_draws
 from greycells.training.schedule import SHORT_MOMENTUM, Schedule, affordable_validations
 
 FEWEST_TO_HOLD_OUT = 1_000  # tokens; a shorter text is learned by heart
-FEWEST_TO_SAMPLE = 8_192  # tokens in the vocabulary, from which a sampled softmax pays
 MOST_EPOCHS, FEWEST_STEPS = 14, 300
 
 
@@ -89,7 +89,7 @@ def choose_hyperparameters(
     samples = given.softmax == "sampled" or (
         given.softmax == "auto" and vocabulary_size >= FEWEST_TO_SAMPLE
     )
-    sampled = min(1024, max(1, vocabulary_size // 4)) if samples else 0
+    sampled = usual_draws(vocabulary_size) if samples else 0
     # One validation, which is exact but has no backward pass, may take a 200th of the run.
     affordable = flops / 200 / (flops_per_token(network, 0) / 3)
     validated = int(np.clip(min(max(tokens / 50, 8_192), affordable), 2_048, 65_536))

@@ -16,7 +16,6 @@ from greycells.data.batches import (
     windows_of,
 )
 from greycells.networks.executor import Executor
-from greycells.networks.operations.losses import Candidates, SampledTargets
 from greycells.networks.tape import Steps, Tape, Tensor
 from greycells.tasks.language.network import with_loss
 from greycells.tasks.language.schema import LanguageHyperparameters
@@ -24,6 +23,7 @@ from greycells.tasks.language.scoring import span_losses
 from greycells.training.bptt import BpttObjective, own_rows
 from greycells.training.objective import StepOutput
 from greycells.training.ranks import current_ranks
+from greycells.training.sampled_softmax import CandidateSampler, among
 from greycells.training.validation import Comparison, Validation
 
 VALIDATION_BLOCK = 256  # tokens
@@ -124,9 +124,7 @@ class LanguageObjective:
     def _inputs(self, tokens: Indices, targets: Indices, rng: np.random.Generator) -> list[Tensor]:
         if not self.sampler:
             return [Tensor(tokens), Tensor(targets)]
-        candidates = self.sampler.draw(targets, rng)
-        places = candidates.tokens.searchsorted(targets).astype(np.int32)
-        return [Tensor(tokens), SampledTargets(places, candidates=candidates)]
+        return [Tensor(tokens), among(self.sampler.draw(targets, rng), targets)]
 
     def validate(self) -> Validation:
         self.evaluator.parameters.assign(self.parameters.values)
@@ -147,24 +145,3 @@ class LanguageObjective:
     def forget(self) -> None:
         if self.bptt:
             self.bptt.forget()
-
-
-class CandidateSampler:
-    """Chooses the tokens that a sampled softmax scores (Jean et al., 2015).
-
-    They are the batch's targets and others drawn by frequency. Lowering each one's logit by the
-    log of its chance to be among them makes the small softmax estimate the full one.
-    """
-
-    def __init__(self, counts: Array, draws: int) -> None:
-        flattened = (counts + 0.1) ** 0.75
-        self.shares = counts / counts.sum()
-        self.chances = np.minimum(1, draws * flattened / flattened.sum())
-        self.bounds = np.cumsum(self.chances)
-
-    def draw(self, targets: Indices, rng: np.random.Generator) -> Candidates:
-        # A comb with a random offset hits each token with exactly its chance, in one pass.
-        comb = np.arange(rng.random(), self.bounds[-1], 1.0)
-        tokens = np.union1d(self.bounds.searchsorted(comb), targets).astype(np.int32)
-        missed = (1 - self.chances[tokens]) * (1 - self.shares[tokens]) ** len(targets)
-        return Candidates(tokens, -np.log1p(-missed).astype(np.float32)[:, None])

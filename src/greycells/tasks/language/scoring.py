@@ -1,4 +1,4 @@
-"""How surprised a network is by a text. These losses are always exact, and in float32."""
+"""A text's cross-entropy under a network, which is always exact, and in float32."""
 
 import math
 from collections.abc import Sequence
