@@ -81,12 +81,12 @@ def _pack_transposed(
                 column = first + (left + i).at_most(columns - 1)
                 source = matrix[top] + column * matrix.column_stride
                 pack_row(code, format, source, depth, rows + i * ROW_WORDS, is_left=False)
-                for word in range(format.header):
-                    corner[i + word * width] = rows[i * ROW_WORDS + word]
+                for place in range(format.header):
+                    corner[i + place * width] = rows[i * ROW_WORDS + place]
             for word in code.range(format.header, format.words(depth), lanes):
                 square = [rows[Lanes(word + i * ROW_WORDS, lanes)] for i in range(lanes)]
-                for i, vector in enumerate(_transpose(square)):
-                    corner[Lanes((word + i) * width, lanes)] = vector
+                for below, vector in enumerate(_transpose(square)):
+                    corner[Lanes((word + below) * width, lanes)] = vector
 
 
 def pack_row(

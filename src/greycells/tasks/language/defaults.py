@@ -97,8 +97,12 @@ def choose_hyperparameters(
         not has_valid and tokens >= FEWEST_TO_HOLD_OUT and len(spans) >= (10 if lines else 1)
     )
     epochs = given.epochs or flops / flops_per_token(network, sampled) / tokens
-    overfitting = 0.1 * math.log2(epochs / 4) if is_characters else 0.06 * math.log2(epochs / 1.5)
-    dropout = float(np.clip(overfitting, 0, 0.12)) * (holds_out or has_valid)
+    # Dropout grows with each doubling of the epochs. Words are rare, and so are overfitted sooner.
+    from_epochs, slope, most = (4, 0.1, 0.12) if is_characters else (1.5, 0.06, 0.12)
+    if vocabulary_size > MOST_IN_TABLE:
+        from_epochs, slope, most = 1.2, 0.1, 0.3
+    dropout = float(np.clip(slope * math.log2(epochs / from_epochs), 0, most))
+    dropout *= holds_out or has_valid
     return LanguageHyperparameters(
         embedding_size=shape.embedding_size,
         hidden_size=shape.hidden_size,
