@@ -219,8 +219,8 @@ def test_cross_entropy(backend, guarded, scale):
     for (rows, columns), spread in itertools.product(SHAPES, (1, 300)):
         logits, targets = guarded(rows, columns), indices(0, columns, rows)
         logits *= spread
-        losses = REFERENCE.cross_entropy(expected := exact(logits), targets, scale)
-        assert_allclose(backend.cross_entropy(logits, targets, scale), losses, 1e-6, 1e-5)
+        losses = REFERENCE.cross_entropy(expected := exact(logits), targets, scale, 0.1)
+        assert_allclose(backend.cross_entropy(logits, targets, scale, 0.1), losses, 1e-6, 1e-5)
         assert_allclose(logits, expected, 0, 1e-6)
 
 

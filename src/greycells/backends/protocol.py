@@ -135,8 +135,13 @@ class Backend(Protocol):
     def softmax(self, logits: Array, logarithms: bool) -> None:
         """Turn each row into probabilities, or their logarithms, in place."""
 
-    def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
-        """Each row's loss in nats. With `scale`, `logits` becomes the gradient of scale * loss."""
+    def cross_entropy(
+        self, logits: Array, targets: Indices, scale: float | None = None, smoothing: float = 0.0
+    ) -> Array:
+        """Each row's loss in nats. With `scale`, `logits` becomes the gradient of scale * loss.
+
+        In that gradient alone, label `smoothing` spreads a share of each target over all classes.
+        """
 
     def draw(self, logits: Array, sampling: Sampling, seeds: Indices, out: Indices) -> None:
         """Choose a token for each row of `logits`, which is overwritten.

@@ -155,12 +155,14 @@ class ReferenceBackend:
         if not logarithms:
             np.exp(logits, out=logits)
 
-    def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
+    def cross_entropy(
+        self, logits: Array, targets: Indices, scale: float | None = None, smoothing: float = 0.0
+    ) -> Array:
         surprise: Array = np.logaddexp.reduce(logits, axis=1, keepdims=True) - logits
         hits = np.arange(len(targets)), targets
         if scale is not None:
-            logits[...] = scale * np.exp(-surprise)
-            logits[hits] -= scale
+            logits[...] = scale * (np.exp(-surprise) - smoothing / logits.shape[1])
+            logits[hits] -= scale * (1 - smoothing)
         return surprise[hits]
 
     def draw(self, logits: Array, sampling: Sampling, seeds: Indices, out: Indices) -> None:

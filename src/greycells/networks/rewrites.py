@@ -30,8 +30,8 @@ def rewrite(calls: dict[int, Call], types: list[Type], wanted: Collection[int]) 
             case Embedding(tokens=tokens, trainable=True), Recurrence() if tokens <= MOST_IN_TABLE:
                 if types[before.args[0]].kind == "tokens":
                     calls[first] = before._replace(operation=WholeTable())
-            case Linear(bias=float()), CrossEntropy():
+            case Linear(bias=float()), CrossEntropy(smoothing=smoothing):
                 calls[value] = Call(
-                    LinearCrossEntropy(), before.weights, (*before.args, call.args[1])
+                    LinearCrossEntropy(smoothing), before.weights, (*before.args, call.args[1])
                 )
                 del calls[first]

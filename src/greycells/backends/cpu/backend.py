@@ -106,10 +106,13 @@ class CpuBackend(Launcher):
         self.launch(kernel, self.parts(out.size), values, out, float(rate), seed, salt, first_row)
         return out
 
-    def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
+    def cross_entropy(
+        self, logits: Array, targets: Indices, scale: float | None = None, smoothing: float = 0.0
+    ) -> Array:
         losses = self.empty(len(targets))
         kernel = self.function(softmax.cross_entropy, gradient=scale is not None)
-        self.launch(kernel, self.parts(2 * logits.size), logits, targets, losses, float(scale or 0))
+        numbers = float(scale or 0), float(smoothing)
+        self.launch(kernel, self.parts(2 * logits.size), logits, targets, losses, *numbers)
         return losses
 
     def softmax(self, logits: Array, logarithms: bool) -> None:

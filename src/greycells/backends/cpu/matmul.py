@@ -130,7 +130,7 @@ def _matmul(
             with code.when((rows > 2) & (out.rows * out.columns > CACHED)):
                 for line in code.range(row + STRIP, (row + 2 * STRIP).at_most(last_row)):
                     for panel in code.range(*span):
-                        enqueue(out[line] + panel * code.target.panel)
+                        enqueue(out[line] + panel * code.target.panel, writing=True)
             if transposed:
                 share = words.ceil_div((last_row - first_row).ceil_div(STRIP))
                 first = format.words(top + slab) + (row - first_row) // STRIP * share

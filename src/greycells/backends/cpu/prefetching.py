@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from greycells.backends.cpu.code import Code
 from greycells.backends.cpu.formats import INT8, Format
-from greycells.backends.cpu.values import INT64, POINTER, Pointer, Value
+from greycells.backends.cpu.values import BYTE, INT64, POINTER, Pointer, Value
 
 LINE = 16  # floats in a cache line
 
@@ -20,7 +20,11 @@ def steps_per_fetch(format: Format) -> int:
 
 
 class PrefetchQueue:
-    """A view of some scratch memory. Each entry is the address of a panel's width of floats."""
+    """A view of some scratch memory. Each entry is the address of a panel's width of floats.
+
+    An odd address is of memory that will be written. Taking it from other cores' caches early
+    spares the stores a wait, which is long between the chiplets of a large CPU.
+    """
 
     _ONE = 256  # progress counts in fractions of an entry
     _PROGRESS, _PACE, _COUNT, _ENTRIES = range(4)
@@ -30,14 +34,14 @@ class PrefetchQueue:
         self._words, self._entries = memory.of(INT64), memory.of(POINTER) + self._ENTRIES
 
     @contextmanager
-    def filling(self, code: Code, rows: Value, steps: Value) -> Iterator[Callable[[Pointer], None]]:
-        """Give a function that adds an entry, for products of so many rows and steps of depth."""
+    def filling(self, code: Code, rows: Value, steps: Value) -> Iterator[Callable[..., None]]:
+        """Give `add(entry, writing=False)`, for products of so many rows and steps of depth."""
         count = code.variable(0)
         self._entries[0] = self.memory
 
-        def add(entry: Pointer) -> None:
+        def add(entry: Pointer, writing: bool = False) -> None:
             count.value += 1
-            self._entries[count.value] = entry
+            self._entries[count.value] = entry.of(BYTE) + int(writing)
 
         yield add
         fetches = rows.ceil_div(code.target.tile[0]) * steps // self._period
@@ -52,9 +56,11 @@ class PrefetchQueue:
 
         def fetch() -> None:
             progress.value += pace
-            entry = self._entries[(progress.value // self._ONE).at_most(count)]
-            for line in range(0, code.target.panel, LINE):
-                (entry + line).prefetch()
+            place = (progress.value // self._ONE).at_most(count)
+            entry = self._entries[place]
+            for writing in code.cases(self._entries.of(INT64)[place] & 1, range(2)):
+                for line in range(0, code.target.panel, LINE):
+                    (entry + line).prefetch(bool(writing))
 
         yield fetch
         self._words[self._PROGRESS] = progress.value

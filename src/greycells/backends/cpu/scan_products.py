@@ -157,8 +157,8 @@ class Products:
             for rank in code.range(self.top, self.top + self.rows):
                 row = arrays.row(rank, self.step)
                 for slot in now:
-                    enqueue(arrays.address(slot, row) + start)
+                    enqueue(arrays.address(slot, row) + start, slot.buffer in arrays.results)
                 with code.when(~row.is_last):
                     row = arrays.row(rank, self.step + (-1 if arrays.plan.program.backward else 1))
                     for slot in later:
-                        enqueue(arrays.address(slot, row) + start)
+                        enqueue(arrays.address(slot, row) + start, slot.buffer in arrays.results)

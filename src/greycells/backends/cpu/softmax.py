@@ -22,7 +22,14 @@ from greycells.backends.cpu.vector_math import exp, log
 
 
 def cross_entropy(
-    code: Kernel, logits: Array, targets: Int32Array, losses: Array, scale: Float, *, gradient: bool
+    code: Kernel,
+    logits: Array,
+    targets: Int32Array,
+    losses: Array,
+    scale: Float,
+    smoothing: Float,
+    *,
+    gradient: bool,
 ) -> None:
     size = logits.columns
     for i in code.range(*code.share(logits.rows)):
@@ -39,9 +46,10 @@ def cross_entropy(
         total = _sum(code, size, weight)
         losses.data[i] = log(total) + gap
         if gradient:
-            row[target] -= total
+            row[target] -= total * (1 - smoothing)
+            factor, share = scale / total, scale * smoothing / size.to(FLOAT)
             for lanes in code.vectors(0, size):
-                row[lanes] *= scale / total
+                row[lanes] = row[lanes] * factor - share
 
 
 def normalise(code: Code, row: Pointer, size: Value, logarithms: bool) -> None:

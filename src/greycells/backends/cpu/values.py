@@ -197,9 +197,13 @@ class Pointer:
             name = f"llvm.masked.store.{suffix(vector.type)}.p0"
             call(self.builder, name, VOID, [vector, address, INT32(4), index.mask.ir])
 
-    def prefetch(self) -> None:
-        """Start fetching this line into the second-level cache. Any address is harmless."""
-        call(self.builder, "llvm.prefetch.p0", VOID, [self.ir, INT32(0), INT32(2), INT32(1)])
+    def prefetch(self, writing: bool = False) -> None:
+        """Start fetching this line into L2; or for `writing`, take it from every other cache.
+
+        Any address is harmless.
+        """
+        how = [INT32(int(writing)), INT32(3 if writing else 2), INT32(1)]
+        call(self.builder, "llvm.prefetch.p0", VOID, [self.ir, *how])
 
 
 class Array:

@@ -140,7 +140,9 @@ class CudaBackend(Launcher):
         self.run(lambda: values.copy_(function(values, 1)))
         self.write_back(logits, values)
 
-    def cross_entropy(self, logits: Array, targets: Indices, scale: float | None = None) -> Array:
+    def cross_entropy(
+        self, logits: Array, targets: Indices, scale: float | None = None, smoothing: float = 0.0
+    ) -> Array:
         values, losses = self.rows(logits), self.new(len(targets))
         down, across = tile_for(values.shape[1], TILE)
         self.run(
@@ -148,7 +150,13 @@ class CudaBackend(Launcher):
             kernels.cross_entropy,
             tiles_in(len(values), down),
             *(values, values.stride(0), self.rows(targets), losses),
-            *(None if scale is None else float(scale), *values.shape, down, across),
+            *(
+                None if scale is None else float(scale),
+                float(smoothing),
+                *values.shape,
+                down,
+                across,
+            ),
         )
         if scale is not None:
             self.write_back(logits, values)

@@ -186,6 +186,7 @@ def cross_entropy(
     targets: tl.tensor,
     losses: tl.tensor,
     scale: tl.tensor,
+    smoothing: tl.tensor,
     rows: tl.tensor,
     columns: tl.tensor,
     down: tl.constexpr,
@@ -210,5 +211,6 @@ def cross_entropy(
         for first in range(0, columns, across):
             inside = present & (first + lane < columns)
             chance = tl.exp(tl.load(start + first + lane, inside) - top) / total
-            gradient = scale * tl.where(first + lane == target, chance - 1.0, chance)
+            wanted = tl.where(first + lane == target, 1.0 - smoothing, 0.0) + smoothing / columns
+            gradient = scale * (chance - wanted)
             tl.store(start + first + lane, gradient, inside)

@@ -13,7 +13,7 @@ from greycells.networks.operations.base import Operation
 from greycells.networks.operations.linear import Affine
 from greycells.networks.tape import Tape, Tensor
 from greycells.networks.types import Type, require_kind
-from greycells.storage.structs import require
+from greycells.storage.structs import Rate, require
 
 LOGITS_AT_ONCE = 2**22  # floats, which stay in the last level of cache
 FEWEST_ROWS = 192  # or reading the weights takes longer than multiplying by them
@@ -35,7 +35,12 @@ class MeanLoss(Operation, frozen=True):
 
 
 class CrossEntropy(Operation, frozen=True):
-    """Each row's loss in nats, from its logits and its class."""
+    """Each row's loss in nats, from its logits and its class.
+
+    Label `smoothing` (Szegedy et al., 2016) changes the gradient, and leaves the loss as it is.
+    """
+
+    smoothing: Rate = 0.0
 
     def type(self, logits: Type, targets: Type) -> Type:
         require_kind("cross_entropy", "numbers", logits)
@@ -47,7 +52,7 @@ class CrossEntropy(Operation, frozen=True):
     def forward(self, tape: Tape, weights: None, logits: Tensor, targets: Tensor) -> Tensor:
         gradient, scale = copied(tape.backend, logits.value), 1 / max(len(targets.value), 1)
         losses = tape.backend.cross_entropy(
-            gradient, targets.value, scale if tape.records else None
+            gradient, targets.value, scale if tape.records else None, self.smoothing
         )
         tape.record_step((), lambda: tape.send(logits, gradient, borrowed=True))
         return Tensor(losses.reshape(-1, 1), logits.steps)
@@ -82,11 +87,21 @@ class SampledTargets(Tensor):
     candidates: Candidates
 
 
+class _Layer(NamedTuple):
+    packed: Packed
+    weight: Array
+    bias: Array
+    d_weight: Array
+    d_bias: Array
+
+
 class LinearCrossEntropy(Operation, frozen=True):
     """A linear layer fused with its loss, so that the logits are never all held.
 
     Each chunk's gradients are taken while its logits are in the cache, before the backward pass.
     """
+
+    smoothing: Rate = 0.0
 
     def forward(self, tape: Tape, affine: Affine, x: Tensor, targets: Tensor) -> Tensor:
         backend, (weight, bias) = tape.backend, affine.arrays
@@ -107,40 +122,32 @@ class LinearCrossEntropy(Operation, frozen=True):
             backend.apply(add, bias.reshape(-1), correction.reshape(-1))
             own = zeros(backend, *weight.shape), zeros(backend, 1, len(bias))
             layer = _Layer(backend.pack(weight.T), weight, bias.reshape(1, -1), *own)
-            d_x = _learn(tape, layer, x.value, targets.value, losses)
+            d_x = self._learn(tape, layer, x.value, targets.value, losses)
             backend.add_rows(d_weight, layer.d_weight, tokens)
             backend.add_rows(d_bias.T, layer.d_bias.T, tokens)
             tape.use_rows(affine.weight, tokens)
         else:
             layer = _Layer(affine.packed, weight, bias, d_weight, d_bias)
-            d_x = _learn(tape, layer, x.value, targets.value, losses)
+            d_x = self._learn(tape, layer, x.value, targets.value, losses)
             tape.use_rows(affine.weight, None)
         tape.record_step((), lambda: tape.send(x, d_x))
         return Tensor(losses.reshape(-1, 1), x.steps)
 
-
-class _Layer(NamedTuple):
-    packed: Packed
-    weight: Array
-    bias: Array
-    d_weight: Array
-    d_bias: Array
-
-
-def _learn(tape: Tape, layer: _Layer, x: Array, targets: Indices, losses: Array) -> Array:
-    """Fill in the losses, and add to the layer's gradients. Returns the gradient for x."""
-    backend, tokens = tape.backend, len(layer.weight)
-    transposed, d_x = backend.pack(layer.weight), backend.empty(*x.shape)
-    # An odd number of cache lines in a row spreads a column over all of the cache's sets.
-    padded_width = (in_cache_lines(tokens) | 1) * CACHE_LINE
-    for rows in _chunks(len(x), tokens):
-        logits = backend.empty(rows.stop - rows.start, padded_width)[:, :tokens]
-        logits = backend.matmul(x[rows], layer.packed, add=layer.bias, out=logits)
-        backend.apply(copy, losses[rows], backend.cross_entropy(logits, targets[rows], 1 / len(x)))
-        backend.matmul(logits, transposed, out=d_x[rows])
-        backend.matmul(logits.T, x[rows], add=layer.d_weight, out=layer.d_weight)
-        backend.add_rows(layer.d_bias, logits)
-    return d_x
+    def _learn(self, tape: Tape, layer: _Layer, x: Array, targets: Indices, losses: Array) -> Array:
+        """Fill in the losses, and add to the layer's gradients. Returns the gradient for x."""
+        backend, tokens = tape.backend, len(layer.weight)
+        transposed, d_x = backend.pack(layer.weight), backend.empty(*x.shape)
+        # An odd number of cache lines in a row spreads a column over all of the cache's sets.
+        padded_width = (in_cache_lines(tokens) | 1) * CACHE_LINE
+        for rows in _chunks(len(x), tokens):
+            logits = backend.empty(rows.stop - rows.start, padded_width)[:, :tokens]
+            logits = backend.matmul(x[rows], layer.packed, add=layer.bias, out=logits)
+            terms = backend.cross_entropy(logits, targets[rows], 1 / len(x), self.smoothing)
+            backend.apply(copy, losses[rows], terms)
+            backend.matmul(logits, transposed, out=d_x[rows])
+            backend.matmul(logits.T, x[rows], add=layer.d_weight, out=layer.d_weight)
+            backend.add_rows(layer.d_bias, logits)
+        return d_x
 
 
 def _chunks(rows: int, tokens: int) -> list[slice]:

@@ -46,6 +46,7 @@ from greycells.training.validation import Comparison, Validation
 LONGEST_SENTENCE = 5_000  # characters; attention's cost grows with the square of the length
 SENTENCES_AT_ONCE = 128
 BEAM_SIZE = 4
+LABEL_SMOOTHING = 0.1
 LEAST_MARGIN, MOST_MARGIN = 10, 4 * LONGEST_SENTENCE  # tokens; a character takes up to four
 _SAMPLED_PAIRS = 2_000
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")  # which byte tokens can spell
@@ -185,8 +186,10 @@ class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
     def _defaults(self, examples: Examples) -> Hyperparameters:
         tokens = examples.answers.sequences.positions
         units = 64 * int(np.clip(round(4 * (tokens / 4e5) ** 0.25), 1, 6))
-        batch_size = int(np.clip(min(1024, tokens / 100) * len(examples) / tokens, 8, 256))
-        return Hyperparameters(units, units, 1, 0.2, batch_size, 0.006, 0.1, passes=15)
+        batch_size = int(np.clip(min(1536, tokens / 100) * len(examples) / tokens, 8, 256))
+        return Hyperparameters(
+            units, units, 1, 0.2, batch_size, min(0.006, 0.9 / units), 0.1, passes=15
+        )
 
     def _choose(self, examples: Examples, valid: Any, earlier: Self | None) -> Hyperparameters:
         """Dropout only slows a run that has too few epochs to overfit."""
@@ -233,7 +236,8 @@ class Translator(Supervised[Pairs, TranslationSchema, PairLayout]):
 
     def _loss(self) -> Loss:
         targets = {"targets": inputs_of(*self._vocabularies)["written"]}
-        return Loss(lambda p, *args: applied(CrossEntropy(), *args), targets, lambda batch: {})
+        loss = CrossEntropy(LABEL_SMOOTHING)
+        return Loss(lambda p, *args: applied(loss, *args), targets, lambda batch: {})
 
     def _other_flops(self) -> float:
         softmax = self._tokenizers[1].size * self.hyperparameters_.embedding_size
