@@ -1,6 +1,5 @@
 """The eigenbasis of a matrix's gradients, in which the optimiser works."""
 
-import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -13,7 +12,6 @@ from greycells.backends.protocol import Array, Backend
 from greycells.forking import lock_for_forks
 
 RIDGE = 0.01  # of the mean eigenvalue; weaker directions count as equal, and are left as they lie
-P1, P2 = eval(os.environ.get("PERIOD", "64,128"))
 
 
 class Basis:
@@ -40,7 +38,7 @@ class Basis:
             else:
                 backend.matmul(gradient.T, gradient, add=self.covariance, out=self.covariance)
         # The axes settle as training goes on: at steps 1, 2, 4, ... and then at a steady pace.
-        if step.bit_count() > 1 and step % (P1 if step < 512 else P2) != 0:
+        if step.bit_count() > 1 and step % (128 if step < 512 else 256) != 0:
             return False
         covariance = np.array(self.covariance)
         if not (np.isfinite(covariance).all() and covariance.any()):

@@ -6,7 +6,7 @@ import timeit
 from greycells.backends.protocol import Backend
 
 ROWS, DEPTH, COLUMNS = 1024, 256, 768  # a usual layer's product, over a whole batch
-SHARE = 0.5  # of that product's speed, which a whole training step reaches
+SHARE, SHARE_IN_INT8 = 0.5, 0.35  # of that product's speed, which a whole training step reaches
 
 
 def measured_flops_a_second(backend: Backend) -> float:
@@ -14,4 +14,5 @@ def measured_flops_a_second(backend: Backend) -> float:
     left, right = backend.full(1.0, ROWS, DEPTH), backend.pack(backend.full(1.0, DEPTH, COLUMNS))
     out = backend.empty(ROWS, COLUMNS)
     fastest = min(timeit.repeat(lambda: backend.matmul(left, right, out=out), number=1, repeat=16))
-    return 2 ** (round(2 * math.log2(SHARE * 2 * ROWS * DEPTH * COLUMNS / fastest)) / 2)
+    share = SHARE_IN_INT8 if backend.precision == "int8" else SHARE
+    return 2 ** (round(2 * math.log2(share * 2 * ROWS * DEPTH * COLUMNS / fastest)) / 2)

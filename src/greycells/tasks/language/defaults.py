@@ -20,6 +20,8 @@ from greycells.training.schedule import SHORT_MOMENTUM, Schedule, affordable_val
 
 FEWEST_TO_HOLD_OUT = 1_000  # tokens; a shorter text is learned by heart
 MOST_EPOCHS, FEWEST_STEPS = 14, 300
+USUAL_STEPS = 1_700  # a character model's batch grows only once there is time for so many
+TOKENS_A_THREAD = 256  # four rows of a long window, with which a thread's tiles are nearly full
 
 
 class Settings(Protocol):
@@ -49,11 +51,12 @@ def seconds_to_spend(given: Settings, tokens: int) -> float:
 def choose_shape(given: Settings, vocabulary_size: int, tokens: int, flops: float) -> Shape:
     """As many units as the time can train and the text can fill."""
     by_time = 400 * (flops / 1.2e13) ** 0.28
-    # With time for many epochs, a second layer generalises better than a wider first one.
-    has_time = flops / (18 * by_time**2 * tokens) >= 8
-    layers = given.layers or (2 if has_time and not given.network else 1)
     by_text = 96 * (tokens / 5e4) ** 0.3 * math.sqrt(3)
-    units = min(by_time, by_text, 1024) / math.sqrt(2 * layers - 1)
+    units = min(by_time, by_text, 1024)
+    # With time for many epochs, a second layer generalises better than a wider first one.
+    has_time = flops / (18 * units**2 * tokens) >= 12
+    layers = given.layers or (2 if has_time and not given.network else 1)
+    units /= math.sqrt(2 * layers - 1)
     multiple = 64 if units > 112 else 32
     units = max(64, round(units / multiple) * multiple)
     hidden_size = given.hidden_size or in_whole_heads(units, given.heads)
@@ -75,28 +78,32 @@ def choose_hyperparameters(
     has_valid: bool,
     seed: int,
     flops: float,
+    threads: int,
 ) -> LanguageHyperparameters:
     tokens, vocabulary_size = spans.tokens, shape.vocabulary_size
-    # Characters need a longer window than words, and their steps are short beside the optimiser's.
-    is_characters = vocabulary_size <= MOST_IN_TABLE and tokens >= 1e5 and not lines
-    is_long = is_characters and flops >= 1.2e12  # or there would be too few steps
-    window, stride = choose_windows(tokens, given.window or (64 if is_long else None), given.stride)
-    if lines:
-        window, stride = int(given.window or LONGEST_EXAMPLE), None
-    per_row = min(window, tokens / len(spans))
-    per_step = 1536 if is_long else np.clip(tokens / 128, 256, 1024)
-    batch_size = 2 * max(1, round(per_step / per_row / 2))
     samples = given.softmax == "sampled" or (
         given.softmax == "auto" and vocabulary_size >= FEWEST_TO_SAMPLE
     )
     sampled = usual_draws(vocabulary_size) if samples else 0
+    epochs = given.epochs or flops / flops_per_token(network, sampled) / tokens
+    is_characters = _is_characters(vocabulary_size, tokens, lines)
+    is_long = is_characters and flops >= 8e11  # or there would be too few rows, or too few steps
+    window, stride = choose_windows(tokens, given.window or (64 if is_long else None), given.stride)
+    if lines:
+        window, stride = int(given.window or LONGEST_EXAMPLE), None
+    per_step = np.clip(tokens / 128, 256, 1024)
+    if is_characters:
+        most = max(1536, TOKENS_A_THREAD * threads)
+        per_step = 768 * round(
+            np.clip(min(epochs, MOST_EPOCHS) * tokens / USUAL_STEPS, 768, most) / 768
+        )
+    batch_size = 2 * max(1, round(per_step / min(window, tokens / len(spans)) / 2))
     # One validation, which is exact but has no backward pass, may take a 200th of the run.
     affordable = flops / 200 / (flops_per_token(network, 0) / 3)
     validated = int(np.clip(min(max(tokens / 50, 8_192), affordable), 2_048, 65_536))
     holds_out = (
         not has_valid and tokens >= FEWEST_TO_HOLD_OUT and len(spans) >= (10 if lines else 1)
     )
-    epochs = given.epochs or flops / flops_per_token(network, sampled) / tokens
     # Dropout grows with each doubling of the epochs. Words are rare, and so are overfitted sooner.
     from_epochs, slope, most = (4, 0.1, 0.12) if is_characters else (1.5, 0.06, 0.12)
     if vocabulary_size > MOST_IN_TABLE:
@@ -117,6 +124,11 @@ def choose_hyperparameters(
         held_out=min(validated, tokens // 12) if holds_out else 0,
         validated=validated,
     )
+
+
+def _is_characters(vocabulary_size: int, tokens: int, lines: bool) -> bool:
+    """Running text in small tokens, which needs a longer window and has quick steps."""
+    return vocabulary_size <= MOST_IN_TABLE and tokens >= 1e5 and not lines
 
 
 def choose_windows(tokens: int, window: int | None, stride: int | None) -> tuple[int, int | None]:
@@ -144,16 +156,28 @@ def choose_schedule(
         steps = math.ceil(steps if given.max_time else min(steps, affordable))
     expected_steps = min(steps, affordable) if given.max_time else steps
     trained, validated = expected_steps * step_flops, valid.tokens * flops_per_token(network, 0)
+    epochs = float(np.clip(expected_steps / steps_per_epoch, 1, 16))
     return Schedule(
         steps=int(steps),
         seconds=given.max_time and float(given.max_time),
-        learning_rate=float(given.learning_rate or (0.012 if hparams.sampled else 0.007)),
-        weight_decay=float(np.clip(0.05 * math.sqrt(expected_steps / steps_per_epoch), 0.05, 0.2)),
+        learning_rate=float(given.learning_rate or _learning_rate(objective, epochs)),
+        weight_decay=0.05 * math.sqrt(epochs),
         max_precondition_size=int(min(1024, max(per_step, 256))),
         validations=affordable_validations(trained, validated, usual=4, most=20),
         momentum=SHORT_MOMENTUM,
         nesterov=True,
     )
+
+
+def _learning_rate(objective: LanguageObjective, epochs: float) -> float:
+    """Over many epochs, a high rate keeps a small character model from overfitting."""
+    hparams, tokens = objective.hparams, objective.evaluator.graph.type_of("x").width
+    if hparams.sampled:  # a rare word's rows have few updates
+        return round(float(np.clip(0.015 / math.sqrt(epochs), 0.007, 0.012)), 4)
+    if not _is_characters(tokens, objective.train.tokens, objective.lines):
+        return 0.007
+    rate = 0.005 * epochs**0.45 * (256 / hparams.hidden_size) ** 0.6
+    return round(float(np.clip(rate, 0.004, 0.02)), 4)
 
 
 def flops_per_token(network: Executor, sampled: int) -> float:

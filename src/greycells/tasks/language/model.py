@@ -256,12 +256,22 @@ class LanguageModel(Task):
             )
             graph = self._graph_of(shape)
         network, lines = Executor(graph, make_backend()), self.schema_.lines  # to count its weights
+        has_valid, threads = valid is not None, self._threads_to_fill()
         return defaults.choose_hyperparameters(
-            self, shape, network, text.spans, lines, valid is not None, self._seed(), flops
+            self, shape, network, text.spans, lines, has_valid, self._seed(), flops, threads
         )
 
     def _flops_to_spend(self, tokens: int) -> float:
-        return self._flops_a_second() * defaults.seconds_to_spend(self, tokens)
+        """Without `max_time`, a large machine is given more work, which it still ends sooner."""
+        more = 1 if self.max_time else max(1, self._threads_to_fill() / 4)
+        return more * self._flops_a_second() * defaults.seconds_to_spend(self, tokens)
+
+    def _threads_to_fill(self) -> int:
+        """A run of a given number of steps or epochs has the same defaults on every machine."""
+        if self.steps or self.epochs or self.device != "cpu":
+            return 1
+        threads: int = current_ranks.get().leaders(self._backend("float32").threads)
+        return threads
 
     def _tied_where_possible(self, shape: Shape) -> Shape:
         """Tying needs an embedding as wide as the body's output, which only tracing it shows."""
