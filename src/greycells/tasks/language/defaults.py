@@ -21,6 +21,7 @@ from greycells.training.schedule import SHORT_MOMENTUM, Schedule, affordable_val
 FEWEST_TO_HOLD_OUT = 1_000  # tokens; a shorter text is learned by heart
 MOST_EPOCHS, FEWEST_STEPS = 14, 300
 USUAL_STEPS = 1_700  # a character model's batch grows only once there is time for so many
+UNIT = 768  # tokens, of which such a batch has a multiple: two tiles of rows, of a long window
 TOKENS_A_THREAD = 256  # four rows of a long window, with which a thread's tiles are nearly full
 
 
@@ -50,7 +51,8 @@ def seconds_to_spend(given: Settings, tokens: int) -> float:
 
 def choose_shape(given: Settings, vocabulary_size: int, tokens: int, flops: float) -> Shape:
     """As many units as the time can train and the text can fill."""
-    by_time = 400 * (flops / 1.2e13) ** 0.28
+    large = vocabulary_size > MOST_IN_TABLE  # its input and its softmax then cost as much again
+    by_time = (300 if large else 400) * (flops / 1.2e13) ** 0.28
     by_text = 96 * (tokens / 5e4) ** 0.3 * math.sqrt(3)
     units = min(by_time, by_text, 1024)
     # With time for many epochs, a second layer generalises better than a wider first one.
@@ -60,7 +62,6 @@ def choose_shape(given: Settings, vocabulary_size: int, tokens: int, flops: floa
     multiple = 64 if units > 112 else 32
     units = max(64, round(units / multiple) * multiple)
     hidden_size = given.hidden_size or in_whole_heads(units, given.heads)
-    large = vocabulary_size > MOST_IN_TABLE
     tied = given.tied
     if tied is None:  # sharing helps where examples are scarce, and hinders where time is
         tied = large and tokens < 1e6 and given.embedding_size in (None, hidden_size)
@@ -93,10 +94,9 @@ def choose_hyperparameters(
         window, stride = int(given.window or LONGEST_EXAMPLE), None
     per_step = np.clip(tokens / 128, 256, 1024)
     if is_characters:
-        most = max(1536, TOKENS_A_THREAD * threads)
-        per_step = 768 * round(
-            np.clip(min(epochs, MOST_EPOCHS) * tokens / USUAL_STEPS, 768, most) / 768
-        )
+        by_time, by_text = min(epochs, MOST_EPOCHS) * tokens / USUAL_STEPS, tokens / 300
+        most = min(by_time, by_text, max(2 * UNIT, TOKENS_A_THREAD * threads))
+        per_step = UNIT * max(1, round(most / UNIT))
     batch_size = 2 * max(1, round(per_step / min(window, tokens / len(spans)) / 2))
     # One validation, which is exact but has no backward pass, may take a 200th of the run.
     affordable = flops / 200 / (flops_per_token(network, 0) / 3)
