@@ -23,13 +23,18 @@ NETWORKS = {"1 Gb/s": (1e9 / 8, 100e-6), "10 Gb/s": (10e9 / 8, 30e-6)}  # bytes 
 TEXT = python_source(1_100_000)
 SIGNALS = np.random.default_rng(0).normal(size=(4000, 100, 6))
 CLASSES = SIGNALS[:, :, 0].sum(axis=1) > 0
-GRU = {"hidden_size": 384, "layers": 1}
+GRU = {"hidden_size": 384, "layers": 1, "window": 32}
 
 # The task, its settings and its data.
 WORKLOADS = {
     "text, 32 x 32": (LanguageModel, GRU | {"batch_size": 32}, [TEXT]),
     "text, 64 x 32": (LanguageModel, GRU | {"batch_size": 64}, [TEXT]),
     "text, 128 x 32": (LanguageModel, GRU | {"batch_size": 128}, [TEXT]),
+    "text, 64 x 32, 256 units": (
+        LanguageModel,
+        GRU | {"batch_size": 64, "hidden_size": 256},
+        [TEXT],
+    ),
     "classify, 64 x 100": (Classifier, {"batch_size": 64, "members": 2}, [SIGNALS, CLASSES]),
 }
 

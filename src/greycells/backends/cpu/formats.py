@@ -57,8 +57,14 @@ def multiply_add(code: Code, format: Format, total: Value, left: Value, right: V
     return _dot_int8(code, total, left.bits(), right.bits())
 
 
-def paired(low: Value, high: Value) -> Value:
-    """Two floats rounded to the nearest bfloat16, ties to even, in the halves of one."""
+def paired(code: Code, low: Value, high: Value) -> Value:
+    """Two floats rounded to the nearest bfloat16, ties to even, in the halves of one word."""
+    if code.target.has("avx512bf16"):
+        lanes = low.lanes
+        name, kind = "llvm.x86.avx512bf16.cvtne2ps2bf16.512", ir.VectorType(_BFloat16(), 2 * lanes)
+        halves = call(code.builder, name, kind, [high.ir, low.ir])
+        shorts = low.new(code.builder.bitcast(halves, ir.VectorType(ir.IntType(16), 2 * lanes)))
+        return _as(shorts.shuffle([i + j for i in range(lanes) for j in (0, lanes)]), FLOAT, lanes)
     a, b = (bits + 0x7FFF + (bits >> 16 & 1) for bits in (low.bits(), high.bits()))
     return (a >> 16 | b & -0x10000).bits()
 

@@ -106,7 +106,7 @@ def pack_row(
     if format is not INT8:
         for place, values in vectors():
             if format is BFLOAT16:
-                values = paired(*(values.shuffle(list(range(i, count, 2))) for i in (0, 1)))
+                values = paired(code, *(values.shuffle(list(range(i, count, 2))) for i in (0, 1)))
             words[place] = values
         return
 
@@ -160,7 +160,9 @@ def pack_columns(
     if format is not INT8:
         for row, vectors in elements():
             for start, floats in zip(starts, vectors, strict=True):
-                row[Lanes(start, lanes)] = paired(*floats) if format is BFLOAT16 else floats[0]
+                row[Lanes(start, lanes)] = (
+                    paired(code, *floats) if format is BFLOAT16 else floats[0]
+                )
         return
 
     zero = code.number(0, lanes).bits()

@@ -11,7 +11,9 @@ from greycells.backends.cpu.values import POINTER, Pointer, Value
 from greycells.graph.node import Node
 from greycells.graph.scheduling import Phase
 
-SLAB = 128  # the depth of a panel to use at a time, so that it stays in L1 for all the rows
+# Words of a panel's depth to use at a time, so that they stay in L1 for all the rows. The CPUs on
+# which bfloat16 pays feed a tile from L2 just as fast. In int8, a block has its own scales.
+SLABS = {FLOAT32: 128, BFLOAT16: 256, INT8: INT8.words(INT8.block)}
 
 
 def block_of(code: Code, width: Value) -> Value:
@@ -114,9 +116,8 @@ class Products:
         index, place = start // width * slots + j, self.offsets[product] + j * width
         # On odd steps the blocks go from last to first.
         next_index = index + (((self.step & 1) == 0) | (j + 1 < slots)).select(1, 1 - 2 * slots)
-        slab = (self.rows > code.target.tile[0]).select(SLAB, 1 << 20)
-        if self.format is INT8:
-            slab = code.integer(INT8.words(INT8.block))
+        is_one_tile = (self.rows <= code.target.tile[0]) & (self.format is not INT8)
+        slab = is_one_tile.select(1 << 20, SLABS[self.format])
         # A table stands in for the first term: it is the addend of the second.
         table, has_table = self.lefts[summands[0][0]], arrays.is_table(summands[0][0])
         in_table = self.narrow.select(j * width, j * self.width + start)
