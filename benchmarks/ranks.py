@@ -1,4 +1,4 @@
-"""Two one-thread ranks on loopback beside one, and an estimate for 8 and 64 machines.
+"""Two one-thread ranks beside one, and an estimate for 8 and 64 machines.
 
 Each time is the mean of steps 33 to 96 of a long `fit`: one whole round of the optimiser's work,
 with the batches but no validation.
@@ -28,7 +28,6 @@ GRU = {"hidden_size": 384, "layers": 1, "window": 32}
 # The task, its settings and its data.
 WORKLOADS = {
     "text, 32 x 32": (LanguageModel, GRU | {"batch_size": 32}, [TEXT]),
-    "text, 64 x 32": (LanguageModel, GRU | {"batch_size": 64}, [TEXT]),
     "text, 128 x 32": (LanguageModel, GRU | {"batch_size": 128}, [TEXT]),
     "text, 64 x 32, 256 units": (
         LanguageModel,
@@ -85,31 +84,32 @@ def one_of_many(workload, size, steps, **changes):
     return readings
 
 
-def as_rank(rank, port, steps):
-    """Each workload's time for a step, among two ranks."""
+def as_rank(rank, port, steps, on_this_machine):
+    """Each workload's time for a step, among two ranks. Alone on a machine, they use Gloo."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), GLOO_SOCKET_IFNAME=loopback)
-    os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+    os.environ.update(RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE=str(on_this_machine))
     with joined_ranks():
         return {name: a_step(name, steps)[0] for name in WORKLOADS}
+
+
+def two_ranks(steps, on_this_machine):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        return pool.starmap(as_rank, [(rank, port, steps, on_this_machine) for rank in (0, 1)])[0]
 
 
 def main(steps):
     keep_to_threads(2)
     print(f"{hardware()}, float32, one thread in each rank\n")
     alone = {name: a_step(name, steps)[0] for name in WORKLOADS}
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    with multiprocessing.get_context("spawn").Pool(2) as pool:
-        together, _ = pool.starmap(as_rank, [(rank, port, steps) for rank in (0, 1)])
-
-    row = table("Measured" + " " * 10, "one, ms", "two, ms", "ratio", "computing, ms", "sent, MB")
+    local, over_tcp = two_ranks(steps, 2), two_ranks(steps, 1)
+    row = table("Measured" + " " * 16, "one, ms", "two, local link", "two, Gloo", "sent, MB")
     for name, one in alone.items():
-        compute, sent, _ = one_of_many(name, 2, steps)
-        times = f"{one * 1e3:.1f}", f"{together[name] * 1e3:.1f}"
-        row(
-            name, *times, f"{one / together[name]:.2f}", f"{compute * 1e3:.1f}", f"{sent / 1e6:.2f}"
-        )
+        _, sent, _ = one_of_many(name, 2, steps)
+        times = (f"{two[name] * 1e3:.1f} ms, {one / two[name]:.2f}x" for two in (local, over_tcp))
+        row(name, f"{one * 1e3:.1f}", *times, f"{sent / 1e6:.2f}")
 
     print("\nAn estimate, for machines as fast as one such thread: throughput over one machine's\n")
     row = table("Estimated" + " " * 9, "machines", "batch", "computing, ms", "sent, MB", *NETWORKS)

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from greycells import Recurrent, sqrt
@@ -222,6 +223,15 @@ def test_cross_entropy(backend, guarded, scale):
         losses = REFERENCE.cross_entropy(expected := exact(logits), targets, scale, 0.1)
         assert_allclose(backend.cross_entropy(logits, targets, scale, 0.1), losses, 1e-6, 1e-5)
         assert_allclose(logits, expected, 0, 1e-6)
+
+
+def test_label_smoothing_is_pytorchs():
+    logits, targets = np.random.default_rng(0).normal(size=(5, 7)), indices(0, 7, 5)
+    theirs = torch.tensor(logits, requires_grad=True)
+    classes = torch.tensor(targets).long()
+    torch.nn.functional.cross_entropy(theirs, classes, label_smoothing=0.1).backward()
+    REFERENCE.cross_entropy(logits, targets, 1 / 5, 0.1)
+    assert_allclose(logits, theirs.grad, 0, 1e-12)
 
 
 def test_draw(backend, device, interpreted, guarded):

@@ -1,7 +1,9 @@
 """Ranks against one process. Threads play the ranks here; test_torchrun.py starts real ones."""
 
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
 
 import numpy as np
 import pandas as pd
@@ -23,6 +25,7 @@ from greycells import (
 )
 from greycells.tasks.language.objective import LanguageObjective
 from greycells.training import reducer
+from greycells.training.local_link import LocalLink
 from greycells.training.ranks import Ranks, current_ranks
 
 RNG = np.random.default_rng(0)
@@ -256,3 +259,36 @@ def one_blas_thread():
     """These ranks share a process, so one's optimiser would change the BLAS threads of another."""
     with threadpool_limits(1, "blas"):
         yield
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the local link is Linux's")
+@pytest.mark.parametrize("size", [2, 3])
+def test_the_local_link_moves_more_than_a_socket_holds(size):
+    values = RNG.normal(size=(size, 3_000_001)).astype(np.float32)
+
+    def work(rank):
+        with closing(LocalLink(current_ranks.get(), nullcontext)) as link:
+            total, few, first = values[rank].copy(), values[rank, :2].copy(), values[rank].copy()
+            link.all_reduce(total)
+            link.all_reduce(few)
+            link.broadcast(first)
+            return total, few, first, link.gather(values[rank, :5])
+
+    results = on_ranks(size, work)
+    for total, few, first, gathered in results:
+        np.testing.assert_array_equal(total, results[0][0])
+        np.testing.assert_allclose(total, values.sum(axis=0), atol=1e-6)
+        np.testing.assert_allclose(few, values[:, :2].sum(axis=0), atol=1e-6)
+        np.testing.assert_array_equal(first, values[0])
+        np.testing.assert_array_equal(gathered, values[:, :5])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the local link is Linux's")
+def test_the_local_link_notices_a_rank_that_has_gone():
+    def work(rank):
+        with closing(LocalLink(current_ranks.get(), nullcontext)) as link:
+            if rank:
+                with pytest.raises(ConnectionError):
+                    link.broadcast(np.zeros(3))
+
+    on_ranks(2, work)

@@ -14,6 +14,7 @@ import numpy as np
 
 from greycells.backends.protocol import Array
 from greycells.errors import InputError, TrainingError
+from greycells.training.local_link import LocalLink
 from greycells.training.ranks import Ranks, current_ranks
 
 
@@ -33,6 +34,9 @@ def joined_ranks() -> Iterator[Ranks]:
     ranks = Ranks(link, link.rank, size, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     # Each machine counts its own restarts, and one that replaces another has had none.
     ranks = ranks._replace(restarted=any(ranks.everyones(restarted)))
+    local = None
+    if sys.platform == "linux" and all(ranks.everyones(ranks.on_this_machine == size)):
+        ranks = ranks._replace(link=(local := LocalLink(ranks, link.talking)))
     token = current_ranks.set(ranks)
     try:
         yield ranks
@@ -41,6 +45,8 @@ def joined_ranks() -> Iterator[Ranks]:
         raise
     finally:
         current_ranks.reset(token)
+        if local:
+            local.close()
         link.close()
 
 
@@ -69,23 +75,23 @@ class _Gloo:
             ) from None
 
     def all_reduce(self, array: Array) -> None:
-        with self._talking():
+        with self.talking():
             self._dist.all_reduce(self._tensor(array))
 
     def gather(self, array: Array) -> Array:
         out = np.empty((self.size, len(array)), array.dtype)
-        with self._talking():
+        with self.talking():
             self._dist.all_gather(list(self._tensor(out)), self._tensor(array))
         return out
 
     def broadcast(self, array: Array) -> None:
-        with self._talking():
+        with self.talking():
             self._dist.broadcast(self._tensor(array), 0)
 
     def swap(
         self, sent: Mapping[int, Sequence[Array]], received: Mapping[int, Sequence[Array]]
     ) -> None:
-        with self._talking():
+        with self.talking():
             transfers = [
                 start(self._tensor(array), rank, tag=tag)
                 for start, by_rank in ((self._dist.irecv, received), (self._dist.isend, sent))
@@ -104,10 +110,10 @@ class _Gloo:
         self._dist.destroy_process_group()
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def talking(self) -> Iterator[None]:
         try:
             yield
-        except RuntimeError:
+        except (RuntimeError, ConnectionError, TimeoutError):
             with suppress(RuntimeError):  # the store may have gone with the rank
                 if self._store.check(["reason"]):
                     raise InputError(self._store.get("reason").decode()) from None
@@ -143,12 +149,12 @@ def _attempt(store: Any, rank: int, size: int) -> str:
     """
     own = secrets.token_hex(8)
     if rank:
-        store.set(f"asking/{rank}", own)
+        store.set(f"request/{rank}", own)
         attempt = store.get(own).decode()
         store.add(f"{attempt}/answered", 1)
         return attempt
     while store.add(f"{own}/answered", 0) < size - 1:
-        for name in store.multi_get([f"asking/{other}" for other in range(1, size)]):
+        for name in store.multi_get([f"request/{other}" for other in range(1, size)]):
             store.set(name.decode(), own)
         time.sleep(0.01)
     return own
