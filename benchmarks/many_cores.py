@@ -3,6 +3,7 @@
 One core runs every thread's share of every kernel in turn. A stage of a kernel is then counted as
 its slowest share plus the cost of handing it out, and all the rest of the step, which is Python
 and NumPy, as it was. The estimate leaves out the memory bandwidth that real cores would share.
+The defaults grow with the threads, so each row is compared with one thread at the same sizes.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from greycells.backends.cpu.threads import ARGUMENTS, FUNCTION, LENGTH, PARTS, S
 
 FIRST, LAST = 129, 257  # the optimiser does extra work in the earliest steps
 HAND_OVER, FOR_EACH_THREAD = 0.5e-6, 0.1e-6  # seconds
+SIZES = "layers", "hidden_size", "batch_size", "window", "dropout"
 KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -49,7 +51,7 @@ class OneCore:
             self.estimated += (HAND_OVER + FOR_EACH_THREAD * parts) * (parts > 1)
 
 
-def step_on(threads, text, core):
+def step_on(threads, text, core, **settings):
     """The seconds of a step's kernels, those of the rest, and the model's settings."""
     readings = {}
 
@@ -57,26 +59,26 @@ def step_on(threads, text, core):
         readings[progress.step] = np.array([core.estimated, time.thread_time() - core.spent])
         return progress.step == LAST
 
-    model = LanguageModel(threads=threads, seed=0).fit(text, valid=text[:300], callback=read)
+    model = LanguageModel(threads=threads, seed=0, **settings)
+    model.fit(text, valid=text[:300], callback=read)
     return *(readings[LAST] - readings[FIRST]) / (LAST - FIRST), model.info()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path)
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2, 4, 16, 64])
+    parser.add_argument("--threads", type=int, nargs="+", default=[2, 4, 16, 64])
     options = parser.parse_args()
-    text, core, alone = options.text.read_text(encoding="utf-8-sig"), OneCore(), None
+    text, core = options.text.read_text(encoding="utf-8-sig"), OneCore()
     print(f"{hardware()}\n")
     pool().run, launcher.usable_cores = core.run, lambda: max(options.threads)
-    row = table("Threads", "a step", "kernels, ms", "serial, ms", "tokens a second", "gain")
+    row = table("Threads", "units", "a step", "kernels, ms", "serial, ms", "one thread, ms", "gain")
     for threads in options.threads:
         kernels, serial, info = step_on(threads, text, core)
-        speed = info["batch_size"] * info["window"] / (kernels + serial)
-        alone = alone or speed
-        times = (f"{1e3 * seconds:.2f}" for seconds in (kernels, serial))
-        shape = f"{info['batch_size']} x {info['window']}"
-        row(threads, shape, *times, f"{speed:,.0f}", f"{speed / alone:.1f}")
+        alone = sum(step_on(1, text, core, **{name: info[name] for name in SIZES})[:2])
+        sizes = (f"{info[a]} x {info[b]}" for a, b in (SIZES[:2], SIZES[2:4]))
+        times = (f"{1e3 * seconds:.2f}" for seconds in (kernels, serial, alone))
+        row(threads, *sizes, *times, f"{alone / (kernels + serial):.1f}")
 
 
 if __name__ == "__main__":

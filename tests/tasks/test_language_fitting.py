@@ -9,6 +9,7 @@ import pytest
 
 from greycells import InputError, LanguageModel, load
 from greycells.backends import make_backend
+from greycells.backends.cpu.target import chosen_target
 from greycells.backends.sequences import Sequences
 from greycells.cells import CELLS
 from greycells.migration import open_model
@@ -99,6 +100,26 @@ def test_bfloat16_learns_as_well_and_is_judged_in_float32(text, model):
     assert rounded.info()["precision"] == "bfloat16"
     assert rounded.network_.precision == "float32"
     assert rounded.evaluate(text)["loss"] == pytest.approx(model.evaluate(text)["loss"], abs=0.01)
+
+
+def test_a_wide_network_learns_in_int8_as_in_float32(text):
+    settings = {"hidden_size": 128, "layers": 1, "steps": 100, "seed": 0}
+    usual, exact = (LanguageModel(precision=p, **settings).fit(text) for p in ("auto", "float32"))
+    assert (usual.info()["precision"] == "int8") == chosen_target().int8_pays
+    assert usual.network_.precision == "float32"
+    assert usual.evaluate(text)["loss"] == pytest.approx(exact.evaluate(text)["loss"], abs=0.01)
+
+
+def test_defaults_grow_with_the_threads_unless_the_steps_are_given(monkeypatch):
+    monkeypatch.setattr("greycells.backends.cpu.launcher.usable_cores", lambda: 16)
+    monkeypatch.setattr(LanguageModel, "_train", lambda *_: None)
+    long = "".join(np.random.default_rng(0).choice(list("grey cls"), 1_000_000))
+
+    def batch(**settings):
+        return LanguageModel(**settings).fit(long).hyperparameters_.batch_size
+
+    assert batch(threads=16) > batch(threads=2) == batch(threads=1)
+    assert batch(threads=16, steps=5_000) == batch(threads=2, steps=5_000)
 
 
 def test_the_seed_decides_the_model(text):

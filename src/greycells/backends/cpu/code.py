@@ -179,7 +179,12 @@ class Kernel(Code):
         first, last = self.variable(0), self.variable(count)
         parts = self.parts if among is None else among
         with self.when(parts > 1 if when is None else when):
-            pieces, part = count.ceil_div(multiple), self.part % parts
-            first.value = (pieces * part // parts * multiple).at_most(count)
-            last.value = (pieces * (part + 1) // parts * multiple).at_most(count)
+            first.value, last.value = share_of(count, multiple, self.part % parts, parts)
         return first.value, last.value
+
+
+def share_of(count: Value, multiple: Value | int, part: Value, parts: Value) -> tuple[Value, Value]:
+    """The bounds of one of so many equal parts of a range, cut at a multiple."""
+    pieces = count.ceil_div(multiple)
+    first, last = ((pieces * end // parts * multiple).at_most(count) for end in (part, part + 1))
+    return first, last

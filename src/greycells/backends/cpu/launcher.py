@@ -105,11 +105,13 @@ class _Replay:
         self._words = np.frombuffer(bytearray(b"".join(job for job, _, _ in jobs)), np.int64)
         self._parts = max((parts for _, parts, _ in jobs), default=1)
         every_word = [word for _, _, arguments in jobs for word in (*[0] * ARGUMENTS, *arguments)]
-        self._scalars = [
-            (at, word) for at, word in enumerate(every_word) if type(word) is RuntimeScalar
-        ]
+        places: dict[int, list[int]] = {}
+        for at, word in enumerate(every_word):
+            if type(word) is RuntimeScalar:
+                places.setdefault(id(word), []).append(at)
+        self._scalars = [(np.array(own), every_word[own[0]]) for own in places.values()]
 
     def __call__(self, times: int) -> None:
-        for place, number in self._scalars:
-            self._words[place] = _WORD[RuntimeScalar](number)
+        for places, number in self._scalars:
+            self._words[places] = _WORD[RuntimeScalar](number)
         pool().run(self._words.tobytes(), self._parts, times)

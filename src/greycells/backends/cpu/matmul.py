@@ -5,7 +5,7 @@ strip is packed just before it is used, so the left factor is read from memory o
 """
 
 from greycells.backends import protocol
-from greycells.backends.cpu.code import Kernel
+from greycells.backends.cpu.code import Kernel, share_of
 from greycells.backends.cpu.formats import FLOAT32, Format
 from greycells.backends.cpu.launcher import Launcher
 from greycells.backends.cpu.packing import (
@@ -56,6 +56,9 @@ def matmul(
     if out is None:
         out = cpu.empty(rows, columns)
     parts = cpu.parts((rows + 8) * (depth + 8) * columns / (2 * cpu.lanes))
+    by_rows = rows > 12 * parts and (rows >= min(columns, 2 * STRIP * parts) or panels % parts != 0)
+    column_parts = 1 if by_rows else max(1, min(parts, panels))
+    parts = column_parts * max(1, min(parts // column_parts, rows // 6))
     slab = UNPACKED_SLAB if format is FLOAT32 and not transposed else format.block
     if depth and not format.header:  # equally deep slabs
         slab = -(-depth // -(-depth // slab)) + 7 & -8
@@ -66,7 +69,7 @@ def matmul(
         *(left, data, out if add is None else add, out, cpu.empty(parts, SCRATCH)),
         *(add is not None, panels, groups, panel_stride, panel_step),
         *(slab, CACHED // (max(format.words(min(slab, depth)), 64) * cpu.panel)),
-        rows > 12 * parts and (rows >= min(columns, 2 * STRIP * parts) or panels % parts != 0),
+        column_parts,
     )
     return out
 
@@ -86,13 +89,15 @@ def _matmul(
     panel_step: Int,
     slab: Int,
     panels_at_once: Int,
-    by_rows: Int,
+    column_parts: Int,  # how many neighbouring parts share the same rows
     *,
     format: Format,
     transposed: bool,
 ) -> None:
-    first_row, last_row = code.share(out.rows, (out.rows >= 128).select(16, 1), when=by_rows != 0)
-    first_panel, last_panel = code.share(panels, when=by_rows == 0)
+    row_parts = code.parts // column_parts
+    multiple = (out.rows >= 64 * row_parts).select(16, 1)
+    first_row, last_row = share_of(out.rows, multiple, code.part // column_parts, row_parts)
+    first_panel, last_panel = code.share(panels, among=column_parts)
     lefts, addends, outs = (code.local(POINTER, STRIP) for _ in range(3))
     strip = scratch[code.part]
     queue = PrefetchQueue(strip + STRIP * ROW_WORDS, format)

@@ -16,6 +16,7 @@ from greycells.backends.protocol import Array, Scan
 from greycells.graph.program import Buffer, Program, Rows
 
 CACHED_WEIGHTS = 160 * 1024  # words that stay in a core's L2 beside the rows that stream through
+BARRIER = 400  # cycles that each further thread adds to a barrier
 _NO_TOKENS = np.empty(0, np.int32)
 _plan = cache(ScanPlan)
 
@@ -111,7 +112,7 @@ def strategy(cpu: Launcher, sized: _Sized, job: Scan) -> Strategy:
     products = weights if batch == 1 else weights / 2  # one row is bound by loading the weights
     parts = cpu.parts(positions * (products + 2 * sized.operations) / cpu.lanes)
 
-    # Owning units costs a meeting after every phase, and rows that cross between cores. It pays
+    # Owning units costs a barrier after every phase, and rows that cross between cores. It pays
     # when there are too few rows to go round, or to repay each thread for reading every weight.
     blocks = -(-sized.product_width // cpu.panel) if sized.product_width > NARROW else 1
     by_units = (
@@ -120,15 +121,19 @@ def strategy(cpu: Launcher, sized: _Sized, job: Scan) -> Strategy:
         and batch * state_weights >= 48 * 1024
     )
 
-    def duration(split: tuple[int, int]) -> int:
+    def cycles(split: tuple[int, int]) -> float:
+        """Of a step. Fetching a block of weights costs about as much as two rows."""
         own_rows, own_blocks = -(-batch // split[0]), -(-blocks // split[1])
-        repaid = _rows_to_repay(state_weights * own_blocks // blocks)
-        return own_blocks * (max(own_rows, repaid) + 2)  # fetching a block costs about two rows
+        own_weights = state_weights * own_blocks // blocks
+        work = own_weights * (max(own_rows, _rows_to_repay(own_weights)) + 2) / (2 * cpu.lanes)
+        barriers = len(sized.plan.phases) * (split[1] > 1)
+        return work + barriers * BARRIER * (split[0] * split[1] - 2)
 
     row_parts, unit_parts = min(parts, batch or 1), 1
     if by_units:
-        splits = [(min(batch, parts // n), n) for n in range(min(parts, blocks), 1, -1)]
-        row_parts, unit_parts = min(splits, key=duration)
+        counts = range(min(parts, blocks), 1, -1)
+        splits = [(rows, n) for n in counts for rows in range(min(batch, parts // n), 0, -1)]
+        row_parts, unit_parts = min(splits + [(row_parts, 1)] * (parts > 2), key=cycles)
 
     # The input's products join the time loop, and so never go to memory, on the same terms.
     own_rows, own_weights = batch // row_parts, weights // unit_parts
