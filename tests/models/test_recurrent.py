@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from greycells import InputError, Recurrent, tanh
+from greycells import InputError, Recurrent, load, tanh
 from greycells.backends.cpu import compiler
 from greycells.backends.cpu.cores import usable_cores
 from greycells.migration import open_model
@@ -330,3 +330,12 @@ def test_bad_settings(option):
     ((name, value),) = option.items()
     with pytest.raises(InputError, match=f"{name} must be .*{value}"):
         Recurrent(**{"cell": "gru", "input_size": 2, "hidden_size": 2} | option)
+
+
+def test_a_layer_in_int8_is_saved_and_opened_as_such(tmp_path):
+    layer = Recurrent("gru", 5, 70, precision="int8", seed=0)
+    x = np.random.default_rng(0).normal(size=(3, 4, 5))
+    layer.save(tmp_path / "layer.safetensors")
+    opened = load(tmp_path / "layer.safetensors")
+    assert opened.precision == "int8"
+    np.testing.assert_array_equal(opened(x)[0], layer(x)[0])

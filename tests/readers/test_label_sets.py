@@ -69,6 +69,8 @@ def test_spaces_separate_labels_only_where_the_words_are_labels_too(tmp_path):
     assert labels(["road haze"], classes=cells[:3], multilabel=True) == [("haze", "road")]
     for classes in (["science", "fiction", "science fiction"], ["red", "dark red", "pale red"]):
         assert labels(classes) == classes
+    compass = ["north", "east", "south", "west", "north east", "north west", "south east"]
+    assert labels(compass) == compass
 
 
 def test_intervals_are_no_lists(tmp_path):

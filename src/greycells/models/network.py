@@ -41,7 +41,7 @@ Backward = Callable[..., tuple[Any, State, dict[str, Array]]]
 
 class _Description(Struct, frozen=True):
     graph: Graph
-    precision: Literal["auto", "float32", "bfloat16", "tf32", "float64"]
+    precision: Literal["auto", "float32", "bfloat16", "int8", "tf32", "float64"]
     training: TrainingRecord | None = None
     sample_rate: Size | None = None
 
@@ -271,7 +271,7 @@ class Network:
             self.executor.parameters.assign(np.array(values, self.executor.backend.dtype))
             self.record_ = record
 
-        precision = self.precision if self.precision in ("auto", "bfloat16") else "float32"
+        precision = "float32" if self.precision in ("tf32", "float64") else self.precision
         own = {"threads": self.threads, "precision": precision, "device": self.device}
         fitting, run = Fitting.with_options(loss, own | options)
         fitting.fit(self.executor, (X, y, lengths), valid, keep, self._rng, run)

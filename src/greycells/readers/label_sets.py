@@ -81,14 +81,17 @@ def _spaced_lists(distinct: Collection[str], known: Collection[str]) -> list[str
     """The cells that have spaces between labels, if the column is written so.
 
     One class can be called "science fiction" beside "science" and "fiction". So it takes several
-    cells whose words all occur alone too, and they must be most of those with a space.
+    cells whose words all occur alone too, and they must be most of those with a space. Names
+    such as "north east" keep each word in its place, so some word must start one and end another.
     """
     if any(_BETWEEN_LABELS.search(cell) or _LIST.fullmatch(cell) for cell in distinct):
         return []
     phrases = [cell for cell in distinct if " " in cell]
     alone = {*distinct, *known}
     lists = [c for c in phrases if alone.issuperset(c.split()) and _normal(c) not in known]
-    return lists if len(lists) >= _FEWEST_SPACED_LISTS and 2 * len(lists) > len(phrases) else []
+    firsts, lasts = ({cell.split()[end] for cell in lists} for end in (0, -1))
+    is_most = len(lists) >= _FEWEST_SPACED_LISTS and 2 * len(lists) > len(phrases)
+    return lists if is_most and firsts & lasts else []
 
 
 def _parts(cell: str) -> Any:

@@ -286,9 +286,11 @@ class Estimator(ABC):
         )
 
         seed, ranks = self.hyperparameters_.seed, checkpoints.ranks
-        precision = resumed.record_.precision if resumed else self._precision(encoded)
+        precision = self._precision(encoded)
         if resumed:
-            graph = resumed.executor_.graph
+            graph, earlier_precision = resumed.executor_.graph, resumed.record_.precision
+            if earlier_precision != "int8" or self.device == "cpu":  # a GPU has no int8
+                precision = earlier_precision
         else:
             graph = self._adapted_graph(earlier) if earlier else self._graph()
         learner = Executor(graph, self._backend(precision))

@@ -35,9 +35,7 @@ function paintHeat(canvas, signal, first, count) {
 function timeLabels(first, count, width) {
   const { trace } = state.layer;
   const isDated = trace.style === "dates";
-  const tokens = trace.tokens
-    .slice(first, first + count)
-    .map((t) => visible(t, isDated ? 19 : 12));
+  const tokens = trace.tokens.slice(first, first + count).map((t) => visible(t, isDated ? 19 : 12));
   const fits = tokens.every((token) => 7.5 * [...token].length <= width / count);
   const upright = !fits && width / count >= COLUMN;
   const room = isDated ? 7.5 * tokens[0].length + 10 : 60;

@@ -63,7 +63,7 @@ class Training:
     seed: options.Seed = None
     threads: options.Threads = None
     precision: Annotated[
-        str, option("The precision of products: auto (the default), float32 or bfloat16.", "KIND")
+        str, option("The precision of products: auto (default), float32, bfloat16 or int8.", "KIND")
     ] = "auto"
     device: Annotated[str, option("Where to train: cpu (the default) or cuda.", "KIND")] = "cpu"
     init: Annotated[Path | None, option("Fine-tune this model or imported network.", "MODEL")] = (

@@ -1,8 +1,8 @@
 // Type a prompt, move the temperature, and watch the model write.
 
 import { MODEL } from "../runtime/model.js";
-import { loadSync } from "../runtime/stream.js";
 import { encode } from "../runtime/sampling.js";
+import { loadSync } from "../runtime/stream.js";
 import { byId, element, pause, say } from "./controls.js";
 
 const SAMPLES = MODEL.text.lines ? 12 : 1;
