@@ -16,4 +16,4 @@ def test_inspected_numbers(fuzz, changed_text):
         assert steps.size == len(changed.replace(",", " ").split()) > 0
         assert np.isfinite(steps[~np.isnan(steps)] if gaps else steps).all()
 
-    fuzz(attempt, 500)
+    fuzz(attempt, 500, once_failed=[465_391])

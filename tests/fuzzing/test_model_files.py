@@ -129,7 +129,7 @@ def listed(array):
 
 
 def as_array(fields):
-    if fields.get("dtype") in ("bool", "int32", "uint32", "int64", "float32", "float64"):
+    if str(fields.get("dtype")) in ("bool", "int32", "uint32", "int64", "float32", "float64"):
         with contextlib.suppress(KeyError, OverflowError, TypeError, ValueError):
             return np.array(fields["values"], fields["dtype"])
     return fields
@@ -191,7 +191,7 @@ def test_model_files(fuzz, changed_json, originals, folder):
                 with contextlib.suppress(InputError, TrainingError):
                     use()
 
-    fuzz(attempt, 80)
+    fuzz(attempt, 80, once_failed=[1296, 1686])
 
 
 def test_files_of_version_1(fuzz, changed_json, tmp_path, monkeypatch):

@@ -85,8 +85,8 @@ def test_network_graphs(fuzz, changed_json, graphs):
                 backward(outputs, state)
                 net.trace(x, state)
             results.append((outputs[0] if isinstance(outputs, tuple) else outputs)[0])
-        tame = np.abs(results[0]) < 1e3
-        assert np.isclose(results[-1], results[0], 1e-2, 1e-2)[tame].all()
+        if (np.abs(results[0]) < 1e3).all():  # beside a huge value, float32 loses the small ones
+            np.testing.assert_allclose(results[-1], results[0], 1e-2, 1e-2)
         if len(results) > 1:
             net.stream(batch=2).process(x)
 

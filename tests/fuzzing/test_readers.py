@@ -269,7 +269,7 @@ def test_sounds_and_pretrained_files(fuzz, changed_text, changed_json, write):
         assert table.shape == (vocabulary.size, vocabulary.width) and np.isfinite(table).all()
         assert (vocabulary.encode(WORDS).values < len(table)).all()
 
-    fuzz(one_of(sound, tokenizer, vectors), 200, once_failed=[400])
+    fuzz(one_of(sound, tokenizer, vectors), 200, once_failed=[400, 31_991])
 
 
 def test_long_cells_are_read_in_linear_time(capped, write):

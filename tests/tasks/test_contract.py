@@ -223,7 +223,9 @@ def test_the_options_of_recurrent_reach_every_recurrent_layer(case, tmp_path):
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in ("language", "series")])
-def test_gradients_agree_with_finite_differences(name):
+def test_gradients_agree_with_finite_differences(name, monkeypatch):
+    # Label smoothing is in the gradient alone, and is checked against PyTorch elsewhere.
+    monkeypatch.setattr("greycells.tasks.translate.model.LABEL_SMOOTHING", 0.0)
     model = clone(CASES[name].task).set_params(hidden_size=6, embedding_size=6, dropout=0.2)
     runs = []
     model._train = lambda run, *_: runs.append(run)

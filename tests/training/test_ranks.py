@@ -56,7 +56,12 @@ CASES = {
     "words": (LanguageModel, {"tokens": "word", "tied": False}, [MANY_WORDS]),
     "sampled": (LanguageModel, {"tokens": "word", "softmax": "sampled"}, [MANY_WORDS]),
     "texts": (Classifier, {"members": 2}, [LINES, ["grey" in line for line in LINES]]),
-    "numbers": (Classifier, {"members": 1, "layers": 2}, [STEPS, [s.sum() > 0 for s in STEPS]]),
+    # With some seeds, max pooling meets a near tie, which a rounding error settles the other way.
+    "numbers": (
+        Classifier,
+        {"members": 1, "layers": 2, "seed": 4},
+        [STEPS, [s.sum() > 0 for s in STEPS]],
+    ),
     "own network": (Classifier, {"network": strided}, [STEPS, [s.sum() > 0 for s in STEPS]]),
     "per step": (Regressor, {"members": 2}, [STEPS, [s.cumsum(axis=0) for s in STEPS]]),
     "signal": (Regressor, {}, [[SIGNAL], [np.tanh(SIGNAL + np.roll(SIGNAL, 1))]]),

@@ -85,5 +85,11 @@ def _rows_of(text: str, features: int) -> list[Any]:
             f"The input has {found[0]!r}, which may be one number or two. Write decimals with a "
             "point, and one step on each line."
         )
-    rows = [line.replace(",", " ").split() for line in lines]
+    try:
+        rows = [list(map(float, line.replace(",", " ").split())) for line in lines]
+    except ValueError as error:
+        word = str(error).partition(": ")[2]
+        raise InputError(
+            f"The input must be numbers of the shape (time, {features}), but it has {word:.40}."
+        ) from None
     return list(chain(*rows)) if features == 1 else rows

@@ -1,5 +1,6 @@
 """How a table of time series was read: what each column is for, and how it is written."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, get_args
@@ -72,6 +73,8 @@ class Layout(Struct, frozen=True):
     def __post_init__(self) -> None:
         require(self.targets, "It has no target")
         require(len(set(self.columns)) == len(self.columns), "Two of its columns have one name")
+        names = "".join((*self.columns, *self.series, *self.date, self.counter or ""))
+        require(not re.search("[\ud800-\udfff]", names), "A column's name is not Unicode")
         require(self.counter != "", "Its counter has no name")
         require(not (self.date and self.counter), "It has both dates and a counter")
         is_row_by_row = self.calendar.stride == 1 and not self.calendar.slots

@@ -16,7 +16,7 @@ from greycells.readers.line_stream import LineStream
 
 MOST_WORDS = 100_000  # from the top of a file, where the commonest are
 
-_HEADER = re.compile(r"\d+ \d+")  # of a .vec file: its words and its width
+_HEADER = re.compile(r"\d{1,18} \d{1,18}")  # of a .vec file: its words and its width
 _HUB_NAME = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*(?<!\.vec)(?<!\.txt)(?<!\.gz)", re.ASCII)
 _INPUT_TABLE = re.compile(
     r"(?:^|\.)(?:word_embeddings|wte|embed_tokens|embed_in|tok_embeddings|shared)\.weight$"

@@ -1,7 +1,6 @@
 """How fast this machine trains, for a run that is sized by the time it is given."""
 
 import math
-import time
 import timeit
 
 from greycells.backends.cpu.target import chosen_target
@@ -19,8 +18,7 @@ def measured_flops_a_second(backend: Backend) -> float:
     out = backend.empty(ROWS, COLUMNS)
     product = timeit.Timer(lambda: backend.matmul(left, right, out=out))
     times = [product.timeit(1)]  # which may have to compile
-    end = time.perf_counter() + SECONDS
-    while time.perf_counter() < end:
+    while sum(times[1:]) < SECONDS:
         times.append(product.timeit(1))
     fastest = min(times)
     has_dot = backend.precision == "int8" and chosen_target().has_int8_dot

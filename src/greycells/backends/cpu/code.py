@@ -53,6 +53,8 @@ class Code:
         name = self.module.get_unique_name("helper") if within else ENTRY
         function = ir.Function(self.module, ir.FunctionType(VOID, kinds), name)
         function.attributes.add("nounwind")
+        # Or a loop that copies becomes a call of memcpy, which the loader may not find.
+        set.add(function.attributes, '"no-builtins"')
         if within:
             function.attributes.add("noinline")
             function.linkage = "internal"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from greycells.backends.protocol import Array
+from greycells.tasks.finite import require_finite
 from greycells.tasks.supervised import reservoir
 from greycells.tasks.supervised.continuous import after_others
 from greycells.tasks.supervised.hyperparameters import Hyperparameters
@@ -64,6 +65,7 @@ def fit_readout(
     weighting = np.ones(len(rows)) if examples.weights is None else examples.weights[rows]
     problem = targets_of(rows), groups, weighting
 
+    require_finite(features)
     solved = _solve(features, *problem)
     if not keep:
         weight[...], bias[...] = solved.weight, solved.bias
