@@ -74,7 +74,9 @@ def main():
     vowels, speakers = task_data.classes(folder, "vowels")[0]
     cases = {
         "classify": lambda: compare(Classifier(**settings), *task_data.classes(folder, "sst2")[0]),
-        "regress": lambda: compare(Regressor(**settings), vowels, np.float64(speakers)),
+        "regress": lambda: compare(
+            Regressor(reservoir_size=0, **settings), vowels, np.float64(speakers)
+        ),
         "tag": lambda: compare(Tagger(**settings), *task_data.tags(folder, "ewt")[0]),
         "forecast": lambda: compare(
             Forecaster(horizon=96, **settings), task_data.ett(folder)[:8640]

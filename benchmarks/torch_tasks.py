@@ -63,7 +63,7 @@ class Reader(nn.Module):
         return functional.cross_entropy(result, answers.long())
 
 
-class Corrector(nn.Module):
+class ResidualForecaster(nn.Module):
     def __init__(self, plan, framing, features):
         super().__init__()
         self.framing, self.rate = framing, plan.dropout
@@ -96,8 +96,10 @@ class Translation(nn.Module):
         for embedding in (self.source, self.target):
             nn.init.normal_(embedding.weight, std=size**-0.5)
         self.encoder = nn.GRU(size, size // 2, batch_first=True, bidirectional=True)
-        self.asking, self.answering = (nn.GRU(size, size, batch_first=True) for _ in range(2))
-        self.gist, self.keys, self.output = (nn.Linear(n * size, size) for n in (1, 1, 3))
+        self.lower_decoder, self.upper_decoder = (
+            nn.GRU(size, size, batch_first=True) for _ in range(2)
+        )
+        self.summary, self.keys, self.output = (nn.Linear(n * size, size) for n in (1, 1, 3))
         self.bias = nn.Parameter(torch.zeros(targets))
         self.dropout = nn.Dropout(plan.dropout)
         self.scale = size**0.5 / 2
@@ -113,16 +115,16 @@ class Translation(nn.Module):
 
     def forward(self, sources, real, lengths, before=None, written=None, targets=None):
         values, ends = recur(self.encoder, self.dropout(self.source(sources) * self.scale), lengths)
-        keys, gist = self.keys(values), self.gist(torch.cat([ends[0], ends[1]], 1))[:, None]
+        keys, summary = self.keys(values), self.summary(torch.cat([ends[0], ends[1]], 1))[:, None]
 
         def decode(tokens, first=None, second=None):
-            queries, first = self.asking(
-                self.dropout(self.target(tokens) * self.scale) + gist, first
+            queries, first = self.lower_decoder(
+                self.dropout(self.target(tokens) * self.scale) + summary, first
             )
             seen = functional.scaled_dot_product_attention(
                 queries, keys, values, real[:, None], scale=1.0
             )
-            answers, second = self.answering(seen, second)
+            answers, second = self.upper_decoder(seen, second)
             return torch.cat([queries, seen, answers], 2), first, second
 
         def logits(joined):
@@ -149,7 +151,7 @@ def twin_of(model):
         case "tag":
             return Reader(plan, facts["features"], len(facts["tags"]), True, per_word=True)
         case "forecast":
-            return Corrector(plan, model.panel_.framing, model.panel_.features)
+            return ResidualForecaster(plan, model.panel_.framing, model.panel_.features)
     return Translation(plan, *facts.values(), model.tokenizers_[1].newline)
 
 
@@ -166,7 +168,9 @@ def untrained(model, *data):
 def labelled(examples, which):
     """Some inputs and their answers. A forecaster's windows hold their own."""
     inputs = examples.inputs.take(which)
-    return inputs, inputs.residuals if examples.answers is None else examples.answers_of(which)
+    if examples.answers is None:
+        return inputs, examples.inputs.truth(which, inputs.projection).residuals
+    return inputs, examples.answers_of(which)
 
 
 def stepper(twin, learning_rate=0.003):

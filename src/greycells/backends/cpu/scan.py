@@ -51,6 +51,10 @@ class _Sized:
         self.input_weights = sum(weights[matrix] for matrix in plan.input_matrices)
         self.state_weights = sum(weights.values()) - self.input_weights
         self.operations = sum(len(p.nodes) * (sizes[p.width] + 16) for p in plan.phases)
+        self.rows_at_once = MOST_ROWS
+        if not self.state_weights:  # rows then share little, and their states compete for the cache
+            fitting = CACHED_WEIGHTS // 2 // (self.planes * self.plane_width + 1)
+            self.rows_at_once = max(1, min(MOST_ROWS, fitting))
         self.product_width = max((sizes[p.detail.width] for p in plan.products), default=0)
 
 
@@ -83,7 +87,7 @@ def scan(cpu: Launcher, job: Scan) -> dict[Buffer, Array]:
             results[state][...] = job.reads[state]
 
     shares, most_rows = sequences.shares(row_parts)
-    chunk = -(-most_rows // -(-most_rows // MOST_ROWS)) if batch else 1
+    chunk = -(-most_rows // -(-most_rows // sized.rows_at_once)) if batch else 1
     cpu.launch(
         cpu.function(scan_kernel, plan=plan, format=cpu.format),
         parts,
