@@ -1,7 +1,6 @@
 """Two one-thread ranks beside one, and an estimate for 8 and 64 machines.
 
-Each time is the mean of steps 33 to 96 of a long `fit`: one whole round of the optimiser's work,
-with the batches but no validation.
+Each time is the mean of steps 33 to 96 of a long `fit`, with the batches but no validation.
 For the estimate, one rank of so many does its share of the work and talks to nobody, which gives
 its compute time and its messages. What the messages would cost is calculated, for a ring.
 """
@@ -19,6 +18,7 @@ from greycells import Classifier, LanguageModel
 from greycells.training.ranks import Ranks, current_ranks
 from greycells.training.torchrun import joined_ranks
 
+ROUNDS = 3  # in which one rank and two take turns; the median counts
 NETWORKS = {"1 Gb/s": (1e9 / 8, 100e-6), "10 Gb/s": (10e9 / 8, 30e-6)}  # bytes a second; latency
 TEXT = python_source(1_100_000)
 SIGNALS = np.random.default_rng(0).normal(size=(4000, 100, 6))
@@ -93,6 +93,10 @@ def as_rank(rank, port, steps, on_this_machine):
         return {name: a_step(name, steps)[0] for name in WORKLOADS}
 
 
+def one_rank(steps):
+    return {name: a_step(name, steps)[0] for name in WORKLOADS}
+
+
 def two_ranks(steps, on_this_machine):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
@@ -103,8 +107,11 @@ def two_ranks(steps, on_this_machine):
 def main(steps):
     keep_to_threads(2)
     print(f"{hardware()}, float32, one thread in each rank\n")
-    alone = {name: a_step(name, steps)[0] for name in WORKLOADS}
-    local, over_tcp = two_ranks(steps, 2), two_ranks(steps, 1)
+    rounds = [(one_rank(steps), two_ranks(steps, 2), two_ranks(steps, 1)) for _ in range(ROUNDS)]
+    alone, local, over_tcp = (
+        {name: np.median([times[name] for times in side]) for name in WORKLOADS}
+        for side in zip(*rounds, strict=True)
+    )
     row = table("Measured" + " " * 16, "one, ms", "two, local link", "two, Gloo", "sent, MB")
     for name, one in alone.items():
         _, sent, _ = one_of_many(name, 2, steps)

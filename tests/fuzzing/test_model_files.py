@@ -191,7 +191,7 @@ def test_model_files(fuzz, changed_json, originals, folder):
                 with contextlib.suppress(InputError, TrainingError):
                     use()
 
-    fuzz(attempt, 80, once_failed=[1296, 1686])
+    fuzz(attempt, 80, once_failed=[1296, 1686, 3289])
 
 
 def test_files_of_version_1(fuzz, changed_json, tmp_path, monkeypatch):

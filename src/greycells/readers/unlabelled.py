@@ -83,6 +83,8 @@ def read_inputs(
 
 def read_log(path: Path, layout: ExampleLayout, encoding: str | None, sheet: str | None) -> Log:
     """A log with the columns of the training file, which need have no labels."""
+    if not layout.inputs:
+        raise InputError("The model names no columns to read from a log. Train it again.")
     columns = Columns(trained=layout)
     if is_binary_table(path, sheet):
         table = read_table(path, sheet=sheet, to_table=columns.to_table)

@@ -110,7 +110,7 @@ def _named(name: str) -> Target:
     host = host_target()
     choices = {"host": host}
     if host.has("avx2") and host.has("fma"):
-        choices["avx2"] = Target(host.triple, "haswell", "+avx,+avx2,+fma")
+        choices["avx2"] = Target(host.triple, "haswell", "+avx,+avx2,+fma,+prfchw")
     if host.is_x86:
         choices["sse2"] = Target(host.triple, "x86-64", "")
     if host.is_arm:

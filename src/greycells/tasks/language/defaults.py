@@ -20,7 +20,7 @@ from greycells.training.schedule import SHORT_MOMENTUM, Schedule, affordable_val
 
 FEWEST_TO_HOLD_OUT = 1_000  # tokens; a shorter text is learned by heart
 MOST_EPOCHS, FEWEST_STEPS = 14, 300
-USUAL_STEPS = 1_700  # a character model's batch grows only once there is time for so many
+USUAL_STEPS = 1_400  # a character model's batch grows only once there is time for so many
 UNIT = 768  # tokens, of which such a batch has a multiple: two tiles of rows, of a long window
 TOKENS_A_THREAD = 256  # four rows of a long window, with which a thread's tiles are nearly full
 
