@@ -45,7 +45,7 @@ class Settings(Protocol):
 
 
 def seconds_to_spend(given: Settings, tokens: int) -> float:
-    """A minute for a million tokens, and more for more, up to ten minutes."""
+    """On a slow CPU: a minute for a million tokens, and more for more, up to ten minutes."""
     return float(given.max_time or 60 * np.clip(math.sqrt(tokens / 1.1e6), 0.5, 10))
 
 
