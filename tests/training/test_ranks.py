@@ -23,6 +23,7 @@ from greycells import (
     dropout,
     load,
 )
+from greycells.backends import make_backend
 from greycells.tasks.language.objective import LanguageObjective
 from greycells.training import reducer
 from greycells.training.local_link import LocalLink
@@ -297,3 +298,26 @@ def test_the_local_link_notices_a_rank_that_has_gone():
                     link.broadcast(np.zeros(3))
 
     on_ranks(2, work)
+
+
+def test_ranks_whose_products_round_otherwise_keep_the_same_weights(monkeypatch):
+    monkeypatch.setattr(reducer, "WORTH_MORE_MESSAGES", 2**60)
+
+    def backend(model, precision, device=None):
+        is_first = current_ranks.get().leads
+        return make_backend(precision if is_first or precision != "int8" else "bfloat16", 1)
+
+    monkeypatch.setattr(LanguageModel, "_backend", backend)
+    (_, first), (_, second) = on_ranks(2, lambda _: fitted("text", {"precision": "int8"}))
+    np.testing.assert_array_equal(first, second)
+
+
+def test_ranks_on_other_devices_choose_the_same_defaults(monkeypatch):
+    monkeypatch.setattr(LanguageModel, "_backend", lambda *_: make_backend("float32", 1))
+
+    def work(rank):
+        model = LanguageModel(device=["cpu", "cuda"][rank], hidden_size=8, max_time=5, seed=0)
+        return model.fit(TEXT, callback=lambda progress: True).hyperparameters_
+
+    first, second = on_ranks(2, work)
+    assert first == second

@@ -350,10 +350,13 @@ class Estimator(ABC):
 
     def _flops_a_second(self) -> float:
         """Only a run that time alone limits depends on the machine; any other can be repeated."""
-        if self.max_time and not (self.steps or self.epochs) and self.device == "cpu":
-            backend = self._backend("int8" if self._may_quantise else self.precision)
-            return current_ranks.get().total(measured_flops_a_second(backend))
-        return FLOPS_A_SECOND
+        if not self.max_time or self.steps or self.epochs:
+            return FLOPS_A_SECOND
+        ranks = current_ranks.get()
+        if not all(ranks.everyones(self.device == "cpu")):
+            return FLOPS_A_SECOND
+        units = self.given().get("hidden_size") or NARROWEST_IN_INT8
+        return ranks.total(measured_flops_a_second(self._backend(self._precision_for(units))))
 
     def _step_limit(self, steps_per_epoch: float) -> int | None:
         """The tighter of `steps` and `epochs`, if either is given."""
@@ -445,13 +448,14 @@ class Estimator(ABC):
 
     def _precision(self, encoded: Any) -> str:
         """Of the products in training."""
-        is_wide = self._may_quantise and self.hyperparameters_.hidden_size >= NARROWEST_IN_INT8
-        return "int8" if is_wide else self.precision
+        if not self.quantises:
+            return self.precision
+        return self._precision_for(self.hyperparameters_.hidden_size)
 
-    @property
-    def _may_quantise(self) -> bool:
+    def _precision_for(self, units: int) -> str:
         is_free = self.quantises and self.precision == "auto" and self.device == "cpu"
-        return is_free and chosen_target().int8_pays
+        pays = units >= NARROWEST_IN_INT8 and chosen_target().int8_pays
+        return "int8" if is_free and pays else self.precision
 
     @abstractmethod
     def _graph(self) -> Graph:

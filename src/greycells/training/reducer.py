@@ -27,13 +27,20 @@ class GradientReducer:
     def __init__(self, ranks: Ranks, optimiser: Soap) -> None:
         self.link, self.ranks, self.optimiser = ranks.link, ranks, optimiser
         self._others = [rank for rank in range(ranks.size) if rank != ranks.rank]
-        wide = [p for p in optimiser.rotated if p.shape[1] >= WIDE and p.shape[0] >= ranks.size]
-        work = sum(math.prod(p.shape) * p.shape[1] for p in wide)
-        self._shared = wide if self.link and work >= WORTH_MORE_MESSAGES else []
+        self._shared = self._worth_sharding() if self.link else []
         trainable = (p for p in optimiser.parameters.declared if p.trainable)
         self._whole = [p for p in trainable if p not in self._shared]
         optimiser.share_out({p: self._rows(p, ranks.rank) for p in self._shared}, ranks.summed)
         self._memory = np.empty(0, np.float32)
+
+    def _worth_sharding(self) -> list[Parameter]:
+        """Rotations in int8 differ from one CPU to another, so ranks' own copies would drift."""
+        tall = [p for p in self.optimiser.rotated if p.shape[0] >= self.ranks.size]
+        if any(self.ranks.everyones(self.optimiser.parameters.backend.precision == "int8")):
+            return tall
+        wide = [p for p in tall if p.shape[1] >= WIDE]
+        work = sum(math.prod(p.shape) * p.shape[1] for p in wide)
+        return wide if work >= WORTH_MORE_MESSAGES else []
 
     def gradients(
         self, output: StepOutput, extras: Sequence[float]

@@ -268,9 +268,10 @@ class LanguageModel(Task):
 
     def _threads_to_fill(self) -> int:
         """A run of a given number of steps or epochs has the same defaults on every machine."""
-        if self.steps or self.epochs or self.device != "cpu":
+        if self.steps or self.epochs:
             return 1
-        threads: int = current_ranks.get().leaders(self._backend("float32").threads)
+        ranks, own = current_ranks.get(), self._backend("float32", "cpu").threads
+        threads: int = ranks.leaders(own * ranks.on_this_machine if self.device == "cpu" else 1)
         return threads
 
     def _tied_where_possible(self, shape: Shape) -> Shape:
