@@ -46,6 +46,13 @@ def main(expected_precision=None):
         sys.exit(f"The precision 'auto' is {precision}, where {expected_precision} was expected.")
     if precision == "bfloat16":
         check("bfloat16", error(results(net.with_precision(precision), x)[:1], wanted[:1]), 3e-2)
+    if host_target().int8_pays:
+        factors = np.random.default_rng(0).standard_normal((2, 50, 400), np.float32)
+        product = make_backend("int8").matmul(factors[0], factors[1].T)
+        check("int8", error([product], [factors[0] @ factors[1].T]), 3e-2)
+        quantised = Network(spotter, 3, seed=0, precision="int8")
+        check("a network in int8", error(results(quantised, x)[:1], wanted[:1]), 5e-2)
+
     if make_backend().threads > 1 and not threads.pool().clock_runs():
         sys.exit("The thread pool's clock does not run.")
 
