@@ -7,7 +7,7 @@ import numpy as np
 from greycells.backends.protocol import Array
 from greycells.errors import InputError
 from greycells.storage.structs import require
-from greycells.tasks.supervised.reading import InputSchema, Items, as_items, same_length
+from greycells.tasks.supervised.reading import InputSchema, Items, as_float64, as_items, same_length
 from greycells.tasks.supervised.scaling import Scaling
 
 MOST_OUTPUTS = 2_048  # that a row of y is suspected of holding; a longer one is a signal
@@ -35,7 +35,7 @@ class Paired(NamedTuple):
         items = as_items(X)
         try:
             rows = np.asarray(y) if hasattr(y, "columns") else y
-            answers = [np.asarray(row, np.float64) for row in rows]
+            answers = [as_float64(row) for row in rows]
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"y must hold numbers: {error}. To predict labels, train a classifier."

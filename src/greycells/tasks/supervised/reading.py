@@ -63,9 +63,15 @@ def as_items(items: Any, name: str = "X") -> Items:
     return [as_steps(item, f"{name}[{index}]") for index, item in enumerate(items)]
 
 
+def as_float64(values: Any) -> Array:
+    """What a masked array hides is missing, and so NaN."""
+    array, mask = np.asarray(values, np.float64), getattr(values, "mask", None)
+    return np.where(mask, np.nan, array) if isinstance(mask, np.ndarray) else array
+
+
 def as_steps(item: Any, name: str) -> Array:
     try:
-        steps = np.asarray(item, np.float64)
+        steps = as_float64(item)
     except (TypeError, ValueError):
         steps = np.zeros(())
     if steps.ndim not in (1, 2) or not steps.size or np.isinf(steps).any():
