@@ -7,7 +7,6 @@ import os
 import random
 import signal
 import sys
-import time
 import traceback
 from collections import Counter
 from contextlib import contextmanager
@@ -30,6 +29,11 @@ ODD_TEXTS = [
 ]
 
 
+def cpu_seconds():
+    """With those of child processes, in which some files are read."""
+    return sum(os.times()[:4])
+
+
 class Hang(BaseException):
     pass
 
@@ -39,9 +43,9 @@ def fuzz(request, capped):
     """Calls `attempt(rng)` for seed after seed. It must return, or raise an InputError."""
 
     def run(attempt, cases, once_failed=()):
-        start, outcomes, faults = time.process_time(), Counter(), {}
+        start, outcomes, faults = cpu_seconds(), Counter(), {}
         for seed in itertools.count() if SECONDS else [*range(cases), *once_failed]:
-            if SECONDS and time.process_time() > start + SECONDS:
+            if SECONDS and cpu_seconds() > start + SECONDS:
                 break
             try:
                 with capped(seconds=30):
@@ -55,7 +59,7 @@ def fuzz(request, capped):
                 if (where := (place.filename, place.lineno)) not in faults:
                     faults[where] = f"Seed {seed}: {report:.1500}"
                     print(faults[where], flush=True)  # a long run shows its faults as it goes
-        print(f"{request.node.name}: {dict(outcomes)} in {time.process_time() - start:.0f} s")
+        print(f"{request.node.name}: {dict(outcomes)} in {cpu_seconds() - start:.0f} s")
         assert not faults, "\n".join(faults.values())
         assert min(outcomes["results"], outcomes["refusals"]) > outcomes.total() / 20
 

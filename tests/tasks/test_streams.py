@@ -83,3 +83,14 @@ def test_forecaster_goes_on_from_its_series():
 def test_the_other_tasks_read_both_ways(task):
     with pytest.raises(InputError, match="bidirectional"):
         task().stream()
+
+
+def test_what_a_masked_array_hides_is_missing():
+    values = np.random.default_rng(0).normal(size=(12, 8, 2))
+    masked = np.ma.array(np.where(values > 1.5, 1e4, values), mask=values > 1.5)
+
+    def predictions(x):
+        model = Regressor(per_step=True, steps=2, members=1, hidden_size=8, seed=0)
+        return model.fit(x, x).predict(x)
+
+    np.testing.assert_array_equal(predictions(masked), predictions(masked.filled(np.nan)))
